@@ -1,0 +1,37 @@
+"""Reading users' text files, and writing files so that a crash never leaves half of one."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from darkpy.errors import DarkpyError
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise DarkpyError(f"{path} is not UTF-8 text\nhelp: save it as UTF-8") from None
+    except OSError as error:
+        raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def write_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once all of it is on the disk."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        try:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
