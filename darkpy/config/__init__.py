@@ -1,0 +1,16 @@
+"""Cfg files: finding them, reading them, and writing them out again."""
+
+from darkpy.config.lookup import bundled_cfgs, find_cfg
+from darkpy.config.net import NetOptions
+from darkpy.config.parser import Config, load_config, parse_config
+from darkpy.config.section import Section
+
+__all__ = [
+    "Config",
+    "NetOptions",
+    "Section",
+    "bundled_cfgs",
+    "find_cfg",
+    "load_config",
+    "parse_config",
+]

@@ -1,0 +1,245 @@
+"""The [net] section: input, optimiser, schedule, data and augmentation. See docs/cfg.md."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from darkpy.config.section import Section
+
+PerChannel = tuple[float, ...] | Literal["auto"]
+
+# Each learning-rate policy, with the keys that only some policies read.
+POLICIES = {
+    "constant": (),
+    "step": ("step", "scale"),
+    "steps": ("steps", "scales"),
+    "exp": ("gamma",),
+    "poly": (),
+    "sigmoid": ("gamma", "step"),
+    "random": (),
+    "sgdr": ("learning_rate_min", "sgdr_cycle", "sgdr_mult"),
+    "cosine": (),
+}
+
+
+@dataclass(frozen=True)
+class NetOptions:
+    """The checked values of [net], each under the name of its key."""
+
+    # Input
+    width: int
+    height: int
+    channels: int
+    resize: str
+    mean: PerChannel
+    std: PerChannel
+    # Optimiser
+    batch: int  # images per update, a multiple of subdivisions
+    subdivisions: int
+    momentum: float
+    decay: float
+    adam: bool
+    b1: float
+    b2: float
+    eps: float
+    label_smooth_eps: float
+    init_scale: float
+    # Schedule
+    max_batches: int  # 0 if not given, and likewise epochs; never both
+    epochs: int
+    patience: int  # stop after this many epochs without a better validation score; 0 = never
+    learning_rate: float
+    policy: str
+    burn_in: int
+    power: float
+    step: int
+    scale: float
+    steps: tuple[int, ...]
+    scales: tuple[float, ...]
+    gamma: float
+    learning_rate_min: float
+    sgdr_cycle: int  # 0 = max_batches
+    sgdr_mult: int
+    # Data
+    data: str  # "" if not given
+    validation: float | None  # None if not given
+    group: str
+    balance: bool
+    # Augmentation
+    min_crop: int  # 0 if not given, and likewise max_crop
+    max_crop: int
+    aspect: float
+    angle: float
+    flip: bool
+    shift: int
+    hue: float
+    saturation: float
+    exposure: float
+    blur: int
+    cutout: int
+    mixup: bool
+    cutmix: bool
+    mosaic: bool
+
+
+def read_net_options(net: Section) -> NetOptions:
+    options = NetOptions(
+        **read_input(net),
+        **read_optimiser(net),
+        **read_schedule(net),
+        **read_data(net),
+        **read_augmentation(net),
+    )
+    net.check_keys()
+    return options
+
+
+def read_input(net: Section) -> dict[str, Any]:
+    width, height, channels = (net.integer(key, None, 1) for key in ("width", "height", "channels"))
+    inputs = width * height * channels
+    if "inputs" in net and net.integer("inputs") != inputs:
+        raise net.error(f"`inputs` must be width x height x channels, which is {inputs}", "inputs")
+    std = per_channel(net, "std", 1, channels)
+    if std != "auto" and min(std) <= 0:
+        raise net.error("`std` must be above 0", "std")
+    return dict(
+        width=width,
+        height=height,
+        channels=channels,
+        resize=net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        mean=per_channel(net, "mean", 0, channels),
+        std=std,
+    )
+
+
+def read_optimiser(net: Section) -> dict[str, Any]:
+    batch, subdivisions = net.integer("batch", 1, 1), net.integer("subdivisions", 1, 1)
+    if subdivisions > batch:
+        raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
+    if batch % subdivisions:
+        batch -= batch % subdivisions
+        net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
+    adam = net.flag("adam", False)
+    if not adam:
+        for key in ("b1", "b2", "eps"):
+            net.ignore(key, "without adam=1")
+    return dict(
+        batch=batch,
+        subdivisions=subdivisions,
+        momentum=fraction(net, "momentum", 0.9),
+        decay=net.number("decay", 0.0001, 0),
+        adam=adam,
+        b1=fraction(net, "b1", 0.9),
+        b2=fraction(net, "b2", 0.999),
+        eps=positive(net, "eps", 1e-7),
+        label_smooth_eps=fraction(net, "label_smooth_eps", 0),
+        init_scale=net.number("init_scale", 1, 0),
+    )
+
+
+def read_schedule(net: Section) -> dict[str, Any]:
+    max_batches, epochs = net.integer("max_batches", 0, 0), net.integer("epochs", 0, 0)
+    if max_batches and epochs:
+        message = "`epochs` and `max_batches` both say how long to train"
+        raise net.error(message, "epochs", "remove one of them")
+    policy = net.choice("policy", "constant", POLICIES)
+    for keys in POLICIES.values():
+        for key in keys:
+            if key not in POLICIES[policy]:
+                net.ignore(key, f"with policy={policy}")
+    if policy in ("poly", "cosine") and not max_batches and not epochs:
+        net.warn(
+            f"without `epochs` or `max_batches`, policy={policy} never lowers the rate", "policy"
+        )
+    steps = net.integers("steps", None if policy == "steps" else ())
+    scales = net.numbers("scales", None if policy == "steps" else ())
+    if len(scales) < len(steps) or any(scale <= 0 for scale in scales):
+        raise net.error(f"each of the {len(steps)} steps needs a scale above 0", "scales")
+    if len(scales) > len(steps):
+        net.warn(f"only the first {len(steps)} of `scales` have a step", "scales")
+    return dict(
+        max_batches=max_batches,
+        epochs=epochs,
+        patience=net.integer("patience", 0, 0),
+        learning_rate=net.number("learning_rate", 0.001, 0),
+        policy=policy,
+        burn_in=net.integer("burn_in", 0, 0),
+        power=net.number("power", 4, 0),
+        step=net.integer("step", 1, 1),
+        scale=net.number("scale", 1, 0),
+        steps=steps,
+        scales=scales,
+        gamma=positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1),
+        learning_rate_min=net.number("learning_rate_min", 1e-5, 0),
+        sgdr_cycle=net.integer("sgdr_cycle", 0, 0),
+        sgdr_mult=net.integer("sgdr_mult", 2, 1),
+    )
+
+
+def read_data(net: Section) -> dict[str, Any]:
+    group = net.text("group", "")
+    try:
+        re.compile(group)
+    except re.error as error:
+        message = f"`group` must be `folder` or a regular expression: {error}"
+        raise net.error(message, "group") from None
+    return dict(
+        data=net.text("data", ""),
+        validation=fraction(net, "validation", 0.1) if "validation" in net else None,
+        group="folder" if group.lower() == "folder" else group,
+        balance=net.flag("balance", False),
+    )
+
+
+def read_augmentation(net: Section) -> dict[str, Any]:
+    min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
+    if 0 < max_crop < min_crop:
+        raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
+    return dict(
+        min_crop=min_crop,
+        max_crop=max_crop,
+        aspect=positive(net, "aspect", 1),
+        angle=net.number("angle", 0, 0),
+        flip=net.flag("flip", False),
+        shift=net.integer("shift", 0, 0),
+        hue=net.number("hue", 0, 0),
+        saturation=positive(net, "saturation", 1),
+        exposure=positive(net, "exposure", 1),
+        blur=net.integer("blur", 0, 0),
+        cutout=net.integer("cutout", 0, 0),
+        mixup=net.flag("mixup", False),
+        cutmix=net.flag("cutmix", False),
+        mosaic=net.flag("mosaic", False),
+    )
+
+
+def crop_limit(net: Section, end: str) -> int:
+    """One end of the crop range in pixels. A ratio to the width overrides it, as in Darknet."""
+    pixels = net.integer(f"{end}_crop", 0, 0)
+    if f"{end}_ratio" in net:
+        return round(positive(net, f"{end}_ratio", None) * net.integer("width"))
+    return pixels
+
+
+def per_channel(net: Section, key: str, default: float, channels: int) -> PerChannel:
+    if key in net and net.text(key) == "auto":
+        return "auto"
+    values = net.numbers(key, (default,))
+    if len(values) not in (1, channels):
+        message = f"`{key}` has {len(values)} values for channels={channels}"
+        raise net.error(message, key, "give one value, one per channel, or `auto`")
+    return values if len(values) == channels else values * channels
+
+
+def fraction(net: Section, key: str, default: float) -> float:
+    value = net.number(key, default, 0)
+    if value >= 1:
+        raise net.error(f"`{key}` is a fraction and must be below 1", key)
+    return value
+
+
+def positive(net: Section, key: str, default: float | None) -> float:
+    value = net.number(key, default)
+    if value <= 0:
+        raise net.error(f"`{key}` must be above 0", key)
+    return value

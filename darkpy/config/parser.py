@@ -1,0 +1,122 @@
+"""From the text of a cfg to its sections, and back."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from darkpy.config.lookup import find_cfg
+from darkpy.config.net import NetOptions, read_net_options
+from darkpy.config.section import Line, Section
+from darkpy.config.vocabulary import SECTION_ALIASES
+from darkpy.errors import DarkpyError
+from darkpy.files import read_text
+
+COMMENT = re.compile(r"(^|\s)[#;].*")  # not inside a word, so that paths may hold # and ;
+RIVAL_KEYS = {"epochs": "max_batches", "max_batches": "epochs"}
+CAPITAL_KEYS = {"b1": "B1", "b2": "B2"}  # Darknet reads these in upper case only
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    net: NetOptions
+    net_section: Section
+    layers: list[Section]
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    def with_net(self, **changes: object) -> "Config":
+        """A copy with other [net] values, checked as if they had been given with --set."""
+        section = override(self.net_section, changes)
+        return replace(self, net=read_net_options(section), net_section=section)
+
+    def render(self, classes: int | None = None) -> str:
+        """The cfg in Darknet's plain spelling, with a number in place of `classes`."""
+        blocks = [render_section("net", self.net_section.values())]
+        for section in self.layers:
+            values = section.values()
+            if classes is not None:
+                values |= {key: str(classes) for key in values if values[key] == "classes"}
+            blocks.append(render_section(section.kind, values))
+        return "\n".join(blocks)
+
+
+def load_config(path_or_name: str | Path, overrides: Mapping[str, object] = {}) -> Config:
+    path = find_cfg(path_or_name)
+    return parse_config(read_text(path), path, overrides)
+
+
+def parse_config(
+    text: str, path: str | Path = "net.cfg", overrides: Mapping[str, object] = {}
+) -> Config:
+    sections = read_sections(text, str(path))
+    if not sections:
+        raise DarkpyError(f"{path} is empty\nhelp: a cfg has a [net] section and then its layers")
+    net, *layers = sections
+    if net.kind != "net":
+        raise net.error("the first section must be [net]")
+    if not layers:
+        raise net.error("there are no layers after [net]")
+    for layer in layers:
+        layer.refuse_unsupported_kind()  # first: it explains more than the keys that go with it
+        if layer.kind == "net":
+            raise layer.error(f"there is already a [net] section, on line {net.line}")
+    net = override(net, overrides)
+    return Config(Path(path), read_net_options(net), net, layers)
+
+
+def meaningful_lines(text: str, path: str) -> Iterator[Line]:
+    """The lines of a cfg or .data file that hold more than a comment."""
+    for number, raw in enumerate(text.split("\n"), start=1):
+        if content := COMMENT.sub("", raw).strip():
+            yield Line(path, number, content)
+
+
+def read_sections(text: str, path: str) -> list[Section]:
+    sections: list[Section] = []
+    for line in meaningful_lines(text, path):
+        if header := re.fullmatch(r"\[([^\]]*)\]", line.text):
+            kind = header[1].strip().lower()
+            sections.append(Section(SECTION_ALIASES.get(kind, kind), line))
+        elif sections:
+            add_entry(sections[-1], line)
+        else:
+            raise line.error("a cfg must start with [net]")
+    return sections
+
+
+def add_entry(section: Section, line: Line) -> None:
+    if "=" not in line.text or not line.key:
+        raise line.error("expected `key=value` or a [section]", "a comment starts with `#`")
+    if not line.value:
+        raise line.error(f"`{line.key}` has no value")
+    first = section.entries.setdefault(line.key, line)
+    if first is not line:
+        section.warn(f"`{line.key}` is set again on line {line.number}; the first counts", line.key)
+
+
+def override(section: Section, changes: Mapping[str, object]) -> Section:
+    """A copy of [net] with keys replaced. None or an empty value removes a key."""
+    entries = dict(section.entries)
+    for key, value in changes.items():
+        line = Line(section.header.path, 0, f"{key}={spell(value)}")
+        if line.value:
+            entries.pop(RIVAL_KEYS.get(line.key, ""), None)
+            entries[line.key] = line
+        elif entries.pop(line.key, None) is None and value is not None:
+            raise line.error(f"`{line.key}` has no value")
+    return replace(section, entries=entries)
+
+
+def spell(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(spell, value))
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+def render_section(kind: str, values: Mapping[str, object]) -> str:
+    rows = [f"{CAPITAL_KEYS.get(key, key)}={spell(value)}\n" for key, value in values.items()]
+    return f"[{kind}]\n{''.join(rows)}"

@@ -1,0 +1,209 @@
+"""One [section] of a cfg: typed access to its keys, and messages that point at their lines."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from darkpy.config.vocabulary import REFUSED_SECTIONS, ignored_keys, refused_keys
+from darkpy.errors import DarkpyError, log
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+SWITCH_WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
+VERBATIM_KEYS = {"data", "group"}  # paths and patterns: their case and spaces matter
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of a cfg, without its comment. A --set override is a line with number 0."""
+
+    path: str
+    number: int
+    text: str
+
+    @property
+    def key(self) -> str:
+        return self.text.partition("=")[0].strip().lower()
+
+    @property
+    def value(self) -> str:
+        return self.text.partition("=")[2].strip()
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.number}" if self.number else f"--set {self.text}"
+
+    def error(self, message: str, help: str | None = None, mark: str = "") -> DarkpyError:
+        """Say where and what, show the line with `mark` underlined, and say what to try."""
+        rows = [f"{self.place}: error: {message}"]
+        if self.number:
+            text, mark = self.text.replace("\t", " "), mark or self.text
+            start = 0 if mark == self.key else max(self.text.rfind(mark), 0)
+            rows.append(f"{self.number:4} | {text}")
+            rows.append(f"{'':4} | {' ' * start}{'^' * len(mark)}")
+        if help:
+            rows.append(f"help: {help}")
+        return DarkpyError("\n".join(rows))
+
+
+def suggest(word: str, names: Iterable[str]) -> str:
+    """A help line: the name nearest to a misspelt word, or all names if none is near."""
+    names = sorted(names)
+    nearest = difflib.get_close_matches(word, names, n=1)
+    return f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(names)}"
+
+
+def plain_spelling(value: str) -> str:
+    """A value as Darknet reads it: `ReLU` is `relu`, `true` is `1` and `1e4` is `10000`."""
+    items = [item.strip().lower() for item in value.removesuffix(",").split(",")]
+    for i, item in enumerate(items):
+        if NUMBER.fullmatch(item) and float(item).is_integer():
+            items[i] = str(int(float(item)))
+    return ",".join(SWITCH_WORDS.get(item, item) for item in items)
+
+
+@dataclass
+class Section:
+    """Whoever builds on a section asks for its keys; `check_keys` then judges those left over.
+
+    A default of None makes a key required.
+    """
+
+    kind: str
+    header: Line
+    entries: dict[str, Line] = field(default_factory=dict)
+    asked: dict[str, object] = field(default_factory=dict, compare=False)  # key: its default
+    warned: set[str] = field(default_factory=set, compare=False)
+
+    @property
+    def line(self) -> int:
+        return self.header.number
+
+    def __contains__(self, key: str) -> bool:
+        self.asked.setdefault(key, None)
+        return key in self.entries
+
+    def text(self, key: str, default: str | None = None) -> str:
+        value = self._value(key, default)
+        return str(default) if value is None else value
+
+    def number(
+        self,
+        key: str,
+        default: float | None = None,
+        minimum: float | None = None,
+        maximum: float | None = None,
+    ) -> float:
+        number = self._parse(key, self._value(key, default) or str(default))
+        if key in self.entries and minimum is not None and number < minimum:
+            raise self._bad_value(key, f"must be at least {minimum}")
+        if key in self.entries and maximum is not None and number > maximum:
+            raise self._bad_value(key, f"must be at most {maximum}")
+        return number
+
+    def integer(
+        self,
+        key: str,
+        default: int | None = None,
+        minimum: int | None = None,
+        maximum: int | None = None,
+    ) -> int:
+        return self._whole(key, self.number(key, default, minimum, maximum))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self._value(key, int(default)) or str(int(default))
+        if not value.isdecimal():
+            raise self._bad_value(key, "must be 0 or 1")
+        if value not in ("0", "1"):
+            self.warn(f"`{key}` is a switch, so {value} acts as 1", key)
+        return value != "0"
+
+    def choice(self, key: str, default: str | None, options: Iterable[str]) -> str:
+        value, options = self.text(key, default), list(options)
+        if value not in options:
+            raise self.error(f"`{value}` is not a supported {key}", key, suggest(value, options))
+        return value
+
+    def numbers(self, key: str, default: tuple[float, ...] | None = None) -> tuple[float, ...]:
+        value = self._value(key, default)
+        if value is None:
+            return default or ()
+        return tuple(self._parse(key, item) for item in value.split(","))
+
+    def integers(self, key: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
+        return tuple(self._whole(key, number) for number in self.numbers(key, default))
+
+    def error(self, message: str, key: str | None = None, help: str | None = None) -> DarkpyError:
+        """An error at the value of `key`, or at the header if the section has no such key."""
+        line = self.entries.get(key or "", self.header)
+        return line.error(message, help, mark=line.value)
+
+    def warn(self, message: str, key: str | None = None) -> None:
+        if message not in self.warned:  # one section may be built on more than once
+            self.warned.add(message)
+            log.warning("%s: %s", self.entries.get(key or "", self.header).place, message)
+
+    def ignore(self, key: str, reason: str) -> None:
+        """Warn that a key has no effect, and forget it, so that a run's model.cfg is without it."""
+        if key in self.entries:
+            self.warn(f"`{key}` has no effect {reason}", key)
+            del self.entries[key]
+
+    def check_kind(self, supported: Iterable[str]) -> None:
+        supported = list(supported)
+        self.refuse_unsupported_kind()
+        if self.kind not in supported:
+            raise self.error(f"there is no layer [{self.kind}]", help=suggest(self.kind, supported))
+
+    def refuse_unsupported_kind(self) -> None:
+        if reason := REFUSED_SECTIONS.get(self.kind):
+            raise self.error(f"darkpy does not support [{self.kind}]: {reason}")
+
+    def check_keys(self) -> None:
+        """Judge the keys that nobody asked for."""
+        refused = refused_keys(self.kind)
+        for key in [key for key in self.entries if key not in self.asked]:
+            line = self.entries[key]
+            if key in ignored_keys(self.kind):
+                self.ignore(key, "in darkpy")
+            elif key not in refused:
+                message = f"[{self.kind}] has no option `{key}`"
+                raise line.error(message, suggest(key, self.asked), mark=key)
+            elif plain_spelling(line.value) != refused[key]:
+                message = f"darkpy does not support `{key}` in [{self.kind}]"
+                raise line.error(message, "remove the line to go on without it", mark=key)
+
+    def values(self) -> dict[str, str]:
+        """The keys and their values in Darknet's plain spelling."""
+        return {
+            key: line.value if key in VERBATIM_KEYS else plain_spelling(line.value)
+            for key, line in self.entries.items()
+        }
+
+    def _value(self, key: str, default: object) -> str | None:
+        self.asked[key] = default
+        if key not in self.entries and default is None:
+            for misspelt in difflib.get_close_matches(
+                key, self.entries.keys() - self.asked, 1, 0.75
+            ):
+                message = f"[{self.kind}] has no option `{misspelt}`"
+                raise self.entries[misspelt].error(message, suggest(misspelt, [key]), misspelt)
+            raise self.error(f"[{self.kind}] needs `{key}`")
+        return self.values()[key] if key in self.entries else None
+
+    def _parse(self, key: str, text: str) -> float:
+        if not NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+            comma = "write decimals with a point, and no other separator" if "," in text else None
+            raise self._bad_value(key, "must be a number", comma)
+        return float(text)
+
+    def _whole(self, key: str, number: float) -> int:
+        if not number.is_integer():
+            raise self._bad_value(key, "must be a whole number")
+        if abs(number) >= 2**31:
+            raise self._bad_value(key, f"must be below {2**31}")
+        return int(number)
+
+    def _bad_value(self, key: str, rule: str, help: str | None = None) -> DarkpyError:
+        return self.error(f"`{key}` {rule}, not `{self.entries[key].value}`", key, help)
