@@ -1,0 +1,51 @@
+"""darkpy trains Darknet-style image classifiers on a CPU.
+
+    run = darkpy.train("mnist")
+    darkpy.load(run.path).predict(["7.png"])[0].label
+
+Each name is imported on first use, so that `darkpy --help` does not wait for numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from darkpy.errors import DarkpyError as DarkpyError
+
+if TYPE_CHECKING:
+    from darkpy.api import load as load
+    from darkpy.api import resume as resume
+    from darkpy.api import test as test
+    from darkpy.api import train as train
+    from darkpy.inference.evaluation import Evaluation as Evaluation
+    from darkpy.inference.model import Model as Model
+    from darkpy.inference.model import Prediction as Prediction
+    from darkpy.kernels.gemm import gemm as gemm
+    from darkpy.kernels.im2col import im2col as im2col
+    from darkpy.runs.folder import Run as Run
+    from darkpy.runs.record import Epoch as Epoch
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "train": "api",
+    "resume": "api",
+    "test": "api",
+    "load": "api",
+    "Evaluation": "inference.evaluation",
+    "Model": "inference.model",
+    "Prediction": "inference.model",
+    "gemm": "kernels.gemm",
+    "im2col": "kernels.im2col",
+    "Run": "runs.folder",
+    "Epoch": "runs.record",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'darkpy' has no attribute {name!r}")
+    return getattr(import_module(f"darkpy.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, "DarkpyError", "__version__"])

@@ -1,0 +1,35 @@
+"""Runs a module in the project's virtual environment, .venv, which is made on first use."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install(extra):
+    """Install darkpy with this extra, unless that was done for this setup.cfg in this place."""
+    stamp = VENV / f"installed-{extra}"
+    wanted = os.fsencode(ROOT) + (ROOT / "setup.cfg").read_bytes()
+    if PYTHON.exists() and stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    if sys.version_info < (3, 10):  # noqa: UP036 (this file runs before pip can check)
+        sys.exit("error: darkpy needs Python 3.10 or later")
+    print(f"Installing darkpy's dependencies into {VENV}; this happens once.", file=sys.stderr)
+    venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.call([*pip, "--editable", f".[{extra}]"], cwd=ROOT, stdout=sys.stderr):
+        sys.exit("error: pip could not install the dependencies; its message is above")
+    stamp.write_bytes(wanted)
+
+
+def run(module, extra):
+    install(extra)
+    command = [str(PYTHON), "-m", module, *sys.argv[1:]]
+    if os.name == "nt":  # which has no true exec
+        sys.exit(subprocess.call(command))
+    os.execv(PYTHON, command)  # so that signals reach the program itself
