@@ -1,0 +1,76 @@
+"""Training batches. Each depends on the seed and its iteration alone, so a run can resume."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from darkpy.config import NetOptions
+from darkpy.data.augment import Augmenter, describe_augmentation, mixed_targets
+from darkpy.data.copies import rows_by_value
+from darkpy.data.split import Split
+from darkpy.data.variations import draw_plan, mixes
+
+SHUFFLE, AUGMENT = 0, 1  # two streams of random numbers
+PLANNED_AT_ONCE = 4096  # images; one batch at a time, numpy's overhead would outweigh the kernels
+
+
+class Batches:
+    def __init__(
+        self, split: Split, net: NetOptions, classes: int, seed: int, threads: int = 1
+    ) -> None:
+        self.split, self.net, self.classes, self.seed = split, net, classes, seed % 2**64
+        self.per_epoch = -(-len(split) // net.batch)  # the last batch wraps round to the first
+        self._per_block = max(1, PLANNED_AT_ONCE // net.batch)
+        self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
+        self._block = lru_cache(maxsize=1)(self._draw_block)
+        self._in_order = np.arange(net.batch)
+        self._mixes = bool(mixes(net))
+
+        pixels = split.pixels
+        self._streamed = not pixels.complete
+        self._source = pixels.held
+        if self._streamed:
+            self._source = np.empty((net.batch, *pixels.view.shape), pixels.held.dtype)
+        self._augmenter = None
+        if describe_augmentation(net):
+            self._augmenter = Augmenter(net, self._source, split.mean_and_std()[0], threads)
+
+    def get(self, iteration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(images, rows, labels) of an iteration, counted from 1. The batch is images[rows].
+
+        Where samples are mixed, labels are (batch, classes) shares. The next call may overwrite
+        the images.
+        """
+        epoch, step = divmod(iteration - 1, self.per_epoch)
+        all_rows, all_labels = self._epoch(epoch)
+        rows, labels = all_rows[step], all_labels[step]
+        if self._streamed:
+            self._source[:] = self.split.pixels.take(rows)
+            rows = self._in_order
+        if self._augmenter is None:
+            return self._source, rows, labels
+        block, place = divmod(step, self._per_block)
+        plan = self._block(epoch, block)[place]
+        if self._mixes:
+            labels = mixed_targets(self.net, plan, labels, self.classes)
+        return self._augmenter.run(plan), self._in_order, labels
+
+    def _draw_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and labels, each (per_epoch, batch)."""
+        rng = np.random.default_rng([SHUFFLE, epoch, self.seed])
+        order = np.arange(len(self.split))
+        if self.net.balance:  # a small class is repeated; of a large one, each epoch sees a part
+            classes = rows_by_value(self.split.labels)
+            share = -(-len(order) // len(classes))
+            order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
+        order = np.resize(rng.permutation(order), (self.per_epoch, self.net.batch))
+        return self.split.rows[order], self.split.labels[order]
+
+    def _draw_block(self, epoch: int, block: int) -> np.ndarray:
+        """The plans of several iterations, as (iterations, batch)."""
+        rows = self._epoch(epoch)[0][block * self._per_block : (block + 1) * self._per_block]
+        pixels, rng = self.split.pixels, np.random.default_rng([AUGMENT, epoch, block, self.seed])
+        plan = draw_plan(self.net, pixels.summaries["size"][rows.ravel()], pixels.view, rng)
+        plan = plan.reshape(rows.shape)
+        plan["row"] = self._in_order if self._streamed else rows
+        return plan

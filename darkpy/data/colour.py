@@ -1,0 +1,85 @@
+"""From any colour mode and depth to the net's channels, as a viewer would show the picture."""
+
+import re
+import sys
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's convert("L")
+
+
+def to_planes(picture: Image.Image | np.ndarray, channels: int) -> list[Image.Image]:
+    """Images that Pillow can resize, and that hold `channels` channels between them.
+
+    8 bits make one L or RGB image. 16 bits make one float image per channel, in 0..65535.
+    """
+    if isinstance(picture, Image.Image) and picture.mode.startswith(("I", "F")):
+        picture = _deep_grey(picture)
+    if isinstance(picture, np.ndarray):  # (H, W, C)
+        if picture.shape[2] == channels and channels not in (1, 3):
+            pixels = picture if picture.dtype == np.uint8 else picture.astype(np.float32)
+            return [Image.fromarray(pixels[..., channel]) for channel in range(channels)]
+        if picture.shape[2] > 4:
+            raise ValueError(f"its shape {picture.shape} is not (height, width, channels)")
+    if channels not in (1, 3):
+        raise ValueError(f"a picture gives 1 or 3 channels, and the net has {channels}")
+    if isinstance(picture, np.ndarray):
+        if picture.dtype != np.uint8:
+            return _deep_planes(picture.astype(np.float32), channels)
+        picture = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+    if picture.has_transparency_data:
+        picture = _on_paper(picture.convert("RGBA"))
+    mode = "L" if channels == 1 else "RGB"
+    return [picture if picture.mode == mode else picture.convert(mode)]
+
+
+def deep_colour(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
+    """All 16 bits of a colour PNG or TIFF, upright, as (H, W, C); None for any other picture.
+
+    Pillow keeps only the high byte of these. Told the opposite byte order, it keeps the low one.
+    """
+    tiles = getattr(image, "tile", None)
+    if not tiles or not (args := tiles[0].args):
+        return None
+    layout = re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(args[0] if type(args) is tuple else args))
+    if not layout:
+        return None
+    order = sys.byteorder[0].upper() if layout[2] == "N" else layout[2]
+    swapped = layout[1] + ("L" if order == "B" else "B")
+    high = np.asarray(ImageOps.exif_transpose(image))
+    again = Image.open(file)
+    again.tile = [
+        tile._replace(args=(swapped, *tile.args[1:]) if type(tile.args) is tuple else swapped)
+        for tile in again.tile
+    ]
+    return high.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(again))
+
+
+def _on_paper(image: Image.Image) -> Image.Image:
+    """Lay an RGBA image on white; or on black, if it is a white drawing that would vanish."""
+    paper = Image.new("RGB", image.size, "white")
+    paper.paste(image, mask=image)
+    if image.getbbox() and not paper.convert("L").point(lambda value: value < 250).getbbox():
+        paper = Image.new("RGB", image.size, "black")
+        paper.paste(image, mask=image)
+    return paper
+
+
+def _deep_grey(image: Image.Image) -> np.ndarray:
+    """(H, W, 1) uint16 from 16 or 32 bit integers, or from floats in 0..1 or 0..255."""
+    values = np.asarray(image)
+    if image.mode == "F":
+        values = np.rint(values * (65535 if values.max() <= 1 else 257))
+    if not 0 <= values.min() <= values.max() <= 65535:
+        raise ValueError("its values are outside 0..65535, or for floats 0..255")
+    return values.astype(np.uint16)[..., None]
+
+
+def _deep_planes(pixels: np.ndarray, channels: int) -> list[Image.Image]:
+    if pixels.shape[2] in (2, 4):  # the last channel is opacity: lay the others on white
+        pixels = 65535 + (pixels[..., :-1] - 65535) * (pixels[..., -1:] / 65535)
+    if pixels.shape[2] > channels:
+        pixels = (pixels * LUMA).sum(axis=2, keepdims=True)
+    return [Image.fromarray(pixels[..., c % pixels.shape[2]]) for c in range(channels)]

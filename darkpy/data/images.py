@@ -1,0 +1,186 @@
+"""The one way from a picture to the net's input, for training, testing and prediction alike."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import struct
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from darkpy.data.colour import deep_colour, to_planes
+from darkpy.errors import DarkpyError
+
+if TYPE_CHECKING:
+    from darkpy.config import NetOptions
+
+Picture = str | os.PathLike | Image.Image | np.ndarray
+
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
+SMALL_FILE = 16_384  # bytes. Below this, Python's overhead outweighs the decoding
+
+# Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImage(DarkpyError):
+    def __init__(self, name: str, reason: str):
+        super().__init__(f"cannot read {name}: {reason}")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class View:
+    """How a net sees pictures."""
+
+    width: int
+    height: int
+    channels: int
+    resize: str = "stretch"  # or letterbox, or crop
+
+    @classmethod
+    def of(cls, net: NetOptions) -> View:
+        return cls(net.width, net.height, net.channels, net.resize)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+
+def preprocess(picture: Picture, view: View) -> np.ndarray:
+    """(H, W, C) uint8, or uint16 for a picture with more than 8 bits."""
+    return preprocess_with_size(picture, view)[0]
+
+
+def preprocess_with_size(picture: Picture, view: View) -> tuple[np.ndarray, tuple[int, int]]:
+    """As `preprocess`, and the picture's own upright width and height."""
+    if not isinstance(picture, Picture):
+        kind = type(picture).__name__
+        raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
+    try:
+        decoded, size = _decode(picture, view)
+        planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
+    except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
+        name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image"
+        raise UnreadableImage(name, _reason(error)) from None
+    pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
+    if pixels.dtype != np.uint8:
+        pixels = np.rint(pixels).clip(0, 65535).astype(np.uint16)
+    return pixels.reshape(view.shape), size
+
+
+def stack(images: Sequence[np.ndarray]) -> np.ndarray:
+    """(n, H, W, C), with 16 bits if any image has them."""
+    dtype = np.result_type(*{image.dtype for image in images})
+    return np.array([widen(image, dtype) for image in images])
+
+
+def widen(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The same brightness in `dtype`: 255 * 257 = 65535."""
+    return pixels if pixels.dtype == dtype else pixels.astype(np.uint16) * np.uint16(257)
+
+
+def invert(images: np.ndarray) -> np.ndarray:
+    """The negative: dark on light becomes light on dark."""
+    return np.iinfo(images.dtype).max - images
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+    if isinstance(picture, np.ndarray):
+        if picture.dtype not in (np.uint8, np.uint16) or picture.ndim not in (2, 3):
+            given = f"{picture.dtype} {picture.shape}"
+            raise ValueError(f"an array must be uint8 or uint16, (H, W) or (H, W, C), not {given}")
+        return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
+    if isinstance(picture, Image.Image):
+        filename = getattr(picture, "filename", "")
+        if not (filename and getattr(picture, "tile", None) and picture.tell() == 0):
+            upright = ImageOps.exif_transpose(picture)
+            return upright, upright.size
+        picture = filename  # opened but not yet read: give it the same treatment as its file
+
+    status = os.stat(picture)
+    if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
+        raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "not a file")
+    if status.st_size > SMALL_FILE:
+        with open(picture, "rb") as file:
+            return _decode_file(file, view)
+    with open(picture, "rb", buffering=0) as small_file:
+        data = small_file.read()
+    if image := _decode_plain_jpeg(data, view):
+        return image, image.size
+    return _decode_file(io.BytesIO(data), view)
+
+
+def _decode_file(
+    file: io.BufferedReader | io.BytesIO, view: View
+) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+    image = Image.open(file, formats=FORMATS)
+    width, height = image.size
+    # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
+    image.draft(None, (_least_side(view),) * 2)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    if (deep := deep_colour(image, file)) is not None:
+        return deep, (deep.shape[1], deep.shape[0])
+    stored_size = image.size
+    ImageOps.exif_transpose(image, in_place=True)
+    return image, (width, height) if image.size == stored_size else (height, width)
+
+
+def _least_side(view: View) -> int:
+    """Reduced decoding stops at twice the net's size, and leaves the rest to a proper filter."""
+    return 2 * max(view.width, view.height)
+
+
+def _decode_plain_jpeg(data: bytes, view: View) -> Image.Image | None:
+    """A shortcut to `_decode_file`'s result for a small JPEG without metadata.
+
+    Image.open parses headers in Python, which takes longer than decoding 32x32 pixels.
+    """
+    at = 2
+    while data.startswith(b"\xff\xd8") and at + 10 < len(data):
+        marker, length, bits, height, width, channels = struct.unpack_from(">HHBHHB", data, at)
+        if marker == 0xFFC0:  # the frame's header; Exif data would have come before it
+            plain = bits == 8 and channels in (1, 3) and b"Exif\0" not in data
+            if not plain or not 0 < max(width, height) < 2 * _least_side(view):
+                break
+            mode = "L" if channels == 1 else "RGB"
+            try:
+                return Image.frombytes(mode, (width, height), data, "jpeg", mode, "")
+            except ValueError:
+                break  # the long way says what is wrong
+        if marker not in (0xFFE0, 0xFFDB, 0xFFC4, 0xFFFE):  # JFIF, two kinds of table, comment
+            break
+        at += 2 + length
+    return None
+
+
+def _fit(image: Image.Image, view: View) -> Image.Image:
+    """Resize by the view's rule. Pillow's bilinear filter widens as it shrinks: no aliasing."""
+    size, bilinear = (view.width, view.height), Image.Resampling.BILINEAR
+    if image.size == size:
+        return image
+    if view.resize == "crop":
+        return ImageOps.fit(image, size, bilinear)
+    if view.resize == "stretch":
+        return image.resize(size, bilinear)
+    scale = min(view.width / image.width, view.height / image.height)
+    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
+    corner = (view.width - width) // 2, (view.height - height) // 2
+    canvas.paste(image.resize((width, height), bilinear), corner)
+    return canvas

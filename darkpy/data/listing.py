@@ -1,0 +1,106 @@
+"""What every reader gives: images that are not yet decoded, with their classes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from darkpy.errors import DarkpyError
+
+MAX_CLASSES = 100_000
+MAX_UNPACKED_BYTES = 2 << 30  # of a compressed file that is read into memory
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    origin: str  # where it comes from, for messages and as its name in the cache
+    images: list[str] | np.ndarray  # paths; or pixels, as (n, H, W, C) or in flat rows
+    names: list[str]  # the same wherever the data set is moved to
+    labels: np.ndarray  # (n,) int64, indices into classes
+    classes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, rows: np.ndarray, origin: str) -> Listing:
+        paths = self.images
+        images = [paths[row] for row in rows] if isinstance(paths, list) else paths[rows]
+        names = [self.names[row] for row in rows]
+        return Listing(origin, images, names, self.labels[rows], self.classes)
+
+    def numbered_as(self, classes: list[str], owner: str) -> Listing:
+        """With labels that index `classes`, which are those of `owner`."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        used = [self.classes[label] for label in np.unique(self.labels)]
+        if unknown := [name for name in used if name not in numbers]:
+            raise DarkpyError(
+                f"{self.origin} has classes that {owner} lacks:{listed(unknown)}\n"
+                f"help: rename or remove them; the classes are {', '.join(classes[:20])}"
+            )
+        table = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
+        return replace(self, labels=table[self.labels], classes=classes)
+
+
+# From "train", "validation" and "test" to a function that reads that split. Data without splits
+# of its own is all "train".
+Listings = dict[str, Callable[[], Listing]]
+
+
+def make_listing(
+    origin: str,
+    images: list[str] | np.ndarray,
+    labels: Sequence[str],
+    names: list[str] | None = None,
+    classes: list[str] | None = None,
+) -> Listing:
+    """`labels` holds each image's class name."""
+    if len(images) != len(labels):
+        raise DarkpyError(f"{origin} has {len(images):,} images but {len(labels):,} labels")
+    classes = classes or sorted_classes(labels)
+    if len(classes) > MAX_CLASSES:
+        raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
+    for name in classes:  # labels.txt holds one name a line, in UTF-8
+        if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
+            raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")
+    numbers = {name: number for number, name in enumerate(classes)}
+    indices = np.array([numbers[label] for label in labels], np.int64)
+    return Listing(origin, images, names or [f"#{i}" for i in range(len(labels))], indices, classes)
+
+
+def sorted_classes(labels: Iterable[str]) -> list[str]:
+    """In alphabetical order; or, if all are numbers, with 2 before 10."""
+    classes = sorted(set(labels))
+    if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in classes):
+        classes.sort(key=int)
+    return classes
+
+
+def resolve(written: str, folders: Sequence[Path]) -> str:
+    """The absolute path of a file named in a list: in the first of `folders` that has it."""
+    for spelling in dict.fromkeys([written, written.replace("\\", "/")]):
+        for folder in folders:
+            if os.path.isfile(path := os.path.join(folder, os.path.expanduser(spelling))):
+                return os.path.abspath(path)
+    return os.path.join(folders[0], written)
+
+
+def listed(lines: Sequence[str], limit: int | None = 10) -> str:
+    """The first few of `lines`, indented, to follow the colon in a message."""
+    shown = list(lines[:limit])
+    if len(shown) < len(lines):
+        shown.append(f"and {len(lines) - len(shown):,} more")
+    return "".join(f"\n  {line}" for line in shown)
