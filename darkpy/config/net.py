@@ -102,14 +102,14 @@ def read_input(net: Section) -> dict[str, Any]:
     std = per_channel(net, "std", 1, channels)
     if std != "auto" and min(std) <= 0:
         raise net.error("`std` must be above 0", "std")
-    return dict(
-        width=width,
-        height=height,
-        channels=channels,
-        resize=net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
-        mean=per_channel(net, "mean", 0, channels),
-        std=std,
-    )
+    return {
+        "width": width,
+        "height": height,
+        "channels": channels,
+        "resize": net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        "mean": per_channel(net, "mean", 0, channels),
+        "std": std,
+    }
 
 
 def read_optimiser(net: Section) -> dict[str, Any]:
@@ -119,22 +119,23 @@ def read_optimiser(net: Section) -> dict[str, Any]:
     if batch % subdivisions:
         batch -= batch % subdivisions
         net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
+        net.correct("batch", batch)
     adam = net.flag("adam", False)
     if not adam:
         for key in ("b1", "b2", "eps"):
             net.ignore(key, "without adam=1")
-    return dict(
-        batch=batch,
-        subdivisions=subdivisions,
-        momentum=fraction(net, "momentum", 0.9),
-        decay=net.number("decay", 0.0001, 0),
-        adam=adam,
-        b1=fraction(net, "b1", 0.9),
-        b2=fraction(net, "b2", 0.999),
-        eps=positive(net, "eps", 1e-7),
-        label_smooth_eps=fraction(net, "label_smooth_eps", 0),
-        init_scale=net.number("init_scale", 1, 0),
-    )
+    return {
+        "batch": batch,
+        "subdivisions": subdivisions,
+        "momentum": fraction(net, "momentum", 0.9),
+        "decay": net.number("decay", 0.0001, 0),
+        "adam": adam,
+        "b1": fraction(net, "b1", 0.9),
+        "b2": fraction(net, "b2", 0.999),
+        "eps": positive(net, "eps", 1e-7),
+        "label_smooth_eps": fraction(net, "label_smooth_eps", 0),
+        "init_scale": net.number("init_scale", 1, 0),
+    }
 
 
 def read_schedule(net: Section) -> dict[str, Any]:
@@ -157,23 +158,25 @@ def read_schedule(net: Section) -> dict[str, Any]:
         raise net.error(f"each of the {len(steps)} steps needs a scale above 0", "scales")
     if len(scales) > len(steps):
         net.warn(f"only the first {len(steps)} of `scales` have a step", "scales")
-    return dict(
-        max_batches=max_batches,
-        epochs=epochs,
-        patience=net.integer("patience", 0, 0),
-        learning_rate=net.number("learning_rate", 0.001, 0),
-        policy=policy,
-        burn_in=net.integer("burn_in", 0, 0),
-        power=net.number("power", 4, 0),
-        step=net.integer("step", 1, 1),
-        scale=net.number("scale", 1, 0),
-        steps=steps,
-        scales=scales,
-        gamma=positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1),
-        learning_rate_min=net.number("learning_rate_min", 1e-5, 0),
-        sgdr_cycle=net.integer("sgdr_cycle", 0, 0),
-        sgdr_mult=net.integer("sgdr_mult", 2, 1),
-    )
+        scales = scales[: len(steps)]
+        net.correct("scales", ",".join(map(str, scales)))
+    return {
+        "max_batches": max_batches,
+        "epochs": epochs,
+        "patience": net.integer("patience", 0, 0),
+        "learning_rate": net.number("learning_rate", 0.001, 0),
+        "policy": policy,
+        "burn_in": net.integer("burn_in", 0, 0),
+        "power": net.number("power", 4, 0),
+        "step": net.integer("step", 1, 1),
+        "scale": net.number("scale", 1, 0),
+        "steps": steps,
+        "scales": scales,
+        "gamma": positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1),
+        "learning_rate_min": net.number("learning_rate_min", 1e-5, 0),
+        "sgdr_cycle": net.integer("sgdr_cycle", 0, 0),
+        "sgdr_mult": net.integer("sgdr_mult", 2, 1),
+    }
 
 
 def read_data(net: Section) -> dict[str, Any]:
@@ -183,34 +186,34 @@ def read_data(net: Section) -> dict[str, Any]:
     except re.error as error:
         message = f"`group` must be `folder` or a regular expression: {error}"
         raise net.error(message, "group") from None
-    return dict(
-        data=net.text("data", ""),
-        validation=fraction(net, "validation", 0.1) if "validation" in net else None,
-        group="folder" if group.lower() == "folder" else group,
-        balance=net.flag("balance", False),
-    )
+    return {
+        "data": net.text("data", ""),
+        "validation": fraction(net, "validation", 0.1) if "validation" in net else None,
+        "group": "folder" if group.lower() == "folder" else group,
+        "balance": net.flag("balance", False),
+    }
 
 
 def read_augmentation(net: Section) -> dict[str, Any]:
     min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
     if 0 < max_crop < min_crop:
         raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
-    return dict(
-        min_crop=min_crop,
-        max_crop=max_crop,
-        aspect=positive(net, "aspect", 1),
-        angle=net.number("angle", 0, 0),
-        flip=net.flag("flip", False),
-        shift=net.integer("shift", 0, 0),
-        hue=net.number("hue", 0, 0),
-        saturation=positive(net, "saturation", 1),
-        exposure=positive(net, "exposure", 1),
-        blur=net.integer("blur", 0, 0),
-        cutout=net.integer("cutout", 0, 0),
-        mixup=net.flag("mixup", False),
-        cutmix=net.flag("cutmix", False),
-        mosaic=net.flag("mosaic", False),
-    )
+    return {
+        "min_crop": min_crop,
+        "max_crop": max_crop,
+        "aspect": positive(net, "aspect", 1),
+        "angle": net.number("angle", 0, 0),
+        "flip": net.flag("flip", False),
+        "shift": net.integer("shift", 0, 0),
+        "hue": net.number("hue", 0, 0),
+        "saturation": positive(net, "saturation", 1),
+        "exposure": positive(net, "exposure", 1),
+        "blur": net.integer("blur", 0, 0),
+        "cutout": net.integer("cutout", 0, 0),
+        "mixup": net.flag("mixup", False),
+        "cutmix": net.flag("cutmix", False),
+        "mosaic": net.flag("mosaic", False),
+    }
 
 
 def crop_limit(net: Section, end: str) -> int:

@@ -28,6 +28,11 @@ class Config:
     def name(self) -> str:
         return self.path.stem
 
+    @property
+    def has_open_classes(self) -> bool:
+        """Whether a layer says `output=classes` or `filters=classes`."""
+        return any("classes" in section.values().values() for section in self.layers)
+
     def with_net(self, **changes: object) -> "Config":
         """A copy with other [net] values, checked as if they had been given with --set."""
         section = override(self.net_section, changes)

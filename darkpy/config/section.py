@@ -4,9 +4,9 @@ import difflib
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from darkpy.config.vocabulary import REFUSED_SECTIONS, ignored_keys, refused_keys
+from darkpy.config.vocabulary import IGNORED_KEYS, REFUSED_KEYS, REFUSED_SECTIONS, keys_in
 from darkpy.errors import DarkpyError, log
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -117,6 +117,7 @@ class Section:
             raise self._bad_value(key, "must be 0 or 1")
         if value not in ("0", "1"):
             self.warn(f"`{key}` is a switch, so {value} acts as 1", key)
+            self.correct(key, 1)
         return value != "0"
 
     def choice(self, key: str, default: str | None, options: Iterable[str]) -> str:
@@ -150,6 +151,10 @@ class Section:
             self.warn(f"`{key}` has no effect {reason}", key)
             del self.entries[key]
 
+    def correct(self, key: str, value: object) -> None:
+        """Write down the value that is really used, so that a run's model.cfg has it."""
+        self.entries[key] = replace(self.entries.get(key, self.header), text=f"{key}={value}")
+
     def check_kind(self, supported: Iterable[str]) -> None:
         supported = list(supported)
         self.refuse_unsupported_kind()
@@ -162,10 +167,10 @@ class Section:
 
     def check_keys(self) -> None:
         """Judge the keys that nobody asked for."""
-        refused = refused_keys(self.kind)
+        refused = keys_in(REFUSED_KEYS, self.kind)
         for key in [key for key in self.entries if key not in self.asked]:
             line = self.entries[key]
-            if key in ignored_keys(self.kind):
+            if key in keys_in(IGNORED_KEYS, self.kind):
                 self.ignore(key, "in darkpy")
             elif key not in refused:
                 message = f"[{self.kind}] has no option `{key}`"

@@ -27,48 +27,40 @@ REFUSED_SECTIONS = {
 
 # Keys that change nothing here, by section; "layer" stands for every section but [net].
 IGNORED_KEYS = {
-    "net": "center letter_box loss_scale max_chart_loss mosaic_bound optimized_memory resize_step "
-    "show_receptive_field try_fix_nan use_cuda_graph workspace_size_limit_mb dynamic_minibatch "
-    "augment_speed sequential_subdivisions seq_scales".split(),
-    "layer": "stream wait_stream smooth".split(),
-    "convolutional": ["angle"],
-    "maxpool": ["pad", "out_channels"],
-    "local_avgpool": ["pad"],
-    "dropout": ["dropblock_size_rel", "dropblock_size_abs"],
-    "crop": "angle saturation exposure shift".split(),  # only Darknet's GPU code reads them
-    "softmax": ["spatial"],
+    "net": "augment_speed center dynamic_minibatch letter_box loss_scale max_chart_loss "
+    "mosaic_bound optimized_memory resize_step seen seq_scales sequential_subdivisions "
+    "show_receptive_field try_fix_nan use_cuda_graph workspace_size_limit_mb",
+    "layer": "smooth stream wait_stream",
+    "convolutional": "angle",
+    "maxpool": "out_channels pad",
+    "local_avgpool": "pad",
+    "dropout": "dropblock_size_abs dropblock_size_rel",
+    "crop": "angle exposure saturation shift",  # only Darknet's GPU code reads them
+    "softmax": "spatial",
 }
 
-# Keys that darkpy does not support, each with the one value (if any) that turns it off.
-REFUSED_KEYS: dict[str, dict[str, str | None]] = {
-    "net": {"time_steps": "1"}
-    | dict.fromkeys(
-        "random clip ema_alpha gaussian_noise adversarial_lr attention track contrastive "
-        "contrastive_jit_flip contrastive_color unsupervised weights_reject_freq equidistant_point "
-        "badlabels_rejection_percentage num_sigmas_reject_badlabels".split(),
-        "0",
-    ),
-    "layer": {"burnin_update": "0", "dont_update": "0"}
-    | dict.fromkeys("onlyforward dontsave numload train_only_bn truth clip".split(), "0"),
-    "convolutional": {"dilation": "1", "share_index": None, "stride_x": None, "stride_y": None}
-    | dict.fromkeys(
-        "xnor binary bin_output antialiasing cbn flipped dot assisted_excitation sway rotate "
-        "stretch stretch_sway grad_centr reverse coordconv".split(),
-        "0",
-    ),
-    "maxpool": {"maxpool_depth": "0", "antialiasing": "0", "stride_x": None, "stride_y": None},
-    "local_avgpool": {"stride_x": None, "stride_y": None},
-    "dropout": {"dropblock": "0"},
-    "shortcut": {"weights_type": "none", "weights_normalization": "none"},
-    "scale_channels": {"scale_wh": "0"},
-    "softmax": {"tree": None, "noloss": "0"},
-    "cost": {"scale": "1", "ratio": "0", "noobj": "1", "thresh": "0"},
+# Keys that darkpy does not support. `key=value` gives the value that is off, and so is allowed.
+REFUSED_KEYS = {
+    "net": "adversarial_lr=0 attention=0 badlabels_rejection_percentage=0 clip=0 contrastive=0 "
+    "contrastive_color=0 contrastive_jit_flip=0 ema_alpha=0 equidistant_point=0 gaussian_noise=0 "
+    "num_sigmas_reject_badlabels=0 random=0 time_steps=1 track=0 unsupervised=0 "
+    "weights_reject_freq=0",
+    "layer": "burnin_update=0 clip=0 dont_update=0 dontsave=0 numload=0 onlyforward=0 "
+    "train_only_bn=0 truth=0",
+    "convolutional": "antialiasing=0 assisted_excitation=0 bin_output=0 binary=0 cbn=0 coordconv=0 "
+    "dilation=1 dot=0 flipped=0 grad_centr=0 reverse=0 rotate=0 share_index stretch=0 "
+    "stretch_sway=0 stride_x stride_y sway=0 xnor=0",
+    "maxpool": "antialiasing=0 maxpool_depth=0 stride_x stride_y",
+    "local_avgpool": "stride_x stride_y",
+    "dropout": "dropblock=0",
+    "shortcut": "weights_normalization=none weights_type=none",
+    "scale_channels": "scale_wh=0",
+    "softmax": "noloss=0 tree",
+    "cost": "noobj=1 ratio=0 scale=1 thresh=0",
 }
 
 
-def ignored_keys(kind: str) -> list[str]:
-    return IGNORED_KEYS.get(kind, []) + ([] if kind == "net" else IGNORED_KEYS["layer"])
-
-
-def refused_keys(kind: str) -> dict[str, str | None]:
-    return REFUSED_KEYS.get(kind, {}) | ({} if kind == "net" else REFUSED_KEYS["layer"])
+def keys_in(table: dict[str, str], kind: str) -> dict[str, str]:
+    """The keys that one of these tables lists for a section, each with its value or ""."""
+    words = f"{table.get(kind, '')} {'' if kind == 'net' else table['layer']}".split()
+    return {key: value for key, _, value in (word.partition("=") for word in words)}
