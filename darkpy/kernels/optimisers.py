@@ -1,0 +1,35 @@
+"""The update rules. Arrays are flat, in whole vectors; `step` holds this iteration's numbers."""
+
+from darkpy.kernels.jit import vector_kernel
+from darkpy.kernels.simd import Vec, View, fma, loop
+from darkpy.kernels.target import LANES
+
+RATE, MEAN_CORRECTION, SQUARE_CORRECTION = range(3)  # the entries of `step`
+
+
+@vector_kernel
+def sgd_step(
+    w: View, gradient: View, velocity: View, step: View, factor: Vec, momentum: Vec, decay: Vec
+) -> None:
+    """velocity = momentum * velocity + gradient + decay * w;  w -= rate * factor * velocity."""
+    rate = step.spread(RATE) * factor
+    for i in loop(w.shape[0], step=LANES):
+        weight = w[i]
+        velocity[i] = moved = fma(momentum, velocity[i], fma(decay, weight, gradient[i]))
+        w[i] = fma(-rate, moved, weight)
+
+
+@vector_kernel
+def adam_step(
+    w: View, gradient: View, mean: View, square: View, step: View,
+    factor: Vec, b1: Vec, b2: Vec, eps: Vec, decay: Vec,
+) -> None:  # fmt: skip
+    """Move each weight by its gradient's running mean over the root of its running mean square."""
+    rate = step.spread(RATE) * factor * step.spread(MEAN_CORRECTION)
+    correction = step.spread(SQUARE_CORRECTION)
+    for i in loop(w.shape[0], step=LANES):
+        weight = w[i]
+        d = fma(decay, weight, gradient[i])
+        mean[i] = m = fma(b1, mean[i] - d, d)
+        square[i] = v = fma(b2, square[i] - d * d, d * d)
+        w[i] = weight - rate * m / ((v * correction).apply("sqrt") + eps)

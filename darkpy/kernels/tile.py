@@ -1,0 +1,136 @@
+"""The register tile: the one loop in which nearly all of darkpy's multiplications happen.
+
+    C[m, n] (+)= sum over k of A[m, k] * B[k, n]
+
+A tile of C, a few rows by a few vectors, stays in registers for the whole sum. Each step loads one
+row of B and one element per row of A, and makes rows x vectors multiply-adds out of them: with 6 x 2,
+that is 12 for 8 loads, so the arithmetic units never wait for memory. B and C are cut into panels,
+strips as wide as a tile. gemm, direct convolution and Winograd's method all end up here.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from darkpy.kernels.jit import vector_kernel
+from darkpy.kernels.memory import Floats
+from darkpy.kernels.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
+from darkpy.kernels.target import LANES, REGISTERS
+
+PANEL_VECTORS = REGISTERS // 8
+B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
+
+
+def tile_rows(vectors: int) -> int:
+    """As many as fit beside a row of B and an element of A; beyond 8, addresses run short."""
+    return min(8, (REGISTERS - vectors - 1) // vectors)
+
+
+@cache
+def panel_runs(columns: int) -> list[tuple[slice, int]]:
+    """Cut whole vectors of columns into runs of equal panels: (columns, panel width) for each."""
+    vectors = columns // LANES
+    last = vectors % PANEL_VECTORS
+    if last == 1 and vectors > 1:  # a lone vector would make a slow tile: widen the last panel
+        last += PANEL_VECTORS
+    cut = (vectors - last) * LANES
+    runs = [(slice(0, cut), PANEL_VECTORS * LANES), (slice(cut, columns), last * LANES)]
+    return [(run, width) for run, width in runs if run.stop > run.start]
+
+
+def as_panels(matrix: Floats, width: int) -> Floats:
+    """(..., rows, columns) seen as (..., panels, rows, width)."""
+    return matrix.reshape(*matrix.shape[:-1], -1, width).swapaxes(-2, -3)
+
+
+def write_product(
+    rows: Int,
+    depth: Int,
+    a_row: Callable[[Int], View],
+    a_column: Callable[[Int], Int],
+    b: View,
+    c: View,
+    accumulate: Int,
+    vectors: int,
+) -> None:
+    """Emit the product. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
+
+    def write_tile(first: Int, height: int) -> None:
+        a = [a_row(first + m) for m in range(height)]
+        cells = [(m, v) for m in range(height) for v in range(vectors)]
+        for panel in loop(b.shape[0]):
+            sums = {cell: Variable(ZERO) for cell in cells}
+            out = c.at(panel)
+            with when(accumulate > 0):
+                for m, v in cells:
+                    sums[m, v].value = out[first + m, v * LANES]
+            for k in loop(depth):
+                b_row = [b[panel, k, v * LANES] for v in range(vectors)]
+                column = a_column(k)
+                for m in range(height):
+                    element = a[m].skip(column).spread()
+                    for v in range(vectors):
+                        sums[m, v].value = fma(element, b_row[v], sums[m, v].value)
+            for m, v in cells:
+                out[first + m, v * LANES] = sums[m, v].value
+
+    # Tiles of nearly equal height, because a short last one would not fill the pipeline.
+    tallest = tile_rows(vectors)
+    tiles = (rows + tallest - 1) // tallest
+    short = rows // tiles
+    cut = (rows - short * tiles) * (short + 1)  # the rows before it go in tiles one row taller
+    for height in range(1, tallest + 1):
+        start = where(short.equals(height), cut, 0)
+        stop = where(short.equals(height), rows, where(short.equals(height - 1), cut, 0))
+        for first in loop(stop, start, height):
+            write_tile(first, height)
+
+
+@vector_kernel
+def _multiply(
+    a: View,
+    row_offsets: View | None,
+    column_offsets: View | None,
+    b: View,
+    c: View,
+    block: Int,
+    accumulate: Int,
+    *,
+    vectors: int,
+) -> None:
+    for matrix in loop(b.shape[0]):
+        for k0 in loop(b.shape[2], step=block):
+
+            def a_row(m: Int, matrix: Int = matrix) -> View:
+                return a.skip(row_offsets.integer(m)) if row_offsets else a.at(matrix, m)
+
+            def a_column(k: Int, k0: Int = k0) -> Int:
+                return column_offsets.integer(k0 + k) if column_offsets else (k0 + k) * a.strides[2]
+
+            depth = at_most(b.shape[2] - k0, block)
+            b_block = b.at(matrix).skip(k0 * b.strides[2])
+            write_product(
+                c.shape[2], depth, a_row, a_column, b_block, c.at(matrix), accumulate + k0, vectors
+            )
+
+
+def multiply(
+    a: Floats,
+    b: Floats,
+    c: Floats,
+    accumulate: bool = False,
+    offsets: tuple[np.ndarray, np.ndarray] | tuple[None, None] = (None, None),
+    max_depth: int = 512,
+) -> None:
+    """c[i] = a[i] @ b[i] for a stack of matrices, on one thread.
+
+    a  (stack, M, K), with any strides
+    b  (stack, panels, K, width), c  (stack, panels, M, width)
+
+    With `offsets`, A is never laid out: A[m, k] is the element offsets[0][m] + offsets[1][k]
+    places after a's first. That is im2col for the price of two small tables.
+    """
+    _, panels, depth, width = b.shape
+    blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (panels * width))))
+    _multiply(a, *offsets, b, c, -(-depth // blocks), int(accumulate), vectors=width // LANES)

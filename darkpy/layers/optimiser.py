@@ -1,0 +1,35 @@
+"""Darknet's two update rules, as the layers' `update_` functions use them."""
+
+from darkpy.config import NetOptions
+from darkpy.kernels import optimisers, tape
+from darkpy.kernels.memory import LINE, zeros
+from darkpy.layers.param import Param
+
+
+class Optimiser:
+    def __init__(self, net: NetOptions) -> None:
+        self.net = net
+        self.state_names = ("mean", "square") if net.adam else ("velocity",)
+        self.numbers = zeros(3)  # read by the recorded kernels
+
+    def set_rate(self, rate: float, updates: int) -> None:
+        """Before update number `updates`, counted from 1 since the state was zero."""
+        self.numbers[optimisers.RATE] = rate
+        if self.net.adam:
+            self.numbers[optimisers.MEAN_CORRECTION] = 1 / (1 - self.net.b1**updates)
+            self.numbers[optimisers.SQUARE_CORRECTION] = 1 / (1 - self.net.b2**updates)
+
+    def step(self, param: Param, factor: float, decays: bool) -> None:
+        """Record the current thread's share of one parameter's update."""
+        net, threads = self.net, tape.current().threads
+        mine = tape.share(range(0, param.value.size, LINE), tape.lane(), threads)
+        arrays = [
+            a.ravel()[mine.start : mine.stop] for a in (param.value, param.grad, *param.state)
+        ]
+        if not mine:
+            return
+        if net.adam:  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
+            eps = net.eps / net.batch
+            optimisers.adam_step(*arrays, self.numbers, factor, net.b1, net.b2, eps, net.decay)
+        else:
+            optimisers.sgd_step(*arrays, self.numbers, factor, net.momentum, net.decay * decays)

@@ -1,0 +1,75 @@
+"""[route]: the outputs of earlier layers, side by side along the channels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkpy.config import Section
+from darkpy.kernels.maps import Maps
+from darkpy.kernels.moves import clear, copy
+from darkpy.kernels.reshaping import pad_channels
+from darkpy.kernels.strips import ALL, parallel_strips
+from darkpy.kernels.twins import Doubles
+from darkpy.layers.layer import Layer, Pass, Site, gradient_of
+
+
+@dataclass(eq=False, kw_only=True)
+class RouteLayer(Layer):
+    groups: int  # each source's channels are cut into so many slices,
+    group_id: int  # and this is the one that is taken
+
+
+def make_route_layer(section: Section, site: Site) -> RouteLayer:
+    sources = [site.refer(section, "layers", number) for number in section.integers("layers")]
+    groups = section.integer("groups", 1, minimum=1)
+    group_id = section.integer("group_id", 0, minimum=0, maximum=groups - 1)
+    shapes = ", ".join(f"layer {source.index} is {source.shape}" for source in sources)
+    if len({source.shape[1:] for source in sources}) > 1:
+        raise section.error(f"a route needs equal widths and heights, but {shapes}", "layers")
+    if any(source.shape.channels % groups for source in sources):
+        raise section.error(f"{groups} groups do not divide the channels: {shapes}", "groups")
+    channels = sum(source.shape.channels for source in sources) // groups
+    return RouteLayer(
+        shape=sources[0].shape._replace(channels=channels),
+        sources=tuple(source.index for source in sources),
+        detail="from " + ", ".join(str(source.index) for source in sources),
+        groups=groups,
+        group_id=group_id,
+    )
+
+
+def forward_route_layer(layer: RouteLayer, run: Pass, *xs: Maps) -> Maps:
+    if len(xs) == layer.groups == 1:
+        return xs[0]
+    y = layer.new_maps(xs[0].shape[0])
+    for part in parallel_strips(y.shape, whole_pixels=True):
+        for x, taken, placed in _pieces(layer, xs):
+            copy(x.read((*part[:3], ALL))[..., taken], y[part][..., placed])
+        clear(y[part][..., layer.shape.channels :])
+    return Maps(y, layer.shape.channels)
+
+
+def backward_route_layer(layer: RouteLayer, run: Pass, y: Maps, *xs: Maps) -> None:
+    for x, taken, placed in _pieces(layer, xs):
+        if x.senders:
+            x.receive(pad_channels(gradient_of(y)[..., placed], x.shape[3], taken.start))
+
+
+def reference_route_layer(
+    layer: RouteLayer, values: dict[str, Doubles], training: bool, *xs: Doubles
+) -> Doubles:
+    return np.concatenate([np.split(x, layer.groups, axis=1)[layer.group_id] for x in xs], axis=1)
+
+
+def _pieces(layer: RouteLayer, xs: tuple[Maps, ...]) -> Iterator[tuple[Maps, slice, slice]]:
+    """Each source, the channels that are taken from it, and where they go."""
+    start = 0
+    for x in xs:
+        count = x.channels // layer.groups
+        yield (
+            x,
+            slice(layer.group_id * count, (layer.group_id + 1) * count),
+            slice(start, start + count),
+        )
+        start += count

@@ -1,0 +1,96 @@
+"""The table of layer types, and the step from a cfg's sections to a list of layers.
+
+A type called `x` is a module with these functions, of which the third needs parameters:
+
+    make_x_layer(section, site) -> layer             read the keys; work out the shapes
+    forward_x_layer(layer, run, *inputs) -> output   record the kernel calls of each pass
+    backward_x_layer(layer, run, output, *inputs)
+    update_x_layer(layer, optimiser)
+    reference_x_layer(layer, values, training, *inputs) -> output    forward again, in float64
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from darkpy.config import Config, Section
+from darkpy.layers import (
+    activation,
+    avgpool,
+    batchnorm,
+    connected,
+    convolutional,
+    cost,
+    crop,
+    dropout,
+    local_avgpool,
+    maxpool,
+    route,
+    scale_channels,
+    shortcut,
+    softmax,
+)
+from darkpy.layers.layer import Layer, LossLayer, Shape, Site
+
+LAYER_TYPES: dict[str, ModuleType] = {
+    "activation": activation,
+    "avgpool": avgpool,
+    "batchnorm": batchnorm,
+    "connected": connected,
+    "convolutional": convolutional,
+    "cost": cost,
+    "crop": crop,
+    "dropout": dropout,
+    "local_avgpool": local_avgpool,
+    "maxpool": maxpool,
+    "route": route,
+    "scale_channels": scale_channels,
+    "shortcut": shortcut,
+    "softmax": softmax,
+}
+
+
+def function(verb: str, kind: str) -> Callable[..., Any]:
+    return getattr(LAYER_TYPES[kind], f"{verb}_{kind}_layer")
+
+
+def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
+    """Check a cfg's layers and work out their shapes. Nothing is allocated yet."""
+    net, layers = config.net, []
+    site = Site(Shape(net.channels, net.height, net.width), layers, classes, net.init_scale)
+    for section in config.layers:
+        section.check_kind(LAYER_TYPES)
+        if layers and isinstance(layers[-1], LossLayer) and section.kind != "cost":
+            raise section.error(
+                f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
+            )
+        layers.append(_make_layer(section, site))
+    if classes is not None and layers[-1].shape.size != classes:
+        raise _wrong_outputs(layers, classes)
+    return layers
+
+
+def _make_layer(section: Section, site: Site) -> Layer:
+    layer: Layer = function("make", section.kind)(section, site)
+    layer.index, layer.kind, layer.section = len(site.earlier), section.kind, section
+    layer.sources = layer.sources or (layer.index - 1,)
+    layer.input_shape = site.earlier[layer.sources[0]].shape if site.earlier else site.image
+    layer.learning_rate = section.number("learning_rate", 1, minimum=0)
+    layer.dontload = section.flag("dontload", False)
+    layer.dontloadscales = section.flag("dontloadscales", False)
+    if section.flag("stopbackward", False):
+        for each in (*site.earlier, layer):
+            each.frozen = True
+    section.check_keys()
+    return layer
+
+
+def _wrong_outputs(layers: list[Layer], classes: int) -> Exception:
+    last = next((layer for layer in reversed(layers) if "weights" in layer.params), layers[-1])
+    key, outputs = "filters" if last.kind == "convolutional" else "output", layers[-1].shape.size
+    help = f"write `{key}=classes`"
+    if outputs != last.shape.channels or not last.params:
+        help = "end the net with [connected], `output=classes`, `activation=linear`, and [softmax]"
+    return last.section.error(
+        f"the net has {outputs} outputs, but there are {classes} classes", key, help
+    )

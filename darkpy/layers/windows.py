@@ -1,0 +1,56 @@
+"""Reading a sliding window's keys, for convolution and pooling."""
+
+from dataclasses import dataclass
+
+from darkpy.config import Section
+from darkpy.kernels.window import Window
+from darkpy.layers.layer import Layer, Shape, Site
+
+MAX_POOL_SIZE = 32  # a pooling kernel is unrolled over its window
+
+
+@dataclass(eq=False, kw_only=True)
+class PoolLayer(Layer):
+    window: Window
+    fused: bool = False  # network/fusion.py has moved its work into the layer before
+
+
+def read_strides(section: Section) -> tuple[int, int]:
+    stride = section.integer("stride", 1, minimum=1)
+    return section.integer("stride_y", stride, minimum=1), section.integer(
+        "stride_x", stride, minimum=1
+    )
+
+
+def make_pool_layer(section: Section, site: Site) -> PoolLayer:
+    strides = read_strides(section)
+    size = section.integer("size", section.integer("stride", 1), minimum=1)
+    if size > MAX_POOL_SIZE:
+        help = "[avgpool] averages a whole map of any size"
+        raise section.error(f"a pooling window can be at most {MAX_POOL_SIZE} wide", "size", help)
+    # Darknet's `padding` is that of both sides together. By default no pixel is left out.
+    window = Window(size, *strides, section.integer("padding", size - 1, 0, 2 * size - 2))
+    shape = slide(section, window, site.input, site.input.channels)
+    return PoolLayer(shape=shape, window=window, detail=describe(window))
+
+
+def slide(section: Section, window: Window, input: Shape, channels: int) -> Shape:
+    """The output's shape."""
+    height, width = window.output(input.height, input.width)
+    if min(height, width) < 1:
+        message = (
+            f"no pixel is left: a window of {window.size} x {window.size} does not fit in {input}"
+        )
+        raise section.error(
+            message, "size", "use a larger image, padding, or fewer strides before this layer"
+        )
+    return Shape(channels, height, width)
+
+
+def describe(window: Window) -> str:
+    stride = (
+        window.stride_x
+        if window.stride_x == window.stride_y
+        else f"{window.stride_x}x{window.stride_y}"
+    )
+    return f"{window.size}x{window.size}/{stride}"
