@@ -19,7 +19,7 @@ def features(images: np.ndarray) -> dict[str, np.ndarray]:
     """A few numbers for each of the images (n, H, W, C), from a grid of about 16x16 pixels."""
     grid = images[:, :: max(1, images.shape[1] // 16), :: max(1, images.shape[2] // 16)]
     white = np.iinfo(images.dtype).max * images.shape[3]
-    grey = sum(grid[..., c].astype(np.float32) for c in range(images.shape[3])) / np.float32(white)
+    grey = grid @ np.full(images.shape[3], 1 / white, np.float32)
     edges = np.concatenate([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], axis=1)
     return {"background": edges.mean(axis=1), "brightness": grey.mean(axis=(1, 2))}
 
@@ -42,6 +42,6 @@ def _excess(images: np.ndarray, appearance: Appearance) -> np.ndarray:
     worst = np.zeros(len(images))
     for name, values in features(images).items():
         if name in appearance:
-            beyond = values - values.clip(*appearance[name])
+            beyond = values - values.clip(appearance[name][0], appearance[name][1])
             worst = np.where(abs(beyond) > abs(worst), beyond, worst)
     return worst

@@ -3,7 +3,6 @@
 import math
 import re
 import zipfile
-import zlib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ def read_npz(path: Path) -> Listings:
             keys = {role: key for key in file.files if (role := _role(key))}
             arrays = {role: file[key] for role, key in keys.items()}
             found = ", ".join(file.files)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # on damaged files, zipfile and numpy raise many kinds
         raise DarkpyError(
             f"cannot read {path}: {error}\n"
             "help: save arrays of numbers or strings, not of Python objects, with numpy.savez"
@@ -91,13 +90,15 @@ def _white(images: np.ndarray, origin: str) -> int:
     if images.dtype in (np.uint8, np.uint16):
         return int(np.iinfo(images.dtype).max)
     low, high = float(images.min()), float(images.max())
-    if not 0 <= low <= high <= 65535:
+    # Resizing leaves floats a rounding error over the top, which must not change the scale.
+    white = next((white for white in (1, 255) if high <= white * 1.001), 65535)
+    unclear = images.dtype.kind == "f" and (1.001 < high < 2 or 255.255 < high < 510)
+    if unclear or not 0 <= low <= high <= 65535:
         raise DarkpyError(
             f"{origin}: pixels run from {low:g} to {high:g}, not within 0..1 or 0..255\n"
             "help: give them unnormalised, and let the cfg's mean and std do that"
         )
-    # Resizing leaves floats a rounding error over the top, which must not change the scale.
-    return next(white for white in (1, 255, 65535) if high <= white * 1.001)
+    return white
 
 
 def _to_integers(images: np.ndarray, white: int) -> np.ndarray:

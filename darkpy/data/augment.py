@@ -39,45 +39,40 @@ class Augmenter:
 
         self.plan = plan = np.zeros(net.batch, PLAN)
         channels, white = net.channels, int(np.iinfo(source.dtype).max)
-        shape = (net.batch, net.height, net.width, channels)
+        source = source.reshape(*source.shape[:2], -1)  # kernels take (n, H, W * C)
+        shape = (net.batch, net.height, net.width * channels)
         warped, varied, mixed = (np.zeros(shape, source.dtype) for _ in range(3))
         in_order, opaque = np.arange(net.batch), np.ones(net.batch, np.float32)
         filling = np.tile(np.rint(grey * white).astype(source.dtype), (1, net.height, net.width))
         taps = _gaussian(net)
 
-        def rows(images: np.ndarray) -> np.ndarray:
-            return images.reshape(*images.shape[:2], -1)
-
         with record(threads) as self.tape:
             for part in parallel_slices(net.batch):
                 mine, out = plan[part], varied[part]
-                moved = (source, mine["row"])
+                images, chosen = source, mine["row"]
                 if warps(net):
                     target = warped[part] if net.shift or net.flip else out
-                    kernels.warp(*moved, mine["warp"], target, channels=channels)
-                    moved = (warped, in_order[part])
+                    scratch = np.empty((8, net.width), np.int32)
+                    kernels.warp(images, chosen, mine["warp"], target, scratch, channels=channels)
+                    images, chosen = warped, in_order[part]
                 if net.shift or net.flip or not warps(net):
-                    kernels.shift(
-                        rows(moved[0]), moved[1], mine["shift"], rows(out), channels=channels
-                    )
+                    kernels.shift(images, chosen, mine["shift"], out, channels=channels)
                 if recolours(net):
                     change = kernels.recolour if channels == 3 else kernels.expose
                     change(out.reshape(len(out), -1), mine["colour"], white)
                 if net.blur:
                     padded = np.empty((net.height, (net.width + len(taps)) * channels), np.float32)
                     line = np.empty(net.width * channels, np.float32)
-                    kernels.blur(rows(out), mine["blur"], taps, padded, line, channels=channels)
+                    kernels.blur(out, mine["blur"], taps, padded, line, channels=channels)
                 if net.cutout:
-                    kernels.paste(filling, mine["cutout"], opaque, rows(out), channels=channels)
+                    kernels.paste(filling, mine["cutout"], opaque, out, channels=channels)
             if mixes(net):  # a stage of its own, because samples now read each other
                 still = np.zeros((net.batch, 3), np.int32)
                 for part in parallel_slices(net.batch):
-                    mine, out = plan[part], rows(mixed[part])
-                    kernels.shift(rows(varied), in_order[part], still, out, channels=channels)
-                    kernels.paste(
-                        rows(varied), mine["patches"], mine["opacity"], out, channels=channels
-                    )
-        self.images = mixed if mixes(net) else varied
+                    mine, out = plan[part], mixed[part]
+                    kernels.shift(varied, in_order[part], still, out, channels=channels)
+                    kernels.paste(varied, mine["patches"], mine["opacity"], out, channels=channels)
+        self.images = (mixed if mixes(net) else varied).reshape(*shape[:2], net.width, channels)
 
     def run(self, plan: np.ndarray) -> np.ndarray:
         """The batch for `plan`, in a buffer that the next call overwrites."""

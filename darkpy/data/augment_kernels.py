@@ -1,4 +1,4 @@
-"""Augmentation's work on pixels. Images are (n, H, W, C), uint8 or uint16 and C-contiguous.
+"""Augmentation's work on pixels. Images are (n, H, W * C), uint8 or uint16 and C-contiguous.
 
 No bounds are checked: the plan must keep within them. `channels` is a constant, so that the loop
 over it unrolls. Indices are unsigned, which spares numba the test for negative ones.
@@ -8,44 +8,55 @@ import numpy as np
 
 from darkpy.kernels.jit import inline, kernel
 
-F, U = np.float32, np.uintp
+F = np.float32
+U = np.uintp
 
 
 @kernel
 def warp(
-    source: np.ndarray, rows: np.ndarray, maps: np.ndarray, out: np.ndarray, channels: int
+    source: np.ndarray,
+    rows: np.ndarray,
+    maps: np.ndarray,
+    out: np.ndarray,
+    taps: np.ndarray,
+    channels: int,
 ) -> None:
-    """out[i, y, x] = source[rows[i]] at maps[i] @ (x, y, 1): bilinear, and 0 outside of it."""
-    last_y, last_x = source.shape[1] - 1, source.shape[2] - 1
+    """out[i, y, x] = source[rows[i]] at maps[i] @ (x, y, 1): bilinear, and 0 outside of it.
+
+    `taps` is scratch, (8, W) int32: for each pixel of a row, where its four neighbours are and
+    their weights in 65536ths. Finding those vectorises; reading the neighbours does not.
+    """
+    length = source.shape[2]
+    last_x, last_y = F(length // channels - 1), F(source.shape[1] - 1)
     for i in range(len(out)):
-        image, (to_x, to_y) = source[rows[i]], (_triple(maps[i, 0]), _triple(maps[i, 1]))
-        for y in range(U(out.shape[1])):
-            for x in range(U(out.shape[2])):
+        image, to_x, to_y = source[rows[i]].flat, _triple(maps[i, 0]), _triple(maps[i, 1])
+        for y in range(out.shape[1]):
+            for x in range(taps.shape[1]):
                 u = to_x[0] * F(x) + to_x[1] * F(y) + to_x[2]
                 v = to_y[0] * F(x) + to_y[1] * F(y) + to_y[2]
-                if not (-0.5 <= u <= last_x + 0.5 and -0.5 <= v <= last_y + 0.5):
-                    for c in range(channels):
-                        out[i, y, x, c] = 0
-                    continue
-                u, v = max(u, F(0)), max(v, F(0))
-                left, top = int(u), int(v)
-                x0, x1 = U(left), U(min(left + 1, last_x))
-                y0, y1 = U(top), U(min(top + 1, last_y))
-                across, down = u - F(left), v - F(top)
+                left, right, across, u_inside = _neighbours(u, last_x)
+                top, bottom, down, v_inside = _neighbours(v, last_y)
+                upper, lower = (256 - down) * u_inside * v_inside, down * u_inside * v_inside
+                taps[0, x], taps[4, x] = top * length + left * channels, upper * (256 - across)
+                taps[1, x], taps[5, x] = top * length + right * channels, upper * across
+                taps[2, x], taps[6, x] = bottom * length + left * channels, lower * (256 - across)
+                taps[3, x], taps[7, x] = bottom * length + right * channels, lower * across
+            new = out[i, y]
+            for x in range(taps.shape[1]):
+                at = taps[0, x], taps[1, x], taps[2, x], taps[3, x]
+                weights = taps[4, x], taps[5, x], taps[6, x], taps[7, x]
                 for c in range(channels):
-                    upper = _between(F(image[y0, x0, c]), F(image[y0, x1, c]), across)
-                    lower = _between(F(image[y1, x0, c]), F(image[y1, x1, c]), across)
-                    out[i, y, x, c] = _rounded(_between(upper, lower, down))
+                    total = 32768  # a half, to round
+                    for k in range(4):
+                        total += weights[k] * np.int64(image[U(at[k] + c)])
+                    new[U(x * channels + c)] = total >> 16
 
 
 @kernel
 def shift(
     source: np.ndarray, rows: np.ndarray, moves: np.ndarray, out: np.ndarray, channels: int
 ) -> None:
-    """out[i] = source[rows[i]], mirrored or not and then moved; its edge fills the gap.
-
-    Here images are (n, H, W * C), so that most of a row is one plain copy.
-    """
+    """out[i] = source[rows[i]], mirrored or not and then moved; its edge fills the gap."""
     height, width = out.shape[1], out.shape[2] // channels
     for i in range(len(out)):
         dx, dy, mirror = _triple(moves[i])
@@ -102,7 +113,7 @@ def blur(
 ) -> None:
     """Filter the chosen images with `taps`, down and then across; edges repeat.
 
-    Here images are (n, H, W * C). Scratch: `padded` (H, (W + 2 * radius) * C), `line` (W * C).
+    Scratch: `padded` (H, (W + 2 * radius) * C), `line` (W * C).
     """
     height, length, radius = images.shape[1], images.shape[2], len(taps) // 2
     margin = radius * channels
@@ -135,7 +146,7 @@ def blur(
 def paste(
     source: np.ndarray, patches: np.ndarray, opacities: np.ndarray, out: np.ndarray, channels: int
 ) -> None:
-    """Lay patches (n, k, 5) of `source` over `out`, in place. Here images are (n, H, W * C)."""
+    """Lay patches (n, k, 5) of `source` over `out`, in place."""
     for i in range(len(out)):
         opacity = opacities[i]
         for patch in patches[i]:
@@ -148,6 +159,16 @@ def paste(
 @inline
 def _triple(values: np.ndarray) -> tuple:
     return values[0], values[1], values[2]
+
+
+@inline
+def _neighbours(position: F, last: F) -> tuple:
+    """The pixels on either side, the second's share in 256ths, and whether it is in the image."""
+    inside = (position >= F(-0.5)) & (position <= last + F(0.5))
+    position = min(position, last) if position > 0 else F(0)
+    first = np.floor(position)
+    share = _rounded((position - first) * F(256))
+    return np.int32(first), np.int32(min(first + F(1), last)), share, inside
 
 
 @inline

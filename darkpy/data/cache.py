@@ -10,7 +10,6 @@ import json
 import math
 import os
 import shutil
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -103,7 +102,7 @@ class Cache:
                 facts = json.loads(str(index["facts"]))
                 stamps, summaries = index["stamps"], index["summaries"]
             held = _map(pixels_path, facts["dtype"], facts["held"], view)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except Exception:  # on damaged files, zipfile and numpy raise many kinds
             return None
         with suppress(OSError):
             os.utime(pixels_path)  # the least recently used entries go first

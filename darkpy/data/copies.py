@@ -9,10 +9,10 @@ import numpy as np
 
 from darkpy.data.pixels import THUMBNAIL
 
-LEAST_CORRELATION = 0.98
+NEAR = 0.05  # 1 - correlation, in a class whose pictures have nothing in common
 SORTS = 16  # each starts from another bit
 NEIGHBOURS = 8
-MOST_DIFFERENT_BITS = 12  # at the least correlation, 4 differ on average
+MOST_DIFFERENT_BITS = 12  # of the farthest near-copies, 6 differ on average
 
 
 def exact_copies(checksums: np.ndarray) -> np.ndarray:
@@ -51,6 +51,8 @@ def _near_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(thumbnails)
     x = thumbnails - thumbnails.mean(axis=1, keepdims=True, dtype=np.float32)
     x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1)  # a flat picture stays all 0
+    # Where a class is much alike, as trousers in a catalogue are, copies must be nearer still.
+    farthest = NEAR * (1 - x @ x.mean(axis=0)).clip(0, 1) ** 1.5
     planes = np.random.default_rng(0).standard_normal((THUMBNAIL**2, 64), np.float32)
     bits = np.packbits(x @ planes > 0, axis=1).view(np.uint64).ravel()
 
@@ -69,7 +71,8 @@ def _near_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     alike = np.empty(len(a), bool)
     for start in range(0, len(a), 1024):
         some = slice(start, start + 1024)
-        alike[some] = np.einsum("np,np->n", x[a[some]], x[b[some]]) >= LEAST_CORRELATION
+        distance = 1 - np.einsum("np,np->n", x[a[some]], x[b[some]])
+        alike[some] = distance < np.minimum(farthest[a[some]], farthest[b[some]])
     return a[alike], b[alike]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.data.appearance import Appearance, features, measure_appearance
 from darkpy.data.cache import Cache
-from darkpy.data.copies import exact_copies, merge, near_copies, rows_by_value
+from darkpy.data.copies import exact_copies, merge, near_copies
 from darkpy.data.darknet import read_data_file
 from darkpy.data.holdout import choose_held_out, group_shots
 from darkpy.data.images import View
@@ -59,12 +59,8 @@ class Dataset:
         """Changes whenever anything does that could alter a run."""
         result: Fingerprint = {}
         for split in filter(None, (self.train, self.validation)):
-            checksums = split.summaries("checksum").astype("<u4")
-            result[split.name] = {
-                self.classes[split.labels[rows[0]]]: [len(rows), zlib.crc32(checksums[rows])]
-                for rows in rows_by_value(split.labels)
-            }
-            result[f"{split.name} order"] = {"": [0, zlib.crc32(split.labels.astype("<i8"))]}
+            result[split.name] = split.class_checksums()
+            result[f"{split.name} order"] = {"": [0, zlib.crc32(split.labels.astype("<i8").data)]}
         return result
 
     def changes_since(self, earlier: Fingerprint) -> list[str]:
@@ -162,6 +158,19 @@ def open_split(
         raise DarkpyError(f"{listing.origin} has no images")
     cache = Cache(View.of(net), threads, progress)
     return _whole(split, cache.load(listing), cache.view)
+
+
+def is_runs_own_data(
+    source: Source, net: NetOptions, classes: list[str], held_out: list[str], earlier: Fingerprint
+) -> bool:
+    """Whether `source` is a moved or copied form of the data that a run held images out of."""
+    if not held_out or set(read_source(source)) != {"train"}:
+        return False
+    try:
+        found = open_split(source, net, classes, held_out, "validation").class_checksums()
+    except DarkpyError:  # none of the held-out names is there
+        return False
+    return any(found.get(name) == entry for name, entry in earlier.get("validation", {}).items())
 
 
 def class_names(source: Source) -> list[str]:

@@ -7,11 +7,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
-from darkpy.data.images import SMALL_FILE, Picture, UnreadableImage, View, preprocess_with_size
+from darkpy.data.images import Picture, UnreadableImage, View, preprocess_with_size
 
 P = TypeVar("P", bound=Picture)
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
+
+# Decoders let go of the GIL, but on fewer bytes so briefly that threads only queue for it.
+WORTH_A_THREAD = 4096
 
 
 def preprocess_all(
@@ -23,20 +27,22 @@ def preprocess_all(
 
 
 def decode_all(pictures: Iterable[P], view: View, threads: int) -> Iterator[tuple[P, Decoded]]:
-    waiting: deque[tuple[P, Future[Decoded]]] = deque()
+    waiting: deque[tuple[P, Future[Decoded] | Decoded]] = deque()
+
+    def oldest() -> tuple[P, Decoded]:
+        picture, result = waiting.popleft()
+        return picture, result.result() if isinstance(result, Future) else result
+
     with ThreadPoolExecutor(threads) as pool:
         for picture in pictures:
-            # Pillow lets go of the GIL while it decodes. On a small picture that is so short a
-            # time that threads would only queue for it.
-            if not waiting and (threads == 1 or _is_small(picture)):
-                yield picture, _decode(picture, view)
-                continue
-            waiting.append((picture, pool.submit(_decode, picture, view)))
-            while waiting and (len(waiting) > 4 * threads or waiting[0][1].done()):
-                first, future = waiting.popleft()
-                yield first, future.result()
-        for picture, future in waiting:
-            yield picture, future.result()
+            if threads > 1 and _is_worth_a_thread(picture):
+                waiting.append((picture, pool.submit(_decode, picture, view)))
+            else:
+                waiting.append((picture, _decode(picture, view)))
+            if len(waiting) > 4 * threads:
+                yield oldest()
+        while waiting:
+            yield oldest()
 
 
 def _decode(picture: Picture, view: View) -> Decoded:
@@ -46,10 +52,10 @@ def _decode(picture: Picture, view: View) -> Decoded:
         return problem
 
 
-def _is_small(picture: Picture) -> bool:
-    if not isinstance(picture, str | os.PathLike):
-        return True  # already in memory; and one PIL image must not be read by two threads
+def _is_worth_a_thread(picture: Picture) -> bool:
+    if isinstance(picture, np.ndarray | Image.Image):  # one PIL image must not meet two threads
+        return isinstance(picture, np.ndarray) and picture.size > 16 * WORTH_A_THREAD
     try:
-        return os.stat(picture).st_size <= SMALL_FILE // 4
-    except (OSError, ValueError):
-        return True
+        return os.stat(picture).st_size > WORTH_A_THREAD
+    except (OSError, ValueError, TypeError):
+        return False

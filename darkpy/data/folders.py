@@ -21,7 +21,7 @@ CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "de
 
 def list_images(paths: Iterable[str | Path]) -> Iterator[str]:
     """Files as they are given, and the images in and below folders, in sorted order."""
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         if os.path.isdir(path):
             yield from _walk(path)
         else:

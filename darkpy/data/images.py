@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import stat
-import struct
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from darkpy.data.colour import deep_colour, to_planes
@@ -24,7 +24,7 @@ Picture = str | os.PathLike | Image.Image | np.ndarray
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
-SMALL_FILE = 16_384  # bytes. Below this, Python's overhead outweighs the decoding
+SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
 
 # Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
@@ -67,6 +67,8 @@ def preprocess_with_size(picture: Picture, view: View) -> tuple[np.ndarray, tupl
         raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
     try:
         decoded, size = _decode(picture, view)
+        if isinstance(decoded, np.ndarray) and decoded.shape == view.shape:
+            return decoded, size
         planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
     except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
         name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image"
@@ -120,22 +122,24 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
             return _decode_file(file, view)
     with open(picture, "rb", buffering=0) as small_file:
         data = small_file.read()
-    if image := _decode_plain_jpeg(data, view):
-        return image, image.size
+    if (pixels := _decode_plain_jpeg(data, view)) is not None:
+        return pixels, (pixels.shape[1], pixels.shape[0])
     return _decode_file(io.BytesIO(data), view)
 
 
 def _decode_file(
     file: io.BufferedReader | io.BytesIO, view: View
 ) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
-    image = Image.open(file, formats=FORMATS)
+    image: Image.Image = Image.open(file, formats=FORMATS)
     width, height = image.size
     # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
-    image.draft(None, (_least_side(view),) * 2)
+    reduced = image.draft(None, (_least_side(view),) * 2)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
     if (deep := deep_colour(image, file)) is not None:
         return deep, (deep.shape[1], deep.shape[0])
+    if reduced and (box := reduced[1])[2:] != image.size:  # its last pixels are partly padding
+        image = image.resize((int(box[2]), int(box[3])), Image.Resampling.BILINEAR, box)
     stored_size = image.size
     ImageOps.exif_transpose(image, in_place=True)
     return image, (width, height) if image.size == stored_size else (height, width)
@@ -146,26 +150,20 @@ def _least_side(view: View) -> int:
     return 2 * max(view.width, view.height)
 
 
-def _decode_plain_jpeg(data: bytes, view: View) -> Image.Image | None:
-    """A shortcut to `_decode_file`'s result for a small JPEG without metadata.
+def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
+    """A shortcut to `_decode_file`'s pixels, for a small JPEG that needs no turning or reducing.
 
-    Image.open parses headers in Python, which takes longer than decoding 32x32 pixels.
+    Pillow parses headers in Python, which takes ten times as long as decoding 32x32 pixels.
+    simplejpeg calls the same libjpeg-turbo directly.
     """
-    at = 2
-    while data.startswith(b"\xff\xd8") and at + 10 < len(data):
-        marker, length, bits, height, width, channels = struct.unpack_from(">HHBHHB", data, at)
-        if marker == 0xFFC0:  # the frame's header; Exif data would have come before it
-            plain = bits == 8 and channels in (1, 3) and b"Exif\0" not in data
-            if not plain or not 0 < max(width, height) < 2 * _least_side(view):
-                break
-            mode = "L" if channels == 1 else "RGB"
-            try:
-                return Image.frombytes(mode, (width, height), data, "jpeg", mode, "")
-            except ValueError:
-                break  # the long way says what is wrong
-        if marker not in (0xFFE0, 0xFFDB, 0xFFC4, 0xFFFE):  # JFIF, two kinds of table, comment
-            break
-        at += 2 + length
+    if b"Exif\0" in data or b"Orientation" in data:
+        return None
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours in ("Gray", "YCbCr") and max(width, height) < 2 * _least_side(view):
+            return simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
+    except (ValueError, KeyError):
+        pass  # another format, or damaged: Pillow will tell
     return None
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def summary_type(channels: int) -> np.dtype:
 
 def chunk_length(view: View) -> int:
     """How many images to work on at once: enough to spare Python, few enough to stay in cache."""
-    return max(1, (1 << 19) // (view.width * view.height * view.channels))
+    return max(1, (1 << 17) // (view.width * view.height * view.channels))
 
 
 def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
@@ -75,8 +76,8 @@ def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
     white = float(np.iinfo(images.dtype).max)
 
     bands = _box_filter(height) @ x  # (n, 16, W * C): the means of 16 bands of rows
-    by_channel = np.tile(np.eye(channels, dtype=np.float32), (width, 1)) / width  # (W * C, C)
-    summaries["mean"] = bands.mean(axis=1) @ by_channel / white
+    by_channel = np.tile(np.eye(channels, dtype=np.float32) / width, (width, 1))  # (W * C, C)
+    summaries["mean"] = np.einsum("nyx->nx", bands) @ by_channel / THUMBNAIL / white
     summaries["mean_square"] = np.einsum("nyx,nyx->nx", x, x) @ by_channel / height / white**2
 
     grey = (bands @ _box_filter(width).T.repeat(channels, axis=0)).reshape(n, -1)  # (n, 256)
@@ -86,6 +87,7 @@ def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
     return summaries
 
 
+@cache
 def _box_filter(length: int) -> np.ndarray:
     """(16, length): row i averages the i-th sixteenth of `length` pixels."""
     edges = np.linspace(0, length, THUMBNAIL + 1, dtype=np.float32)[:, None]

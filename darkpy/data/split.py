@@ -1,11 +1,13 @@
 """One of a data set's parts: training, validation or test."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from darkpy.data.copies import rows_by_value
 from darkpy.data.images import View
 from darkpy.data.pixels import Pixels
 
@@ -43,6 +45,14 @@ class Split:
         """Images and labels, in order. The last batch may be smaller."""
         for start in range(0, len(self), size):
             yield self.images(slice(start, start + size)), self.labels[start : start + size]
+
+    def class_checksums(self) -> dict[str, list[int]]:
+        """For each class, how many images it has and a checksum of their pixels."""
+        checksums, classes = self.summaries("checksum").astype("<u4"), self.pixels.listing.classes
+        return {
+            classes[self.labels[rows[0]]]: [len(rows), zlib.crc32(checksums[rows].data)]
+            for rows in rows_by_value(self.labels)
+        }
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each channel, for pixels in 0..1."""

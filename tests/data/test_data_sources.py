@@ -1,0 +1,278 @@
+"""Class folders, tables, arrays and Darknet's lists."""
+
+import os
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from data_helpers import class_of, everything, fill, net, noise, save
+from hypothesis import given
+from hypothesis import strategies as st
+
+from darkpy.data.darknet import match_labels, read_data_file
+from darkpy.data.dataset import class_names, open_dataset, open_split
+from darkpy.data.sources import read_source
+from darkpy.errors import DarkpyError
+
+ALL = net(validation=0)
+
+
+def test_class_folders_with_clutter_and_odd_names(tmp_path):
+    fill(tmp_path, {"猫 #1": 1, "é=b/deep/er": 1, ".ipynb_checkpoints": 1, "__MACOSX/x": 1})
+    for name in [".DS_Store", "notes.txt", "猫 #1/Thumbs.db", "猫 #1/._0.png", "猫 #1/notes.txt"]:
+        (tmp_path / name).write_bytes(b"clutter")
+    data = open_dataset(tmp_path, ALL)
+    assert class_of(data) == {"猫 #1/0.png": "猫 #1", "é=b/deep/er/0.png": "é=b"}
+    assert data.train.unreadable == []
+
+
+@pytest.mark.parametrize("validation", ["val", "Valid", "VALIDATION"])
+def test_split_folders_keep_the_training_splits_numbers(tmp_path, validation):
+    fill(tmp_path, {"Train/a": 3, "Train/b": 3, "Train/c": 3, f"{validation}/c": 2, "TEST/b": 1})
+    data = open_dataset(tmp_path, net())
+    assert len(data.train) == 9 and data.held_out == []
+    assert data.validation.labels.tolist() == [2, 2] and data.test.labels.tolist() == [1]
+    assert open_split(tmp_path, net(), data.classes, []).labels.tolist() == [1]
+
+
+def test_train_may_be_a_vehicle(tmp_path):
+    assert class_names(fill(tmp_path, {"car": 1, "train": 1})) == ["car", "train"]
+
+
+def test_numbered_classes_are_in_numerical_order(tmp_path):
+    assert class_names(fill(tmp_path, {"10": 1, "2": 1})) == ["2", "10"]
+
+
+def test_an_unlabelled_test_folder_is_left_out(tmp_path, caplog):
+    data = open_dataset(fill(tmp_path, {"set/train/a": 2, "set/train/b": 2, "set/test": 2}), ALL)
+    assert data.test is None and data.classes == ["a", "b"] and "left out" in caplog.text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege on Windows")
+def test_a_link_that_loops(tmp_path):
+    fill(tmp_path, {"a": 1, "b": 1})
+    (tmp_path / "a" / "again").symlink_to(tmp_path / "a")
+    assert len(open_dataset(tmp_path, ALL).train) == 2
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ({"a": 3}, "only one class"),
+        ({"a": 3, "b": 3, "c": 0}, "no readable images:\n  c"),
+        ({"train/a": 2, "train/b": 2, "test/z": 1}, "training split lacks:\n  z"),
+        ({"train/a": 2, "train/b": 2, "val/a": 1, "valid/a": 1}, "both the validation"),
+        ({"test/a": 2, "test/b": 2}, "no training images"),
+        ({"": 2}, "no class folders"),
+    ],
+)
+def test_faulty_folders(tmp_path, counts, message):
+    for folder in counts:
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    with pytest.raises(DarkpyError, match=message):
+        open_dataset(fill(tmp_path, counts), net())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/0.png,cat\nb c/0.png,é dog\n",
+        "\ufeffpath;label\r\n\r\na\\0.png;cat \r\nb c\\0.png;é dog",
+        "Label\tFile\ncat\ta/0.png\né dog\tb c/0.png\n",
+        'My photos, 2024\n\nid,file,breed\n1,a/0.png,cat\n2, "b c/0.png", "é dog"\n,,\n',
+        "file,size,class\na/0.png,1,cat\nb c/0.png,2,é dog\n",
+    ],
+)
+def test_tables_of_paths(tmp_path, text):
+    fill(tmp_path, {"a": 1, "b c": 1})
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    assert class_of(open_dataset(tmp_path / "t.csv", ALL)) == {
+        "a/0.png": "cat",
+        "b c/0.png": "é dog",
+    }
+
+
+def test_a_table_with_a_split_column(tmp_path):
+    fill(tmp_path, {"": 3})
+    (tmp_path / "t.csv").write_text("path,label,split\n0.png,a,train\n1.png,b,train\n2.png,b,Test")
+    assert class_of(open_dataset(tmp_path / "t.csv", ALL), "test") == {"2.png": "b"}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("form", ["kaggle", "bare", "label last", "floats"])
+def test_tables_of_pixels(tmp_path, delimiter, form):
+    images, headings = noise(0, (4, 40)), [f"pixel{i}" for i in range(40)]
+    table = np.column_stack([[7, 10, 7, 2], images / 255 if form == "floats" else images])
+    if form == "label last":
+        table = np.roll(table, -1, axis=1)
+    header = {"kaggle": ["label", *headings], "label last": [*headings, "label"]}.get(form, [])
+    number = "%.18e" if form == "floats" else "%d"
+    np.savetxt(
+        tmp_path / "t.csv", table, number, delimiter, header=delimiter.join(header), comments=""
+    )
+    data = open_dataset(tmp_path / "t.csv", net(height=5, channels=1, validation=0))
+    assert np.array_equal(everything(data.train).reshape(4, 40), images)
+    assert data.classes == ["2", "7", "10"] and data.train.labels.tolist() == [1, 2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "neither"),
+        (b"0.png,a,x\n1.png,b,y", "which column"),
+        (b"0.png,a\n1.png,", "t.csv:2: the row needs"),
+        (b"0.png,cat\n1.png,Cat", "both `Cat` and `cat`"),
+        (b"path,label\n0.png,a\n1.png,b,c", "t.csv:3: the row has more"),
+        ("0.png,a\n1.png,b".encode("utf-16"), "UTF-8"),
+        (b"x.png,a\ny.png,b", "no image .* can be read"),
+        (b"1" + b",0" * 64 + b"\n2" + b",0" * 63, "t.csv:2: 64 cells"),
+        (b"1" + b",0" * 64 + b"\n2,x" + b",0" * 63, "t.csv:2: a pixel is not a number"),
+        (b"1" + b",0" * 60 + b"\n2" + b",0" * 60, "neither a square"),
+        (b"pixel0," * 63 + b"pixel63\n" + b"0," * 63 + b"0", "no labels"),
+    ],
+    ids=range(11),
+)
+def test_faulty_tables(tmp_path, content, message):
+    (fill(tmp_path, {"": 2}) / "t.csv").write_bytes(content)
+    with pytest.raises(DarkpyError, match=message):
+        open_dataset(tmp_path / "t.csv", ALL)
+
+
+IMAGES, LABELS = noise(0, (6, 8, 8, 3)), np.array([0, 1, 2, 0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        (IMAGES, LABELS[:, None]),
+        (IMAGES / 255, np.eye(3)[LABELS]),
+        (IMAGES.astype(np.float32), np.array(["a", "b", "c"])[LABELS]),
+        (IMAGES.astype(np.int64), np.array([b"a", b"b", b"c"])[LABELS]),
+        (IMAGES.transpose(0, 3, 1, 2), LABELS.astype(float)),
+    ],
+)
+def test_arrays_and_npz(tmp_path, images, labels):
+    np.savez(
+        tmp_path / "d.npz", x_train=images, y_train=labels, x_test=images[1:], y_test=labels[1:]
+    )
+    from_file = open_dataset(tmp_path / "d.npz", ALL)
+    for data in (from_file, open_dataset((images, labels), ALL)):
+        assert np.array_equal(everything(data.train), IMAGES)
+        assert np.array_equal(data.train.labels, LABELS) and data.classes[1] in ("1", "b")
+    assert np.array_equal(from_file.test.labels, LABELS[1:])
+
+
+def test_fine_floats_keep_their_precision():
+    images = np.random.default_rng(0).random((6, 8, 8, 3)) / 100
+    assert abs(everything(open_dataset((images, LABELS), ALL).train) / 65535 - images).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x_train": IMAGES, "y_train": LABELS.astype(object)}, "not of Python objects"),
+        ({"x_train": IMAGES, "other": LABELS}, "needs x_train and y_train"),
+        ({"x_train": IMAGES - 128.0, "y_train": LABELS}, "unnormalised"),
+        ({"x_train": IMAGES / 250, "y_train": LABELS}, "to 1.02"),
+        ({"x_train": IMAGES * np.nan, "y_train": LABELS}, "nan"),
+        ({"x_train": IMAGES, "y_train": LABELS[:5]}, "6 images but 5 labels"),
+        ({"x_train": IMAGES, "y_train": LABELS / 2}, "whole numbers"),
+        ({"x_train": IMAGES, "y_train": np.ones((6, 2))}, "one-hot"),
+    ],
+)
+def test_faulty_npz(tmp_path, arrays, message):
+    np.savez(tmp_path / "d.npz", **arrays)
+    with pytest.raises(DarkpyError, match=message):
+        open_dataset(tmp_path / "d.npz", ALL)
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        (
+            "rain sun",
+            {"train/1_sun.jpg": "sun", "train/rain2.jpg": "rain", "train/terrain.jpg": ""},
+        ),
+        ("person noperson", {"d/1_noperson.jpg": "noperson", "d/person_1.jpg": "person"}),
+        ("person no_person", {"d/no_person_1.jpg": "no_person", "d/NoPerson/1.jpg": "no_person"}),
+        ("c1 c10", {"d/t_001_c10.png": "c10", "d/t_010_c1.png": "c1", "d/c100.png": ""}),
+        ("cat dog", {"cats_dogs/dog.1.jpg": "dog", "cats_dogs/Cat2.jpg": "cat", "cats_dogs/3": ""}),
+        ("cat dog", {"d/cat/dog.jpg": "cat", "d/dogs/1.jpg": "dog", "d/cat_dog.jpg": "cat dog"}),
+        ("cat dog", {"/home/cat/d/dog1.jpg": "dog", "/home/cat/d/1.jpg": ""}),
+        ("cat dog", {"d/cat/dog.jpg": "cat", "d/cat/2.jpg": "cat"}),
+        ("a A", {"d/1_a.png": "a", "d/2_A.png": "A", "d/A/3.png": "A"}),
+        ("n0144 猫", {"d/n0144_1.JPEG": "n0144", "d/猫1.jpg": "猫"}),
+    ],
+)
+def test_labels_are_those_that_a_person_would_give(classes, expected):
+    found = match_labels(list(expected), classes.split())
+    assert [" ".join(labels) for labels in found] == list(expected.values())
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for seed, name in enumerate(["rain #1", "rain=2", "sun 1", "sun 2"]):
+        save(tmp_path / "data" / "train" / f"{name}.png", noise(seed))
+    files = {
+        "data/train.list": "data/train/rain #1.png \n\ntrain\\sun 1.png\ndata\\train\\sun 2.png",
+        "data/valid.list": "train/rain=2.png\n",
+        "data/labels.list": "sun\nrain \n\nsnow\n",
+        "data/names.list": "Sunny day\nRainy day\n",
+        "data/w.data": "Classes = 2 # why\ntrain = data/train.list\nvalid=data\\valid.list\n"
+        "test=none.list\nlabels=labels.list\nnames=data/names.list\nbackup=my #1\ntop=2",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "data" / "w.data"
+
+
+@pytest.mark.parametrize("folder", [".", "data/train"])
+def test_a_darknet_project_from_any_folder(project, monkeypatch, folder):
+    monkeypatch.chdir(folder)
+    data = open_dataset(project, net())
+    assert data.classes == ["sun", "rain"] and data.train.labels.tolist() == [1, 0, 0]
+    assert class_of(data, "validation") == {"train/rain=2.png": "rain"} and data.test is None
+    assert read_data_file(project).names == ["Sunny day", "Rainy day"]
+
+
+def test_validating_needs_no_training_list(project):
+    (project.parent / "train.list").unlink()
+    assert open_split(project, net(), ["sun", "rain"], [], "validation").labels.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        (
+            "train.list",
+            "x/1.png\nx/sun_rain.png",
+            "x/1.png: no label\n  x/sun_rain.png: rain or sun",
+        ),
+        ("train.list", "\n", "is empty"),
+        ("labels.list", "sun\n", "1 names for 2 classes"),
+        ("labels.list", "sun\nsun", "twice"),
+        ("w.data", "lables=x", "w.data:1(?s:.*)did you mean `labels`"),
+        ("w.data", "labels=labels.list\ntree=x", "label trees"),
+        ("w.data", "labels=labels.list\ntrain=gone.list", "w.data:2: error: there is no file"),
+    ],
+)
+def test_faulty_darknet_projects(project, file, text, message):
+    (project.parent / file).write_text(text)
+    with pytest.raises(DarkpyError, match=message):
+        open_dataset(project, net())
+
+
+@pytest.mark.parametrize("file", ["w.data", "train.list", "labels.list", "t.csv"])
+def test_any_text_gives_a_result_or_a_clear_error(project, file):
+    words = ["classes", "labels=labels.list", "train", "sun", ".png", "label", "0," * 20, "1e9"]
+    pieces = st.sampled_from([*words, *'=\n,;"/\\ #-2\0~é'])
+
+    @given(st.lists(pieces, max_size=20).map("".join))
+    def check(text):
+        (project.parent / file).write_text(text, encoding="utf-8")
+        with suppress(DarkpyError):
+            for read in read_source(project.parent / file if file == "t.csv" else project).values():
+                assert len(read().images) == len(read().labels)
+
+    check()
