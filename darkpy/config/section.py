@@ -167,17 +167,18 @@ class Section:
 
     def check_keys(self) -> None:
         """Judge the keys that nobody asked for."""
-        refused = keys_in(REFUSED_KEYS, self.kind)
-        for key in [key for key in self.entries if key not in self.asked]:
+        ignored, refused = keys_in(IGNORED_KEYS, self.kind), keys_in(REFUSED_KEYS, self.kind)
+        for key, value in self.values().items():
             line = self.entries[key]
-            if key in keys_in(IGNORED_KEYS, self.kind):
-                self.ignore(key, "in darkpy")
-            elif key not in refused:
-                message = f"[{self.kind}] has no option `{key}`"
-                raise line.error(message, suggest(key, self.asked), mark=key)
-            elif plain_spelling(line.value) != refused[key]:
+            if key in self.asked or value == (ignored | refused).get(key):
+                continue
+            if key in refused:
                 message = f"darkpy does not support `{key}` in [{self.kind}]"
                 raise line.error(message, "remove the line to go on without it", mark=key)
+            if key not in ignored:
+                message = f"[{self.kind}] has no option `{key}`"
+                raise line.error(message, suggest(key, self.asked), mark=key)
+            self.ignore(key, "in darkpy")
 
     def values(self) -> dict[str, str]:
         """The keys and their values in Darknet's plain spelling."""

@@ -25,7 +25,10 @@ REFUSED_SECTIONS = {
     for kind in kinds.split()
 }
 
-# Keys that change nothing here, by section; "layer" stands for every section but [net].
+# These tables list keys by section, and "layer" stands for every section but [net].
+# `key=value` gives the value at which a key is off, and so passes without remark.
+
+# Keys that change nothing here.
 IGNORED_KEYS = {
     "net": "augment_speed center dynamic_minibatch letter_box loss_scale max_chart_loss "
     "mosaic_bound optimized_memory resize_step seen seq_scales sequential_subdivisions "
@@ -35,11 +38,11 @@ IGNORED_KEYS = {
     "maxpool": "out_channels pad",
     "local_avgpool": "pad",
     "dropout": "dropblock_size_abs dropblock_size_rel",
-    "crop": "angle exposure saturation shift",  # only Darknet's GPU code reads them
+    "crop": "angle=0 exposure=1 saturation=1 shift=0",  # only Darknet's GPU code reads them
     "softmax": "spatial",
 }
 
-# Keys that darkpy does not support. `key=value` gives the value that is off, and so is allowed.
+# Keys that darkpy does not support.
 REFUSED_KEYS = {
     "net": "adversarial_lr=0 attention=0 badlabels_rejection_percentage=0 clip=0 contrastive=0 "
     "contrastive_color=0 contrastive_jit_flip=0 ema_alpha=0 equidistant_point=0 gaussian_noise=0 "
@@ -48,15 +51,14 @@ REFUSED_KEYS = {
     "layer": "burnin_update=0 clip=0 dont_update=0 dontsave=0 numload=0 onlyforward=0 "
     "train_only_bn=0 truth=0",
     "convolutional": "antialiasing=0 assisted_excitation=0 bin_output=0 binary=0 cbn=0 coordconv=0 "
-    "dilation=1 dot=0 flipped=0 grad_centr=0 reverse=0 rotate=0 share_index stretch=0 "
-    "stretch_sway=0 stride_x stride_y sway=0 xnor=0",
-    "maxpool": "antialiasing=0 maxpool_depth=0 stride_x stride_y",
-    "local_avgpool": "stride_x stride_y",
+    "dilation=1 dot=0 grad_centr=0 reverse=0 rotate=0 share_index stretch=0 "
+    "stretch_sway=0 sway=0 xnor=0",
+    "maxpool": "antialiasing=0 maxpool_depth=0",
     "dropout": "dropblock=0",
     "shortcut": "weights_normalization=none weights_type=none",
     "scale_channels": "scale_wh=0",
     "softmax": "noloss=0 tree",
-    "cost": "noobj=1 ratio=0 scale=1 thresh=0",
+    "cost": "noobj=1 ratio=0 thresh=0",
 }
 
 

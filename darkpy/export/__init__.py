@@ -1,0 +1,27 @@
+"""A trained network in the forms that other programs read."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darkpy.errors import DarkpyError
+
+if TYPE_CHECKING:
+    from darkpy.network import Network
+
+
+def export(net: Network, names: list[str] | None, out: Path) -> list[Path]:
+    """Write the form that the suffix of `out` names, and return the files written."""
+    if out.suffix.lower() == ".weights":
+        from darkpy.export.portable import write_portable
+
+        return write_portable(net, out)
+    if out.suffix.lower() != ".onnx":
+        raise DarkpyError(f"cannot export to {out}\nhelp: end the name in .onnx or .weights")
+    if find_spec("onnx") is None:
+        raise DarkpyError("exporting to ONNX needs the onnx package\nhelp: pip install onnx")
+    from darkpy.export.onnx_model import write_onnx
+
+    return write_onnx(net, names, out)

@@ -1,0 +1,28 @@
+"""At inference, batchnorm is a fixed factor and offset per channel, so weights can absorb it."""
+
+import numpy as np
+
+from darkpy.kernels.batchnorm import EPSILON
+from darkpy.layers import Layer
+from darkpy.network import Network
+
+
+def factor_and_offset(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """(channels,) each: what the layer does to its sums is sums * factor + offset."""
+    values = {name: p.values.astype(float) for name, p in layer.params.items() if name != "weights"}
+    if "scales" not in values:
+        return np.ones_like(values["biases"]), values["biases"]
+    factor = values["scales"] / np.sqrt(values["rolling_variance"] + EPSILON)
+    return factor, values["biases"] - factor * values["rolling_mean"]
+
+
+def folded(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """The biases and weights of a layer that needs no batchnorm to give the same output."""
+    factor, offset = factor_and_offset(layer)
+    return offset, (layer.params["weights"].values.T * factor).T.astype(np.float32)
+
+
+def input_factor_and_offset(net: Network) -> tuple[np.ndarray, np.ndarray]:
+    """(x - mean) / std, in the same form."""
+    mean, std = np.array(net.config.net.mean), np.array(net.config.net.std)
+    return 1 / std, -mean / std

@@ -1,0 +1,129 @@
+"""A .weights and .cfg pair that leaves Darknet and OpenCV as little as possible to get wrong.
+
+Batchnorm is folded into the weights, and every key is written out, since the programs' defaults
+differ. What they lack or misread is rebuilt from layers that they know, wherever that can be done.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkpy.config.parser import render_section
+from darkpy.errors import DarkpyError, log
+from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
+from darkpy.export.support import obstacles
+from darkpy.files import write_atomically
+from darkpy.network import Network
+from darkpy.network.weights import encode
+
+MARK = "# Exported by darkpy."
+
+
+class Portable:
+    """The sections and arrays of the new pair, which may have more layers than the original."""
+
+    def __init__(self, net: Network) -> None:
+        self.sections: list[tuple[str, dict[str, Any]]] = []
+        self.arrays: list[np.ndarray] = []
+        self.origins: list[Any] = []  # for each section, the layer that it comes from
+        self.places: list[int] = []  # for each layer, the section that holds its output
+        self.layer: Any = net.layers[0]
+        self.add_affine(*input_factor_and_offset(net))
+        for self.layer in net.layers:
+            self.add_layer(self.layer)
+            self.places.append(len(self.sections) - 1)
+
+    def add(self, kind: str, *arrays: np.ndarray, **keys: Any) -> None:
+        self.sections.append((kind, keys))
+        self.origins.append(self.layer)
+        self.arrays += arrays
+
+    def add_layer(self, layer: Any) -> None:
+        kind, ones = layer.kind, np.ones(layer.input_shape.channels)
+        activation = "leaky" if layer.activation == "revleaky" else layer.activation
+        sources = [self.places[source] for source in layer.sources if source >= 0]
+        if kind == "convolutional":
+            window = layer.window
+            if window.size == 1 and window.padding == 0 and window.output(2, 2) != (2, 2):
+                self.add(
+                    "maxpool", size=1, **strides(window), padding=0
+                )  # Darknet skips the stride
+                window = window._replace(stride_x=1, stride_y=1)
+            keys = {"size": window.size, **strides(window), "pad": 0, "padding": window.before}
+            keys |= {"filters": layer.shape.channels, "groups": layer.groups}
+            self.add(kind, *folded(layer), **keys, activation=activation)
+        elif kind == "connected":
+            self.add(kind, *folded(layer), output=layer.shape.channels, activation=activation)
+        elif kind == "batchnorm":
+            self.add_affine(*factor_and_offset(layer))
+        elif kind == "activation":
+            self.add_affine(ones, 0 * ones, activation)
+        elif kind in ("maxpool", "local_avgpool"):
+            window = layer.window
+            self.add(kind, size=window.size, **strides(window), padding=window.padding)
+        elif kind == "shortcut":
+            keys = {"from": sources[1] - len(self.sections), **keys_of(layer, "alpha", "beta")}
+            self.add(kind, **keys, activation=activation)
+        elif kind == "scale_channels":
+            self.add(kind, **{"from": sources[1] - len(self.sections)}, activation=activation)
+        elif kind == "route":
+            self.add(kind, layers=sources, **keys_of(layer, "groups", "group_id"))
+        elif kind == "crop":
+            size = {"crop_height": layer.shape.height, "crop_width": layer.shape.width}
+            self.add(kind, **size, noadjust=layer.noadjust)
+        elif kind == "softmax":
+            self.add_affine(ones / layer.temperature, 0 * ones)
+            self.add(kind, groups=layer.groups)
+        elif kind == "dropout":
+            self.add(kind, probability=layer.probability)
+        elif kind != "cost":
+            self.add(kind)
+
+    def add_affine(
+        self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"
+    ) -> None:
+        """activation(x * factor + offset) by channel, as a layer with diagonal weights."""
+        if (factor == 1).all() and (offset == 0).all() and activation == "linear":
+            return
+        arrays, count = (offset, np.diag(factor)), len(factor)
+        if (
+            any(kind == "connected" for kind, _ in self.sections)
+            and self.layer.input_shape.size == count
+        ):
+            self.add("connected", *arrays, output=count, activation=activation)
+        else:
+            keys = {"size": 1, "stride": 1, "pad": 0, "padding": 0, "filters": count, "groups": 1}
+            self.add("convolutional", *arrays, **keys, activation=activation)
+
+
+def keys_of(layer: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(layer, name) for name in names}
+
+
+def strides(window: Any) -> dict[str, int]:
+    if window.stride_x == window.stride_y:
+        return {"stride": window.stride_x}
+    return keys_of(window, "stride_x", "stride_y")
+
+
+def write_portable(net: Network, out: Path) -> list[Path]:
+    cfg = out.with_suffix(".cfg")
+    exported_before = cfg.is_file() and cfg.read_bytes().startswith(MARK.encode())
+    if not exported_before and (taken := [path for path in (out, cfg) if path.exists()]):
+        raise DarkpyError(
+            f"{taken[0]} exists, and is not an earlier export\nhelp: choose another name"
+        )
+
+    portable = Portable(net)
+    for (kind, keys), layer in zip(portable.sections, portable.origins):
+        for programs, cause in obstacles(kind, keys, layer, net.layers):
+            log.warning(
+                "%s would get layer %d, [%s], wrong: %s", programs, layer.index, layer.kind, cause
+            )
+    options = {"batch": 1, **keys_of(net.config.net, "width", "height", "channels", "resize")}
+    blocks = [render_section(*section) for section in [("net", options), *portable.sections]]
+    with write_atomically(out) as weights_file, write_atomically(cfg) as cfg_file:
+        weights_file.write(encode(portable.arrays, net.seen))
+        cfg_file.write("\n".join([f"{MARK} It takes RGB or grey in 0..1.", *blocks]).encode())
+    return [out, cfg]

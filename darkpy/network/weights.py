@@ -1,0 +1,242 @@
+"""Darknet's .weights files: a header, then every layer's float32 arrays, without names or shapes.
+
+Only the file's size can tell whether it belongs to a cfg, so the size is always checked.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from darkpy.config import Config
+from darkpy.errors import DarkpyError, log
+from darkpy.files import write_atomically
+from darkpy.layers import Layer, build_layers
+from darkpy.network import Network
+
+VERSION = (0, 2, 5)  # major, minor, revision: 64-bit `seen`, and biases in [batchnorm]
+STATISTICS = ("scales", "rolling_mean", "rolling_variance")  # what dontloadscales leaves out
+IMPOSTORS = {
+    b"<": "it is a web page; download the file itself",
+    b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull`",
+}
+
+Layout = list[tuple[Layer, str]]  # the arrays of a file in their order: whose, and which
+Arrays = dict[tuple[int, str], np.ndarray]  # by layer index and name
+
+
+def encode(arrays: Iterable[np.ndarray], seen: int) -> bytes:
+    header = struct.pack("<iiiQ", *VERSION, seen)
+    return b"".join([header, *(np.ascontiguousarray(array, "<f4").data for array in arrays)])
+
+
+def as_stored(layer: Layer, name: str, values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), -1).T if is_flipped(layer, name) else values
+
+
+def is_flipped(layer: Layer, name: str) -> bool:
+    """Darknet transposes these on loading only, and so misreads its own checkpoints."""
+    return name == "weights" and getattr(layer, "flipped", False)
+
+
+def weights_bytes(net: Network) -> bytes:
+    layout = layout_of(net.layers)
+    arrays = (as_stored(layer, name, layer.params[name].values) for layer, name in layout)
+    return encode(arrays, net.seen)
+
+
+def save_weights(net: Network, path: str | Path) -> None:
+    with write_atomically(Path(path)) as file:
+        file.write(weights_bytes(net))
+
+
+def load_weights(net: Network, path: str | Path) -> None:
+    """Load a finished model. A complete file is read whole, whatever `dontload` says."""
+    file = WeightsFile.open(Path(path))
+    layout = file.fit(net.layers, lengths=[len(net.layers)])
+    if layout is None:
+        raise file.mismatch(net.config, net.layers)
+    if layout not in file.layouts(net.layers)[:2]:
+        log.warning("%s lacks what `dontload` or `dontloadscales` skips: that is untrained", path)
+    assign(net, file.read(layout))
+    net.seen = file.seen
+
+
+def start_from_weights(net: Network, path: str | Path, classes: int | None = None) -> int:
+    """Load a starting point for training, and return the images that it has seen.
+
+    The file may end between layers, or come from a model with another number of classes.
+    `classes` is that number, if it is known.
+    """
+    file, layers = WeightsFile.open(Path(path)), net.layers
+    seen, layout = file.seen, file.fit(layers, lengths=range(len(layers), 0, -1))
+    if layout is None:
+        found = file.fit_body(layers)
+        if found is None or classes not in (None, found[1]):
+            raise file.mismatch(net.config, layers)
+        layout, old_classes = found
+        message = (
+            "%s has %d classes: its body is loaded, the head is new, and the schedule restarts"
+        )
+        log.info(message, path, old_classes)
+        seen = 0
+    elif (last := layout[-1][0].index) < layout_of(layers)[-1][0].index:
+        log.info("%s holds layers 0 to %d; the later layers are new", path, last)
+    wanted = {(layer.index, name) for layer, name in filter(loads, layout)}
+    assign(net, {key: array for key, array in file.read(layout).items() if key in wanted})
+    return seen
+
+
+def count_classes(config: Config, path: str | Path) -> int | None:
+    """What `classes` stands for, judged by the size of a file. None if the cfg does not ask."""
+    if not config.has_open_classes:
+        return None
+    file = WeightsFile.open(Path(path))
+    if classes := file.classes(config):
+        return classes
+    remark = "with 2 classes, and no other number of classes fits"
+    raise file.mismatch(config, build_layers(config, classes=2), remark)
+
+
+def write_partial(config: Config, source: str | Path, out: str | Path, count: int) -> None:
+    """Write the first `count` layers of `source`, as `darknet partial` does."""
+    if not 1 <= count <= len(config.layers):
+        raise DarkpyError(f"{config.path} has {len(config.layers)} layers; cannot take {count}")
+    if Path(out).exists() and Path(out).resolve() == Path(source).resolve():
+        raise DarkpyError(f"writing {out} would lose its later layers\nhelp: choose another name")
+    file = WeightsFile.open(Path(source))
+    layers = build_layers(config, (file.classes(config) or 2) if config.has_open_classes else None)
+    layout = file.fit(layers, lengths=range(len(layers), count - 1, -1))
+    if layout is None:
+        raise file.mismatch(config, layers)
+    arrays = file.read([(layer, name) for layer, name in layout if layer.index < count])
+    stored = (as_stored(layers[index], name, array) for (index, name), array in arrays.items())
+    with write_atomically(Path(out)) as partial:
+        partial.write(encode(stored, seen=0))
+
+
+def assign(net: Network, arrays: Arrays) -> None:
+    for (index, name), array in arrays.items():
+        net.layers[index].params[name].values = array
+    net.mark_loaded(net.layers[index] for index, name in arrays if name == "rolling_mean")
+
+
+def layout_of(layers: list[Layer]) -> Layout:
+    return [(layer, name) for layer in layers for name in layer.params]
+
+
+def floats_in(layout: Layout) -> int:
+    return sum(layer.params[name].size for layer, name in layout)
+
+
+def loads(entry: tuple[Layer, str]) -> bool:
+    layer, name = entry
+    return not layer.dontload and not (layer.dontloadscales and name in STATISTICS)
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: Path
+    size: int  # bytes in all
+    header: int  # bytes
+    revision: int
+    transposed: bool  # connected weights are stored as (inputs, outputs)
+    seen: int
+    start: bytes  # the first few, to tell what a wrong file is
+
+    @classmethod
+    def open(cls, path: Path) -> "WeightsFile":
+        try:
+            with path.open("rb") as file:
+                start, size = file.read(64), path.stat().st_size
+        except OSError as error:
+            raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
+        padded = start.ljust(20, b"\0")
+        major, minor, revision = struct.unpack_from("<iii", padded)
+        wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000
+        (seen,) = struct.unpack_from("<Q" if wide else "<I", padded, 12)
+        transposed = major > 1000 or minor > 1000
+        return cls(path, size, 20 if wide or not start else 16, revision, transposed, seen, start)
+
+    @property
+    def floats(self) -> float:
+        return (self.size - self.header) / 4
+
+    def impostor(self) -> str | None:
+        start = self.start.removeprefix(b"\xef\xbb\xbf").lstrip()
+        if start.isascii() and b"\0" not in start:
+            return next((why for sign, why in IMPOSTORS.items() if start.startswith(sign)), None)
+        return None
+
+    def layouts(self, layers: list[Layer]) -> list[Layout]:
+        """The ways in which these layers may be stored, the likeliest first.
+
+        Two are complete, one for each fork's [batchnorm]; two more are without what is not loaded.
+        """
+        new = layout_of(layers)
+        old = [
+            (layer, name) for layer, name in new if (layer.kind, name) != ("batchnorm", "biases")
+        ]
+        complete = [new, old] if self.revision >= 5 else [old, new]
+        return [] if self.impostor() else complete + [list(filter(loads, c)) for c in complete]
+
+    def fit(self, layers: list[Layer], lengths: Iterable[int]) -> Layout | None:
+        """The layout that fills the file with the first so many layers."""
+        for length, layout in itertools.product(lengths, self.layouts(layers)):
+            part = [(layer, name) for layer, name in layout if layer.index < length]
+            if part and floats_in(part) == self.floats:
+                return part
+        return None
+
+    def fit_body(self, layers: list[Layer]) -> tuple[Layout, int] | None:
+        """The layout of all before the head, if a head of some size fills the rest."""
+        heads = [layer for layer in layers if "weights" in layer.params][-1:]
+        for head, layout in itertools.product(heads, self.layouts(layers)[:2]):
+            body = [(layer, name) for layer, name in layout if layer.index < head.index]
+            per_class = (floats_in(layout) - floats_in(body)) // head.shape.channels
+            classes, rest = divmod(self.floats - floats_in(body), per_class)
+            if classes >= 2 and not rest:
+                return body, int(classes)
+        return None
+
+    def classes(self, config: Config) -> int | None:
+        found = self.fit_body(build_layers(config, classes=2))
+        return found[1] if found else None
+
+    def read(self, layout: Layout) -> Arrays:
+        arrays: Arrays = {}
+        with self.path.open("rb") as file:
+            file.seek(self.header)
+            for layer, name in layout:
+                param = layer.params[name]
+                array = np.fromfile(file, "<f4", param.size)
+                if not np.isfinite(array).all() or name == "rolling_variance" and array.min() < 0:
+                    raise DarkpyError(
+                        f"{self.path} has impossible values in the {name} of layer {layer.index}\n"
+                        "help: it comes from a run that diverged, or belongs to another cfg"
+                    )
+                connected = (layer.kind, name) == ("connected", "weights")
+                if self.transposed and connected or is_flipped(layer, name):
+                    array = array.reshape(-1, param.shape[0]).T
+                if layer.kind == "batchnorm":  # the original Darknet stores no biases for it
+                    arrays.setdefault((layer.index, "biases"), np.zeros_like(array))
+                arrays[layer.index, name] = array.reshape(param.shape)
+        return arrays
+
+    def mismatch(self, config: Config, layers: list[Layer], remark: str = "") -> DarkpyError:
+        expected = self.header + 4 * floats_in(layout_of(layers))
+        sizes = f"{self.path} has {self.size} bytes, but {config.path} needs {expected} {remark}"
+        return DarkpyError(f"{sizes.rstrip()}\nhelp: {self.diagnose(layers, expected)}")
+
+    def diagnose(self, layers: list[Layer], expected: int) -> str:
+        if not self.size:
+            return "the file is empty"
+        if part := self.fit(layers, lengths=range(len(layers))):
+            return f"it ends after layer {part[-1][0].index}, so it can only start `darkpy train`"
+        if found := self.fit_body(layers):
+            return f"it would fit with {found[1]} classes in the last layer with weights"
+        cause = "was cut off, or belongs" if self.size < expected else "belongs"
+        return self.impostor() or f"it {cause} to another cfg"
