@@ -1,0 +1,140 @@
+"""Is the backward pass right? Nudge a weight both ways, and see whether the loss moves as it says.
+
+The gradient comes from the real float32 kernels, and the loss from their float64 twins. A layer
+without parameters is checked by way of the layers before it, whose gradients pass through it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkpy.config import Config, parse_config
+from darkpy.config.parser import render_section
+from darkpy.errors import DarkpyError
+from darkpy.kernels.activations import ACTIVATIONS
+from darkpy.layers import Layer
+from darkpy.network import Network
+
+TOLERANCE = 1e-4
+NUDGE = 1e-7  # small, so that it seldom pushes anything over a kink
+SAMPLES = 3  # weights per array
+BATCH = 4
+ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class LayerCheck:
+    index: int
+    kind: str
+    error: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error < TOLERANCE
+
+
+def gradcheck(
+    config: Config | None,
+    classes: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    plain: bool = False,
+) -> list[LayerCheck]:
+    """The relative error of each layer that learns. Without a cfg, of a net with every layer."""
+    config = (config or every_layer()).with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
+    return check_network(Network(config, classes, seed, threads, plain), seed)
+
+
+def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
+    rng = np.random.default_rng(seed)
+    errors = {layer.index: np.inf for layer in net.layers if learnt(layer)}
+    if not errors:
+        raise DarkpyError(f"no layer of {net.config.path} learns, so there is nothing to check")
+    for layer in net.layers:
+        for name in sorted(layer.params.keys() & {"biases", "scales"}):
+            # Their starting values, 0 and 1, would hide mistakes and put sums right on a kink.
+            param = layer.params[name]
+            param.values = param.values + rng.uniform(-0.3, 0.3, param.shape).astype(np.float32)
+
+    # A value within rounding of a ReLU's kink or a pooling tie spoils the comparison for one
+    # batch of images. A wrong gradient is wrong for all, so each layer keeps its best attempt.
+    for _ in range(ATTEMPTS):
+        doubtful = [net.layers[index] for index, error in errors.items() if error >= TOLERANCE]
+        if doubtful:
+            for layer, error in zip(doubtful, attempt(net, doubtful, rng)):
+                errors[layer.index] = min(errors[layer.index], error)
+    return [LayerCheck(index, net.layers[index].kind, error) for index, error in errors.items()]
+
+
+def learnt(layer: Layer) -> list[str]:
+    return [name for name, param in layer.params.items() if param.trainable and not layer.frozen]
+
+
+def attempt(net: Network, layers: list[Layer], rng: np.random.Generator) -> list[float]:
+    """Each layer's largest error on one batch of random images."""
+    x = rng.random((net.config.net.batch, *net.layers[0].input_shape), np.float32)
+    labels = rng.integers(net.outputs, size=len(x))
+    net.forward_train(x, labels)
+    net.backward()
+    largest = {
+        layer.index: max(np.abs(layer.params[name].gradient).max() for name in learnt(layer))
+        for layer in net.layers
+        if learnt(layer)
+    }
+
+    def slope(layer: Layer, name: str, position: int) -> float:
+        values = np.array(layer.params[name].values, np.float64)
+        values.flat[position] += NUDGE
+        above = net.reference_loss(x, labels, {(layer.index, name): values})
+        values.flat[position] -= 2 * NUDGE
+        below = net.reference_loss(x, labels, {(layer.index, name): values})
+        return (above - below) / (2 * NUDGE)
+
+    def array_error(layer: Layer, name: str) -> float:
+        gradient = layer.params[name].gradient.ravel()
+        positions = [np.abs(gradient).argmax(), *rng.integers(gradient.size, size=SAMPLES - 1)]
+        slopes = np.array([slope(layer, name, int(position)) for position in positions])
+        # A gradient can be truly zero (a bias before a batchnorm), and then float32 holds only
+        # rounding noise. So the scale never falls far below that of the gradients around it.
+        floor = max(largest[layer.index] / 10, max(largest.values()) / 100, 1e-12)
+        scale = max(np.abs(gradient).max(), np.abs(slopes).max(), floor)
+        error = np.abs(gradient[positions] - slopes).max() / scale
+        return float(error) if np.isfinite(error) else np.inf
+
+    return [max(array_error(layer, name) for name in learnt(layer)) for layer in layers]
+
+
+def every_layer() -> Config:
+    """A small net with each kind of layer, and a branch for each activation."""
+    convolution = {"filters": 8, "size": 3, "pad": 1, "activation": "leaky"}
+    sections: list[tuple[str, dict[str, object]]] = [
+        ("net", {"width": 14, "height": 14, "channels": 3}),
+        ("crop", {"crop_width": 12, "crop_height": 12, "flip": 1}),
+        ("convolutional", convolution | {"batch_normalize": 1}),
+        ("convolutional", convolution | {"groups": 8}),
+        ("shortcut", {"from": -2}),
+        ("maxpool", {"size": 2, "stride": 2}),
+        ("convolutional", convolution | {"filters": 12, "groups": 2}),
+        ("shortcut", {"from": -3, "activation": "leaky"}),
+        ("batchnorm", {}),
+        ("activation", {"activation": "tanh"}),
+        ("avgpool", {}),
+        ("convolutional", {"filters": 12, "activation": "logistic"}),
+        ("scale_channels", {"from": -3}),
+        ("local_avgpool", {"size": 3, "stride": 2}),
+    ]
+    stem = len(sections) - 2
+    for name in ACTIVATIONS:
+        sections.append(("route", {"layers": stem}))
+        sections.append(("convolutional", {"filters": 2, "activation": name}))
+    sections += [
+        ("route", {"layers": [stem + 2 * (i + 1) for i in range(len(ACTIVATIONS))]}),
+        ("connected", {"output": 16, "batch_normalize": 1, "activation": "swish"}),
+        ("dropout", {"probability": 0.25}),
+        ("connected", {"output": 5, "activation": "linear"}),
+        ("softmax", {"temperature": 2}),
+        ("cost", {}),
+    ]
+    return parse_config(
+        "".join(render_section(*section) for section in sections), "every-layer.cfg"
+    )
