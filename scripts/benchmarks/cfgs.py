@@ -1,0 +1,67 @@
+"""The cfgs that the benchmark times."""
+
+import dataclasses
+import random
+from pathlib import Path
+
+from benchmarks.race import SCRIPTS, Settings
+from benchmarks.random_cfg import draw_cfg
+from darkpy.config import Config, load_config, parse_config
+from darkpy.layers import build_layers
+
+WORKLOADS = ["mlp", "lenet", "small-bn", "vgg-small", "residual", "depthwise", "photo"]
+STOCK_FOLDER = Path("/usr/share/darknet/cfg")  # Debian's darknet package
+CLASSES = 10  # for output=classes
+STOCK_BATCH = 16  # the stock cfgs say batch=1, which is meant for inference
+
+
+def chosen(settings: Settings, default: list[str]) -> list[Config]:
+    """The cfgs on the command line, or else a suite's own."""
+    return [prepare(settings, find(name)) for name in settings.cfgs or default]
+
+
+def drawn(settings: Settings) -> list[Config]:
+    rng = random.Random(settings.seed)
+    names = (f"random-{settings.seed}-{number}.cfg" for number in range(settings.count))
+    return [prepare(settings, parse_config(draw_cfg(rng), name)) for name in names]
+
+
+def find(name: str) -> Config:
+    for folder in (SCRIPTS / "workloads", STOCK_FOLDER):
+        if (folder / f"{name}.cfg").is_file():
+            return load_config(folder / f"{name}.cfg")
+    return load_config(name)
+
+
+def prepare(settings: Settings, config: Config) -> Config:
+    """A copy on disk that needs no data, with a rate at which random labels do not diverge."""
+    net = config.net
+    config = config.with_net(
+        batch=net.batch if net.batch > 1 else STOCK_BATCH,
+        mean=0.5 if net.mean == "auto" else net.mean,
+        std=0.25 if net.std == "auto" else net.std,
+        learning_rate=min(net.learning_rate, 0.001),
+        max_batches=1_000_000,
+    )
+    settings.cfg_folder.mkdir(parents=True, exist_ok=True)
+    path = settings.cfg_folder.resolve() / f"{config.name}.timed.cfg"
+    path.write_text(config.render(CLASSES), encoding="utf-8")
+    return load_config(path)
+
+
+def title(config: Config) -> str:
+    return config.name.removesuffix(".timed")
+
+
+def describe(config: Config) -> dict:
+    """A network as plain data, from which torch_model.py builds the same one."""
+    return {
+        "net": dataclasses.asdict(config.net),
+        "layers": [describe_layer(layer) for layer in build_layers(config)],
+    }
+
+
+def describe_layer(layer) -> dict:
+    plain = int | float | str | tuple
+    fields = {name: value for name, value in vars(layer).items() if isinstance(value, plain)}
+    return fields | {"params": list(layer.params)}

@@ -1,0 +1,128 @@
+"""What a contender's process does: build one step, then time it whenever race.py asks.
+
+Each job imports only its own library, so that nobody carries another's memory or threads.
+"""
+
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RANDOM = np.random.default_rng(0)
+
+
+def random_images(count, shape):
+    return RANDOM.random((count, *shape), np.float32)
+
+
+def random_labels(count, classes):
+    """New labels for each step: a net that has learnt its batch has unusually small gradients."""
+    return RANDOM.integers(classes, size=(251, count))
+
+
+def matrices(m, n, k, ta, tb):
+    shapes = (k, m) if ta else (m, k), (n, k) if tb else (k, n), (m, n)
+    return [RANDOM.random(shape, np.float32) for shape in shapes]
+
+
+def darkpy_gemm(threads, m, n, k, ta, tb):
+    from darkpy.kernels.gemm import gemm
+
+    a, b, c = matrices(m, n, k, ta, tb)
+    return lambda: gemm(ta, tb, m, n, k, 1.0, a, a.shape[1], b, b.shape[1], 0.0, c, n)
+
+
+def numpy_gemm(threads, m, n, k, ta, tb):
+    a, b, c = matrices(m, n, k, ta, tb)
+    a, b = a.T if ta else a, b.T if tb else b
+    return lambda: np.matmul(a, b, out=c)
+
+
+def darkpy_network(cfg, threads):
+    from darkpy.config import load_config
+    from darkpy.network import Network
+
+    return Network(load_config(cfg), threads=threads)
+
+
+def darkpy_train(threads, cfg):
+    net = darkpy_network(cfg, threads)
+    x = random_images(net.config.net.batch, net.layers[0].input_shape)
+    labels = itertools.cycle(random_labels(len(x), net.outputs))
+    return lambda: net.train_step(x, next(labels))
+
+
+def darkpy_forward(threads, cfg, batch):
+    net = darkpy_network(cfg, threads)
+    x = random_images(batch, net.layers[0].input_shape)
+    return lambda: net.forward(x)
+
+
+def darkpy_augment(threads, cfg, data):
+    from darkpy.config import load_config
+    from darkpy.data.batches import Batches
+    from darkpy.data.dataset import open_dataset
+
+    options = load_config(cfg).net
+    dataset = open_dataset(data, options, threads)
+    batches = Batches(dataset.train, options, len(dataset.classes), 0, threads)
+    iterations = itertools.count(1)
+    return lambda: batches.get(next(iterations))
+
+
+def torch_train(threads, description, mode):
+    import torch
+
+    from benchmarks.torch_model import Model, Trainer
+
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    model = Model(description)
+    trainer = Trainer(model, mode)
+    x = torch.from_numpy(random_images(model.net.batch, model.input_shape))
+    x = x.contiguous(memory_format=trainer.layout)
+    labels = itertools.cycle(torch.from_numpy(random_labels(len(x), model.outputs)))
+    return lambda: trainer.step(x, next(labels))
+
+
+def onnx_forward(threads, path, batch):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()  # every graph optimisation is on by default
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    image = session.get_inputs()[0]
+    feed = {image.name: random_images(batch, image.shape[1:])}
+    return lambda: session.run(None, feed)
+
+
+def seconds_per_step(step, seconds):
+    step()  # wakes the threads and fills the caches
+    start = time.perf_counter()
+    for count in itertools.count(1):
+        step()
+        if (elapsed := time.perf_counter() - start) >= seconds:
+            return elapsed / count
+
+
+def peak_bytes():
+    """Linux only. getrusage would report the parent's peak if that is higher."""
+    status = Path("/proc/self/status")
+    return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0]) if status.exists() else None
+
+
+def main():
+    answers, sys.stdout = sys.stdout, sys.stderr  # whatever a library prints is not an answer
+    step = globals()[sys.argv[1]](**json.loads(sys.stdin.readline()))
+    seconds_per_step(step, 0.1)  # compiles
+    print(json.dumps("ready"), file=answers, flush=True)
+    for line in sys.stdin:
+        answer = {"seconds": seconds_per_step(step, json.loads(line)), "peak_bytes": peak_bytes()}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""The suites that time one step over and over: a product, an iteration, a forward pass."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import cfgs
+from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, race
+from benchmarks.tables import Table, has_bfloat16
+from darkpy.config import Config
+from darkpy.kernels.threads import default_threads
+
+GEMM_SHAPES = [  # M, N, K: square, tall, flat and deep
+    (256, 256, 256),
+    (1024, 1024, 1024),
+    (16384, 64, 576),
+    (4099, 100, 75),
+    (64, 16384, 576),
+    (128, 128, 8192),
+]
+LAYOUTS = ["default", "channels-last"]
+
+
+def gemm(settings: Settings) -> None:
+    """darkpy.gemm has no argument for threads, so both sides use all cores."""
+    table = Table("gemm, GFLOP/s", "M×N×K", "TA, TB", "darkpy", "OpenBLAS", "ratio")
+    environment = {"OPENBLAS_NUM_THREADS": str(default_threads())}
+    for (m, n, k), ta, tb in itertools.product(GEMM_SHAPES, (0, 1), (0, 1)):
+        shape = {"m": m, "n": n, "k": k, "ta": ta, "tb": tb}
+        entries = {
+            "darkpy": dict(job="darkpy_gemm", **shape),
+            "numpy": dict(job="numpy_gemm", environment=environment, **shape),
+        }
+        ours, theirs = (2e-9 * m * n * k / time for time in race(settings, entries, 0.1).values())
+        table.add(f"{m}×{n}×{k}", f"{ta}, {tb}", ours, theirs, ratio=ours / theirs)
+    table.summarise()
+
+
+def train(settings: Settings) -> None:
+    compare_training(settings, "train_step", cfgs.chosen(settings, cfgs.WORKLOADS))
+
+
+def train_random(settings: Settings) -> None:
+    heading = f"train_step on random cfgs (--seed {settings.seed})"
+    compare_training(settings, heading, cfgs.drawn(settings))
+
+
+def train_stock(settings: Settings) -> None:
+    configs = cfgs.chosen(settings, ["tiny", "darknet19", "resnet18", "densenet201"])
+    compare_training(settings, "train_step on Darknet's stock cfgs", configs)
+
+
+def compare_training(settings: Settings, heading: str, configs: list[Config]) -> None:
+    """The ratio is to PyTorch's fastest float32 mode."""
+    float32 = LAYOUTS if settings.quick else [*LAYOUTS, "compile"]
+    bfloat16 = ["bfloat16"] if has_bfloat16() and not settings.quick and not settings.avx2 else []
+    modes = float32 + bfloat16
+    columns = [f"PyTorch {mode}" for mode in modes]
+    table = Table(f"{heading}, images/s", "cfg", "batch", "darkpy", *columns, "ratio")
+    for config in configs:
+        entries = {"darkpy": darkpy_entry(config)}
+        for mode in modes:
+            entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
+        rates = {name: config.net.batch / time for name, time in race(settings, entries).items()}
+        ratio = rates["darkpy"] / max(rates[mode] for mode in float32)
+        table.add(cfgs.title(config), config.net.batch, *rates.values(), ratio=ratio)
+    table.summarise()
+
+
+def darkpy_entry(config: Config) -> dict:
+    return {"job": "darkpy_train", "cfg": str(config.path)}
+
+
+def torch_entry(config: Config, mode: str) -> dict:
+    return {"job": "torch_train", "description": cfgs.describe(config), "mode": mode}
+
+
+def forward(settings: Settings) -> None:
+    from darkpy.export import export
+    from darkpy.network import Network
+
+    configs = cfgs.chosen(settings, cfgs.WORKLOADS)
+    seed = "" if settings.cfgs else f" (--seed {settings.seed})"
+    configs += [] if settings.cfgs else cfgs.drawn(settings)
+    for config in configs:
+        export(Network(config), None, settings.scratch / f"{config.name}.onnx")
+    for batch in (32, 1):
+        heading = f"forward in batches of {batch}{seed}, images/s"
+        table = Table(heading, "cfg", "darkpy", "ONNX Runtime", "ratio")
+        for config in configs:
+            path = settings.scratch / f"{config.name}.onnx"
+            entries = {
+                "darkpy": {"job": "darkpy_forward", "cfg": str(config.path), "batch": batch},
+                "onnx": {"job": "onnx_forward", "path": str(path), "batch": batch},
+            }
+            ours, theirs = (batch / time for time in race(settings, entries, 0.2).values())
+            table.add(cfgs.title(config), ours, theirs, ratio=ours / theirs)
+        table.summarise()
+
+
+def thread_scaling(settings: Settings) -> None:
+    many = max(settings.threads, 2)
+    table = Table("train_step by threads, images/s", "cfg", "1 thread", f"{many} threads", "ratio")
+    for config in cfgs.chosen(settings, [name for name in cfgs.WORKLOADS if name != "mlp"]):
+        entries = {str(count): darkpy_entry(config) | {"threads": count} for count in (1, many)}
+        alone, together = (config.net.batch / time for time in race(settings, entries).values())
+        table.add(cfgs.title(config), alone, together, ratio=together / alone)
+    table.summarise()
+
+
+def memory(settings: Settings) -> None:
+    """PyTorch runs in its smaller layout, and without the malloc settings that buy it speed."""
+
+    def peak(entry: dict) -> float:
+        with Contender(settings, **entry) as contender:
+            return contender.run(1)["peak_bytes"] / 1e6
+
+    columns = ["cfg", "darkpy", "PyTorch", "ratio (lower is better)"]
+    table = Table("Peak resident memory in training, MB", *columns)
+    for config in cfgs.chosen(settings, ["vgg-small", "depthwise", "photo"]):
+        peak(darkpy_entry(config))  # fills the compile cache
+        ours = peak(darkpy_entry(config))
+        theirs = min(peak(torch_entry(config, mode)) for mode in LAYOUTS)
+        table.add(cfgs.title(config), ours, theirs, ratio=ours / theirs)
+
+
+def augmentation(settings: Settings) -> None:
+    columns = ["cfg", "batch", "augmentation", "train_step", "ratio (lower is better)"]
+    table = Table("Augmentation against a step, ms", *columns)
+    for config in cfgs.chosen(settings, ["cifar"]):
+        side = max(config.net.max_crop, config.net.width, config.net.height)
+        data = write_noise(settings, config, side, side)
+        entries = {
+            "augment": {"job": "darkpy_augment", "cfg": str(config.path), "data": str(data)},
+            "step": darkpy_entry(config),
+        }
+        augment, step = (1000 * time for time in race(settings, entries).values())
+        table.add(cfgs.title(config), config.net.batch, augment, step, ratio=augment / step)
+
+
+def write_noise(settings: Settings, config: Config, height: int, width: int) -> Path:
+    """A data set of MNIST's length, or of CIFAR-10's bytes if that is less."""
+    shape = height, width, config.net.channels
+    count = min(60_000, 150_000_000 // np.prod(shape))
+    classes = np.prod(cfgs.describe(config)["layers"][-1]["shape"])
+    images = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
+    path = settings.scratch / "noise.npz"
+    np.savez(path, x_train=images, y_train=np.arange(count) % classes)
+    return path
