@@ -3,6 +3,7 @@
 import math
 import re
 import zipfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,7 @@ def read_npz(path: Path) -> Listings:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
         with np.load(path, allow_pickle=False) as file:
-            keys = {role: key for key in file.files if (role := _role(key))}
-            arrays = {role: file[key] for role, key in keys.items()}
+            arrays = {role: np.asarray(file[k]) for k in file.files if (role := _role(k))}
             found = ", ".join(file.files)
     except Exception as error:  # on damaged files, zipfile and numpy raise many kinds
         raise DarkpyError(
@@ -34,13 +34,15 @@ def read_npz(path: Path) -> Listings:
             f"{path} holds {found or 'no arrays'}\n"
             "help: it needs x_train and y_train, and may have x_val, y_val, x_test and y_test"
         )
+    return read_array_splits({s: (arrays[s, "x"], arrays[s, "y"]) for s in splits}, str(path))
+
+
+def read_array_splits(splits: Mapping[str, tuple[np.ndarray, Any]], origin: str) -> Listings:
     # One scale for all splits: a dark test set must not be taken for one in 0..1.
-    white = max(_white(arrays[split, "x"], f"{path}: {keys[split, 'x']}") for split in splits)
+    white = max(_white(images, origin) for images, _ in splits.values())
     return {
-        split: partial(
-            read_arrays, arrays[split, "x"], arrays[split, "y"], f"{path} ({split})", white
-        )
-        for split in splits
+        name: partial(read_arrays, *arrays, f"{origin} ({name})", white)
+        for name, arrays in splits.items()
     }
 
 

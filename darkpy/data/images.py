@@ -121,7 +121,7 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
         with open(picture, "rb") as file:
             return _decode_file(file, view)
     with open(picture, "rb", buffering=0) as small_file:
-        data = small_file.read()
+        data = small_file.read(status.st_size)
     if (pixels := _decode_plain_jpeg(data, view)) is not None:
         return pixels, (pixels.shape[1], pixels.shape[0])
     return _decode_file(io.BytesIO(data), view)
@@ -146,8 +146,9 @@ def _decode_file(
 
 
 def _least_side(view: View) -> int:
-    """Reduced decoding stops at twice the net's size, and leaves the rest to a proper filter."""
-    return 2 * max(view.width, view.height)
+    """Reduced decoding stops well above the net's size, and leaves the rest to a proper filter."""
+    side = max(view.width, view.height)
+    return side + min(side, 100)
 
 
 def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:

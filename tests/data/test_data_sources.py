@@ -92,6 +92,11 @@ def test_tables_of_paths(tmp_path, text):
     }
 
 
+def test_an_accent_may_be_composed_or_not(tmp_path):
+    (tmp_path / "t.csv").write_bytes("0.png,\xe9\n1.png,e\u0301".encode())
+    assert class_names(tmp_path / "t.csv") == ["\xe9"]
+
+
 def test_a_table_with_a_split_column(tmp_path):
     fill(tmp_path, {"": 3})
     (tmp_path / "t.csv").write_text("path,label,split\n0.png,a,train\n1.png,b,train\n2.png,b,Test")
@@ -115,13 +120,25 @@ def test_tables_of_pixels(tmp_path, delimiter, form):
     assert data.classes == ["2", "7", "10"] and data.train.labels.tolist() == [1, 2, 1, 0]
 
 
+def test_numbered_pixel_columns_in_any_order_among_others(tmp_path):
+    images = noise(0, (3, 64))
+    lines = [["id", *(f"px{i}" for i in range(63, -1, -1)), "label", "split", "note"]]
+    for i, split in enumerate(["train", "train", "test"]):
+        lines.append([i, *images[i, ::-1], "ab"[i % 2], split, "checked"])
+    (tmp_path / "t.csv").write_text("\n".join(",".join(map(str, line)) for line in lines))
+    data = open_dataset(tmp_path / "t.csv", net(channels=1, validation=0))
+    assert np.array_equal(everything(data.train).reshape(2, 64), images[:2])
+    assert np.array_equal(everything(data.test).ravel(), images[2])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"", "neither"),
         (b"0.png,a,x\n1.png,b,y", "which column"),
-        (b"0.png,a\n1.png,", "t.csv:2: the row needs"),
-        (b"0.png,cat\n1.png,Cat", "both `Cat` and `cat`"),
+        (b"0.png,a\n1.png,", "t.csv:2: the row has no label"),
+        (b"0.png,a\n1.png,#N/A", "t.csv:2: the row has no label"),
+        (b"0.png,cat\n1.png,Cat", "both `cat` and `Cat`"),
         (b"path,label\n0.png,a\n1.png,b,c", "t.csv:3: the row has more"),
         ("0.png,a\n1.png,b".encode("utf-16"), "UTF-8"),
         (b"x.png,a\ny.png,b", "no image .* can be read"),
@@ -130,7 +147,7 @@ def test_tables_of_pixels(tmp_path, delimiter, form):
         (b"1" + b",0" * 60 + b"\n2" + b",0" * 60, "neither a square"),
         (b"pixel0," * 63 + b"pixel63\n" + b"0," * 63 + b"0", "no labels"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_faulty_tables(tmp_path, content, message):
     (fill(tmp_path, {"": 2}) / "t.csv").write_bytes(content)
