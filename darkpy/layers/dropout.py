@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from darkpy.config import Section
 from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import LINE, Floats, scratch_maps
+from darkpy.kernels.memory import LINE, Floats, scratch_maps, zeros
 from darkpy.kernels.pointwise import multiply_elements
 from darkpy.kernels.sampling import draw_mask
 from darkpy.kernels.strips import parallel_strips
@@ -19,7 +19,7 @@ from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 @dataclass(eq=False, kw_only=True)
 class DropoutLayer(Layer):
     probability: float
-    mask: Floats = field(init=False, repr=False)  # 0 or 1 / (1 - probability), shaped as the maps
+    mask: Floats = field(default_factory=lambda: zeros(0), repr=False)  # 0 or 1 / (1 - probability), shaped as the maps
 
 
 def make_dropout_layer(section: Section, site: Site) -> DropoutLayer:

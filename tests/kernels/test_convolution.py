@@ -1,0 +1,109 @@
+"""Every fast method, in all three products, against the float64 twin."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from darkpy.kernels import tape, twins
+from darkpy.kernels.convolution import choice, correlate, fast
+from darkpy.kernels.convolution.filters import Filters
+from darkpy.kernels.convolution.winograd import Winograd
+from darkpy.kernels.convolution.winograd_matrices import MAX_SIDE
+from darkpy.kernels.maps import Maps
+from darkpy.kernels.target import whole_vectors
+from darkpy.kernels.window import Window
+
+
+def padded(array, axes, fill):
+    moved = array.transpose(axes)
+    result = np.full((*moved.shape[:3], whole_vectors(moved.shape[3])), fill, np.float32)
+    result[..., : moved.shape[3]] = moved
+    return result
+
+
+def check(images, height, width, channels, filters, window, groups=1, threads=2, wants_dx=True):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((images, channels, height, width)) + 0.5
+    w = rng.standard_normal((filters, channels // groups, window.size, window.size))
+    z = twins.convolve(x, w, window, groups)
+    dz = rng.standard_normal(z.shape)
+    dx, dw = twins.convolve_backward(x, w, window, groups, dz)
+
+    maps = Maps(padded(x, (0, 2, 3, 1), 7), channels, senders=int(wants_dx))
+    stored = padded(w, (2, 3, 1, 0), 0)
+    ours = Filters(stored, np.zeros_like(stored), filters, groups)
+    our_z = padded(z * np.nan, (0, 2, 3, 1), np.nan)
+    with tape.run_now(threads):
+        fast.convolve(maps, ours, window, True, our_z, lambda *_: None, 1)
+        fast.convolve_backward(maps, ours, window, Maps(padded(dz, (0, 2, 3, 1), 0), filters))
+
+    pairs = [(our_z, z, (0, 2, 3, 1)), (ours.gradient, dw, (2, 3, 1, 0))]
+    for got, expected, axes in pairs + [(maps.gradient, dx, (0, 2, 3, 1))] * wants_dx:
+        assert np.linalg.norm(got - padded(expected, axes, 0)) <= 1e-4 * np.linalg.norm(expected)
+
+
+@given(
+    images=st.integers(1, 5), height=st.integers(1, 13), width=st.integers(1, 13),
+    channels=st.sampled_from([1, 3, 8, 10, 24]), filters=st.sampled_from([1, 6, 16, 20, 40]),
+    groups=st.sampled_from([1, 1, 2, 3]), size=st.integers(1, 7), pad=st.integers(0, 4),
+    strides=st.sampled_from([(1, 1), (1, 1), (2, 2), (3, 3), (1, 2)]), threads=st.integers(1, 4),
+    wants_dx=st.booleans(), cache=st.sampled_from([1 << 8, 1 << 16]),
+)  # fmt: skip
+def test_any_shape(
+    images, height, width, channels, filters, groups, size, pad, strides, threads, wants_dx, cache
+):
+    window = Window(size, *strides, 2 * max(pad, (size - min(height, width) + 1) // 2))
+    with mock.patch.object(
+        correlate, "CACHED_FLOATS", cache
+    ):  # a small one cuts images into strips
+        check(
+            images,
+            height,
+            width,
+            channels * groups,
+            filters * groups,
+            window,
+            groups,
+            threads,
+            wants_dx,
+        )
+
+
+@pytest.mark.parametrize("size", range(2, 8))
+def test_every_winograd_tile(size):
+    for tile in range(2, MAX_SIDE - size + 2):
+        with mock.patch.object(
+            correlate, "choose_method", return_value=Winograd(size, size, tile=tile)
+        ):
+            check(3, 11, 13, 20, 24, Window(size, 1, 1, size // 2 * 2))
+
+
+@pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
+def test_depthwise(size, stride):
+    check(3, 10, 17, 20, 20, Window(size, stride, stride, size // 2 * 2), groups=20, threads=3)
+
+
+@pytest.mark.parametrize("channels, filters, groups", [(128, 128, 32), (6, 12, 6), (72, 20, 4)])
+def test_narrow_groups(channels, filters, groups):
+    check(2, 8, 8, channels, filters, Window(3, 1, 1, 2), groups)
+
+
+def test_many_channels_and_few_pixels():
+    check(2, 7, 7, 160, 264, Window(3, 1, 1, 2), threads=3)
+
+
+def test_a_long_sum_keeps_the_weight_gradient_accurate():
+    check(8, 96, 96, 16, 16, Window(3, 1, 1, 2))
+
+
+def test_winograd_is_chosen_only_where_it_pays():
+    def chosen(channels, side):
+        filters = Filters(np.zeros((3, 3, channels, 64), np.float32), None, 64, 1)
+        (phase,) = fast.forward_phases(Window(3, 1, 1, 2))
+        return choice.choose_method(phase, filters, (64, side, side, 64), True, True).name
+
+    assert chosen(64, 32).startswith("winograd")
+    assert chosen(1, 32) == chosen(64, 1) == "direct"

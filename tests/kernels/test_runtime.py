@@ -1,0 +1,159 @@
+"""The compile cache, the threads, and the other vector widths."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darkpy.config import parse_config
+from darkpy.kernels import tape
+from darkpy.kernels.memory import borrow
+from darkpy.kernels.moves import copy
+from darkpy.kernels.strips import parallel_strips
+from darkpy.kernels.target import X86
+
+TESTS = Path(__file__).parents[1]
+PROGRAM = """
+import sys
+import numpy as np
+from darkpy.kernels.jit import vector_kernel
+from darkpy.kernels.tape import run_now
+import amount
+
+@vector_kernel
+def add(x, *, times):
+    x[0] = x[0] + amount.AMOUNT * times
+
+x = np.zeros(16, np.float32)
+with run_now():
+    add(x, times=int(sys.argv[1]))
+print(int(x[0]))
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "amount.py").write_text("AMOUNT = 1")
+
+    def start(times, cache="cache"):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / cache)}
+        command = [sys.executable, "-B", tmp_path / "program.py", str(times)]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
+
+    return start
+
+
+def answer(process):
+    return int(process.communicate()[0])
+
+
+def test_the_cache_never_serves_a_wrong_or_stale_kernel(start, tmp_path):
+    assert [answer(p) for p in [start(2), start(3)]] == [2, 3]  # two variants, compiled at once
+    files = {file: file.stat().st_mtime_ns for file in (tmp_path / "cache").rglob("*.o")}
+    assert [answer(p) for p in [start(3), start(2)]] == [3, 2]
+    assert files == {file: file.stat().st_mtime_ns for file in (tmp_path / "cache").rglob("*.o")}
+
+    for file in (tmp_path / "cache").rglob("add_*.o"):
+        file.write_bytes(file.read_bytes()[:100])
+    assert answer(start(2)) == 2
+    (tmp_path / "amount.py").write_text("AMOUNT = 10")  # not the kernel's own file
+    assert answer(start(2)) == 20
+
+
+def test_kernels_run_without_a_writable_cache(start):
+    assert answer(start(2, cache="amount.py/below-a-file")) == 2
+
+
+@pytest.mark.parametrize(
+    "variables, preamble, lanes",
+    [
+        # LLVM cuts 16-lane vectors to fit any CPU, so AVX-512's tiles can be checked anywhere.
+        ({}, "target.LANES, target.REGISTERS = 16, 32", 16),
+        ({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}, "", 8),
+        ({"NUMBA_CPU_NAME": "generic"}, "", 4),
+    ],
+    ids=["avx512", "avx2", "generic"],
+)
+def test_other_vector_widths(variables, preamble, lanes):
+    from darkpy.kernels import target
+
+    if lanes == target.LANES or (lanes == 8 and not (X86 and target.LANES == 16)):
+        pytest.skip("the other tests run at this width, or this CPU cannot")
+    files = [str(TESTS / "network" / "test_against_twins.py"), "-k", "mixed"]
+    program = (
+        f"import sys, pytest; from darkpy.kernels import target; {preamble or 'pass'}; "
+        f"assert target.LANES == {lanes}; sys.exit(pytest.main(['-q', '-x', *{files}]))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_helpers_go_to_sleep_when_idle():
+    from darkpy.kernels.threads import _crew
+
+    x = np.ones(64, np.float32)
+    with tape.run_now(3):
+        for mine in tape.parallel_slices(64):
+            copy(x[mine], x[mine], add=True)
+    assert (x == 2).all()
+    deadline, alarms = time.monotonic() + 30, _crew(os.getpid()).alarms
+    while any(alarm.is_set() for alarm in alarms) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not any(alarm.is_set() for alarm in alarms)
+
+
+def test_denormals_are_flushed_only_inside_kernels():
+    tiny = np.full(16, 1e-40, np.float32)
+    with tape.run_now():
+        copy(tiny, doubled := tiny.copy(), add=True)
+    assert (tiny + tiny > 0).all()
+    assert (doubled == 0).all() == X86
+
+
+def test_a_borrowed_buffer_is_reused_only_when_let_go():
+    with tape.record(1):
+        first = borrow(100)
+        address, view = first.ctypes.data, first[3:]
+        del first
+        assert borrow(100).ctypes.data != address
+        del view
+        assert borrow(100).ctypes.data == address
+
+
+@pytest.mark.parametrize("threads", [3, 8, 64])
+@pytest.mark.parametrize("images", [1, 7, 64])
+def test_strips_cover_the_maps_once_and_evenly(threads, images):
+    visits, work = np.zeros((images, 56, 56, 128), np.int8), np.zeros(threads)
+    with tape.record(threads):
+        for part in parallel_strips(visits.shape):
+            visits[part] += 1
+            work[tape.lane()] += visits[part].size
+    assert (visits == 1).all()
+    assert work.max() <= 1.2 * work.mean()
+
+
+@pytest.mark.parametrize("threads", [3, 8, 64])
+@pytest.mark.parametrize("batch, side, filters", [(2, 56, 128), (16, 14, 256), (64, 32, 32)])
+def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch):
+    from darkpy.kernels.convolution import correlate
+    from darkpy.network import Network
+
+    work, run_strip = np.zeros(threads), correlate.Correlation._run_strip
+
+    def counted(self, job, member, images, rows):
+        work[tape.lane()] += np.prod([s.stop - s.start for s in (images, rows, job.band.outputs)])
+        run_strip(self, job, member, images, rows)
+
+    monkeypatch.setattr(correlate.Correlation, "_run_strip", counted)
+    text = (
+        f"[net]\nwidth={side}\nheight={side}\nchannels=32\n[conv]\nfilters={filters}\nsize=3\npad=1"
+    )
+    Network(parse_config(text), threads=threads).record_inference(batch)
+    assert work.max() <= 1.35 * work.mean()

@@ -1,0 +1,145 @@
+"""Whole nets against their float64 twins: outputs directly, gradients by central differences."""
+
+import random
+
+import numpy as np
+import pytest
+
+from darkpy.config import parse_config
+from darkpy.network import Network
+
+MIXED = """
+[net] batch=5 width=19 height=14 channels=3 mean=0.4,0.5,0.6 std=0.3 label_smooth_eps=0.1
+[conv] filters=20 size=3 pad=1 batch_normalize=1 activation=leaky
+[conv] filters=72 size=3 pad=1 batch_normalize=1 activation=leaky
+[maxpool] size=2 stride=2
+[conv] filters=72 size=3 stride=2 pad=1 groups=72 activation=mish
+[conv] filters=6 size=1 activation=leaky
+[route] layers=-1,-2
+[conv] filters=78 size=3 pad=1 groups=2 activation=leaky
+[shortcut] from=-2 activation=leaky
+[connected] output=40 batch_normalize=1 activation=leaky
+[dropout] probability=0.25
+[connected] output=7 activation=linear
+[softmax]
+"""
+SQUEEZE = """
+[net] batch=3 width=12 height=10 channels=2
+[batchnorm]
+[crop] crop_width=8 crop_height=8 flip=1
+[conv] filters=10 size=3 pad=1 activation=leaky
+[avgpool]
+[conv] filters=10 activation=logistic
+[scale_channels] from=-3 activation=tanh
+[local_avgpool] size=3 stride=2
+[conv] filters=22 activation=leaky
+[shortcut] from=2 alpha=0.5 beta=2 activation=leaky
+[route] layers=-1,-2 groups=2 group_id=1
+[activation] activation=tanh
+[route] layers=2
+[conv] filters=4 activation=linear
+[shortcut] from=10 activation=linear
+[maxpool] size=3 stride=2
+"""
+ENDINGS = [
+    "[softmax] groups=2 temperature=3",
+    "[softmax] [cost]",
+    "[cost] type=smooth scale=2",
+    "[cost] type=L1",
+]
+
+
+def build(text, **options):
+    return Network(parse_config("\n".join(text.split())), **options)
+
+
+def relative_error(got, expected):
+    return np.linalg.norm(got - expected) / max(np.linalg.norm(expected), 1e-9)
+
+
+def check(text, threads=2, plain=False):
+    net, rng = build(text, threads=threads, plain=plain), np.random.default_rng(0)
+    for layer in net.layers:
+        for name, param in layer.params.items():
+            if name != "weights":  # some scales are negative, which turns pooling round
+                values = rng.uniform(0.5, 1.5, param.shape)
+                param.values = values * (
+                    1 if "variance" in name else rng.choice([-1, 1], param.shape)
+                )
+    x = rng.random((net.config.net.batch, *net.layers[0].input_shape), np.float32)
+    labels = rng.integers(net.outputs, size=len(x))
+
+    output = net.forward(x)
+    assert relative_error(output.ravel(), net.reference_outputs(x)[-1].ravel()) < 1e-4
+    loss = net.forward_train(x, labels)
+    net.backward()
+    assert loss == pytest.approx(net.reference_loss(x, labels), rel=1e-4)
+    for layer, expected in zip(net.layers, net.reference_outputs(x, training=True)):
+        assert relative_error(layer.output, expected) < 1e-4, layer
+
+    largest = max(np.linalg.norm(p.gradient) for layer in net.layers for p in layer.params.values())
+    for layer in net.layers:
+        for name, param in layer.params.items():
+            if param.trainable:
+                direction, values = rng.standard_normal(param.shape), param.values.astype(float)
+                above, below = (
+                    net.reference_loss(x, labels, {(layer.index, name): values + step * direction})
+                    for step in (1e-8, -1e-8)
+                )
+                error = abs((param.gradient * direction).sum() - (above - below) / 2e-8)
+                # Some gradients are truly zero, such as a bias's before batchnorm.
+                assert error < 1e-4 * max(np.linalg.norm(param.gradient), largest / 30), (
+                    layer,
+                    name,
+                )
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 4])
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_mixed_net(threads, plain):
+    check(MIXED, threads, plain)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_darknets_other_layers(ending):
+    check(SQUEEZE + ending)
+
+
+def draw_cfg(rng):
+    height, width, channels = rng.randint(5, 20), rng.randint(5, 20), rng.choice([1, 3, 8])
+    lines = [f"[net] batch={rng.randint(3, 6)} height={height} width={width} channels={channels}"]
+    for _ in range(rng.randint(2, 7)):
+        layers = build("\n".join([*lines, "[activation]"])).layers
+        shape, activation = (
+            layers[-1].shape,
+            rng.choice(["leaky", "leaky", "tanh", "mish", "linear"]),
+        )
+        alike = [layer.index for layer in layers[:-1] if layer.shape[1:] == shape[1:]]
+        kind = rng.choice(
+            ["conv"] * 5 + ["maxpool"] * 2 + ["dropout"] + ["shortcut", "route"] * bool(alike)
+        )
+        if kind == "conv":
+            filters = rng.choice([1, 6, 16, 20, 40, shape.channels])
+            groups = rng.choice(
+                [n for n in (1, 1, 2, filters) if filters % n == shape.channels % n == 0]
+            )
+            lines.append(
+                f"[conv] filters={filters} size={rng.choice([1, 2, 3, 3, 5])} stride={rng.choice([1, 1, 2])} "
+                f"pad=1 groups={groups} batch_normalize={rng.randint(0, 1)} activation={activation}"
+            )
+        elif kind == "maxpool":
+            lines.append(f"[maxpool] size={rng.choice([2, 2, 3])} stride={rng.choice([2, 2, 1])}")
+        elif kind == "dropout":
+            lines.append("[dropout] probability=0.3")
+        elif kind == "shortcut":
+            lines.append(f"[shortcut] from={rng.choice(alike)} activation={activation}")
+        else:
+            lines.append(f"[route] layers={rng.choice(alike)}" + rng.choice(["", ",-1"]))
+    head = rng.choice(["[avgpool]", ""])
+    return "\n".join([*lines, head, "[connected] output=5 activation=linear", "[softmax]"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_nets(seed):
+    rng = random.Random(seed)
+    check(draw_cfg(rng), threads=rng.randint(1, 4), plain=seed % 5 == 0)

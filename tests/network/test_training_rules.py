@@ -1,0 +1,240 @@
+"""What a training step does to the parameters, and what a network shows of itself."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from darkpy import DarkpyError
+from darkpy.config import parse_config
+from darkpy.layers import build_layers
+from darkpy.network import Diverged, Network
+from darkpy.network.saliency import feature_gradient
+
+LAYERS = """
+[conv] filters=6 size=3 pad=1 batch_normalize={bn} activation=leaky {first}
+[maxpool] size=2 stride=2
+[dropout] probability={drop}
+[connected] output=3 activation=linear
+[softmax]
+"""
+RNG = np.random.default_rng(0)
+X, LABELS = RNG.random((8, 2, 6, 6), np.float32), RNG.integers(3, size=8)
+
+
+def config(text):
+    return parse_config("\n".join(text.split()))
+
+
+def build(keys="", first="", bn=1, drop=0, **options):
+    net = f"[net] {keys} batch=8 width=6 height=6 channels=2 learning_rate=0.1 decay=0.01"
+    return Network(config(net + LAYERS.format(first=first, bn=bn, drop=drop)), **options)
+
+
+def trainable(net):
+    return [
+        (layer, name, p) for layer in net.layers for name, p in layer.params.items() if p.trainable
+    ]
+
+
+def same_state(a, b):
+    return all(np.array_equal(value, b[key]) for key, value in a.items())
+
+
+@pytest.mark.parametrize("adam", [0, 1])
+def test_the_update_follows_darknets_formulas(adam):
+    net = build(f"adam={adam}", first="learning_rate=0.5")
+    u, m, v = ({p: 0 for _, _, p in trainable(net)} for _ in range(3))
+    for k in (1, 2, 3):
+        before = {p: p.values.astype(float) for p in u}
+        net.forward_train(X, LABELS)
+        net.backward()
+        assert all((p.values == before[p]).all() for p in u)
+        net.update()
+        for layer, name, p in trainable(net):
+            rate, w = 0.05 if layer.index == 0 else 0.1, before[p]
+            d = -8 * p.gradient - 0.01 * 8 * w * (adam or name == "weights")
+            u[p], m[p], v[p] = 0.9 * u[p] + d, 0.9 * m[p] + 0.1 * d, 0.999 * v[p] + 0.001 * d**2
+            adam_move = m[p] / (1 - 0.9**k) / (np.sqrt(v[p] / (1 - 0.999**k)) + 1e-7)
+            np.testing.assert_allclose(
+                p.values - w, rate * (adam_move if adam else u[p] / 8), rtol=1e-3, atol=1e-6
+            )
+
+
+def test_subdivisions_add_up_to_the_whole_batch():
+    whole, cut = build(bn=0), build("subdivisions=4", bn=0)
+    for _ in range(2):
+        assert cut.train_step(X, LABELS) == pytest.approx(whole.train_step(X, LABELS), rel=1e-5)
+    for (_, _, a), (_, _, b) in zip(trainable(whole), trainable(cut)):
+        np.testing.assert_allclose(a.values, b.values, atol=1e-6)
+
+
+def test_new_rolling_statistics_start_from_the_first_batch_and_loaded_ones_do_not():
+    new, loaded = build(), build()
+    loaded.mark_loaded(loaded.layers)
+    z = build(bn=0, first="", seed=0)
+    z.layers[0].params["weights"].values = new.layers[0].params["weights"].values
+    y = z.reference_outputs(X)[0]
+    z = np.where(y > 0, y, 10 * y)
+    for net, rate in ((new, 1), (loaded, 0.01)):
+        net.train_step(X, LABELS)
+        params = net.layers[0].params
+        np.testing.assert_allclose(
+            params["rolling_mean"].values, rate * z.mean((0, 2, 3)), rtol=1e-4
+        )
+        variance = 1 - rate + rate * z.var((0, 2, 3), ddof=1)
+        np.testing.assert_allclose(params["rolling_variance"].values, variance, rtol=1e-4)
+
+
+def test_a_large_mean_does_not_spoil_the_variance():
+    net = Network(
+        config("[net] batch=8 width=6 height=6 channels=2 mean=-1000 [batchnorm] [softmax]")
+    )
+    net.forward_train(X, LABELS)
+    np.testing.assert_allclose(
+        net.layers[0].params["rolling_variance"].values, X.var((0, 2, 3), ddof=1), rtol=1e-3
+    )
+
+
+def test_frozen_means_unchanged_and_no_backward_work():
+    net = build(first="stopbackward=1")
+    before = net.state()
+    net.train_step(X, LABELS)
+    changed = {
+        key.split(".")[0]
+        for key, value in net.state().items()
+        if "." in key and (value != before[key]).any()
+    }
+    assert changed == {"3"}
+    assert list(net.training.backward_stages) == [4, 3]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 4])
+def test_runs_repeat_and_resume_bit_for_bit(threads):
+    unbroken, first, second = (build(drop=0.5, threads=threads) for _ in range(3))
+    for net in (unbroken, unbroken, first):
+        net.train_step(X, LABELS)
+    second.restore(first.state())
+    second.train_step(X, LABELS)
+    assert same_state(unbroken.state(), second.state())
+
+
+def test_dropout_draws_anew_and_keeps_the_mean():
+    net = Network(
+        config(
+            "[net] batch=8 width=40 height=40 channels=3 [dropout] probability=0.3 [avgpool] [softmax]"
+        )
+    )
+    masks = []
+    for _ in range(2):
+        net.train_step(np.ones((8, 3, 40, 40), np.float32), LABELS)
+        masks.append(net.layers[0].output)
+    assert masks[0].mean() == pytest.approx(1, abs=0.02)
+    assert ((masks[0] == 0) & (masks[1] == 0)).mean() == pytest.approx(0.09, abs=0.01)
+
+
+def test_the_first_maximum_gets_the_gradient():
+    text = "[net] batch=1 width=2 height=2 channels=2 [conv] activation=linear [maxpool] size=2 stride=2 [cost]"
+    x = np.float32([[[[0, 1], [1, 1]], [[10, 20], [30, 40]]]])
+    for plain in (False, True):
+        net = Network(config(text), plain=plain)
+        weights = net.layers[0].params["weights"]
+        weights.values = [1, 0]
+        net.forward_train(x, np.zeros((1, 1)))
+        net.backward()
+        assert weights.gradient.ravel().tolist() == [1, 20]
+
+
+def test_cross_entropy_is_stable():
+    net = Network(config("[net] batch=1 width=1 height=1 channels=2 std=0.001 [softmax]"))
+    assert net.forward_train(np.float32([1, 0]).reshape(1, 2, 1, 1), [1]) == pytest.approx(1000)
+
+
+def test_initial_weights_are_darknets_times_init_scale():
+    text = "[net] width=8 height=8 channels=50 init_scale=3 [conv] filters=50 size=2 [connected] output=20"
+    conv, connected = (layer.params["weights"].values for layer in Network(config(text)).layers)
+    assert conv.std() == pytest.approx(3 * (2 / 200) ** 0.5, rel=0.03)
+    assert connected.max() == pytest.approx(3 * (2 / 2450) ** 0.5, rel=0.01)
+
+
+def test_divergence_names_the_first_bad_layer_and_changes_no_weight():
+    net = build(bn=0)
+    weights = net.layers[3].params["weights"]
+    weights.values = np.full(weights.shape, np.inf)
+    before = net.layers[0].params["weights"].values
+    with pytest.raises(Diverged, match=r"layer 3, \[connected\](.|\n)*learning_rate"):
+        net.train_step(X, LABELS)
+    assert (net.layers[0].params["weights"].values == before).all()
+
+
+def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients():
+    net, x = build(), RNG.random((300, 2, 6, 6), np.float32)
+    for count in (0, 1, 300):
+        assert net.forward(x[:count]).shape == (count, 3)
+    assert net.parameters.gradients is None
+    for _ in range(2):
+        expected = net.reference_outputs(x)
+        np.testing.assert_allclose(net.forward(x), expected[-1][:, :, 0, 0], atol=1e-5)
+        np.testing.assert_allclose(net.layers[0].output, expected[0], atol=1e-4)
+        net.train_step(X, LABELS)
+
+
+def test_integer_images_give_the_same_as_floats():
+    net, images = build(), RNG.integers(256, size=(5, 6, 6, 2), dtype=np.uint8)
+    expected = net.forward(images.transpose(0, 3, 1, 2) / 255)
+    for same in (images, images.astype(np.uint16) * 257, np.float32(images / 255)):
+        np.testing.assert_allclose(net.forward_images(same), expected, atol=1e-6)
+
+
+def test_python_threads_may_share_a_net():
+    net = build()
+    expected = net.forward(X)
+    with ThreadPoolExecutor(4) as pool:
+        for i, got in enumerate(pool.map(lambda i: net.forward(X[: i % 8 + 1]), range(40))):
+            np.testing.assert_allclose(got, expected[: i % 8 + 1], atol=1e-6)
+
+
+def test_feature_gradient_is_that_of_the_class_score():
+    net, images = build(), RNG.integers(256, size=(2, 6, 6, 2), dtype=np.uint8)
+    features, gradient = feature_gradient(net, images, np.array([2, 0]))
+    np.testing.assert_allclose(
+        features, net.reference_outputs(images.transpose(0, 3, 1, 2) / 255)[2], atol=1e-5
+    )
+    np.testing.assert_allclose(
+        gradient.reshape(2, -1), net.layers[3].params["weights"].values[[2, 0]], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "x, labels",
+    [(X[:7], LABELS[:7]), (X[:, :1], LABELS), (X.astype(np.uint8), LABELS), (X.tolist(), LABELS),
+     (X, LABELS + 3), (X, LABELS - 3), (X, LABELS[:7]), (X, LABELS / 2), (X, None)],
+)  # fmt: skip
+def test_bad_arguments_are_refused(x, labels):
+    with pytest.raises(DarkpyError):
+        build().train_step(x, labels)
+
+
+@pytest.mark.parametrize(
+    "layers, expected",
+    [
+        (
+            "[maxpool] size=4 stride=4 padding=0 [maxpool] size=2 padding=0",
+            ":10: .*no pixel.*1 x 1 x 3",
+        ),
+        ("[conv] [route] layers=-3", ":7: .*cannot read layer -2"),
+        ("[conv] [shortcut] from=5", ":7: .*cannot read layer 5"),
+        ("[conv] filters=4 groups=2", ":7: .*6 x 6 x 3.*6 x 6 x 4"),
+        ("[conv] [conv] stride=2 [route] layers=0,1", ":9: .*6 x 6 x 1.*3 x 3 x 1"),
+        ("[conv] stride=0", ":6: .*at least 1"),
+        ("[dropout] probability=1.5", ":6: .*below 1"),
+        ("[conv] activation=rleu", "did you mean `relu`"),
+        ("[conv] filtres=3", "did you mean `filters`"),
+        ("[convolution]", "did you mean `convolutional`"),
+        ("[softmax] [connected]", ":6: .*holds the loss"),
+        ("[connected] output=10 [softmax]", "(?s):6: .*10 outputs.*3 classes.*output=classes"),
+    ],
+)
+def test_a_faulty_layer_is_refused_at_its_line(layers, expected):
+    with pytest.raises(DarkpyError, match=expected):
+        build_layers(config(f"[net] width=6 height=6 channels=3 {layers}"), classes=3)
