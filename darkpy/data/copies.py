@@ -5,14 +5,18 @@ each thumbnail gets 64 bits that tell on which side of 64 random planes it lies 
 SimHash). Alike pictures have alike bits, so sorting by the bits tends to make them neighbours.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from darkpy.data.pixels import THUMBNAIL
 
 NEAR = 0.05  # 1 - correlation, in a class whose pictures have nothing in common
 SORTS = 16  # each starts from another bit
-NEIGHBOURS = 8
-MOST_DIFFERENT_BITS = 12  # of the farthest near-copies, 6 differ on average
+NEIGHBOURS = 4
+MOST_DIFFERENT_BITS = 11  # of the farthest near-copies, about 6 differ
+PIECE = 256  # thumbnails in floats at a time
 
 
 def exact_copies(checksums: np.ndarray) -> np.ndarray:
@@ -20,11 +24,13 @@ def exact_copies(checksums: np.ndarray) -> np.ndarray:
     return np.unique(checksums.view(np.uint64).ravel(), return_inverse=True)[1]
 
 
-def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def near_copies(
+    thumbnails_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray
+) -> np.ndarray:
     """A group number for each image, shared by near-copies within a class."""
     near = np.arange(len(labels))
     for rows in rows_by_value(labels):
-        groups = _connect(len(rows), *_near_pairs(thumbnails[rows]))
+        groups = _near_groups(thumbnails_of(rows))
         # From a fixed camera nearly all pictures look alike, and yet they are not copies.
         if np.bincount(groups).max() <= 0.8 * len(rows):
             near[rows] = rows[groups]
@@ -47,33 +53,55 @@ def rows_by_value(values: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
-def _near_pairs(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _near_groups(thumbnails: np.ndarray) -> np.ndarray:
     count = len(thumbnails)
-    x = thumbnails - thumbnails.mean(axis=1, keepdims=True, dtype=np.float32)
-    x /= np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1)  # a flat picture stays all 0
+    pieces = [thumbnails[start : start + PIECE] for start in range(0, count, PIECE)]
+    typical = sum(_unit(piece).sum(axis=0) for piece in pieces) / count
+    likeness = np.concatenate([_unit(piece) @ typical for piece in pieces])
     # Where a class is much alike, as trousers in a catalogue are, copies must be nearer still.
-    farthest = NEAR * (1 - x @ x.mean(axis=0)).clip(0, 1) ** 1.5
-    planes = np.random.default_rng(0).standard_normal((THUMBNAIL**2, 64), np.float32)
-    bits = np.packbits(x @ planes > 0, axis=1).view(np.uint64).ravel()
+    farthest = NEAR * (1 - likeness).clip(0, 1) ** 1.5
+    sides = [np.packbits((_unit(piece) - typical) @ _planes() > 0, axis=1) for piece in pieces]
+    bits = np.concatenate(sides).view(np.uint64).ravel()
 
-    found = [np.empty(0, np.int64)]  # each pair as one number
+    refuted = np.full(count, 65)  # the fewest different bits of any candidate that was no copy
+    groups = np.arange(count)
     for _ in range(SORTS):
         bits = bits << np.uint64(64 // SORTS) | bits >> np.uint64(64 - 64 // SORTS)
         order = np.argsort(bits, kind="stable")
-        in_order = bits[order]
         for gap in range(1, NEIGHBOURS + 1):
-            different = np.bitwise_count(in_order[gap:] ^ in_order[:-gap])
-            close = np.flatnonzero(different <= MOST_DIFFERENT_BITS)
-            a, b = order[close], order[close + gap]
-            found.append(np.minimum(a, b) * count + np.maximum(a, b))
-    pairs = np.sort(np.concatenate(found))
-    a, b = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], count)
-    alike = np.empty(len(a), bool)
-    for start in range(0, len(a), 1024):
-        some = slice(start, start + 1024)
-        distance = 1 - np.einsum("np,np->n", x[a[some]], x[b[some]])
-        alike[some] = distance < np.minimum(farthest[a[some]], farthest[b[some]])
-    return a[alike], b[alike]
+            a, b = order[:-gap], order[gap:]
+            different = np.bitwise_count(bits[a] ^ bits[b])
+            # Comparing thumbnails is the slow part: spend it only on ever better candidates.
+            best = (different < refuted[a]) | (different < refuted[b])
+            chosen = best & (different <= MOST_DIFFERENT_BITS) & (groups[a] != groups[b])
+            a, b, different = a[chosen], b[chosen], different[chosen]
+            alike = _distances(thumbnails, a, b) < np.minimum(farthest[a], farthest[b])
+            for side in (a[~alike], b[~alike]):
+                refuted[side] = np.minimum(refuted[side], different[~alike])
+            groups = _connect(count, groups[a[alike]], groups[b[alike]])[groups]
+    return groups
+
+
+def _distances(thumbnails: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    distances = np.empty(len(a))
+    for start in range(0, len(a), PIECE):
+        some = slice(start, start + PIECE)
+        x, y = _unit(thumbnails[a[some]]), _unit(thumbnails[b[some]])
+        distances[some] = 1 - np.einsum("np,np->n", x, y)
+    return distances
+
+
+def _unit(thumbnails: np.ndarray) -> np.ndarray:
+    """With mean 0 and length 1, so that a dot product is a correlation. A flat one stays all 0."""
+    x = thumbnails.astype(np.float32)
+    x -= np.einsum("np->n", x)[:, None] / THUMBNAIL**2
+    x /= np.sqrt(np.einsum("np,np->n", x, x)).clip(min=1)[:, None]
+    return x
+
+
+@cache
+def _planes() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((THUMBNAIL**2, 64), np.float32)
 
 
 def _connect(count: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:

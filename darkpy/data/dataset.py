@@ -235,12 +235,16 @@ def _named(split: Split, names: list[str]) -> np.ndarray:
 
 def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
     """The first split's groups of copies, and how many images of the others are in one."""
-    checksums = np.concatenate([split.summaries("checksum") for split in splits])
-    groups = exact_copies(checksums)
+    ends = np.cumsum([len(split) for split in splits])
+
+    def thumbnails_of(rows: np.ndarray) -> np.ndarray:  # rising, and counted through all splits
+        parts = zip(splits, np.split(rows, np.searchsorted(rows, ends[:-1])), ends, strict=True)
+        return np.concatenate([s.summaries("thumbnail", r - end + len(s)) for s, r, end in parts])
+
+    groups = exact_copies(np.concatenate([split.summaries("checksum") for split in splits]))
     if near:
-        thumbnails = np.concatenate([split.summaries("thumbnail") for split in splits])
         labels = np.concatenate([split.labels for split in splits])
-        groups = merge(groups, near_copies(thumbnails, labels))
+        groups = merge(groups, near_copies(thumbnails_of, labels))
     own, others = np.split(groups, [len(splits[0])])
     copied = np.flatnonzero(np.isin(others, own))
     if len(copied):

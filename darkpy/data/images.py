@@ -119,19 +119,22 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
         raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "not a file")
     if status.st_size > SMALL_FILE:
         with open(picture, "rb") as file:
-            return _decode_file(file, view)
+            return _decode_file(file, status.st_size, view)
     with open(picture, "rb", buffering=0) as small_file:
         data = small_file.read(status.st_size)
     if (pixels := _decode_plain_jpeg(data, view)) is not None:
         return pixels, (pixels.shape[1], pixels.shape[0])
-    return _decode_file(io.BytesIO(data), view)
+    return _decode_file(io.BytesIO(data), len(data), view)
 
 
 def _decode_file(
-    file: io.BufferedReader | io.BytesIO, view: View
+    file: io.BufferedReader | io.BytesIO, length: int, view: View
 ) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
     image: Image.Image = Image.open(file, formats=FORMATS)
     width, height = image.size
+    # libjpeg would paint the rest grey. Each 8x8 block takes at least a bit.
+    if image.format == "JPEG" and width * height > 64 * 8 * length:
+        raise ValueError(f"its header says {width}x{height}, which {length:,} bytes cannot hold")
     # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
     reduced = image.draft(None, (_least_side(view),) * 2)
     if image.width * image.height > MAX_PIXELS:

@@ -31,8 +31,8 @@ class Split:
     def names(self) -> list[str]:
         return [self.pixels.listing.names[row] for row in self.rows.tolist()]
 
-    def summaries(self, field: str) -> np.ndarray:
-        return self.pixels.summaries[field][self.rows]
+    def summaries(self, field: str, indices: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.pixels.summaries[field][self.rows[indices]]
 
     def images(self, indices: np.ndarray | list[int] | slice) -> np.ndarray:
         """(k, H, W, C), exactly as `preprocess` gives them."""

@@ -147,6 +147,7 @@ def test_unreadable_files_are_reported_in_their_place(tmp_path, threads):
         "cut-small.jpg": (small[:-40], "truncated"),
         "page.jpg": (b"<html></html>", "not a JPEG"),
         "lying.png": (png_bytes(5000, 5000, 8, 0, [])[:-16], "truncated"),
+        "lying.jpg": (small.replace(b"\x08\0\x10\0\x10", b"\x08\x20\0\x20\0"), "cannot hold"),
         "bomb.png": (png_bytes(11_000, 11_000, 8, 0, []), "limit"),
         "huge.png": (png_bytes(60_000, 60_000, 8, 0, []), "limit"),
     }
