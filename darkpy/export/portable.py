@@ -12,7 +12,7 @@ import numpy as np
 from darkpy.config.parser import render_section
 from darkpy.errors import DarkpyError, log
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
-from darkpy.export.support import obstacles
+from darkpy.export.support import follows_connected, obstacles
 from darkpy.files import write_atomically
 from darkpy.network import Network
 from darkpy.network.weights import encode
@@ -28,7 +28,8 @@ class Portable:
         self.arrays: list[np.ndarray] = []
         self.origins: list[Any] = []  # for each section, the layer that it comes from
         self.places: list[int] = []  # for each layer, the section that holds its output
-        self.layer: Any = net.layers[0]
+        self.layers = net.layers
+        self.layer: Any = net.layers[0]  # the one being rebuilt
         self.add_affine(*input_factor_and_offset(net))
         for self.layer in net.layers:
             self.add_layer(self.layer)
@@ -45,7 +46,7 @@ class Portable:
         sources = [self.places[source] for source in layer.sources if source >= 0]
         if kind == "convolutional":
             window = layer.window
-            if window.size == 1 and window.padding == 0 and window.output(2, 2) != (2, 2):
+            if window.size == 1 and not window.padding and strides(window) != {"stride": 1}:
                 self.add(
                     "maxpool", size=1, **strides(window), padding=0
                 )  # Darknet skips the stride
@@ -62,13 +63,18 @@ class Portable:
         elif kind in ("maxpool", "local_avgpool"):
             window = layer.window
             self.add(kind, size=window.size, **strides(window), padding=window.padding)
-        elif kind == "shortcut":
-            keys = {"from": sources[1] - len(self.sections), **keys_of(layer, "alpha", "beta")}
+        elif kind in ("shortcut", "scale_channels"):
+            keys = {"from": sources[1] - len(self.sections)}
+            if kind == "shortcut" and not layer.is_plain_sum:  # OpenCV refuses even beta=1
+                keys |= keys_of(layer, "alpha", "beta")
             self.add(kind, **keys, activation=activation)
-        elif kind == "scale_channels":
-            self.add(kind, **{"from": sources[1] - len(self.sections)}, activation=activation)
         elif kind == "route":
-            self.add(kind, layers=sources, **keys_of(layer, "groups", "group_id"))
+            self.add(kind, layers=sources)
+            if layer.groups > 1:  # take all channels, then pick those of the group
+                widths = [self.layers[source].shape.channels for source in layer.sources]
+                groups = np.concatenate([np.arange(n) * layer.groups // n for n in widths])
+                picks = np.eye(len(groups))[groups == layer.group_id]
+                self.add_mixture(picks, np.zeros(len(picks)))
         elif kind == "crop":
             size = {"crop_height": layer.shape.height, "crop_width": layer.shape.width}
             self.add(kind, **size, noadjust=layer.noadjust)
@@ -83,18 +89,19 @@ class Portable:
     def add_affine(
         self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"
     ) -> None:
-        """activation(x * factor + offset) by channel, as a layer with diagonal weights."""
-        if (factor == 1).all() and (offset == 0).all() and activation == "linear":
-            return
-        arrays, count = (offset, np.diag(factor)), len(factor)
-        if (
-            any(kind == "connected" for kind, _ in self.sections)
-            and self.layer.input_shape.size == count
-        ):
-            self.add("connected", *arrays, output=count, activation=activation)
+        """activation(x * factor + offset), by channel."""
+        if (factor != 1).any() or offset.any() or activation != "linear":
+            self.add_mixture(np.diag(factor), offset, activation)
+
+    def add_mixture(
+        self, weights: np.ndarray, biases: np.ndarray, activation: str = "linear"
+    ) -> None:
+        """activation(weights @ x + biases) at every pixel, where x holds the channels."""
+        if self.sections and follows_connected(self.layer, self.layers):
+            self.add("connected", biases, weights, output=len(biases), activation=activation)
         else:
-            keys = {"size": 1, "stride": 1, "pad": 0, "padding": 0, "filters": count, "groups": 1}
-            self.add("convolutional", *arrays, **keys, activation=activation)
+            keys = {"size": 1, "stride": 1, "pad": 0, "padding": 0, "filters": len(biases)}
+            self.add("convolutional", biases, weights, **keys, groups=1, activation=activation)
 
 
 def keys_of(layer: Any, *names: str) -> dict[str, Any]:

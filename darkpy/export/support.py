@@ -28,8 +28,8 @@ def obstacles(
         yield DARKNET, "padding round a 1x1 convolution"
     if kind == "shortcut" and not layer.is_plain_sum:
         yield OPENCV, "unequal shapes, `alpha` or `beta`"
-    if kind == "route" and layer.groups > 1:
-        yield DARKNET, "`groups`"
+    if kind == "connected" and opencv_lost_the_size(layers[: layer.index]):
+        yield OPENCV, "it loses track of the input's size at an earlier [route] or [scale_channels]"
     if kind == "softmax" and (layer.groups > 1 or layer.input_shape[1:] != (1, 1)):
         yield OPENCV, "`groups`, or an input larger than 1x1"
     if kind not in ("connected", "dropout", "softmax") and follows_connected(layer, layers):
@@ -46,3 +46,14 @@ def follows_connected(layer: Layer, layers: list[Layer]) -> bool:
         )
         for source in sources
     )
+
+
+def opencv_lost_the_size(earlier: list[Layer]) -> bool:
+    """OpenCV takes these two layers to keep the width and height of the layer before."""
+    lost = False
+    for before, layer in zip(earlier, earlier[1:]):
+        if layer.kind in ("route", "scale_channels") and layer.shape[1:] != before.shape[1:]:
+            lost = True
+        elif layer.kind == "avgpool":
+            lost = False
+    return lost
