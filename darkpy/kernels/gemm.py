@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import as_strided
 from darkpy.errors import DarkpyError
 from darkpy.kernels import tape
 from darkpy.kernels.jit import inline, kernel, vector_code
-from darkpy.kernels.memory import Floats, scratch
-from darkpy.kernels.moves import write_transpose
+from darkpy.kernels.memory import Floats, borrow, scratch
+from darkpy.kernels.moves import copy, write_transpose
 from darkpy.kernels.simd import Int, View, loop
 from darkpy.kernels.target import LANES
 from darkpy.kernels.threads import default_threads
@@ -162,32 +162,54 @@ def gemm_block(
 
 
 @cache
-def _grid(M: int, N: int, lanes: int) -> tuple[int, int]:
-    """How many ways to cut C's rows and columns: evenly, and with little to pack twice."""
+def _grid(TA: int, TB: int, M: int, N: int, K: int, lanes: int) -> tuple[int, int, int]:
+    """How many ways to cut M, N and K: evenly, and with little to pack twice or to add up.
 
-    def time(grid: tuple[int, int]) -> int:
-        rows, columns = -(-M // grid[0]), -(-N // (grid[1] * NR)) * NR
-        return (rows + 8) * (columns + 4)
+    Given the choice, each thread gets whole stored rows of the largest matrix. For a layer's
+    weights those are the same rows in all three products and in the update, so they stay in that
+    thread's cache.
+    """
+    _, preferred = max((M * N, 0), (K * N, 1 if TB else 2), (M * K, 2 if TA else 0))
 
-    return min(((i, lanes // i) for i in range(1, lanes + 1)), key=time)
+    def time(grid: tuple[int, int, int]) -> float:
+        rows, columns, depth = -(-M // grid[0]), -(-N // (grid[1] * NR)) * NR, -(-K // grid[2])
+        adding = 24 * (grid[2] > 1)
+        return (
+            (rows + 8)
+            * (columns + 4)
+            * (depth + adding)
+            * (0.75 if grid[preferred] == lanes else 1)
+        )
+
+    cuts = [(m, n) for m in range(1, lanes + 1) for n in range(1, lanes // m + 1)]
+    return min(((m, n, max(1, min(K, lanes // (m * n)))) for m, n in cuts), key=time)
 
 
 def record_gemm(
     TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, A: Floats, lda: int,
     B: Floats, ldb: int, BETA: float, C: Floats, ldc: int,
 ) -> None:  # fmt: skip
-    down, across = _grid(M, N, tape.free_lanes() if M * N * K > SERIAL_WORK else 1)
+    lanes = tape.free_lanes() if M * N * K + 8 * N * K > SERIAL_WORK else 1
+    down, across, deep = _grid(TA, TB, M, N, K, lanes)
+    partial_sums = borrow(deep - 1, M, N) if deep > 1 else C[:0]
     for lane in tape.each_lane():
-        rows = tape.share(range(M), lane // across, down)
-        panels = tape.share(range(0, N, NR), lane % across, across)
-        if rows and panels:
-            m, n = rows.start, panels.start
+        layer, cell = divmod(lane, down * across)
+        rows = tape.share(range(M), cell // across, down)
+        panels = tape.share(range(0, N, NR), cell % across, across)
+        if layer < deep and rows and panels:
+            depths = tape.share(range(K), layer, deep)
+            m, n, k = rows.start, panels.start, depths.start
+            beta, c, step = (0.0, partial_sums[layer - 1].ravel(), N) if layer else (BETA, C, ldc)
             gemm_block(
-                TA, TB, len(rows), min(N, panels.stop) - n, K,
-                ALPHA, A[m if TA else m * lda :], lda, B[n * ldb if TB else n :], ldb,
-                BETA, C[m * ldc + n :], ldc,
+                TA, TB, len(rows), min(N, panels.stop) - n, len(depths), ALPHA,
+                A[k * lda + m if TA else m * lda + k :], lda, B[n * ldb + k if TB else k * ldb + n :], ldb,
+                beta, c[m * step + n :], step,
                 scratch("a", MC * A_STEP), scratch("b", NC // NR * PANEL_STEP), scratch("edge", MC * NR),
             )  # fmt: skip
+    if deep > 1:
+        for mine in tape.parallel_slices(M):
+            for partial_sum in partial_sums:
+                copy(partial_sum[mine], as_strided(C, (M, N), (4 * ldc, 4))[mine], add=True)
 
 
 def gemm(

@@ -117,7 +117,11 @@ class vector_kernel(Kernel):  # noqa: N801 (a decorator)
 
     def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
         words += (array.ctypes.data, *array.shape, *array.strides)
-        return array.dtype.char, array.ndim
+        return (
+            array.dtype.char,
+            array.ndim,
+            array.strides[-1] == array.itemsize or array.shape[-1] == 1,
+        )
 
     def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
         builder, next_word = _start_entry(symbol)
@@ -129,12 +133,14 @@ class vector_kernel(Kernel):  # noqa: N801 (a decorator)
                 return Int(next_word(I64))
             if kind == "float":
                 return simd.spread(builder.fptrunc(next_word(F64), F32))
-            code, ndim = kind
+            code, ndim, contiguous = kind
             pointer = next_word(_ELEMENTS[code].as_pointer())
             shape = tuple(Int(next_word(I64)) for _ in range(ndim))
             size = I64(np.dtype(code).itemsize)
-            strides = tuple(Int(builder.sdiv(next_word(I64), size)) for _ in range(ndim))
-            return View(pointer, shape, strides)
+            strides = tuple(
+                Int(builder.sdiv(next_word(I64), size, flags=["exact"])) for _ in range(ndim)
+            )
+            return View(pointer, shape, (*strides[:-1], Int.like(1)) if contiguous else strides)
 
         with simd.writing_to(builder):
             self.function(*map(argument, kinds), **constants)

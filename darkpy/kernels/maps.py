@@ -52,6 +52,9 @@ class Maps(Source):
     def stored(self) -> Floats | None:
         return self.y
 
+    def arrays(self) -> list[Floats]:
+        return [self.z if self.y is None else self.y]
+
     def write(self, part: Part, out: Floats, plus: Floats | None = None) -> None:
         if self.shape[3] % LANES:  # the image itself, whose few channels are not padded
             copy(self.z[part], out)
@@ -126,6 +129,10 @@ class ZGradient(Source):
 
     def stored(self) -> Floats | None:
         return self.g if self.factors is None and self.pool is None else None
+
+    def arrays(self) -> list[Floats]:
+        needs_z = self.pool or self.factors is not None
+        return [self.g, *[self.z] * bool(needs_z), *[self.y.z] * bool(self.pool)]
 
     def write(self, part: Part, out: Floats) -> None:
         if self.pool:

@@ -1,67 +1,60 @@
 """Kernels that treat each element alone, or sum over a channel: activations and batchnorm.
 
 All take views of (images, rows, columns, channels), with whole vectors of channels, and `affine`,
-whose two rows are a scale and a shift for each channel. They are bound by memory, so each does
-all that it can in one pass.
+whose first rows are a scale and a shift for each channel. They are bound by memory, so each does
+all that it can in one pass, and in address order, which lets the CPU fetch ahead.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from darkpy.kernels.activations import ACTIVATIONS
 from darkpy.kernels.jit import vector_kernel
-from darkpy.kernels.memory import Floats
+from darkpy.kernels.memory import Floats, scratch
 from darkpy.kernels.moves import merge_axes
-from darkpy.kernels.simd import ZERO, Int, Variable, Vec, View, at_least, at_most, fma, loop
+from darkpy.kernels.simd import ZERO, Int, Vec, View, fma, loop, loop_in_groups
 from darkpy.kernels.target import LANES
 
 Place = tuple[Int, Int, Int, Int]
 
 
-class Run:
-    """One vector of channels in a few neighbouring pixels. Iterating emits the loop over them."""
-
-    def __init__(self, n: Int, y: Int, first: Int, count: Int, channel: Int) -> None:
-        self.start: Place = (n, y, first, channel)
-        self.count, self.channel = count, channel
-
-    def __iter__(self) -> Iterator[Place]:
-        n, y, first, channel = self.start
-        for x in loop(first + self.count, first):
-            yield n, y, x, channel
-
-
-def sweep(view: View) -> Iterator[Run]:
-    """Emit loops over a view. Runs are long enough to keep a channel's constants in registers,
-    and short enough that memory is still read nearly in order."""
+def sweep(view: View, together: int = 2) -> Iterator[tuple[Int, list[Place]]]:
+    """Emit loops over a view: a vector of channels, and its places in a few neighbouring pixels,
+    which share the channel's constants and sums."""
     images, rows, columns, channels = view.shape
-    length = at_most(at_least(1024 // channels, 8), 64)
     for n in loop(images):
         for y in loop(rows):
-            for first in loop(columns, step=length):
-                for channel in loop(channels, step=LANES):
-                    yield Run(n, y, first, at_most(columns - first, length), channel)
+            for x, count in loop_in_groups(columns, (together, 1)):
+                for c in loop(channels, step=LANES):
+                    yield c, [(n, y, x + i, c) for i in range(count)]
 
 
-def _add_to(sums: View, row: int, channel: Int, value: Vec) -> None:
-    sums[row, channel] = sums[row, channel] + value
-
-
-def _affine_map(affine: View | None, channel: Int) -> Callable[[Vec], Vec]:
+def _normalise(affine: View | None, c: Int, values: list[Vec]) -> list[Vec]:
     if affine is None:
-        return lambda z: z
-    scale, shift = affine[0, channel], affine[1, channel]
-    return lambda z: fma(z, scale, shift)
+        return values
+    scale, shift = affine[0, c], affine[1, c]
+    return [fma(value, scale, shift) for value in values]
+
+
+def _add_to(sums: View, c: Int, *rows: list[Vec]) -> None:
+    for row, values in enumerate(rows):
+        sums[row, c] = sums[row, c] + reduce(add, values)
+
+
+def _clear(partial: View) -> None:
+    for c in loop(partial.shape[1], step=LANES):
+        partial[0, c] = partial[1, c] = ZERO
 
 
 @vector_kernel
 def _activate(z: View, affine: View | None, other: View | None, y: View, *, name: str) -> None:
-    for run in sweep(y):
-        normalise = _affine_map(affine, run.channel)
-        for at in run:
-            value = ACTIVATIONS[name].value(normalise(z[at]))
+    for c, places in sweep(y):
+        for at, value in zip(places, _normalise(affine, c, [z[at] for at in places])):
+            value = ACTIVATIONS[name].value(value)
             y[at] = value + other[at] if other else value
 
 
@@ -75,29 +68,25 @@ def activate(
 
 @vector_kernel
 def _gate(
-    dy: View,
-    other: View | None,
-    z: View,
-    affine: View | None,
-    g: View | None,
-    sums: View | None,
-    *,
-    name: str,
-) -> None:
-    for run in sweep(z):
-        normalise = _affine_map(affine, run.channel)
-        mean = affine[2, run.channel] if affine else ZERO
-        total, moment = Variable(ZERO), Variable(ZERO)
-        for at in run:
-            value, before = dy[at] + other[at] if other else dy[at], z[at]
-            value = value * ACTIVATIONS[name].slope(normalise(before))
-            moment.value += value * (before - mean)
-            total.value += value
-            if g:
+    dy: View, other: View | None, z: View, affine: View | None, g: View | None, sums: View | None,
+    partial: View, *, name: str,
+) -> None:  # fmt: skip
+    _clear(partial)
+    for c, places in sweep(z):
+        zs = [z[at] for at in places]
+        gs = [
+            (dy[at] + other[at] if other else dy[at]) * ACTIVATIONS[name].slope(value)
+            for at, value in zip(places, _normalise(affine, c, zs))
+        ]
+        if affine:
+            mean = affine[2, c]
+            _add_to(partial, c, gs, [one * (value - mean) for one, value in zip(gs, zs)])
+        if g:
+            for at, value in zip(places, gs):
                 g[at] = value
-        if sums:
-            _add_to(sums, 0, run.channel, total.value.to_float64())
-            _add_to(sums, 1, run.channel, moment.value.to_float64())
+    if sums:
+        for c in loop(z.shape[3], step=LANES):
+            _add_to(sums, c, [partial[0, c].to_float64()], [partial[1, c].to_float64()])
 
 
 def gate(
@@ -115,34 +104,37 @@ def gate(
     gradients of bias and scale. The mean is affine's third row.
     """
     dy, other, z, g = merge_axes(dy, other, z, g)
-    _gate(dy, other, z, affine, g, sums, name=name)
+    _gate(dy, other, z, affine, g, sums, scratch("sums", 2, z.shape[3]), name=name)
 
 
 @vector_kernel
-def _add_moments(z: View, sums: View) -> None:
-    for run in sweep(z):
-        pivot = z[run.start]  # measured from it, the squares lose nothing to a large mean
-        total, squares = Variable(ZERO), Variable(ZERO)
-        for at in run:
-            difference = z[at] - pivot
-            total.value += difference
-            squares.value += difference * difference
-        base, offset = pivot.to_float64(), total.value.to_float64()
-        whole = fma(base, run.count.spread().to_float64(), offset)
-        _add_to(sums, 0, run.channel, whole)
-        _add_to(sums, 1, run.channel, fma(base, whole + offset, squares.value.to_float64()))
+def _add_moments(z: View, sums: View, partial: View) -> None:
+    # Measured from the first pixel, float32 squares lose nothing to a large mean.
+    _clear(partial)
+    for c, places in sweep(z, together=8):
+        pivot = z[0, 0, 0, c]
+        differences = [z[at] - pivot for at in places]
+        squares = [reduce(lambda s, d: fma(d, d, s), differences[half::2], ZERO) for half in (0, 1)]
+        _add_to(partial, c, differences, squares)
+    count = (z.shape[0] * z.shape[1] * z.shape[2]).spread().to_float64()
+    for c in loop(z.shape[3], step=LANES):
+        pivot, offset, square = (
+            v.to_float64() for v in (z[0, 0, 0, c], partial[0, c], partial[1, c])
+        )
+        total = fma(pivot, count, offset)
+        _add_to(sums, c, [total], [fma(pivot, total + offset, square)])
 
 
 def add_moments(z: Floats, sums: np.ndarray) -> None:
     """Add each channel's sum of z and of z * z to `sums`, (2, channels) in float64."""
-    _add_moments(*merge_axes(z), sums)
+    _add_moments(*merge_axes(z), sums, scratch("sums", 2, z.shape[3]))
 
 
 @vector_kernel
 def _mix(g: View, z: View, factors: View, dz: View) -> None:
-    for run in sweep(dz):
-        of_g, of_z, constant = (factors[row, run.channel] for row in range(3))
-        for at in run:
+    for c, places in sweep(dz):
+        of_g, of_z, constant = (factors[row, c] for row in range(3))
+        for at in places:
             dz[at] = fma(g[at], of_g, fma(z[at], of_z, constant))
 
 
@@ -154,8 +146,8 @@ def mix(g: Floats, z: Floats, factors: Floats, dz: Floats) -> None:
 
 @vector_kernel
 def _multiply(a: View, b: View, out: View) -> None:
-    for run in sweep(out):
-        for at in run:
+    for _, places in sweep(out):
+        for at in places:
             out[at] = a[at] * b[at]
 
 
@@ -167,9 +159,6 @@ def multiply_elements(a: Floats, b: Floats, out: Floats) -> None:
 @vector_kernel
 def add_over_pixels(x: View, factor: Vec, totals: View) -> None:
     """totals[n, 0, 0] += factor * the sum of x[n] over its rows and columns."""
-    for run in sweep(x):
-        total = Variable(ZERO)
-        for at in run:
-            total.value += x[at]
-        place = (run.start[0], 0, 0, run.channel)
-        totals[place] = fma(total.value, factor, totals[place])
+    for c, places in sweep(x, together=4):
+        place = (places[0][0], 0, 0, c)
+        totals[place] = fma(reduce(add, [x[at] for at in places]), factor, totals[place])

@@ -184,6 +184,22 @@ def loop(stop: Index, start: Index = 0, step: Index = 1) -> Iterator[Int]:
         yield Int(index)
 
 
+def loop_in_groups(count: Int, sizes: Sequence[int]) -> Iterator[tuple[Int, int]]:
+    """Cover `count` items with as many groups of each size as still fit: (first item, size)."""
+    start = Int.like(0)
+    for size in sizes:
+        stop = start + (count - start) // size * size
+        for first in loop(stop, start, size):
+            yield first, size
+        start = stop
+
+
+def prefetch(address: Int) -> None:
+    """Ask for a cache line, without waiting for it. It cannot fault."""
+    pointer = emit().inttoptr(address.ir, ir.IntType(8).as_pointer())
+    call_intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+
 def when(mask: Mask) -> AbstractContextManager[Any]:
     """`if`, in the compiled code."""
     return emit().if_then(mask.ir)
@@ -218,10 +234,8 @@ class View:
         """Write only the first lane."""
         emit().store(emit().extract_element(value.ir, I32(0)), self._move(index))
 
-    def prefetch(self) -> None:
-        """Ask for the first element's cache line, without waiting for it. It cannot fault."""
-        address = emit().bitcast(self.pointer, ir.IntType(8).as_pointer())
-        call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+    def store_integer(self, index: Index, value: Int) -> None:
+        emit().store(value.ir, self._move(index))
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Vec:
         return Vec(emit().load(self._vector(index), align=4))

@@ -24,6 +24,10 @@ class Source:
         """The values, if they are in memory as they are."""
         return None
 
+    def arrays(self) -> list[Floats]:
+        """The maps in memory that `write` reads."""
+        raise NotImplementedError
+
     def write(self, part: Part, out: Floats) -> None:
         """Record the calls that put a part's values into `out`."""
         raise NotImplementedError

@@ -14,6 +14,7 @@ from functools import cache
 import numpy as np
 
 from darkpy.kernels.jit import vector_kernel
+from darkpy.kernels.lookahead import wish_list, write_fetch
 from darkpy.kernels.memory import Floats
 from darkpy.kernels.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
 from darkpy.kernels.target import LANES, REGISTERS
@@ -53,6 +54,7 @@ def write_product(
     c: View,
     accumulate: Int,
     vectors: int,
+    wishes: View | None = None,
 ) -> None:
     """Emit the product. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
 
@@ -62,6 +64,8 @@ def write_product(
         for panel in loop(b.shape[0]):
             sums = {cell: Variable(ZERO) for cell in cells}
             out = c.at(panel)
+            if wishes:
+                write_fetch(wishes, lines=8)
             with when(accumulate > 0):
                 for m, v in cells:
                     sums[m, v].value = out[first + m, v * LANES]
@@ -96,6 +100,7 @@ def _multiply(
     c: View,
     block: Int,
     accumulate: Int,
+    wishes: View,
     *,
     vectors: int,
 ) -> None:
@@ -111,7 +116,15 @@ def _multiply(
             depth = at_most(b.shape[2] - k0, block)
             b_block = b.at(matrix).skip(k0 * b.strides[2])
             write_product(
-                c.shape[2], depth, a_row, a_column, b_block, c.at(matrix), accumulate + k0, vectors
+                c.shape[2],
+                depth,
+                a_row,
+                a_column,
+                b_block,
+                c.at(matrix),
+                accumulate + k0,
+                vectors,
+                wishes,
             )
 
 
@@ -133,4 +146,6 @@ def multiply(
     """
     _, panels, depth, width = b.shape
     blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (panels * width))))
-    _multiply(a, *offsets, b, c, -(-depth // blocks), int(accumulate), vectors=width // LANES)
+    _multiply(
+        a, *offsets, b, c, -(-depth // blocks), int(accumulate), wish_list(), vectors=width // LANES
+    )

@@ -30,7 +30,7 @@ def make_cost_layer(section: Section, site: Site) -> CostLayer:
     kind = section.choice("type", "sse", COSTS)
     idle = bool(site.earlier) and isinstance(site.earlier[-1], LossLayer)
     if idle and section.number("scale", 1) != 1:
-        section.warn("`scale` has no effect after [softmax], whose own loss is used", "scale")
+        section.ignore("scale", "after [softmax], whose own loss is used")
     detail = "unused after a softmax" if idle else kind
     return CostLayer(
         shape=site.input, detail=detail, type=kind, scale=section.number("scale", 1), idle=idle

@@ -19,12 +19,15 @@ from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 @dataclass(eq=False, kw_only=True)
 class DropoutLayer(Layer):
     probability: float
-    mask: Floats = field(default_factory=lambda: zeros(0), repr=False)  # 0 or 1 / (1 - probability), shaped as the maps
+    mask: Floats = field(
+        default_factory=lambda: zeros(0), repr=False
+    )  # 0 or 1 / (1 - probability), shaped as the maps
 
 
 def make_dropout_layer(section: Section, site: Site) -> DropoutLayer:
     if "probability" not in section:
         section.warn("[dropout] has no `probability`, so it is 0.5; Darknet's forks differ on this")
+        section.correct("probability", 0.5)
     probability = section.number("probability", 0.5, minimum=0)
     if probability >= 1:
         raise section.error("`probability` must be below 1", "probability")

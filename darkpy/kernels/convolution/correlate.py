@@ -11,18 +11,21 @@ The loop runs in Python only while the tape is recorded.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from darkpy.kernels import tape
 from darkpy.kernels.convolution.choice import CACHED_FLOATS, choose_method, choose_teams
 from darkpy.kernels.convolution.filters import Band, Filters, length
 from darkpy.kernels.convolution.method import Allocate, Method, Store, inputs_of
 from darkpy.kernels.convolution.phases import Phase
+from darkpy.kernels.lookahead import wish_for
 from darkpy.kernels.memory import Floats, borrow, scratch_maps, zeros
 from darkpy.kernels.moves import clear, copy
 from darkpy.kernels.strips import Part, Source, cut_strips, read_padded
 from darkpy.kernels.target import LANES, round_up, whole_vectors
 
-MIN_TILES = 48  # per strip, so that weights from beyond the cache are worth fetching
+STRIP_FLOATS = 1 << 15  # of input, output and workspace together
+MIN_TILES = 32  # per strip, so that weights from beyond the cache are worth fetching
 WEIGHT_BLOCK = 1 << 13  # floats of weights rearranged at a time
 
 
@@ -48,6 +51,7 @@ class Correlation:
     out: Floats | None = None  # where to keep the output, if anywhere
     partner: Source | None = None  # like the output; the gradient is that of sum(output * partner)
     row_step: int = 1  # emit needs strips that start at multiples of this
+    touched: list[Floats] = field(default_factory=list)  # other maps that emit reads or writes
 
     def record(self) -> str:
         """Record the whole correlation, and return the name of its method."""
@@ -74,7 +78,10 @@ class Correlation:
         for lane in tape.each_lane():
             member, team = divmod(lane, len(teams))
             if member < teams[team][0].members:
-                for images, rows in self._strips(teams[team], member):
+                strips = list(self._strips(teams[team], member))
+                for (images, rows), following in zip_longest(strips, strips[1:]):
+                    if following:
+                        wish_for(self._memory_of(*following))
                     for job in teams[team]:
                         self._run_strip(job, member, images, rows)
         if self.partner:
@@ -146,13 +153,30 @@ class Correlation:
         floats = (
             inputs * method.stride_y * method.stride_x + outputs + method.workspace(inputs, outputs)
         )
-        pixels = int(CACHED_FLOATS / floats)
+        pixels = int(STRIP_FLOATS / floats)
         if method.mixes_channels and method.matrices * inputs * outputs > CACHED_FLOATS // 2:
             pixels = max(pixels, MIN_TILES * method.tile**2)
         rows = max(1, pixels // round_up(self.width, method.tile))
         return cut_strips(
             tape.share(range(self.units), member, jobs[0].members), self.rows, self.step, rows
         )
+
+    def _memory_of(self, images: slice, rows: slice) -> list[Floats]:
+        """Roughly what a strip will read and write."""
+        arrays = [
+            *self.source.arrays(),
+            *(self.partner.arrays() if self.partner else []),
+            *self.touched,
+        ]
+        return [
+            array[
+                images,
+                rows.start * len(array[0]) // self.rows : rows.stop * len(array[0]) // self.rows
+                + 1,
+            ]
+            for array in (*arrays, self.out)
+            if array is not None and array.flags.c_contiguous
+        ]
 
     def _run_strip(self, job: _Job, member: int, images: slice, rows: slice) -> None:
         _, height, width, _ = self.shape
