@@ -136,7 +136,7 @@ def _decode_file(
     if image.format == "JPEG" and width * height > 64 * 8 * length:
         raise ValueError(f"its header says {width}x{height}, which {length:,} bytes cannot hold")
     # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
-    reduced = image.draft(None, (_least_side(view),) * 2)
+    reduced = image.draft(None, (least_side(view),) * 2)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
     if (deep := deep_colour(image, file)) is not None:
@@ -148,7 +148,7 @@ def _decode_file(
     return image, (width, height) if image.size == stored_size else (height, width)
 
 
-def _least_side(view: View) -> int:
+def least_side(view: View) -> int:
     """Reduced decoding stops well above the net's size, and leaves the rest to a proper filter."""
     side = max(view.width, view.height)
     return side + min(side, 100)
@@ -164,7 +164,7 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
         return None
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours in ("Gray", "YCbCr") and max(width, height) < 2 * _least_side(view):
+        if colours in ("Gray", "YCbCr") and max(width, height) < 2 * least_side(view):
             return simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
     except (ValueError, KeyError):
         pass  # another format, or damaged: Pillow will tell

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 import darkpy
-from darkpy.data.images import View, _least_side
+from darkpy.data.images import View, least_side
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.onnx_graph import ACTIVATIONS, Graph
 from darkpy.files import write_atomically
@@ -48,7 +48,7 @@ def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     metadata = {
         key: str(getattr(options, key)) for key in ("width", "height", "channels", "resize")
     }
-    metadata["jpeg_side"] = str(_least_side(View.of(options)))
+    metadata["jpeg_side"] = str(least_side(View.of(options)))
     if names:
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)
