@@ -1,4 +1,4 @@
-"""Is the backward pass right? Nudge a weight both ways, and see whether the loss moves as it says.
+"""Is the backward pass right? Nudge some weights, and see whether the loss moves as it says.
 
 The gradient comes from the real float32 kernels, and the loss from their float64 twins. A layer
 without parameters is checked by way of the layers before it, whose gradients pass through it.
@@ -10,15 +10,17 @@ import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.config.parser import render_section
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 from darkpy.kernels.activations import ACTIVATIONS
-from darkpy.layers import Layer
+from darkpy.layers import Layer, build_layers
 from darkpy.network import Network
+from darkpy.network.anchored import AnchoredPass
 
 TOLERANCE = 1e-4
 NUDGE = 1e-7  # small, so that it seldom pushes anything over a kink
-SAMPLES = 3  # weights per array
+SAMPLES = 4  # weights per array
 BATCH = 4
+SIDE = 64  # larger images only make the check slow
 ATTEMPTS = 4
 
 
@@ -42,7 +44,20 @@ def gradcheck(
 ) -> list[LayerCheck]:
     """The relative error of each layer that learns. Without a cfg, of a net with every layer."""
     config = (config or every_layer()).with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
-    return check_network(Network(config, classes, seed, threads, plain), seed)
+    return check_network(Network(shrunk(config, classes), classes, seed, threads, plain), seed)
+
+
+def shrunk(config: Config, classes: int | None) -> Config:
+    """The cfg for smaller images, if its layers allow them."""
+    width, height = min(config.net.width, SIDE), min(config.net.height, SIDE)
+    smaller = config.with_net(width=width, height=height, inputs=None)
+    try:
+        build_layers(smaller, classes)
+    except DarkpyError:
+        return config
+    if smaller.net != config.net:
+        log.info("checking on images of %d x %d, to save time", width, height)
+    return smaller
 
 
 def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
@@ -56,7 +71,7 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
             param = layer.params[name]
             param.values = param.values + rng.uniform(-0.3, 0.3, param.shape).astype(np.float32)
 
-    # A value within rounding of a ReLU's kink or a pooling tie spoils the comparison for one
+    # A nudge can still carry a value over a kink or a tie, which spoils the comparison for one
     # batch of images. A wrong gradient is wrong for all, so each layer keeps its best attempt.
     for _ in range(ATTEMPTS):
         doubtful = [net.layers[index] for index, error in errors.items() if error >= TOLERANCE]
@@ -75,6 +90,7 @@ def attempt(net: Network, layers: list[Layer], rng: np.random.Generator) -> list
     x = rng.random((net.config.net.batch, *net.layers[0].input_shape), np.float32)
     labels = rng.integers(net.outputs, size=len(x))
     net.forward_train(x, labels)
+    twin = AnchoredPass(net, x, labels)
     net.backward()
     largest = {
         layer.index: max(np.abs(layer.params[name].gradient).max() for name in learnt(layer))
@@ -82,23 +98,18 @@ def attempt(net: Network, layers: list[Layer], rng: np.random.Generator) -> list
         if learnt(layer)
     }
 
-    def slope(layer: Layer, name: str, position: int) -> float:
-        values = np.array(layer.params[name].values, np.float64)
-        values.flat[position] += NUDGE
-        above = net.reference_loss(x, labels, {(layer.index, name): values})
-        values.flat[position] -= 2 * NUDGE
-        below = net.reference_loss(x, labels, {(layer.index, name): values})
-        return (above - below) / (2 * NUDGE)
-
     def array_error(layer: Layer, name: str) -> float:
-        gradient = layer.params[name].gradient.ravel()
-        positions = [np.abs(gradient).argmax(), *rng.integers(gradient.size, size=SAMPLES - 1)]
-        slopes = np.array([slope(layer, name, int(position)) for position in positions])
+        gradient = layer.params[name].gradient
+        # Nudging the sampled weights together, each by a random amount, takes only two passes.
+        direction = np.zeros(gradient.shape)
+        sampled = [np.abs(gradient).argmax(), *rng.integers(gradient.size, size=SAMPLES - 1)]
+        direction.flat[sampled] = rng.uniform(0.5, 1, SAMPLES) * rng.choice([-1, 1], SAMPLES)
+        above, below = (twin.loss(layer.index, name, step * direction) for step in (NUDGE, -NUDGE))
+        measured, claimed = (above - below) / (2 * NUDGE), np.vdot(gradient, direction)
         # A gradient can be truly zero (a bias before a batchnorm), and then float32 holds only
         # rounding noise. So the scale never falls far below that of the gradients around it.
         floor = max(largest[layer.index] / 10, max(largest.values()) / 100, 1e-12)
-        scale = max(np.abs(gradient).max(), np.abs(slopes).max(), floor)
-        error = np.abs(gradient[positions] - slopes).max() / scale
+        error = abs(measured - claimed) / max(np.abs(gradient).max(), abs(measured), floor)
         return float(error) if np.isfinite(error) else np.inf
 
     return [max(array_error(layer, name) for name in learnt(layer)) for layer in layers]

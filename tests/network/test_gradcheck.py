@@ -40,6 +40,14 @@ def test_no_false_alarm(body):
         assert all(check.passed for check in gradcheck(config(body), seed=seed))
 
 
+def test_no_false_alarm_when_rounding_crosses_kinks(monkeypatch):
+    """A deep net's rounding errors, imitated: the twin's sums are all slightly off."""
+    convolve = twins.convolve
+    monkeypatch.setattr(twins, "convolve", lambda *arguments: convolve(*arguments) + 1e-4)
+    body = "[conv] filters=32 size=3 pad=1 activation=relu " * 3
+    assert all(check.passed for check in gradcheck(config(body).with_net(width=24, height=24)))
+
+
 def test_a_gradient_that_is_a_thousandth_too_large_fails(monkeypatch):
     def gradient(param):
         return param.read(param.grad) * (1.001 if len(param.shape) == 4 else 1)
