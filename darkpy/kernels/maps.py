@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.kernels import tape
-from darkpy.kernels.memory import Floats, borrow, zeros
-from darkpy.kernels.moves import copy
+from darkpy.kernels.memory import Floats, borrow, scratch, zeros
+from darkpy.kernels.moves import clear, copy
 from darkpy.kernels.pointwise import activate, gate, mix
 from darkpy.kernels.pooling import max_unpool, pooled_part
 from darkpy.kernels.strips import Part, Source, parallel_strips
@@ -77,20 +77,32 @@ class Maps(Source):
 
         return receive
 
-    def receive(self, dy: Floats) -> None:
-        """Take one layer's share of the gradient, whole. Where possible it is not even copied."""
+    def receive(self, dy: Floats, first: int = 0) -> None:
+        """Take one layer's share of the gradient, whole. Where possible it is not even copied.
+
+        It may be narrower than the maps: then it is for the channels from `first` on.
+        """
         if not self.senders:
             return
-        if self.gradient is None and (self.senders > 1 or self.activation == "linear"):
+        narrow = dy.shape != self.shape
+        if (
+            self.gradient is None
+            and not narrow
+            and (self.senders > 1 or self.activation == "linear")
+        ):
             self._expect_one_less()
             self.gradient = dy
-            if not self.senders and self.affine is not None:
+            if self.sums is not None:
                 for part in parallel_strips(self.shape):
                     self._gate(part, dy[part], None, None)
             return
         receive = self.receiver()
-        for part in parallel_strips(self.shape):
-            receive(part, dy[part])
+        for part in parallel_strips(self.shape, whole_pixels=narrow):
+            values = dy[part]
+            if narrow:
+                clear(values := scratch("wide", *self.size_of(part)))
+                copy(dy[part], values[..., first : first + dy.shape[3]])
+            receive(part, values)
 
     def _expect_one_less(self) -> Floats | None:
         self.senders -= 1

@@ -18,7 +18,7 @@ _scratch: dict[tuple[int, str], Floats] = {}
 def zeros(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """A buffer of its own, for values that must last."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 4 * LINE, np.uint8)
+    raw = np.zeros(size + 8 * LINE, np.uint8)  # room to align, and for a vector to run over the end
     start = -raw.ctypes.data % (4 * LINE)
     return raw[start : start + size].view(dtype).reshape(shape)
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from darkpy.kernels.jit import kernel, vector_kernel
 from darkpy.kernels.memory import Floats
-from darkpy.kernels.simd import ZERO, Int, View, loop
+from darkpy.kernels.simd import ZERO, Int, View, loop, when, where
 from darkpy.kernels.target import LANES
 
 
@@ -28,6 +29,14 @@ def merge_axes(*views: Any, axes: int = 3) -> tuple[Any, ...]:
     return tuple(None if view is None else view.reshape(lengths, copy=False) for view in views)
 
 
+def windows(maps: Floats, size: tuple[int, int], stride: tuple[int, int]) -> Floats:
+    """(n, H, W, C) seen as (n, windows down, windows across, *size, C), with nothing copied."""
+    (images, height, width, channels), (image, row, column, channel) = maps.shape, maps.strides
+    counts = (height - size[0]) // stride[0] + 1, (width - size[1]) // stride[1] + 1
+    steps = image, row * stride[0], column * stride[1], row, column, channel
+    return as_strided(maps, (images, *counts, *size, channels), steps)
+
+
 @vector_kernel
 def _copy(source: View | None, target: View, *, add: bool) -> None:
     images, rows, columns, length = target.shape
@@ -39,7 +48,12 @@ def _copy(source: View | None, target: View, *, add: bool) -> None:
                 for i in loop(whole, step=LANES):
                     value = source[n, y, x, i] if source else ZERO
                     out[i] = out[i] + value if add else value
-                for i in loop(length, whole):
+                done = whole
+                if not add:  # a last vector that overlaps the others does for the ragged end
+                    with when(whole > 0):
+                        out[length - LANES] = source[n, y, x, length - LANES] if source else ZERO
+                    done = where(whole > 0, length, 0)
+                for i in loop(length, done):
                     value = source.spread(n, y, x, i) if source else ZERO
                     out.store_one(i, out.spread(i) + value if add else value)
 

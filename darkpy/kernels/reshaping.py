@@ -25,17 +25,6 @@ def without_padding(x: Maps) -> Floats:
     return dense
 
 
-def pad_channels(gradient: Floats, channels: int, first: int = 0) -> Floats:
-    """A gradient as channels `first` and on of maps with so many, whose others are zero."""
-    if gradient.shape[3] == channels:
-        return gradient
-    padded = borrow(*gradient.shape[:3], channels)
-    for part in parallel_strips(padded.shape, whole_pixels=True):
-        clear(padded[part])
-        copy(gradient[part], padded[part][..., first : first + gradient.shape[3]])
-    return padded
-
-
 def flatten(x: Maps) -> Floats:
     """(images, at least channels * height * width), in Darknet's order: channel by channel."""
     images, height, width, _ = x.shape

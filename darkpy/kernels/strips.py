@@ -14,6 +14,10 @@ STRIP_FLOATS = 1 << 14
 SERIAL_FLOATS = 1 << 12  # so few that a second thread costs more than it saves
 
 
+def size_of(part: Part, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(len(range(*some.indices(length))) for some, length in zip(part, shape))
+
+
 class Source:
     """Maps of (images, height, width, channels) that may be computed only as they are read."""
 
@@ -33,7 +37,7 @@ class Source:
         raise NotImplementedError
 
     def size_of(self, part: Part) -> tuple[int, ...]:
-        return tuple(len(range(*p.indices(n))) for p, n in zip(part, self.shape, strict=True))
+        return size_of(part, self.shape)
 
     def read(self, part: Part, space: str = "read") -> Floats:
         """A part's values, where they lie or else in the scratch of that name."""

@@ -94,8 +94,8 @@ def write_product(
 @vector_kernel
 def _multiply(
     a: View,
-    row_offsets: View | None,
-    column_offsets: View | None,
+    rows: View,
+    columns: View,
     b: View,
     c: View,
     block: Int,
@@ -106,21 +106,12 @@ def _multiply(
 ) -> None:
     for matrix in loop(b.shape[0]):
         for k0 in loop(b.shape[2], step=block):
-
-            def a_row(m: Int, matrix: Int = matrix) -> View:
-                return a.skip(row_offsets.integer(m)) if row_offsets else a.at(matrix, m)
-
-            def a_column(k: Int, k0: Int = k0) -> Int:
-                return column_offsets.integer(k0 + k) if column_offsets else (k0 + k) * a.strides[2]
-
-            depth = at_most(b.shape[2] - k0, block)
-            b_block = b.at(matrix).skip(k0 * b.strides[2])
             write_product(
                 c.shape[2],
-                depth,
-                a_row,
-                a_column,
-                b_block,
+                at_most(b.shape[2] - k0, block),
+                lambda m, first=a.at(matrix): first.skip(rows.integer(m)),
+                columns.skip(k0).integer,
+                b.at(matrix).skip(k0 * b.strides[2]),
                 c.at(matrix),
                 accumulate + k0,
                 vectors,
@@ -130,22 +121,20 @@ def _multiply(
 
 def multiply(
     a: Floats,
+    rows: np.ndarray,
+    columns: np.ndarray,
     b: Floats,
     c: Floats,
     accumulate: bool = False,
-    offsets: tuple[np.ndarray, np.ndarray] | tuple[None, None] = (None, None),
     max_depth: int = 512,
 ) -> None:
-    """c[i] = a[i] @ b[i] for a stack of matrices, on one thread.
+    """c[i] = A[i] @ b[i] for a stack of matrices, on one thread.
 
-    a  (stack, M, K), with any strides
-    b  (stack, panels, K, width), c  (stack, panels, M, width)
-
-    With `offsets`, A is never laid out: A[m, k] is the element offsets[0][m] + offsets[1][k]
-    places after a's first. That is im2col for the price of two small tables.
+    b is (stack, panels, K, width), and c is (stack, panels, M, width). A is never laid out:
+    A[i, m, k] lies rows[m] + columns[k] places after a[i, 0]. That is im2col for the price of two
+    small tables, and swapping them is a transpose.
     """
     _, panels, depth, width = b.shape
     blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (panels * width))))
-    _multiply(
-        a, *offsets, b, c, -(-depth // blocks), int(accumulate), wish_list(), vectors=width // LANES
-    )
+    block = -(-depth // blocks)
+    _multiply(a, rows, columns, b, c, block, int(accumulate), wish_list(), vectors=width // LANES)

@@ -9,7 +9,7 @@ from darkpy.config import Section
 from darkpy.kernels.gemm import gemm
 from darkpy.kernels.maps import Maps
 from darkpy.kernels.memory import borrow
-from darkpy.kernels.reshaping import pad_channels, without_padding
+from darkpy.kernels.reshaping import without_padding
 from darkpy.kernels.target import whole_vectors
 from darkpy.kernels.twins import Doubles
 from darkpy.layers import channelwise
@@ -68,7 +68,7 @@ def backward_connected_layer(layer: ConnectedLayer, run: Pass, y: Maps, x: Maps)
         dx = borrow(*x.shape[:3], x.channels)
         # (batch, inputs) = (batch, outputs) @ (inputs, outputs).T
         gemm(0, 1, batch, inputs, outputs, 1, dz, outputs, w.value, outputs, 0, dx, inputs)
-        x.receive(pad_channels(dx, x.shape[3]))
+        x.receive(dx)
 
 
 def update_connected_layer(layer: ConnectedLayer, optimiser: Optimiser) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from darkpy.config import Section
 from darkpy.kernels.maps import Maps
 from darkpy.kernels.moves import clear, copy
-from darkpy.kernels.reshaping import pad_channels
 from darkpy.kernels.strips import ALL, parallel_strips
+from darkpy.kernels.target import LANES
 from darkpy.kernels.twins import Doubles
 from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 
@@ -44,16 +44,20 @@ def forward_route_layer(layer: RouteLayer, run: Pass, *xs: Maps) -> Maps:
         return xs[0]
     y = layer.new_maps(xs[0].shape[0])
     for part in parallel_strips(y.shape, whole_pixels=True):
+        if layer.shape.channels < y.shape[3]:
+            clear(y[part][..., -LANES:])
         for x, taken, placed in _pieces(layer, xs):
-            copy(x.read((*part[:3], ALL))[..., taken], y[part][..., placed])
-        clear(y[part][..., layer.shape.channels :])
+            whole, room = (*part[:3], ALL), y[part][..., placed.start :]
+            if layer.groups == 1 and x.shape[3] <= room.shape[3]:  # the next covers its padding
+                x.write(whole, room[..., : x.shape[3]])
+            else:
+                copy(x.read(whole)[..., taken], y[part][..., placed])
     return Maps(y, layer.shape.channels)
 
 
 def backward_route_layer(layer: RouteLayer, run: Pass, y: Maps, *xs: Maps) -> None:
     for x, taken, placed in _pieces(layer, xs):
-        if x.senders:
-            x.receive(pad_channels(gradient_of(y)[..., placed], x.shape[3], taken.start))
+        x.receive(gradient_of(y)[..., placed], taken.start)
 
 
 def reference_route_layer(

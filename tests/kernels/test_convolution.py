@@ -11,7 +11,6 @@ from darkpy.kernels import tape, twins
 from darkpy.kernels.convolution import choice, correlate, fast
 from darkpy.kernels.convolution.filters import Filters
 from darkpy.kernels.convolution.winograd import Winograd
-from darkpy.kernels.convolution.winograd_matrices import MAX_SIDE
 from darkpy.kernels.maps import Maps
 from darkpy.kernels.target import whole_vectors
 from darkpy.kernels.window import Window
@@ -34,7 +33,7 @@ def check(images, height, width, channels, filters, window, groups=1, threads=2,
 
     maps = Maps(padded(x, (0, 2, 3, 1), 7), channels, senders=int(wants_dx))
     stored = padded(w, (2, 3, 1, 0), 0)
-    ours = Filters(stored, np.zeros_like(stored), filters, groups)
+    ours = Filters(stored, padded(w * np.nan, (2, 3, 1, 0), 0), filters, groups)
     our_z = padded(z * np.nan, (0, 2, 3, 1), np.nan)
     with tape.run_now(threads):
         fast.convolve(maps, ours, window, True, our_z, lambda *_: None, 1)
@@ -56,9 +55,7 @@ def test_any_shape(
     images, height, width, channels, filters, groups, size, pad, strides, threads, wants_dx, cache
 ):
     window = Window(size, *strides, 2 * max(pad, (size - min(height, width) + 1) // 2))
-    with mock.patch.object(
-        correlate, "CACHED_FLOATS", cache
-    ):  # a small one cuts images into strips
+    with mock.patch.object(correlate, "STRIP_FLOATS", cache):  # a small one cuts images into strips
         check(
             images,
             height,
@@ -72,13 +69,29 @@ def test_any_shape(
         )
 
 
-@pytest.mark.parametrize("size", range(2, 8))
-def test_every_winograd_tile(size):
-    for tile in range(2, MAX_SIDE - size + 2):
-        with mock.patch.object(
-            correlate, "choose_method", return_value=Winograd(size, size, tile=tile)
-        ):
-            check(3, 11, 13, 20, 24, Window(size, 1, 1, size // 2 * 2))
+@pytest.mark.parametrize(
+    "size, stride, piece",
+    [(size, 1, size) for size in range(2, 8)] + [(7, 1, 4), (3, 2, 2), (7, 2, 4), (11, 4, 3)],
+)
+def test_every_winograd_tile(size, stride, piece):
+    for tile in (side - piece + 1 for side in choice.SIDES if side > piece):
+
+        def forced(phases, *_, tile=tile):
+            return [Winograd(*phase.geometry, tile, piece) for phase in phases]
+
+        with mock.patch.object(correlate, "choose_methods", forced):
+            for groups, wants_dx in ((1, True), (2, False)):
+                check(
+                    3,
+                    11,
+                    13,
+                    20,
+                    24,
+                    Window(size, stride, stride, size // 2 * 2),
+                    groups,
+                    2,
+                    wants_dx,
+                )
 
 
 @pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
@@ -92,7 +105,13 @@ def test_narrow_groups(channels, filters, groups):
 
 
 def test_many_channels_and_few_pixels():
-    check(2, 7, 7, 160, 264, Window(3, 1, 1, 2), threads=3)
+    for stride, groups in ((1, 1), (2, 1), (1, 2)):
+        check(2, 7, 7, 160, 264, Window(3, stride, stride, 2), groups, threads=3)
+
+
+def test_taps_that_never_meet_a_pixel_get_no_gradient():
+    check(1, 1, 1, 1, 1, Window(1, 2, 2, 2))
+    check(2, 1, 5, 8, 8, Window(3, 2, 2, 2))
 
 
 def test_a_long_sum_keeps_the_weight_gradient_accurate():
@@ -102,8 +121,8 @@ def test_a_long_sum_keeps_the_weight_gradient_accurate():
 def test_winograd_is_chosen_only_where_it_pays():
     def chosen(channels, side):
         filters = Filters(np.zeros((3, 3, channels, 64), np.float32), None, 64, 1)
-        (phase,) = fast.forward_phases(Window(3, 1, 1, 2))
-        return choice.choose_method(phase, filters, (64, side, side, 64), True, True).name
+        phases = fast.forward_phases(Window(3, 1, 1, 2))
+        return choice.choose_methods(phases, filters, (64, side, side), True)[0].name
 
     assert chosen(64, 32).startswith("winograd")
     assert chosen(1, 32) == chosen(64, 1) == "direct"

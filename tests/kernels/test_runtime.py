@@ -147,9 +147,9 @@ def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch
 
     work, run_strip = np.zeros(threads), correlate.Correlation._run_strip
 
-    def counted(self, job, member, images, rows):
-        work[tape.lane()] += np.prod([s.stop - s.start for s in (images, rows, job.band.outputs)])
-        run_strip(self, job, member, images, rows)
+    def counted(self, team, member, images, rows):
+        work[tape.lane()] += np.prod([s.stop - s.start for s in (images, rows, team.share.outputs)])
+        run_strip(self, team, member, images, rows)
 
     monkeypatch.setattr(correlate.Correlation, "_run_strip", counted)
     text = (

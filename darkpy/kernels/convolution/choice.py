@@ -1,11 +1,13 @@
 """Which method a convolution uses, and how threads share it.
 
-Both follow from estimates, never from timing, so that a run repeats exactly.
+Both follow from estimates in cycles, never from timing, so that a run repeats exactly.
 """
+
+import math
 
 from darkpy.kernels.convolution.depthwise import Depthwise
 from darkpy.kernels.convolution.direct import Direct
-from darkpy.kernels.convolution.filters import Band, Filters, length
+from darkpy.kernels.convolution.filters import Filters, Share, length
 from darkpy.kernels.convolution.method import Method
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.convolution.winograd import Winograd
@@ -15,70 +17,52 @@ from darkpy.kernels.target import LANES, round_up
 
 CACHED_FLOATS = 1 << 16  # what a thread can keep in its second-level cache with ease
 STAGING_CYCLES = 2  # to bring a vector of input into a strip
+PACKING_CYCLES = 0.8  # per float of weights, which training lays out anew for each step
+FETCHING_CYCLES = 0.3  # per float of weights that the cache cannot keep
+SIDES = (4, 6, 7, MAX_SIDE)  # of Winograd's tiles. Each that is used has to be compiled
 
 
-def _weight_cycles(method: Method, filters: Filters, bands: list[Band], training: bool) -> float:
-    """The cost of moving a method's store through memory, which few pixels may have to carry."""
-    floats = sum(method.matrices * filters.depth(band) * length(band.outputs) for band in bands)
-    return floats * (0.8 if training else 0.3 if floats > CACHED_FLOATS else 0)
+def _cycles(method: Method, work: Share, pixels: int, training: bool) -> float:
+    inputs, outputs = length(work.inputs), length(work.outputs)
+    floats = math.prod(method.layout) * work.weights
+    per_weight = PACKING_CYCLES if training else FETCHING_CYCLES * (floats > CACHED_FLOATS)
+    per_pixel = method.cycles(inputs, outputs, work.weights) + STAGING_CYCLES * inputs / LANES
+    return pixels * per_pixel + floats * per_weight
 
 
-def _pixel_cycles(method: Method, filters: Filters, bands: list[Band]) -> float:
-    return sum(
-        sum(method.cycles(length(band.inputs), length(band.outputs)))
-        + STAGING_CYCLES * length(band.inputs) / LANES
-        for band in bands
-    )
-
-
-def choose_method(
-    phase: Phase, filters: Filters, shape: tuple[int, ...], whole: bool, training: bool
-) -> Method:
-    """The cheapest method for an output of `shape`. Only `whole` input vectors can be transformed."""
-    down, across = phase
-    geometry = len(down.taps), len(across.taps), down.stride, across.stride
+def choose_methods(
+    phases: list[Phase], filters: Filters, size: tuple[int, int, int], training: bool
+) -> list[Method]:
+    """The cheapest method for all phases, each with (images, rows, columns) of output."""
     if filters.depthwise:
-        return Depthwise(*geometry)
-    methods: list[Method] = [Direct(*geometry)]
-    if whole and down.stride == across.stride == down.every == across.every == 1 < geometry[0]:
-        sides = range(geometry[0] + 1, MAX_SIDE + 1)
-        methods += [Winograd(*geometry, tile=side - geometry[0] + 1) for side in sides]
-    images, height, width, channels = shape
-    bands = filters.bands(range(0, channels, LANES))
+        return [Depthwise(*phase.geometry) for phase in phases]
+    options: list[list[Method]] = [[Direct(*phase.geometry) for phase in phases]]
+    widest = max(-(-len(axis.taps) // axis.stride) for phase in phases for axis in phase)
+    for piece in {widest, -(-widest // 2)} - {1}:
+        for side in (side for side in SIDES if side > piece):
+            options.append([Winograd(*p.geometry, side - piece + 1, piece) for p in phases])
+    (images, rows, columns), work = size, filters.share(filters.vectors)
 
     def cycles(method: Method) -> float:
-        pixels = images * round_up(height, method.tile) * round_up(width, method.tile)
-        return pixels * _pixel_cycles(method, filters, bands) + _weight_cycles(
-            method, filters, bands, training
-        )
+        pixels = images * round_up(rows, method.tile) * round_up(columns, method.tile)
+        return _cycles(method, work, pixels, training)
 
-    return min(methods, key=cycles)
+    return min(options, key=lambda methods: sum(map(cycles, methods)))
 
 
 def choose_teams(
-    method: Method,
-    filters: Filters,
-    units: int,
-    unit_pixels: int,
-    channels: int,
-    threads: int,
-    training: bool,
-) -> list[list[Band]]:
+    method: Method, filters: Filters, units: int, unit_pixels: int, threads: int, training: bool
+) -> list[Share]:
     """Divide the outputs' channels among teams of threads; within a team, threads divide pixels.
 
     One team has every thread go through all the weights, and keep a gradient of its own for them.
     A team per thread has every thread go through all the pixels.
     """
-    vectors = range(0, channels, LANES)
+    vectors = filters.vectors
 
-    def teams(count: int) -> list[list[Band]]:
-        return [filters.bands(share(vectors, team, count)) for team in range(count)]
+    def cycles(teams: int) -> float:
+        largest = filters.share(share(vectors, teams - 1, teams))
+        return _cycles(method, largest, -(-units // (threads // teams)) * unit_pixels, training)
 
-    def cycles(count: int) -> float:
-        pixels = -(-units // (threads // count)) * unit_pixels
-        bands = filters.bands(share(vectors, count - 1, count))  # the last share is the largest
-        return pixels * _pixel_cycles(method, filters, bands) + _weight_cycles(
-            method, filters, bands, training
-        )
-
-    return teams(min(range(1, min(threads, len(vectors)) + 1), key=cycles))
+    teams = min(range(1, min(threads, len(vectors)) + 1), key=cycles)
+    return [filters.share(share(vectors, team, teams)) for team in range(teams)]

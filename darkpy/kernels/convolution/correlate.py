@@ -1,8 +1,8 @@
 """One loop serves every fast convolution, forward and backward. It goes strip by strip:
 
-    read a strip of the source, with its padding, into scratch    (any pending activation runs here)
-    multiply it by the weights, and hand the result to `emit`     (statistics, pooling, gradients)
+    read a strip of the source, with its padding, into scratch    (a pending activation runs here)
     multiply it by the same strip of `partner`, for the gradient of the weights
+    multiply it by the weights, and hand the result to `emit`     (statistics, pooling, gradients)
 
 A strip is small enough to stay in cache through all of this, so each map crosses memory once.
 The loop runs in Python only while the tape is recorded.
@@ -14,30 +14,28 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from darkpy.kernels import tape
-from darkpy.kernels.convolution.choice import CACHED_FLOATS, choose_method, choose_teams
-from darkpy.kernels.convolution.filters import Band, Filters, length
-from darkpy.kernels.convolution.method import Allocate, Method, Store, inputs_of
+from darkpy.kernels.convolution.blocks import Blocks
+from darkpy.kernels.convolution.choice import CACHED_FLOATS, choose_methods, choose_teams
+from darkpy.kernels.convolution.filters import Filters, Share, length
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.lookahead import wish_for
 from darkpy.kernels.memory import Floats, borrow, scratch_maps, zeros
 from darkpy.kernels.moves import clear, copy
-from darkpy.kernels.strips import Part, Source, cut_strips, read_padded
-from darkpy.kernels.target import LANES, round_up, whole_vectors
+from darkpy.kernels.strips import Part, Source, cut_strips, read_padded, size_of
+from darkpy.kernels.target import round_up
 
 STRIP_FLOATS = 1 << 15  # of input, output and workspace together
-MIN_TILES = 32  # per strip, so that weights from beyond the cache are worth fetching
-WEIGHT_BLOCK = 1 << 13  # floats of weights rearranged at a time
+MIN_TILES = 32  # in a strip, so that weights from beyond the cache are worth fetching
 
 
 @dataclass
-class _Job:
-    """One team's work on one band. The lists have an entry for each phase."""
+class _Team:
+    """The threads that have the same output channels."""
 
-    band: Band
+    share: Share
     members: int
-    weights: list[Store] = field(default_factory=list)
-    gradients: list[list[Store]] = field(default_factory=list)  # [member][phase]
-    started: set[tuple[int, int]] = field(default_factory=set)  # the gradients that hold a sum
+    blocks: dict[Phase, Blocks]
+    fleeting: bool
 
 
 @dataclass
@@ -53,191 +51,167 @@ class Correlation:
     row_step: int = 1  # emit needs strips that start at multiples of this
     touched: list[Floats] = field(default_factory=list)  # other maps that emit reads or writes
 
-    def record(self) -> str:
-        """Record the whole correlation, and return the name of its method."""
-        self.empty = [phase for phase in self.phases if not (phase[0].taps and phase[1].taps)]
-        self.active = [phase for phase in self.phases if phase not in self.empty]
-        whole = self.source.shape[3] % LANES == 0
-        self.methods = [
-            choose_method(phase, self.filters, self.shape, whole, self.training)
-            for phase in self.active
-        ]
-        self.lead = max(self.methods, key=lambda method: method.matrices)
+    def __post_init__(self) -> None:
+        images, height, width, _ = self.shape
+        self.rows = self.phases[0].down.count(height)  # the first phase has the most outputs
+        self.columns = self.phases[0].across.count(width)
+        active = [phase for phase in self.phases if not phase.is_empty]
+        methods = choose_methods(
+            active, self.filters, (images, self.rows, self.columns), self.training
+        )
+        self.methods = dict(zip(active, methods))
+        self.lead = max(methods, key=lambda method: method.rows * method.columns)
         self.step = math.lcm(
             self.lead.tile, self.row_step, self.partner.row_step if self.partner else 1
         )
-        self.rows = self.phases[0][0].count(self.shape[1])
-        self.width = self.phases[0][1].count(self.shape[2])
-        self.units = self.shape[0] * -(-self.rows // self.step)
-        teams = self._make_jobs()
+        self.units = images * -(-self.rows // self.step)  # of `step` rows, for threads to share
 
-        if self.emit:
-            with tape.onto(tape.current().setup):
-                for job, member in self._each_member(teams):
-                    self._pack(job, member)
-        for lane in tape.each_lane():
-            member, team = divmod(lane, len(teams))
-            if member < teams[team][0].members:
-                strips = list(self._strips(teams[team], member))
-                for (images, rows), following in zip_longest(strips, strips[1:]):
-                    if following:
-                        wish_for(self._memory_of(*following))
-                    for job in teams[team]:
-                        self._run_strip(job, member, images, rows)
+    def record(self) -> str:
+        """Record the whole correlation, and return the name of its method."""
+        threads, pixels = tape.free_lanes(), self.step * self.columns
+        shares = choose_teams(self.lead, self.filters, self.units, pixels, threads, self.training)
+        teams = [
+            self._make_team(share, min(threads // len(shares), self.units)) for share in shares
+        ]
+        with tape.onto(tape.current().setup):
+            for team, member in _each_member(teams):
+                for blocks in team.blocks.values():
+                    blocks.pack(member, team.members)
+        for team, member in _each_member(teams):
+            strips = self._strips(team, member)
+            for strip, following in zip_longest(strips, strips[1:]):
+                if following:
+                    wish_for(self._memory_of(*following))
+                self._run_strip(team, member, *strip)
         if self.partner:
-            for job, member in self._each_member(teams):
-                self._unpack(job, member)
+            for team, member in _each_member(teams):
+                for blocks in team.blocks.values():
+                    blocks.unpack(member, team.members)
         return self.lead.name
 
-    def _make_jobs(self) -> list[list[_Job]]:
-        threads, units = tape.free_lanes(), self.units
-        teams = choose_teams(
-            self.lead,
-            self.filters,
-            units,
-            self.step * self.width,
-            self.shape[3],
-            threads,
-            self.training,
+    def _make_team(self, share: Share, members: int) -> _Team:
+        tiles = self.units * self.step * self.columns / self.lead.tile**2
+        fleeting = (
+            self.training
+            and members == 1
+            and self._is_heavy(share)
+            and tiles <= length(share.outputs)
         )
+        team = _Team(share, members, {}, fleeting)
+        for phase, method in self.methods.items():
+            blocks = team.blocks[phase] = Blocks(self.filters, phase, method, share, fleeting)
+            if self.emit and not fleeting:
+                blocks.packed = list(blocks.allocate(borrow if self.training else zeros))
+            if self.partner and not fleeting:
+                blocks.sums = [list(blocks.allocate(borrow)) for _ in range(members)]
+        return team
 
-        def make_job(band: Band) -> _Job:
-            def stores(allocate: Allocate) -> list[Store]:
-                sides = self.filters.depth(band), length(band.outputs)
-                return [method.make_store(*sides, allocate) for method in self.methods]
+    def _is_heavy(self, share: Share) -> bool:
+        return math.prod(self.lead.layout) * share.weights > CACHED_FLOATS // 2
 
-            job = _Job(band, min(threads // len(teams), units))
-            if self.emit:
-                job.weights = stores(borrow if self.training else zeros)
-            if self.partner:
-                job.gradients = [stores(borrow) for _ in range(job.members)]
-            return job
-
-        return [[make_job(band) for band in bands] for bands in teams]
-
-    def _each_member(self, teams: list[list[_Job]]) -> Iterator[tuple[_Job, int]]:
-        for lane in tape.each_lane():
-            member, team = divmod(lane, len(teams))
-            yield from ((job, member) for job in teams[team] if member < job.members)
-
-    def _blocks(self, job: _Job, member: int) -> Iterator[tuple[slice, Band]]:
-        """A member's share of a band's weights: rows of the store, and the block that they hold."""
-        depth, start = self.filters.depth(job.band), job.band.inputs.start
-        mine = tape.share(range(0, depth, LANES), member, job.members)
-        size = round_up(max(1, WEIGHT_BLOCK // (self.lead.matrices * length(job.band.outputs))), 16)
-        for first in range(mine.start, mine.stop, size):
-            stop = min(first + size, mine.stop, depth)
-            if first < stop:
-                yield slice(first, stop), Band(slice(start + first, start + stop), job.band.outputs)
-
-    def _pack(self, job: _Job, member: int) -> None:
-        for rows, block in self._blocks(job, member):
-            for phase, method, store in zip(self.active, self.methods, job.weights, strict=True):
-                method.pack(self.filters.read(phase, block), inputs_of(store, rows))
-
-    def _unpack(self, job: _Job, member: int) -> None:
-        for rows, block in self._blocks(job, member):
-            for index, (phase, method) in enumerate(zip(self.active, self.methods, strict=True)):
-                sums = [job.gradients[m][i] for m, i in sorted(job.started) if i == index]
-                total, *others = (inputs_of(store, rows) for store in sums)
-                for other in others:
-                    for (_, source), (_, target) in zip(other, total, strict=True):
-                        copy(source, target, add=True)
-                with self.filters.write(phase, block) as gradient:
-                    method.unpack(total, gradient)
-
-    def _strips(self, jobs: list[_Job], member: int) -> Iterator[tuple[slice, slice]]:
-        inputs = max(length(job.band.inputs) for job in jobs)
-        outputs = max(length(job.band.outputs) for job in jobs)
-        method = self.lead
+    def _strips(self, team: _Team, member: int) -> list[tuple[slice, slice]]:
+        if team.fleeting:
+            return [(slice(0, self.shape[0]), slice(0, self.rows))]
+        method, inputs, outputs = self.lead, length(team.share.inputs), length(team.share.outputs)
         floats = (
             inputs * method.stride_y * method.stride_x + outputs + method.workspace(inputs, outputs)
         )
-        pixels = int(STRIP_FLOATS / floats)
-        if method.mixes_channels and method.matrices * inputs * outputs > CACHED_FLOATS // 2:
-            pixels = max(pixels, MIN_TILES * method.tile**2)
-        rows = max(1, pixels // round_up(self.width, method.tile))
-        return cut_strips(
-            tape.share(range(self.units), member, jobs[0].members), self.rows, self.step, rows
+        pixels = max(
+            int(STRIP_FLOATS / floats), MIN_TILES * method.tile**2 * self._is_heavy(team.share)
         )
+        rows = max(1, pixels // round_up(self.columns, method.tile))
+        units = tape.share(range(self.units), member, team.members)
+        return list(cut_strips(units, self.rows, self.step, rows))
 
     def _memory_of(self, images: slice, rows: slice) -> list[Floats]:
         """Roughly what a strip will read and write."""
-        arrays = [
-            *self.source.arrays(),
-            *(self.partner.arrays() if self.partner else []),
-            *self.touched,
-        ]
+        arrays = [*self.source.arrays(), *(self.partner.arrays() if self.partner else [])]
         return [
-            array[
+            maps[
                 images,
-                rows.start * len(array[0]) // self.rows : rows.stop * len(array[0]) // self.rows
+                rows.start * maps.shape[1] // self.rows : rows.stop * maps.shape[1] // self.rows
                 + 1,
             ]
-            for array in (*arrays, self.out)
-            if array is not None and array.flags.c_contiguous
+            for maps in (*arrays, *self.touched, self.out)
+            if maps is not None and maps.flags.c_contiguous
         ]
 
-    def _run_strip(self, job: _Job, member: int, images: slice, rows: slice) -> None:
-        _, height, width, _ = self.shape
-        tile, outputs = self.lead.tile, job.band.outputs
-        top, bottom = rows.start, rows.start + round_up(length(rows), tile)
-        needs = [
-            (y.inputs(top, bottom), x.inputs(0, round_up(x.count(width), tile)))
-            for y, x in self.active
-        ]
-        spans = [
-            range(min(r.start for r in axis), max(r.stop for r in axis))
-            for axis in zip(*needs, strict=True)
-        ]
-        channels = slice(job.band.inputs.start, whole_vectors(job.band.inputs.stop))
-        strip = read_padded(self.source, images, spans[0], spans[1], channels)
-
-        for down, across in self.phases:
-            count_y, count_x = min(rows.stop, down.count(height)) - top, across.count(width)
-            if count_y <= 0:
-                continue
-            part = (images, down.outputs(top, top + count_y), across.outputs(0, count_x), outputs)
-            size = (
-                length(images),
-                round_up(count_y, tile),
-                round_up(count_x, tile),
-                length(outputs),
+    def _run_strip(self, team: _Team, member: int, images: slice, rows: slice) -> None:
+        parts = dict(self._parts(images, rows, team.share.outputs))
+        needs = {
+            phase: self._inputs_of(phase, rows.start, part)
+            for phase, part in parts.items()
+            if not phase.is_empty
+        }
+        if needs:
+            ys, xs = (
+                range(min(r.start for r in axis), max(r.stop for r in axis))
+                for axis in zip(*needs.values())
             )
-            if (down, across) in self.empty:
-                clear(zero := scratch_maps("out", *size))
+            strip = read_padded(self.source, images, ys, xs, team.share.inputs)
+
+        for phase, part in parts.items():
+            size = self._in_whole_tiles(part)
+            if phase.is_empty:
+                clear(values := scratch_maps("out", *size_of(part, self.shape)))
+            else:
+                blocks, (y, x) = team.blocks[phase], needs[phase]
+                mine = strip[
+                    :,
+                    y.start - ys.start : y.stop - ys.start,
+                    x.start - xs.start : x.stop - xs.start,
+                ]
+                loaded = blocks.method.load(mine)
+                if self.partner:
+                    partner, add = (
+                        self.partner.read_into_corner(part, size),
+                        member in blocks.started,
+                    )
+                    blocks.method.accumulate(loaded, partner, blocks.gradient(member), add)
                 if self.emit:
-                    self.emit(part, zero)
-                continue
-            index = self.active.index((down, across))
-            method = self.methods[index]
-            y, x = (
-                slice(r.start - span.start, r.stop - span.start)
-                for r, span in zip(needs[index], spans, strict=True)
-            )
-            loaded = method.load(strip[:, y, x])
-            if self.partner:
-                partner = self.partner.read_into_corner(part, size)
-                method.accumulate(
-                    loaded, partner, job.gradients[member][index], (member, index) in job.started
-                )
-                job.started.add((member, index))
+                    values = self._multiply(blocks, loaded, part)
             if self.emit:
-                self.emit(part, self._multiply(method, loaded, job.weights[index], part, size))
+                self.emit(part, values)
 
-    def _multiply(
-        self, method: Method, loaded: Floats, weights: Store, part: Part, size: tuple[int, ...]
-    ) -> Floats:
-        kept = None if self.out is None else self.out[part]
-        if kept is not None and kept.shape == size:
-            method.multiply(loaded, weights, kept)
-            return kept
-        whole_tiles = scratch_maps("out", *size)
-        method.multiply(loaded, weights, whole_tiles)
-        _, rows, columns, _ = (
-            len(range(*p.indices(n))) for p, n in zip(part, self.shape, strict=True)
-        )
-        values = whole_tiles[:, :rows, :columns]
-        if kept is not None:
+    def _parts(self, images: slice, rows: slice, outputs: slice) -> Iterator[tuple[Phase, Part]]:
+        """Each phase's outputs in a strip."""
+        for phase in self.phases:
+            height = min(rows.stop, phase.down.count(self.shape[1])) - rows.start
+            width = phase.across.count(self.shape[2])
+            if height > 0 and width > 0:
+                yield (
+                    phase,
+                    (
+                        images,
+                        phase.down.outputs(rows.start, height),
+                        phase.across.outputs(0, width),
+                        outputs,
+                    ),
+                )
+
+    def _in_whole_tiles(self, part: Part) -> tuple[int, int, int, int]:
+        images, rows, columns, channels = size_of(part, self.shape)
+        return images, round_up(rows, self.lead.tile), round_up(columns, self.lead.tile), channels
+
+    def _inputs_of(self, phase: Phase, row: int, part: Part) -> tuple[range, range]:
+        rows, columns = self.methods[phase].reach(*self._in_whole_tiles(part)[1:3])
+        top, left = row * phase.down.stride - phase.down.pad, -phase.across.pad
+        return range(top, top + rows), range(left, left + columns)
+
+    def _multiply(self, blocks: Blocks, loaded: Floats, part: Part) -> Floats:
+        size, kept = self._in_whole_tiles(part), None if self.out is None else self.out[part]
+        target = kept if kept is not None and kept.shape == size else scratch_maps("out", *size)
+        blocks.method.multiply(loaded, blocks.weights(), target)
+        _, rows, columns, _ = size_of(part, self.shape)
+        values = target[:, :rows, :columns]
+        if kept is not None and kept is not target:
             copy(values, kept)
         return values
+
+
+def _each_member(teams: list[_Team]) -> Iterator[tuple[_Team, int]]:
+    """Record one stage, in which each thread that has work is a member of a team."""
+    for lane in tape.each_lane():
+        member, team = divmod(lane, len(teams))
+        if member < teams[team].members:
+            yield teams[team], member

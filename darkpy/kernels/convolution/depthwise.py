@@ -4,12 +4,11 @@ There is no matrix product to be had, so a vector simply holds neighbouring chan
 neighbouring pixels are done together, because their windows overlap and share their loads.
 """
 
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from darkpy.kernels.convolution.method import Allocate, Method, Store
+from darkpy.kernels.convolution.method import Block, Method
 from darkpy.kernels.jit import vector_kernel
 from darkpy.kernels.lookahead import wish_list, write_fetch
 from darkpy.kernels.memory import Floats
@@ -68,25 +67,34 @@ def _accumulate(
 
 
 class Depthwise(Method):
-    mixes_channels: ClassVar[bool] = False
+    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
+        return (self.rows * self.columns + 2) * outputs / LANES
 
-    def cycles(self, inputs: int, outputs: int) -> tuple[float, float]:
-        return 0, (self.matrices + 2) * outputs / LANES
+    def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
+        return [(slice(0, outputs), outputs)]
 
-    def make_store(self, inputs: int, outputs: int, allocate: Allocate) -> Store:
-        return [(slice(0, outputs), allocate(self.matrices, 1, 1, outputs))]
+    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+        for _, c, panels in weights:
+            _multiply(
+                loaded[..., c],
+                self._taps(panels),
+                out[..., c],
+                wish_list(),
+                geometry=self._geometry,
+            )
 
-    def multiply(self, loaded: Floats, store: Store, out: Floats) -> None:
-        _multiply(loaded, self._window(store), out, wish_list(), geometry=self._geometry)
-
-    def accumulate(self, loaded: Floats, d_out: Floats, store: Store, add: bool) -> None:
-        _accumulate(
-            loaded, d_out, self._window(store), int(add), wish_list(), geometry=self._geometry
-        )
+    def accumulate(
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+    ) -> None:
+        for _, c, panels in gradient:
+            taps = self._taps(panels)
+            _accumulate(
+                loaded[..., c], d_out[..., c], taps, int(add), wish_list(), geometry=self._geometry
+            )
 
     @property
     def _geometry(self) -> Geometry:
         return self.rows, self.columns, self.stride_y, self.stride_x
 
-    def _window(self, store: Store) -> Floats:
-        return store[0][1].reshape(self.rows, self.columns, -1)
+    def _taps(self, panels: Floats) -> Floats:
+        return panels.reshape(self.rows, self.columns, -1)

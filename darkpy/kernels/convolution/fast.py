@@ -35,7 +35,7 @@ def convolve_backward(x: Maps, filters: Filters, window: Window, dz: Source) -> 
     """
     if not x.senders:
         return Correlation(x, filters, forward_phases(window), dz.shape, True, partner=dz).record()
-    flipped, phases = replace(filters, backward=True), backward_phases(window, *x.shape[1:3])
+    flipped, phases = replace(filters, backward=True), backward_phases(window)
     earlier, receive = x.gradient, x.receiver()
     touched = [array for array in (earlier, x.gradient) if array is not None]
     return Correlation(

@@ -21,6 +21,15 @@ class Band(NamedTuple):
     outputs: slice
 
 
+class Share(NamedTuple):
+    """The part of a correlation that gives some of its outputs. Both slices are whole vectors."""
+
+    inputs: slice
+    outputs: slice
+    bands: list[Band]
+    weights: int  # in the bands, for each tap
+
+
 def length(part: slice) -> int:
     return part.stop - part.start
 
@@ -45,32 +54,34 @@ class Filters:
     def depthwise(self) -> bool:
         return self.sides == (self.groups, self.groups) and self.groups > 1
 
-    def bands(self, vectors: range) -> list[Band]:
-        """The bands of the output vectors that start at these channels.
+    @property
+    def vectors(self) -> range:
+        """The channel at which each vector of outputs starts."""
+        return range(0, whole_vectors(self.sides[1]), LANES)
 
-        A vector that straddles groups gets the inputs of them all, with zeros for the others.
-        """
+    def share(self, vectors: range) -> Share:
+        """A vector that straddles groups gets the inputs of them all, with zeros for the others."""
         inputs, outputs = self.sides
+        mine = slice(vectors[0], vectors[-1] + LANES)
         if self.depthwise:
-            return [Band(*[slice(vectors[0], vectors[-1] + LANES)] * 2)]
+            return Share(mine, mine, [Band(mine, mine)], length(mine))
 
         def needs(start: int) -> tuple[int, int]:
-            first, last = (
-                min(c, outputs - 1) * self.groups // outputs for c in (start, start + LANES - 1)
-            )
-            return first * inputs // self.groups // LANES * LANES, (
-                last + 1
-            ) * inputs // self.groups
+            ends = (min(c, outputs - 1) for c in (start, start + LANES - 1))
+            first, last = (c * self.groups // outputs for c in ends)
+            return first * inputs // self.groups, (last + 1) * inputs // self.groups
 
         runs = [(need, list(starts)) for need, starts in itertools.groupby(vectors, needs)]
-        return [Band(slice(*need), slice(starts[0], starts[-1] + LANES)) for need, starts in runs]
+        bands = [Band(slice(*need), slice(starts[0], starts[-1] + LANES)) for need, starts in runs]
+        read = slice(bands[0].inputs.start // LANES * LANES, whole_vectors(bands[-1].inputs.stop))
+        return Share(read, mine, bands, sum(length(a) * length(b) for a, b in bands))
 
-    def depth(self, band: Band) -> int:
-        """How many inputs each of the band's outputs sums over."""
-        return 1 if self.depthwise else length(band.inputs)
+    def depth(self, inputs: slice) -> int:
+        """How many inputs each of a band's outputs sums over."""
+        return 1 if self.depthwise else length(inputs)
 
     def read(self, phase: Phase, block: Band) -> Floats:
-        """The weights from block.inputs to block.outputs, as (taps, inputs, outputs)."""
+        """The weights from block.inputs to block.outputs, as (rows, columns, inputs, outputs)."""
         dense = self._scratch(phase, block)
         if self.depthwise:
             copy(self.weights[phase[0].tap_slice, phase[1].tap_slice, :, block.outputs], dense)
@@ -83,7 +94,7 @@ class Filters:
             transpose(stored, dense)
         else:
             dense = self.weights[:, :, block.inputs, block.outputs]
-        return dense.reshape(-1, *dense.shape[2:])
+        return dense
 
     @contextmanager
     def write(self, phase: Phase, block: Band) -> Iterator[Floats]:
@@ -95,7 +106,7 @@ class Filters:
             if in_place
             else self._scratch(phase, block)
         )
-        yield dense.reshape(-1, *dense.shape[2:])
+        yield dense
         if self.depthwise:
             copy(dense, self.gradient[phase[0].tap_slice, phase[1].tap_slice, :, block.outputs])
         elif self.groups > 1:
@@ -106,7 +117,7 @@ class Filters:
 
     def _scratch(self, phase: Phase, block: Band) -> Floats:
         taps = len(phase[0].taps), len(phase[1].taps)
-        return scratch("filters", *taps, self.depth(block), length(block.outputs))
+        return scratch("filters", *taps, self.depth(block.inputs), length(block.outputs))
 
     def _stored(self, array: Floats, phase: Phase, block: Band) -> Floats:
         return array[phase[0].tap_slice, phase[1].tap_slice, block.outputs, block.inputs]

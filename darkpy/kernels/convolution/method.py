@@ -1,24 +1,32 @@
 """What every way of correlating offers: a window of weights slid over a padded strip of input."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from darkpy.kernels.memory import Floats
 from darkpy.kernels.moves import copy
-from darkpy.kernels.tile import as_panels
+from darkpy.kernels.tile import as_panels, multiply, panel_runs
 
-# Weights, or their gradient, in the order that a method's loops read them. For each run of
-# outputs with one panel width: those outputs, and an array (matrices, panels, inputs, width).
-Store = list[tuple[slice, Floats]]
-Allocate = Callable[..., Floats]
+PIXEL_BLOCK = 128  # pixels summed at a time for a gradient: each takes a first-level cache line
+
+
+class Block(NamedTuple):
+    """The weights from some inputs to some outputs, or their gradient, as the loops read them."""
+
+    inputs: slice
+    outputs: slice
+    panels: Floats  # (matrices, panels, taps, inputs, panel width)
 
 
 @dataclass(frozen=True)
 class Method:
     """out[n, y, x, f] = sum over ky, kx, c of strip[n, y*sy + ky, x*sx + kx, c] * w[ky, kx, c, f]
 
-    Everything here works on one thread. Weights come and go as (rows * columns, inputs, outputs).
+    Everything here works on one thread. Weights come and go as (rows, columns, inputs, outputs).
     """
 
     rows: int  # of the window
@@ -27,52 +35,94 @@ class Method:
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
 
-    mixes_channels: ClassVar[bool] = True
-
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
 
     @property
-    def matrices(self) -> int:
-        return self.rows * self.columns
+    def layout(self) -> tuple[int, int]:
+        """A Block's matrices and taps."""
+        return 1, self.rows * self.columns
 
-    def cycles(self, inputs: int, outputs: int) -> tuple[float, float]:
-        """The estimated cost of one output pixel: to `load` it, and to `multiply` it."""
+    def reach(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of the strip under that many outputs."""
+        return (height - 1) * self.stride_y + self.rows, (width - 1) * self.stride_x + self.columns
+
+    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
+        """The estimated cost of one output pixel. `weights` is inputs * outputs, but for groups."""
         raise NotImplementedError
 
     def workspace(self, inputs: int, outputs: int) -> float:
         """The floats of scratch that one output pixel needs, beside its input and output."""
         return 0
 
-    def make_store(self, inputs: int, outputs: int, allocate: Allocate) -> Store:
-        raise NotImplementedError
+    def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
+        return panel_runs(outputs)
 
-    def pack(self, weights: Floats, store: Store) -> None:
-        for outputs, panels in store:
-            copy(as_panels(weights[..., outputs], panels.shape[3]), panels)
+    def pack(self, weights: Floats, panels: Floats) -> None:
+        copy(_taps_as_panels(weights, panels), panels[0])
 
-    def unpack(self, store: Store, gradient: Floats) -> None:
-        """The reverse of `pack`, for a store that `accumulate` has filled."""
-        for outputs, panels in store:
-            copy(panels, as_panels(gradient[..., outputs], panels.shape[3]))
+    def unpack(self, panels: Floats, gradient: Floats) -> None:
+        """The reverse of `pack`, for panels that `accumulate` has filled."""
+        copy(panels[0], _taps_as_panels(gradient, panels))
 
     def load(self, strip: Floats) -> Floats:
         """What `multiply` and `accumulate` need of a strip."""
         return strip
 
-    def multiply(self, loaded: Floats, store: Store, out: Floats) -> None:
+    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
         raise NotImplementedError
 
-    def accumulate(self, loaded: Floats, d_out: Floats, store: Store, add: bool) -> None:
+    def accumulate(
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+    ) -> None:
         """Store, or add, the gradient of the weights, given that of `out`."""
         raise NotImplementedError
 
 
-def inputs_of(store: Store, inputs: slice) -> Store:
-    return [(outputs, panels[:, :, inputs]) for outputs, panels in store]
+# A column matrix, for each matrix of a Block: (matrices, 3 axes of pixels, 2 of taps, inputs).
+# It is a view, in which the same input may appear many times over.
 
 
-def as_matrix(maps: Floats) -> Floats:
-    """(images, rows, columns, channels) seen as (pixels, channels), never as a copy."""
-    return maps.reshape((-1, maps.shape[3]), copy=False)
+def multiply_columns(columns: Floats, weights: Iterable[Block], out: Floats) -> None:
+    """(pixels, outputs) = (pixels, taps * inputs) @ (taps * inputs, outputs), for each matrix."""
+    for inputs, outputs, panels in weights:
+        a, pixels, taps = _tables(columns[..., inputs])
+        multiply(
+            a, pixels, taps, _as_matrices(panels), as_panels(out[..., outputs], panels.shape[4])
+        )
+
+
+def accumulate_columns(
+    columns: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+) -> None:
+    """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), for each matrix."""
+    for inputs, outputs, panels in gradient:
+        a, pixels, taps = _tables(columns[..., inputs])
+        b = as_panels(d_out[..., outputs], panels.shape[4])
+        multiply(a, taps, pixels, b, _as_matrices(panels), add, PIXEL_BLOCK)
+
+
+def _tables(columns: Floats) -> tuple[Floats, np.ndarray, np.ndarray]:
+    """Each matrix's first element, and the offsets from it of the pixels and of the taps' inputs."""
+    shape, strides = columns.shape, columns.strides
+    return (
+        columns[:, 0, 0, 0, 0, 0, :1],
+        _offsets(shape[1:4], strides[1:4]),
+        _offsets(shape[4:], strides[4:]),
+    )
+
+
+@lru_cache(maxsize=256)
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    """The offset, in floats, of each element of an array with that shape and strides in bytes."""
+    return (np.indices(shape).reshape(len(shape), -1).T * (np.array(strides) // 4)).sum(axis=1)
+
+
+def _as_matrices(panels: Floats) -> Floats:
+    return panels.reshape((*panels.shape[:2], -1, panels.shape[4]), copy=False)
+
+
+def _taps_as_panels(weights: Floats, panels: Floats) -> Floats:
+    taps = weights.reshape((-1, *weights.shape[2:]), copy=False)
+    return as_panels(taps, panels.shape[4]).swapaxes(0, 1)

@@ -11,7 +11,7 @@ from darkpy.kernels.window import Window
 
 
 class Axis(NamedTuple):
-    """Output number j, which is element first + j * every, sums the inputs from j * stride - pad on."""
+    """Output j lies at first + j * every, and its window starts at input j * stride - pad."""
 
     taps: range  # the positions in the layer's window that it uses, in the order of the inputs
     stride: int
@@ -22,40 +22,42 @@ class Axis(NamedTuple):
     def count(self, length: int) -> int:
         return len(range(self.first, length, self.every))
 
-    def outputs(self, start: int, stop: int) -> slice:
-        return slice(
-            self.first + start * self.every, self.first + (stop - 1) * self.every + 1, self.every
-        )
-
-    def inputs(self, start: int, stop: int) -> range:
-        return range(
-            start * self.stride - self.pad, (stop - 1) * self.stride - self.pad + len(self.taps)
-        )
+    def outputs(self, start: int, count: int) -> slice:
+        first = self.first + start * self.every
+        return slice(first, first + (count - 1) * self.every + 1, self.every)
 
     @property
     def tap_slice(self) -> slice:
-        return slice(
-            self.taps.start, self.taps.stop if self.taps.stop >= 0 else None, self.taps.step
-        )
+        stop = self.taps.stop
+        return slice(self.taps.start, stop if stop >= 0 else None, self.taps.step)
 
 
-Phase = tuple[Axis, Axis]  # down, across
+class Phase(NamedTuple):
+    down: Axis
+    across: Axis
+
+    @property
+    def geometry(self) -> tuple[int, int, int, int]:
+        return len(self.down.taps), len(self.across.taps), self.down.stride, self.across.stride
+
+    @property
+    def is_empty(self) -> bool:
+        """No tap reaches these outputs, as when the stride is larger than the window."""
+        return not (self.down.taps and self.across.taps)
 
 
 def forward_phases(window: Window) -> list[Phase]:
-    taps = range(window.size)
-    return [
-        (Axis(taps, window.stride_y, window.before), Axis(taps, window.stride_x, window.before))
-    ]
+    strides = window.stride_y, window.stride_x
+    return [Phase(*(Axis(range(window.size), stride, window.before) for stride in strides))]
 
 
-def backward_phases(window: Window, height: int, width: int) -> list[Phase]:
-    def axes(stride: int, length: int) -> list[Axis]:
+def backward_phases(window: Window) -> list[Phase]:
+    def axes(stride: int) -> list[Axis]:
         result = []
-        for first in range(min(stride, length)):
+        for first in range(stride):
             ahead, tap = divmod(first + window.before, stride)
             taps = range(tap, window.size, stride)[::-1]
             result.append(Axis(taps, 1, len(taps) - 1 - ahead, first, stride))
         return result
 
-    return [(y, x) for y in axes(window.stride_y, height) for x in axes(window.stride_x, width)]
+    return [Phase(y, x) for y in axes(window.stride_y) for x in axes(window.stride_x)]
