@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from darkpy.errors import DarkpyError as DarkpyError
 
 if TYPE_CHECKING:
-    from darkpy.api import load as load
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
     from darkpy.inference.evaluation import Evaluation as Evaluation
+    from darkpy.inference.loading import load as load
     from darkpy.inference.model import Model as Model
     from darkpy.inference.model import Prediction as Prediction
     from darkpy.kernels.gemm import gemm as gemm
@@ -30,7 +30,7 @@ _HOMES = {
     "train": "api",
     "resume": "api",
     "test": "api",
-    "load": "api",
+    "load": "inference.loading",
     "Evaluation": "inference.evaluation",
     "Model": "inference.model",
     "Prediction": "inference.model",

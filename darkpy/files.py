@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files so that a crash never leaves half of one."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Iterator
@@ -35,3 +36,14 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
+
+
+def numbered(folder: Path, name: str, suffix: str = "") -> Iterator[Path]:
+    """Paths to try until one is free: a.png, a-2.png, a-3.png, and so on."""
+    yield folder / f"{name}{suffix}"
+    for number in itertools.count(2):
+        yield folder / f"{name}-{number}{suffix}"
+
+
+def free_path(folder: Path, name: str, suffix: str) -> Path:
+    return next(path for path in numbered(folder, name, suffix) if not path.exists())

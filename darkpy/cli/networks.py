@@ -1,0 +1,181 @@
+"""new, summary, gradcheck and bench: working on a cfg before it is trained."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from darkpy.cli import options
+from darkpy.errors import DarkpyError
+from darkpy.shell import command
+from darkpy.terminal.messages import printable
+
+if TYPE_CHECKING:
+    from darkpy.config import Config
+
+
+def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[Config, int | None]:
+    """A cfg, or a run's, and the number of classes where the data or `classes` calls for one."""
+    from darkpy.config import load_config
+    from darkpy.inference.loading import class_count, find_model, known_labels
+    from darkpy.runs.folder import MODEL_CFG
+
+    found = find_model(cfg)
+    config = load_config(found if isinstance(found, Path) else found.path / MODEL_CFG, settings)
+    labels = known_labels(config, data) if data or config.has_open_classes else None
+    return config, len(labels) if labels else class_count(config, None)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--from", "source", metavar="CFG", help="Default: the bundled NAME, or else `small`.")
+def new(name: str, source: str | None) -> None:
+    """Copy a bundled cfg to cfg/NAME.cfg, to edit.
+
+    \b
+    darkpy new mnist
+    darkpy new flowers --from small
+    """
+    from darkpy.config import bundled_cfgs, find_cfg
+    from darkpy.files import read_text, write_atomically
+
+    path, bundled = Path(name), bundled_cfgs()
+    if path.parent not in (Path(), Path("cfg")) or not path.name:
+        raise click.BadParameter("expected a name, not a path", param_hint="NAME")
+    name = path.name.removesuffix(".cfg")
+    target = Path("cfg", f"{name}.cfg")
+    if target.exists():
+        raise DarkpyError(f"{target} already exists\nhelp: edit it, or choose another name")
+    if source is None:
+        original = bundled.get(name, bundled["small"])
+    elif source in bundled and not Path("cfg", f"{source}.cfg").exists():
+        original = bundled[source]  # find_cfg would advise making a copy
+    else:
+        original = find_cfg(source)
+    text = read_text(original)
+    target.parent.mkdir(exist_ok=True)
+    with write_atomically(target) as file:
+        file.write(text.encode())
+    data = [] if "\ndata" in text else ["--data", "FOLDER"]
+    click.echo(printable(f"Copied {original.name} to {target}. Edit it, then:"))
+    click.echo(printable(f"  {command('train', target, *data)}"))
+
+
+@click.command()
+@click.argument("cfg")
+@options.data
+@options.settings
+@options.as_json
+def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool) -> None:
+    """Show each layer's shape, parameters, FLOPs and memory.
+
+    FLOPs are for one image going forward; memory is for its outputs, and the parameters.
+
+    \b
+    darkpy summary cfg/mnist.cfg
+    """
+    from darkpy.layers import build_layers
+    from darkpy.report.summary import summarise
+    from darkpy.terminal.tables import layer_table
+
+    layers = summarise(build_layers(*read_network(cfg, settings, data)))
+    if as_json:
+        options.print_json(layers)
+    else:
+        click.echo(layer_table(layers))
+
+
+@click.command()
+@click.argument("cfg", required=False)
+@options.settings
+@options.seed
+@options.threads
+@options.plain
+def gradcheck(
+    cfg: str | None, settings: dict[str, str], seed: int, threads: int | None, plain: bool
+) -> None:
+    """Check the backward pass against finite differences.
+
+    Without CFG, it checks a net that has every kind of layer.
+
+    \b
+    darkpy gradcheck cfg/lenet.cfg
+    """
+    from darkpy.network.gradcheck import TOLERANCE, gradcheck
+    from darkpy.terminal.tables import table
+
+    if settings and not cfg:
+        raise click.UsageError("--set needs a CFG")
+    config, classes = read_network(cfg, settings, None) if cfg else (None, None)
+    checks = gradcheck(config, classes, seed, threads, plain)
+    rows = [(c.index, c.kind, f"{c.error:.1e}", "ok" if c.passed else "WRONG") for c in checks]
+    click.echo(table(("#", "layer", "relative error", ""), rows, left=(1, 3)))
+    if wrong := [str(check.index) for check in checks if not check.passed]:
+        raise DarkpyError(f"the gradient is wrong in these layers: {', '.join(wrong)}")
+    click.echo(f"\nEvery gradient is right: all errors are below {TOLERANCE:.0e}.")
+
+
+@click.command()
+@click.argument("cfg")
+@options.settings
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=2.0,
+    metavar="S",
+    help="How long to time. Default: 2.",
+)
+@options.threads
+@options.plain
+@options.as_json
+def bench(
+    cfg: str,
+    settings: dict[str, str],
+    seconds: float,
+    threads: int | None,
+    plain: bool,
+    as_json: bool,
+) -> None:
+    """Time training steps, and show where the time goes.
+
+    \b
+    darkpy bench cfg/cifar10.cfg --set batch=128
+    """
+    from darkpy.inference.loading import with_normalisation
+    from darkpy.network import Network
+    from darkpy.network.profile import profile
+    from darkpy.terminal.tables import table
+
+    config, classes = read_network(cfg, settings, None)
+    net = Network(with_normalisation(config, 0, 1), classes, threads=threads, plain=plain)
+    timed, batch = profile(net, seconds), config.net.batch
+    total = timed.update_seconds + sum(t.forward_seconds + t.backward_seconds for t in timed.layers)
+    layers = [
+        asdict(t) | {"gflops": t.gflops, "share": (t.forward_seconds + t.backward_seconds) / total}
+        for t in timed.layers
+    ]
+    if as_json:
+        options.print_json(
+            asdict(timed) | {"layers": layers, "batch": batch, "threads": net.threads}
+        )
+        return
+    rows: list[tuple[object, ...]] = [
+        (
+            *(t["index"], t["kind"], t["algorithm"]),
+            *(f"{1e3 * t[key]:.3f}" for key in ("forward_seconds", "backward_seconds")),
+            f"{t['share']:.1%}",
+            f"{t['gflops']:.0f}" if t["flops"] else "",
+        )
+        for t in layers
+    ]
+    update = timed.update_seconds
+    rows.append(("", "update", "", "", f"{1e3 * update:.3f}", f"{update / total:.1%}", ""))
+    columns = ("#", "layer", "algorithm", "forward ms", "backward ms", "share", "GFLOP/s")
+    click.echo(table(columns, rows, left=(1, 2)))
+    click.echo(
+        f"\n{timed.images_per_second:,.0f} images/s: {1e3 * timed.step_seconds:.3f} ms for a "
+        f"training step on {batch} images, threads {net.threads}"
+    )

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+import json
+
+import click
+
+
+def read_settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [setting.partition("=") for setting in given]
+    for key, equals, _value in pairs:
+        if not (key.strip() and equals):
+            raise click.BadParameter(f"expected KEY=VALUE, as in epochs=3, not `{key}{equals}`")
+    return {key.strip().lower(): value for key, _, value in pairs}
+
+
+data = click.option(
+    "--data",
+    metavar="DATA",
+    help="mnist, fashion-mnist, cifar10, a folder, or a .csv, .npz or .data file.",
+)
+weights = click.option("--weights", metavar="WEIGHTS", help="A .weights file, or a run folder.")
+settings = click.option(
+    "--set",
+    "settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=read_settings,
+    help="Override a [net] key. May be repeated.",
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="For all that is random. Default: 0.",
+)
+threads = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all usable cores."
+)
+plain = click.option("--plain", is_flag=True, help="Only im2col and gemm, with nothing fused.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value))

@@ -1,0 +1,164 @@
+"""predict and export: putting a trained model to use."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darkpy.cli import options
+from darkpy.errors import DarkpyError, log
+from darkpy.terminal import predictions
+from darkpy.terminal.messages import printable, say
+
+REMARKS_SHOWN = 5
+
+
+def read_threshold(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> float | tuple[str, float] | None:
+    if text is None:
+        return None
+    label, _equals, number = text.rpartition("=")
+    least = click.FloatRange(0, 1).convert(number, __, _)
+    return (label, least) if label else least
+
+
+@click.command()
+@click.argument("paths", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
+@click.option("--model", metavar="MODEL", help="A run folder or a cfg. Default: the latest run.")
+@options.weights
+@click.option(
+    "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
+)
+@click.option(
+    "--threshold",
+    metavar="[CLASS=]P",
+    callback=read_threshold,
+    help="Answer CLASS (of two: the second) exactly when its probability is at least P.",
+)
+@click.option("--invert", is_flag=True, help="Swap dark and light first.")
+@click.option(
+    "--explain",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write a picture for each image that shows where the net looked.",
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
+@options.as_json
+@options.threads
+@options.plain
+def predict(
+    paths: tuple[str, ...],
+    model: str | None,
+    weights: str | None,
+    top: int | None,
+    threshold: float | tuple[str, float] | None,
+    invert: bool,
+    explain: Path | None,
+    as_csv: bool,
+    as_json: bool,
+    threads: int | None,
+    plain: bool,
+) -> None:
+    """Classify image files, and the images in folders.
+
+    \b
+    darkpy predict 7.png
+    darkpy predict photos/ --model weights/small --csv > labels.csv
+    """
+    from darkpy.data.folders import list_images
+    from darkpy.inference.explaining import write_explanation
+    from darkpy.inference.loading import build_model, choose
+
+    if as_csv and as_json:
+        raise click.UsageError("choose one of --csv and --json")
+    net = build_model(choose(model, weights), threads=threads, plain=plain)
+    top = min(top or (5 if as_json else 1), net.outputs)
+    images = list_images(paths)
+    if explain:  # its pictures are not to be classified in their turn
+        images = iter(
+            [
+                path
+                for path in images
+                if path in paths or Path(path).parent.resolve() != explain.resolve()
+            ]
+        )
+    counts = Counter[str]()
+
+    def entries() -> Iterator[dict[str, Any]]:
+        for path, pixels, result in net.stream(images, top, threshold, invert):
+            counts["images"] += 1
+            if isinstance(result, DarkpyError):
+                counts["unreadable"] += 1
+                say(f"error: {result}")
+                yield {"path": path, "error": result.reason}
+                continue
+            guesses = [guess._asdict() for guess in result.top]
+            entry = {
+                "path": path,
+                "label": result.label,
+                "probability": result.probability,
+                "top": guesses,
+            }
+            if result.remark:
+                counts["unlike"] += 1
+                entry["remark"] = result.remark
+                if counts["unlike"] <= REMARKS_SHOWN:
+                    log.warning("%s is %s", path, result.remark)
+            if explain and pixels is not None:
+                entry["explanation"] = str(
+                    write_explanation(net, path, pixels, result.output, explain)
+                )
+            yield entry
+
+    if as_json:
+        predictions.print_json(entries())
+    elif as_csv:
+        predictions.print_csv(entries(), top)
+    else:
+        predictions.print_table(entries(), net.labels)
+    if counts["unlike"] > REMARKS_SHOWN:
+        log.warning("in all, %d images are unlike the training data", counts["unlike"])
+    if not counts["images"]:
+        raise DarkpyError(f"there are no images in {', '.join(paths)}")
+    if explain:
+        log.info("the explanations are in %s", explain)
+    click.get_current_context().exit(1 if counts["unreadable"] else 0)
+
+
+@click.command()
+@click.argument("model", required=False)
+@click.option(
+    "--out",
+    metavar="FILE",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="NAME.onnx, or NAME.weights for that file and NAME.cfg.",
+)
+@options.weights
+def export(model: str | None, out: Path, weights: str | None) -> None:
+    """Write a model for ONNX Runtime, OpenCV or Darknet.
+
+    MODEL is a run folder or a cfg, by default the latest run.
+
+    \b
+    darkpy export --out model.onnx
+    darkpy export weights/small --out small.weights
+    """
+    from darkpy.export import export
+    from darkpy.inference.loading import build_model, choose
+    from darkpy.runs.finding import run_at
+    from darkpy.runs.folder import FILES
+
+    choice = choose(model, weights)
+    overwrites_source = choice.weights and choice.weights.resolve() == out.resolve()
+    if overwrites_source or (run_at(out.parent) and out.name in FILES):
+        raise DarkpyError(
+            f"exporting to {out} would lose trained weights\nhelp: choose another name"
+        )
+    net = build_model(choice)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for path in export(net, net.labels, out):
+        click.echo(printable(str(path)))

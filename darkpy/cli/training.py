@@ -1,0 +1,188 @@
+"""train, test and runs."""
+
+from __future__ import annotations
+
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+import darkpy
+from darkpy.cli import options
+from darkpy.errors import log
+from darkpy.shell import command
+from darkpy.terminal.messages import printable
+
+if TYPE_CHECKING:
+    from darkpy.runs.folder import Run
+
+
+@click.command()
+@click.argument("target", metavar="CFG | --resume [RUN]", required=False)
+@options.data
+@options.weights
+@click.option("--out", metavar="DIR", help="The run's folder. Default: weights/NAME.")
+@options.settings
+@options.seed
+@click.option("--resume", is_flag=True, help="Go on with RUN, by default the latest.")
+@options.threads
+@options.plain
+@options.as_json
+@click.pass_context
+def train(
+    context: click.Context,
+    target: str | None,
+    data: str | None,
+    weights: str | None,
+    out: str | None,
+    settings: dict[str, str],
+    seed: int,
+    resume: bool,
+    threads: int | None,
+    plain: bool,
+    as_json: bool,
+) -> None:
+    """Train the network that a cfg describes.
+
+    \b
+    darkpy train cfg/mnist.cfg
+    darkpy train small --data photos/ --set epochs=60
+    darkpy train --resume
+    """
+    if resume:
+        for name in ("weights", "out", "seed", "plain"):
+            if context.get_parameter_source(name) != ParameterSource.DEFAULT:
+                raise click.UsageError(f"--resume keeps the run's own settings; leave out --{name}")
+        run = darkpy.resume(target, data, overrides=settings, threads=threads)
+    elif target:
+        run = darkpy.train(
+            target,
+            data,
+            weights=weights,
+            out=out,
+            overrides=settings,
+            seed=seed,
+            threads=threads,
+            plain=plain,
+        )
+    else:
+        raise click.UsageError("name a cfg, as in `darkpy train mnist`, or give --resume")
+    print_outcome(run, as_json)
+
+
+def print_outcome(run: Run, as_json: bool = False) -> None:
+    from darkpy.report.results import read_results
+    from darkpy.report.summary import spell_seconds
+    from darkpy.runs.folder import REPORT
+
+    record, results = run.record, read_results(run)
+    if as_json:
+        options.print_json(
+            {
+                "run": str(run.path),
+                "iterations": record.iteration,
+                "seconds": record.seconds,
+                "images_per_second": run.images_per_second,
+                "train_images": record.train_images,
+                "validation_images": record.validation_images,
+                "validation_accuracy": run.validation_accuracy,
+                "findings": results["findings"],
+            }
+        )
+        return
+    speed = f"{run.images_per_second:,.0f} images/s"
+    lines = [
+        "",
+        f"Trained {record.iteration:,} iterations in {spell_seconds(record.seconds)}, at {speed}.",
+    ]
+    if record.best:
+        headline = results["evaluations"]["validation"]["headline"]
+        lines.append(f"Best epoch, {record.best.epoch}: {headline}.")
+    for finding in results["findings"]:
+        lines += ["", *textwrap.wrap(printable(finding), 80)]
+    lines += [
+        "",
+        f"The run is in {run.path}, with its report in {run.path / REPORT}. Next:",
+        f"  {command('test', run.path)}",
+        f"  {command('predict', 'IMAGE', '--model', run.path)}",
+    ]
+    click.echo("\n".join(map(printable, lines)))
+
+
+@click.command()
+@click.argument("model", required=False)
+@options.data
+@options.weights
+@click.option(
+    "--split",
+    type=click.Choice(["test", "validation", "train"]),
+    help="Default: test, or else validation.",
+)
+@options.threads
+@options.plain
+@options.as_json
+def test(
+    model: str | None,
+    data: str | None,
+    weights: str | None,
+    split: str | None,
+    threads: int | None,
+    plain: bool,
+    as_json: bool,
+) -> None:
+    """Measure a model on images that it was not trained on.
+
+    MODEL is a run folder or a cfg, by default the latest run.
+
+    \b
+    darkpy test
+    darkpy test weights/small --data new-photos/
+    """
+    from darkpy.terminal.tables import class_table, confusion_table
+
+    result = darkpy.test(model, data, weights=weights, split=split, threads=threads, plain=plain)
+    if as_json:
+        options.print_json(result.to_dict())
+        return
+    click.echo(f"{class_table(result)}\n\n{confusion_table(result)}\n")
+    if result.unreadable:
+        click.echo(f"Unreadable, and left out: {result.unreadable:,}")
+    click.echo(f"{result.headline}, loss {result.loss:.4f}")
+
+
+@click.command()
+@click.argument("folder", default="weights", type=click.Path(path_type=Path))
+@options.as_json
+def runs(folder: Path, as_json: bool) -> None:
+    """List the runs, with the settings in which they differ.
+
+    \b
+    darkpy runs
+    """
+    from darkpy.report.comparison import compare
+    from darkpy.report.summary import spell_seconds
+    from darkpy.runs.finding import list_runs
+    from darkpy.terminal.tables import table
+
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.2%}"
+
+    found = compare(list_runs(folder))
+    if as_json:
+        options.print_json(found)
+    elif not found:
+        log.info("there is no run under %s/; `darkpy train mnist` makes one", folder)
+    else:
+        rows = [
+            (
+                row["run"] + ("" if row["finished"] else " (unfinished)"),
+                percent(row["validation_accuracy"]),
+                percent(row["test_accuracy"]),
+                spell_seconds(row["seconds"]),
+                " ".join(f"{key}={value}" for key, value in row["settings"].items()),
+            )
+            for row in found
+        ]
+        click.echo(table(("run", "validation", "test", "time", "differs in"), rows, left=(0, 4)))

@@ -1,0 +1,49 @@
+"""Grad-CAM (Selvaraju et al., 2017): where in a picture the evidence for a class lies."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from darkpy.data.images import View, preprocess
+from darkpy.files import free_path, write_atomically
+from darkpy.inference.model import Model
+from darkpy.network.saliency import feature_gradient
+
+SIDE = 448  # an overlay's longer edge is about this long
+
+
+def heat_map(model: Model, pixels: np.ndarray, output: int) -> np.ndarray:
+    """(H, W, C) as the net sees it -> (h, w) in 0..1, over the net's last feature maps."""
+    (features,), (gradient,) = feature_gradient(model, pixels[None], np.array([output]))
+    weights = gradient.mean(axis=(1, 2))  # how much the class's score gains from each map
+    heat = np.maximum(np.tensordot(weights, features, axes=1), 0)
+    return heat / (heat.max() or 1)
+
+
+def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """The picture, glowing from red to yellow where the heat is."""
+    mask = Image.fromarray((255 * heat).astype(np.uint8))
+    mask = mask.resize(picture.size, Image.Resampling.BILINEAR)
+    glow = ImageOps.colorize(mask, black="navy", mid="red", white="yellow")
+    return Image.blend(picture, glow, 0.45)
+
+
+def write_explanation(
+    model: Model, path: str, pixels: np.ndarray, output: int, folder: Path
+) -> Path:
+    """Write NAME.png into the folder, or NAME-2.png and so on: no file is ever replaced."""
+    heat, view = heat_map(model, pixels, output), View.of(model.config.net)
+    zoom = max(SIDE // max(view.width, view.height), 1)
+    large = replace(view, width=zoom * view.width, height=zoom * view.height, channels=3)
+    sharp = preprocess(path, large)  # the same part of the picture as the net saw
+    sharp = (
+        sharp if sharp.dtype == np.uint8 else (sharp / (sharp.max() or 1) * 255).astype(np.uint8)
+    )
+    picture = overlay(Image.fromarray(sharp), heat)
+    folder.mkdir(parents=True, exist_ok=True)
+    target = free_path(folder, Path(path).stem, ".png")
+    with write_atomically(target) as file:
+        picture.save(file, "PNG", compress_level=3)
+    return target

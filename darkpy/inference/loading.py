@@ -1,0 +1,191 @@
+"""From the MODEL and WEIGHTS arguments to a Model."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkpy.config import Config, find_cfg, load_config
+from darkpy.data.sources import Source, locate
+from darkpy.errors import DarkpyError, log
+from darkpy.inference.model import Model
+from darkpy.kernels.threads import default_threads
+from darkpy.network.weights import count_classes, load_weights
+from darkpy.runs import finding
+from darkpy.runs.folder import MODEL_CFG, Run
+from darkpy.shell import command
+
+PathLike = str | os.PathLike[str]
+ASSUMED_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the arguments turned out to mean."""
+
+    config: Config
+    weights: Path | None  # None for a newly initialised network
+    run: Run | None  # the run that knows most about those weights
+    is_best_of_run: bool = False  # its own cfg and best.weights, which its report is about
+
+
+def load(
+    model: PathLike,
+    weights: PathLike | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    plain: bool = False,
+) -> Model:
+    """A run folder's best model, or a cfg with `weights`. A cfg alone is newly initialised."""
+    return build_model(choose(model, weights, trained=False), None, seed, threads, plain)
+
+
+def choose(model: PathLike | None, weights: PathLike | None, trained: bool = True) -> Choice:
+    """With `trained`, a cfg alone means its latest run; without, it means new random weights."""
+    if model and not weights and Path(model).suffix == ".weights":
+        model, weights = None, model
+    file, owner = find_weights(weights) if weights else (None, None)
+    if model is None and file and not owner and not finding.list_runs():
+        raise DarkpyError(f"{file} holds only numbers\nhelp: name its cfg as the model too")
+    found = find_model(model) if model else owner or finding.latest_run()
+    if isinstance(found, Path):
+        if file or not trained:
+            return Choice(load_config(found), file, owner)
+        found = trained_run_of(found)
+    announce(found)
+    return Choice(found.config(), file or found.best_weights, owner or found, not file)
+
+
+def find_model(model: PathLike) -> Run | Path:
+    """A run folder, else a cfg, else a run's name under weights/."""
+    if run := finding.run_at(model):
+        return run
+    try:
+        return find_cfg(Path(model))
+    except DarkpyError:
+        if Path(model).suffix == ".cfg":
+            raise
+        return finding.find_run(model)
+
+
+def find_weights(weights: PathLike) -> tuple[Path, Run | None]:
+    """The file, and the run that it lies in, if any."""
+    path = Path(weights).expanduser()
+    if path.is_file():
+        return path, finding.run_at(path.parent)
+    if path.suffix == ".weights":
+        raise DarkpyError(f"there is no weights file {path}")
+    run = finding.find_run(weights)
+    return run.best_weights, run
+
+
+def trained_run_of(cfg: Path) -> Run:
+    run = finding.run_at(cfg.parent) if cfg.name == MODEL_CFG else finding.latest_run_of(cfg)
+    if run is None:
+        raise DarkpyError(
+            f"{cfg.name} has no run under {finding.HOME}/, and so no trained weights\n"
+            f"help: train it with `{command('train', cfg)}`, or give --weights"
+        )
+    return run
+
+
+def announce(run: Run) -> None:
+    log.info("using the run %s", run.path)
+    if run.has_state and not run.record.finished:
+        log.warning("that run is unfinished: it is at iteration %d", run.record.iteration)
+    if run.has_state and finding.differs(run, Path(run.record.cfg_path)):
+        log.warning("%s has been edited since; the run keeps its own copy", run.record.cfg_path)
+
+
+def build_model(
+    choice: Choice,
+    data: Source | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    plain: bool = False,
+) -> Model:
+    """`data`, or else the cfg's own, stands in for what no run tells: class names and `auto`."""
+    config = resolve_normalisation(choice, data, threads)
+    labels = choice.run.labels if choice.run else known_labels(config, data)
+    model = Model(config, class_count(config, labels, choice.weights), seed, threads, plain)
+    if choice.weights:
+        load_weights(model, choice.weights)
+    if labels and len(labels) == model.outputs:
+        model.labels, model.run = labels, choice.run
+    elif labels and choice.weights:
+        log.warning(
+            "%d class names do not fit %d outputs; using numbers", len(labels), model.outputs
+        )
+    return model
+
+
+def data_source(config: Config, data: Source | None) -> Source | None:
+    """DATA as given, or else the cfg's `data` key, which is relative to the cfg."""
+    if isinstance(data, str | Path):
+        return locate(data)
+    if data is None and config.net.data:
+        try:
+            return locate(config.net.data, config.path.parent)
+        except DarkpyError as error:
+            message, _, advice = str(error).partition("\nhelp: ")
+            raise config.net_section.error(message, "data", advice) from None
+    return data
+
+
+def own_source(config: Config) -> Source | None:
+    """The data that the cfg names, if it is there: a cfg may well be used far from it."""
+    with suppress(DarkpyError):
+        return data_source(config, None)
+    return None
+
+
+def known_labels(config: Config, data: Source | None) -> list[str] | None:
+    from darkpy.data.dataset import class_names  # slow, and a run knows its own
+
+    source = own_source(config) if data is None else data_source(config, data)
+    return None if source is None else class_names(source)
+
+
+def class_count(
+    config: Config, labels: list[str] | None, weights: Path | None = None
+) -> int | None:
+    """What `output=classes` stands for; None if the cfg does not say that."""
+    if not config.has_open_classes:
+        return None
+    if labels:
+        return len(labels)
+    if weights and (count := count_classes(config, weights)):
+        return count
+    log.info("with no data to count them in, assuming %d classes", ASSUMED_CLASSES)
+    return ASSUMED_CLASSES
+
+
+def resolve_normalisation(choice: Choice, data: Source | None, threads: int | None) -> Config:
+    """Put numbers in the place of mean=auto and std=auto."""
+    config, net = choice.config, choice.config.net
+    if "auto" not in (net.mean, net.std):
+        return config
+    if choice.run:
+        trained = choice.run.config().net
+        return with_normalisation(config, trained.mean, trained.std)
+    source = own_source(config) or (None if data is None else data_source(config, data))
+    if source is not None:
+        from darkpy.data.dataset import open_dataset
+
+        dataset = open_dataset(source, net, threads or default_threads())
+        return with_normalisation(config, *dataset.normalisation(net))
+    if choice.weights:
+        raise config.net_section.error(
+            "`auto` needs the data that these weights were trained on",
+            "mean" if net.mean == "auto" else "std",
+            "use the run folder as the model: its model.cfg has the numbers",
+        )
+    return with_normalisation(config, 0, 1)
+
+
+def with_normalisation(config: Config, mean: object, std: object) -> Config:
+    """Replace each `auto`, and leave given numbers as they are."""
+    found = {"mean": mean, "std": std}
+    return config.with_net(
+        **{key: found[key] for key in found if getattr(config.net, key) == "auto"}
+    )

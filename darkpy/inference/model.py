@@ -1,0 +1,168 @@
+"""A network that knows its classes' names, and so can classify pictures."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from darkpy.config import Config
+from darkpy.config.section import suggest
+from darkpy.data import images as pictures
+from darkpy.data.appearance import unlike_training
+from darkpy.data.decoding import preprocess_all
+from darkpy.data.images import Picture, UnreadableImage, View
+from darkpy.errors import DarkpyError
+from darkpy.network import Network
+from darkpy.network.weights import save_weights
+from darkpy.runs.folder import Run
+
+P = TypeVar("P", bound=Picture)
+
+
+class Guess(NamedTuple):
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    probability: float
+    top: list[Guess]  # the likeliest classes, best first
+    output: int = field(repr=False)  # the number of `label` among the network's outputs
+    remark: str | None = None  # why this picture is unlike the training data, if it is
+
+
+class Model(Network):
+    """What darkpy.load returns: a Network with `labels`, `predict` and `save_weights`."""
+
+    def __init__(
+        self,
+        config: Config,
+        classes: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        plain: bool = False,
+    ) -> None:
+        super().__init__(config, classes, seed, threads, plain)
+        self.labels = [str(number) for number in range(self.outputs)]
+        self.run: Run | None = None  # where the weights come from
+
+    def __repr__(self) -> str:
+        return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
+
+    @property
+    def chunk(self) -> int:
+        """How many images to read before running the network on them."""
+        net = self.config.net
+        return int(np.clip(2**22 // (net.width * net.height * net.channels), 1, 512))
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        save_weights(self, Path(path))
+
+    def probabilities(self, images: np.ndarray) -> np.ndarray:
+        """(n, H, W, C) preprocessed images -> (n, classes)"""
+        check_classifier(self.config)
+        outputs = self.forward_images(np.ascontiguousarray(images)).reshape(len(images), -1)
+        if not np.isfinite(outputs).all():
+            raise DarkpyError(
+                "the network's outputs are not finite: its weights have grown too large\n"
+                "help: train with a lower `learning_rate`"
+            )
+        return outputs
+
+    def predict(
+        self,
+        images: Picture | Iterable[Picture],
+        top: int = 5,
+        *,
+        threshold: float | tuple[str, float] | None = None,
+        invert: bool = False,
+    ) -> list[Prediction]:
+        """Classify paths, PIL images or uint8 arrays of (H, W) or (H, W, C); a result for each.
+
+        threshold  (class, p): answer that class exactly when its probability is at least p.
+                   With two classes, p alone is for the second.
+        invert     swap dark and light first
+        """
+        predictions = []
+        for _, _, result in self.stream(as_many(images), top, threshold, invert):
+            if isinstance(result, UnreadableImage):
+                raise result
+            predictions.append(result)
+        return predictions
+
+    def stream(
+        self,
+        images: Iterable[P],
+        top: int = 5,
+        threshold: float | tuple[str, float] | None = None,
+        invert: bool = False,
+    ) -> Iterator[tuple[P, np.ndarray | None, Prediction | UnreadableImage]]:
+        """As `predict`, in bounded memory: each picture, what the net saw of it, and the answer."""
+        if top < 1:
+            raise DarkpyError(f"top must be at least 1, not {top}")
+        rule = self._read_threshold(threshold)
+        decoded = preprocess_all(images, View.of(self.config.net), self.threads)
+        while chunk := list(itertools.islice(decoded, self.chunk)):
+            readable = [pixels for _, pixels in chunk if isinstance(pixels, np.ndarray)]
+            answers = self._classify(readable, top, rule, invert)
+            for picture, pixels in chunk:
+                if isinstance(pixels, UnreadableImage):
+                    yield picture, None, pixels
+                else:
+                    yield picture, *next(answers)
+
+    def _classify(
+        self, readable: list[np.ndarray], top: int, rule: tuple[int, float] | None, invert: bool
+    ) -> Iterator[tuple[np.ndarray, Prediction]]:
+        images = pictures.stack(readable)
+        images = pictures.invert(images) if invert else images
+        remarks: Iterable[str | None] = itertools.repeat(None)
+        if self.run and self.run.has_state:
+            remarks = unlike_training(images, self.run.record.appearance)
+        outputs = self.probabilities(images)
+        orders = np.argsort(-outputs, axis=1, kind="stable")[:, : max(top, 2)]
+        for pixels, row, order, remark in zip(images, outputs, orders.tolist(), remarks):
+            chosen = order[0]
+            if rule:
+                wanted, least = rule
+                chosen = wanted if row[wanted] >= least else order[chosen == wanted]
+            guesses = [Guess(self.labels[k], float(row[k])) for k in order[:top]]
+            label, probability = self.labels[chosen], float(row[chosen])
+            yield pixels, Prediction(label, probability, guesses, chosen, remark)
+
+    def _read_threshold(self, given: float | tuple[str, float] | None) -> tuple[int, float] | None:
+        if given is None:
+            return None
+        if not isinstance(given, tuple) and self.outputs != 2:
+            raise DarkpyError(
+                f"with {self.outputs} classes, a threshold must name one\n"
+                f"help: for example --threshold {self.labels[0]}={given}"
+            )
+        label, least = given if isinstance(given, tuple) else (self.labels[1], given)
+        if label not in self.labels:
+            raise DarkpyError(f"there is no class `{label}`\nhelp: {suggest(label, self.labels)}")
+        if not 0 <= least <= 1:
+            raise DarkpyError(f"a threshold is a probability from 0 to 1, not {least}")
+        return self.labels.index(label), least
+
+
+def as_many(images: Picture | Iterable[Picture]) -> Iterable[Picture]:
+    """A lone picture becomes a list of one, so that a path is not read letter by letter."""
+    if isinstance(images, np.ndarray):
+        lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
+        return [images] if lone else images
+    return [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+
+
+def check_classifier(config: Config) -> None:
+    last = config.layers[-1]
+    if last.kind not in ("softmax", "cost"):
+        message = f"this network ends in [{last.kind}], so it gives no class probabilities"
+        raise last.error(message, help="add a [softmax] section at the end")

@@ -1,0 +1,1 @@
+"""What the numbers of a run show, in words and as report.html."""

@@ -1,0 +1,46 @@
+"""The report's line charts, drawn as SVG by pygal."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+import pygal
+from pygal.style import Style
+
+Points = Sequence[tuple[float, float]]
+
+STYLE = Style(
+    background="transparent",
+    colors=("#0072b2", "#d55e00"),  # told apart by colour-blind readers too
+    font_family="sans-serif",
+    label_font_size=12,
+    major_label_font_size=12,
+    title_font_size=13,
+    legend_font_size=13,
+    guide_stroke_color="#ddd",
+    major_guide_stroke_color="#ccc",
+    stroke_opacity="1",
+)
+
+
+def line_chart(lines: Mapping[str, Points], x_title: str, y_title: str) -> str:
+    """A data: address for an <img>, inside which a browser runs no script and fetches nothing."""
+    chart = pygal.XY(
+        style=STYLE,
+        js=[],
+        width=480,
+        height=320,
+        margin=10,
+        x_title=x_title,
+        y_title=y_title,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=2,
+        truncate_legend=-1,
+        truncate_label=-1,
+        max_scale=8,
+        show_dots=all(len(points) <= 30 for points in lines.values()),
+        stroke_style={"width": 2},
+    )
+    for name, points in lines.items():
+        step = len(points) // 300 + 1  # more points than this could not be seen
+        chart.add(name, [*points[:-1:step], points[-1]])
+    return f"data:image/svg+xml;base64,{base64.b64encode(chart.render()).decode()}"

@@ -1,0 +1,75 @@
+"""Runs side by side."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from darkpy.report.results import read_results
+from darkpy.runs.folder import Run
+
+ABSENT = "(default)"
+
+
+def compare(runs: list[Run]) -> list[dict[str, Any]]:
+    """A row for each run, with the settings on which the runs of its cfg do not all agree.
+
+    Different cfgs differ in nearly everything, so of those only the names are given, unless they
+    have the same sequence of layers, as an edited copy does.
+    """
+    settings = [settings_of(run) for run in runs]
+    families = defaultdict(list)
+    for own in settings:
+        families["cfg", own["cfg"]].append(own)
+        families["layers", own["layers"]].append(own)
+
+    rows = []
+    for run, own in zip(runs, settings):
+        alike = families["layers", own["layers"]]
+        same_cfg = families["cfg", own["cfg"]]
+        keys = [
+            *varying([{key: other[key] for key in ("cfg", "data")} for other in settings]),
+            *(key for key in varying(same_cfg) if "." not in key),  # layers that line up: below
+            *varying(alike),
+        ]
+        test = read_results(run)["evaluations"].get("test", {})
+        rows.append(
+            {
+                "run": str(run.path),
+                "finished": run.record.finished,
+                "validation_accuracy": run.validation_accuracy,
+                "test_accuracy": test.get("accuracy"),
+                "seconds": run.record.seconds,
+                "settings": {key: shown(key, own.get(key, ABSENT)) for key in keys},
+            }
+        )
+    return rows
+
+
+def settings_of(run: Run) -> dict[str, str]:
+    """[net] keys by name, and the layers' keys as NUMBER.KEY."""
+    record, config = run.record, run.config()
+    settings = config.net_section.values()
+    settings |= dict.fromkeys(record.auto_keys, "auto")  # their numbers only follow from the data
+    settings |= {
+        "cfg": Path(record.cfg_path).name,
+        "data": record.data or "arrays",
+        "seed": str(record.seed),
+        "weights": record.start_weights or "new",
+        "layers": " ".join(section.kind for section in config.layers),
+    }
+    for number, section in enumerate(config.layers):
+        settings |= {f"{number}.{key}": value for key, value in section.values().items()}
+    return settings
+
+
+def varying(group: list[dict[str, str]]) -> list[str]:
+    keys = dict.fromkeys(key for settings in group for key in settings)
+    return [key for key in keys if len({settings.get(key) for settings in group}) > 1]
+
+
+def shown(key: str, value: str) -> str:
+    if key == "layers":
+        return str(len(value.split()))
+    if key in ("data", "weights") and Path(value).is_relative_to(Path.cwd()):
+        return str(Path(value).relative_to(Path.cwd()))
+    return value

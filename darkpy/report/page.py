@@ -1,0 +1,77 @@
+"""report.html: one file, which asks for nothing from outside."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from darkpy.layers import build_layers
+from darkpy.report import summary
+from darkpy.report.charts import line_chart
+from darkpy.report.results import write_results
+from darkpy.runs.folder import MODEL_CFG, REPORT, Run
+from darkpy.runs.record import Epoch
+from darkpy.shell import command
+
+
+def write_report(run: Run, results: dict[str, Any]) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
+    templates.filters["thousands"] = lambda number: f"{number:,}"
+    page = templates.get_template("report.html").render(
+        name=run.path.resolve().name,
+        record=run.record,
+        seconds=summary.spell_seconds(run.record.seconds),
+        results=results,
+        curves=curves(run.history),
+        threshold_chart=threshold_chart,
+        command=command,
+        reproduce=reproducing_command(run),
+        columns=summary.COLUMNS,
+        layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
+    )
+    run.write(REPORT, page)
+    write_results(run, results)  # last, as it is the sign that the report is complete
+
+
+def curves(history: list[Epoch]) -> dict[str, str]:
+    def line(column: str, scale: float = 1) -> list[tuple[float, float]]:
+        values = [(epoch.epoch, getattr(epoch, column)) for epoch in history]
+        return [(epoch, scale * value) for epoch, value in values if value is not None]
+
+    charts = {
+        "loss": {"training": line("loss"), "validation": line("validation_loss")},
+        "validation accuracy, %": {
+            "of all images": line("validation_accuracy", 100),
+            "mean over classes": line("validation_recall", 100),
+        },
+    }
+    return {
+        title: line_chart(drawn, "epoch", title)
+        for title, lines in charts.items()
+        if (drawn := {name: points for name, points in lines.items() if points})
+    }
+
+
+def threshold_chart(trade_off: dict[str, Any]) -> str:
+    positives, negatives = max(trade_off["positives"], 1), max(trade_off["negatives"], 1)
+    lines = {
+        "misses": [(t, 100 * misses / positives) for t, misses, _ in trade_off["rows"]],
+        "false alarms": [(t, 100 * alarms / negatives) for t, _, alarms in trade_off["rows"]],
+    }
+    return line_chart(lines, "threshold", "% of images")
+
+
+def reproducing_command(run: Run) -> str:
+    """It names the run's own copy of the cfg, which no later edit can change."""
+    record = run.record
+    words: list[object] = ["train", run.path / MODEL_CFG, "--data", record.data or "DATA"]
+    words += ["--weights", record.start_weights] if record.start_weights else []
+    words += ["--seed", record.seed, "--threads", record.threads]
+    return command(*words, *["--plain"] * record.plain)

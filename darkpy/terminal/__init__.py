@@ -1,0 +1,1 @@
+"""What darkpy prints: messages, progress bars and tables."""

@@ -1,0 +1,42 @@
+"""Notes, warnings and errors, on standard error."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from darkpy.errors import log
+
+# Characters that steer a terminal, or turn the direction of the text around them.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """A name from the user's files, made safe to show on one line."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+class Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}")
+
+
+@contextmanager
+def printed_log() -> Iterator[None]:
+    """Print darkpy's notes and warnings, unless logging has been set up to go elsewhere."""
+    if log.hasHandlers():
+        yield
+        return
+    printer, level = Printer(), log.level
+    log.addHandler(printer)
+    log.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(printer)
+        log.setLevel(level)

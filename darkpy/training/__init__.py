@@ -1,0 +1,1 @@
+"""Training: setting a session up, the loop, and its checkpoints."""

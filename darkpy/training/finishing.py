@@ -1,0 +1,57 @@
+"""After the last iteration: judge the best weights, and write the report."""
+
+import numpy as np
+
+from darkpy.inference.evaluation import evaluate
+from darkpy.network.weights import load_weights
+from darkpy.report.diagnosis import Evidence, diagnose
+from darkpy.report.page import write_report
+from darkpy.report.pictures import first_filters, thumbnail
+from darkpy.report.results import describe, read_results
+from darkpy.runs.folder import FILES, Run
+from darkpy.training.session import Session
+
+SAMPLES = 24
+SAMPLE_FLOPS = 2e10  # to spend on measuring training accuracy: a fraction of a second
+
+
+def is_complete(run: Run) -> bool:
+    """Whether the run has ended, and every file that follows from that is there."""
+    written = all((run.path / name).exists() for name in FILES)
+    return run.record.finished and written and "findings" in read_results(run)
+
+
+def finish(session: Session) -> None:
+    run, net, dataset = session.run, session.net, session.dataset
+    results, validation = read_results(run), None
+    load_weights(net, run.best_weights)
+    if dataset.validation:
+        validation = session.best_evaluation or evaluate(net, dataset.validation)
+        results["evaluations"]["validation"] = describe(validation, dataset.validation)
+
+    count = int(np.clip(SAMPLE_FLOPS / (1 + sum(layer.flops for layer in net.layers)), 32, 2000))
+    sample = np.sort(np.random.default_rng(0).permutation(len(dataset.train))[:count])
+    evidence = Evidence(
+        net=net.config.net,
+        history=run.history,
+        train=evaluate(net, dataset.train, sample),
+        validation=validation,
+        imbalance=dataset.imbalance,
+        copies_across_splits=dataset.copies_across_splits,
+    )
+    results["findings"] = diagnose(evidence)
+    results["samples"] = training_samples(session)
+    results["filters"] = first_filters(net.layers)
+    write_report(run, results)
+
+
+def training_samples(session: Session) -> list[tuple[str, str]]:
+    """The first images that the net was given, each with its class, or its classes if mixed."""
+    samples: list[tuple[str, str]] = []
+    for iteration in range(1, -(-SAMPLES // session.net.config.net.batch) + 1):
+        images, rows, labels = session.batches.get(iteration)
+        for row, label in zip(rows[: SAMPLES - len(samples)], labels):
+            classes = np.flatnonzero(label) if label.ndim else [label]
+            caption = " + ".join(session.net.labels[k] for k in classes)
+            samples.append((thumbnail(images[row]), caption))
+    return samples

@@ -1,0 +1,46 @@
+"""The training loop."""
+
+from collections.abc import Callable
+from time import perf_counter
+
+from darkpy.runs.folder import Run
+from darkpy.runs.record import Epoch
+from darkpy.training.finishing import finish
+from darkpy.training.interruption import deferred_signals
+from darkpy.training.session import Session
+
+
+class Watcher:
+    """Is told how training goes. This one does nothing; the terminal's draws it."""
+
+    def progress(self, what: str, done: int, total: int) -> None: ...  # downloading, decoding
+    def started(self, session: Session) -> None: ...
+    def stepped(self, iteration: int, loss: float) -> None: ...
+    def ended_epoch(self, epoch: Epoch) -> None: ...
+
+
+def train_network(
+    session: Session, watcher: Watcher, on_epoch: Callable[[Epoch], object] | None = None
+) -> Run:
+    net, batches, record = session.net, session.batches, session.run.record
+    if not record.finished:
+        watcher.started(session)
+        net.prepare_training()
+    with deferred_signals() as interruption:
+        while not record.finished:
+            started = perf_counter()
+            images, rows, labels = batches.get(net.iteration + 1)
+            loss = net.train_images(images, rows, labels)  # forward, backward, update
+            session.count_step(loss, perf_counter() - started)
+            watcher.stepped(net.iteration, loss)
+
+            epoch = session.end_epoch() if session.at_end_of_epoch else None
+            if epoch:
+                watcher.ended_epoch(epoch)
+            if interruption.signal or session.checkpoint_due or (epoch and on_epoch):
+                session.save_checkpoint()
+                interruption.obey(session.run)
+            if epoch and on_epoch:
+                on_epoch(epoch)
+    finish(session)
+    return session.run

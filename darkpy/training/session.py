@@ -1,0 +1,121 @@
+"""A run while it trains: the bookkeeping that the loop leaves to others."""
+
+import math
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+
+from darkpy.data.batches import Batches
+from darkpy.data.dataset import Dataset
+from darkpy.errors import DarkpyError, log
+from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.model import Model
+from darkpy.network import Diverged
+from darkpy.network.weights import weights_bytes
+from darkpy.runs.folder import BEST, LAST, Run
+from darkpy.runs.record import Epoch
+from darkpy.shell import command
+
+CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
+
+
+class Session:
+    def __init__(
+        self, run: Run, net: Model, dataset: Dataset, batches: Batches, best: bytes | None = None
+    ) -> None:
+        self.run, self.record = run, run.record
+        self.net, self.dataset, self.batches = net, dataset, batches
+        self.best_weights = best  # the contents of best.weights, once an epoch has been judged
+        self.best_epoch = self.record.best
+        self.best_evaluation: Evaluation | None = None  # unknown just after resuming
+        self.after_checkpoint: Callable[[Run], None] = lambda run: None
+        self._published_best: bytes | None = None
+        self._began = perf_counter() - self.record.seconds
+        self._saved = -math.inf  # when the last checkpoint was done
+        self._saving_seconds = 0.0
+        self._checkpoint_at = 0.0
+
+    def count_step(self, loss: float, seconds: float) -> None:
+        self.record.iteration = self.net.iteration
+        self.record.epoch_loss += loss
+        self.record.step_seconds += seconds
+
+    @property
+    def at_end_of_epoch(self) -> bool:
+        iteration = self.record.iteration
+        return iteration % self.batches.per_epoch == 0 or iteration == self.record.last_iteration
+
+    def end_epoch(self) -> Epoch:
+        """Validate, add a row to the history, keep the weights if they are the best so far."""
+        record, validation = self.record, self.dataset.validation
+        result = evaluate(self.net, validation) if validation else None
+        previous = record.history[-1].iteration if record.history else record.start_iteration
+        epoch = Epoch(
+            epoch=math.ceil(record.iteration / self.batches.per_epoch),
+            iteration=record.iteration,
+            rate=float(self.net.rate),
+            loss=record.epoch_loss / (record.iteration - previous),
+            validation_loss=result.loss if result else None,
+            validation_accuracy=result.accuracy if result else None,
+            validation_recall=result.mean_recall if result else None,
+            seconds=perf_counter() - self._began,
+        )
+        record.history.append(epoch)
+        record.epoch_loss = 0.0
+        if result and (not self.best_epoch or epoch.score > self.best_epoch.score):
+            self.best_epoch, self.best_evaluation = epoch, result
+            self.best_weights = weights_bytes(self.net)
+        record.finished = record.iteration == record.last_iteration or self._out_of_patience(epoch)
+        # Save now, unless epochs are so short that saving would take over a fifth of the time.
+        self._checkpoint_at = min(self._checkpoint_at, self._saved + 4 * self._saving_seconds)
+        return epoch
+
+    def _out_of_patience(self, epoch: Epoch) -> bool:
+        patience = self.net.config.net.patience
+        if patience and self.best_epoch and epoch.epoch - self.best_epoch.epoch >= patience:
+            log.info("stopping early: no epoch has been better than %d", self.best_epoch.epoch)
+            return True
+        return False
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return self.record.finished or perf_counter() >= self._checkpoint_at
+
+    def save_checkpoint(self) -> None:
+        started, state = perf_counter(), self.net.state()
+        for name, array in state.items():
+            if not np.isfinite(array).all():
+                raise Diverged(
+                    f"training diverged by iteration {self.record.iteration}: "
+                    f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
+                )
+        self.record.seconds = started - self._began
+        try:
+            self.run.write_state(state, self.best_weights)
+            publish(self.run, self.net, self.best_weights, self._published_best)
+        except DarkpyError as error:
+            if not self.run.has_state:
+                raise
+            resume = command("train", "--resume", self.run.path)
+            raise DarkpyError(
+                f"{error}\nhelp: the last whole checkpoint is kept; mend this, then run `{resume}`"
+            ) from None
+        self.after_checkpoint(self.run)
+        self._published_best = self.best_weights
+        self._saved = perf_counter()
+        self._saving_seconds = self._saved - started
+        self._checkpoint_at = self._saved + CHECKPOINT_SECONDS
+
+
+def publish(run: Run, net: Model, best: bytes | None, published: bytes | None = None) -> None:
+    """Write the files that follow from the state. `published` is what best.weights has already."""
+    last = weights_bytes(net)
+    if published is None:
+        run.write_description()
+    run.write(LAST, last)
+    if best is None and run.record.iteration > 0:  # never offer random weights as the best
+        run.write(BEST, last)
+    elif best is not None and best is not published:
+        run.write(BEST, best)
+    run.write_history()

@@ -1,0 +1,193 @@
+"""Setting up a Session: a new one, or the rest of an old one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkpy.config import Config, parse_config
+from darkpy.config.darknet_notes import darknet_notes
+from darkpy.config.parser import COMMENT
+from darkpy.data.batches import Batches
+from darkpy.data.dataset import Dataset, open_dataset
+from darkpy.data.progress import Progress
+from darkpy.data.sources import Source
+from darkpy.errors import DarkpyError, log
+from darkpy.files import read_text
+from darkpy.inference.loading import (
+    ASSUMED_CLASSES,
+    PathLike,
+    data_source,
+    find_weights,
+    with_normalisation,
+)
+from darkpy.inference.model import Model, check_classifier
+from darkpy.kernels.threads import default_threads
+from darkpy.layers import build_layers
+from darkpy.network.weights import start_from_weights
+from darkpy.runs.claiming import check_free, locked, new_run
+from darkpy.runs.folder import Run
+from darkpy.runs.record import Record
+from darkpy.training.session import Session, publish
+
+# A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
+FIXED_KEYS = "width height channels resize mean std batch adam data validation group"
+
+
+class NothingToTrain(DarkpyError):
+    """The weights have already seen as many images as the cfg asks for."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What `darkpy train` was asked for."""
+
+    config: Config
+    data: Source | None = None
+    weights: PathLike | None = None
+    out: Path | None = None
+    seed: int = 0
+    threads: int | None = None
+    plain: bool = False
+    keep_seen: bool = False  # as Darknet: take up the schedule where the weights file left it
+
+
+@contextmanager
+def new_session(start: Start, progress: Progress) -> Iterator[Session]:
+    """Everything that can be wrong with the request is found before a folder is made."""
+    config, threads = start.config, start.threads or default_threads()
+    cfg_text = read_text(config.path)
+    build_layers(config, ASSUMED_CLASSES if config.has_open_classes else None)
+    check_classifier(config)
+    if start.out:
+        check_free(start.out)
+    weights, weights_run = find_weights(start.weights) if start.weights else (None, None)
+    source = data_source(config, start.data)
+    if source is None:
+        message = "this cfg names no data to train on"
+        raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
+
+    for_darknet = config.net.max_batches and not config.net.data  # no key of darkpy's own
+    if for_darknet or (isinstance(source, str) and source.endswith(".data")):
+        for note in darknet_notes(config):
+            log.info(note)
+
+    dataset = open_dataset(source, config.net, threads, progress)
+    config = with_normalisation(config, *dataset.normalisation(config.net))
+    net, batches = prepare(config, dataset, start.seed, threads, start.plain)
+    if weights:
+        seen = start_from_weights(net, weights, len(weights_run.labels) if weights_run else None)
+        if start.keep_seen:
+            net.iteration, net.seen = seen // config.net.batch, seen
+    if 0 < net.config.net.max_batches <= net.iteration:
+        raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
+
+    data = source if isinstance(source, str) else None
+    spellable = data and data.isprintable() and not COMMENT.search(data)
+    record = Record(
+        cfg_path=str(config.path.resolve()),
+        cfg_text=cfg_text,
+        model_cfg=config.with_net(data=data if spellable else None).render(net.outputs),
+        auto_keys=[key for key in ("mean", "std") if getattr(start.config.net, key) == "auto"],
+        labels=dataset.classes,
+        data=data,
+        fingerprint=dataset.fingerprint(),
+        appearance=dataset.appearance(),
+        held_out=dataset.held_out,
+        train_images=len(dataset.train),
+        validation_images=len(dataset.validation or ()),
+        seed=start.seed,
+        threads=threads,
+        asked_threads=start.threads,
+        plain=start.plain,
+        start_weights=str(weights.resolve()) if weights else None,
+        start_iteration=net.iteration,
+        iteration=net.iteration,
+        last_iteration=net.config.net.max_batches,
+    )
+    with new_run(config.name, start.out) as run:
+        run.record = record
+        session = Session(run, net, dataset, batches)
+        session.save_checkpoint()  # from here on, the run can be resumed
+        yield session
+
+
+@contextmanager
+def resumed_session(
+    folder: Path,
+    data: Source | None,
+    overrides: Mapping[str, object],
+    threads: int | None,
+    progress: Progress,
+) -> Iterator[Session]:
+    with locked(folder):
+        run = Run(folder)  # read under the lock, as its last owner left it
+        record = run.record
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        config = amended_config(run, overrides)
+        threads = threads or record.asked_threads or default_threads()
+        source = data_source(config, record.data if data is None else data)
+        if source is None:
+            raise DarkpyError(
+                f"{folder} was trained on arrays\nhelp: pass them to darkpy.resume(run, data=...)"
+            )
+        dataset = open_dataset(source, config.net, threads, progress, record.held_out)
+        if changes := dataset.changes_since(record.fingerprint):
+            raise DarkpyError(
+                f"the data has changed since {folder} began: {'; '.join(changes)}\n"
+                f"help: put it back, or start a new run from this one with --weights {folder}"
+            )
+        net, batches = prepare(config, dataset, record.seed, threads, record.plain)
+        state, best = run.read_state()
+        net.restore(state)
+
+        if config.net != run.config().net:
+            amend(record, config, net.config.net.max_batches, overrides)
+        if isinstance(source, str):
+            record.data = source
+        if not record.finished:
+            log.info("resuming %s from iteration %d", folder, record.iteration)
+            if threads != record.threads:
+                log.info("it began with %d threads, so rounding will differ", record.threads)
+        session = Session(run, net, dataset, batches, best)
+        publish(run, net, best)
+        yield session
+
+
+def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
+    before = run.config()
+    after = parse_config(run.record.model_cfg, before.path, overrides)
+    for key in FIXED_KEYS.split():
+        if getattr(after.net, key) != getattr(before.net, key):
+            raise DarkpyError(
+                f"`{key}` cannot change in the middle of a run\n"
+                f"help: start a new run from this one with --weights {run.path}"
+            )
+    return after
+
+
+def amend(record: Record, config: Config, last: int, overrides: Mapping[str, object]) -> None:
+    """Take new settings into the record. The schedule is then that of the new length."""
+    if 0 < last <= record.iteration:
+        if not record.finished:
+            raise DarkpyError(
+                f"the run is at iteration {record.iteration}; it cannot end at {last}"
+            )
+        return
+    settings = ", ".join(f"{key}={value}" for key, value in overrides.items())
+    record.amendments.append(f"{settings} from iteration {record.iteration}")
+    record.model_cfg, record.last_iteration, record.finished = config.render(), last, False
+
+
+def prepare(
+    config: Config, dataset: Dataset, seed: int, threads: int, plain: bool
+) -> tuple[Model, Batches]:
+    classes = len(dataset.classes)
+    build_layers(config, classes)  # a misfit is told before anything is compiled
+    batches = Batches(dataset.train, config.net, classes, seed, threads)
+    if config.net.epochs:
+        config = config.with_net(max_batches=config.net.epochs * batches.per_epoch)
+    net = Model(config, classes, seed, threads, plain)
+    net.labels = dataset.classes
+    return net, batches
