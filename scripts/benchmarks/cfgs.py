@@ -12,7 +12,7 @@ from darkpy.layers import build_layers
 WORKLOADS = ["mlp", "lenet", "small-bn", "vgg-small", "residual", "depthwise", "photo"]
 STOCK_FOLDER = Path("/usr/share/darknet/cfg")  # Debian's darknet package
 CLASSES = 10  # for output=classes
-STOCK_BATCH = 16  # the stock cfgs say batch=1, which is meant for inference
+STOCK_BATCH = 16  # those for ImageNet say 1, which is for inference, or 128, for a GPU
 
 
 def chosen(settings: Settings, default: list[str]) -> list[Config]:
@@ -27,9 +27,12 @@ def drawn(settings: Settings) -> list[Config]:
 
 
 def find(name: str) -> Config:
-    for folder in (SCRIPTS / "workloads", STOCK_FOLDER):
-        if (folder / f"{name}.cfg").is_file():
-            return load_config(folder / f"{name}.cfg")
+    workload, stock = SCRIPTS / "workloads" / f"{name}.cfg", STOCK_FOLDER / f"{name}.cfg"
+    if workload.is_file():
+        return load_config(workload)
+    if stock.is_file():
+        config = load_config(stock)
+        return config if name == "cifar" else config.with_net(batch=STOCK_BATCH, subdivisions=1)
     return load_config(name)
 
 
@@ -37,7 +40,6 @@ def prepare(settings: Settings, config: Config) -> Config:
     """A copy on disk that needs no data, with a rate at which random labels do not diverge."""
     net = config.net
     config = config.with_net(
-        batch=net.batch if net.batch > 1 else STOCK_BATCH,
         mean=0.5 if net.mean == "auto" else net.mean,
         std=0.25 if net.std == "auto" else net.std,
         learning_rate=min(net.learning_rate, 0.001),

@@ -20,7 +20,7 @@ class Table:
     def add(self, *cells: str | float, ratio: float) -> None:
         self.ratios.append(ratio)
         texts = [cell if isinstance(cell, str) else figure(cell) for cell in cells]
-        print(f"| {' | '.join(texts)} | {ratio:.2f} |", flush=True)
+        print(f"| {' | '.join(texts)} | {ratio:#.3g} |", flush=True)
 
     def summarise(self) -> None:
         if len(self.ratios) > 1:
