@@ -19,6 +19,7 @@ from darkpy.kernels.memory import Floats
 from darkpy.kernels.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
 from darkpy.kernels.target import LANES, REGISTERS
 
+Offsets = np.ndarray | int  # a table of them, or an even step
 PANEL_VECTORS = REGISTERS // 8
 B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
 
@@ -91,11 +92,15 @@ def write_product(
             write_tile(first, height)
 
 
+def _offset(offsets: View | Int, index: Int) -> Int:
+    return offsets.integer(index) if isinstance(offsets, View) else offsets * index
+
+
 @vector_kernel
 def _multiply(
     a: View,
-    rows: View,
-    columns: View,
+    rows: View | Int,
+    columns: View | Int,
     b: View,
     c: View,
     block: Int,
@@ -104,25 +109,28 @@ def _multiply(
     *,
     vectors: int,
 ) -> None:
+    def write_block(a: View, b: View, c: View, k0: Int) -> None:
+        write_product(
+            c.shape[1],
+            at_most(b.shape[1] - k0, block),
+            lambda m: a.skip(_offset(rows, m)),
+            lambda k: _offset(columns, k0 + k),
+            b.skip(k0 * b.strides[1]),
+            c,
+            accumulate + k0,
+            vectors,
+            wishes,
+        )
+
     for matrix in loop(b.shape[0]):
         for k0 in loop(b.shape[2], step=block):
-            write_product(
-                c.shape[2],
-                at_most(b.shape[2] - k0, block),
-                lambda m, first=a.at(matrix): first.skip(rows.integer(m)),
-                columns.skip(k0).integer,
-                b.at(matrix).skip(k0 * b.strides[2]),
-                c.at(matrix),
-                accumulate + k0,
-                vectors,
-                wishes,
-            )
+            write_block(a.at(matrix), b.at(matrix), c.at(matrix), k0)
 
 
 def multiply(
     a: Floats,
-    rows: np.ndarray,
-    columns: np.ndarray,
+    rows: Offsets,
+    columns: Offsets,
     b: Floats,
     c: Floats,
     accumulate: bool = False,

@@ -178,8 +178,10 @@ class Network:
             mine = slice(part * count, (part + 1) * count)
             recorded.targets[:] = self._targets[mine]
             recorded.key[0] = _mix(self.seed, self.iteration * net.subdivisions + part)
-            fresh_rate = rolling_rate(self._updates * net.subdivisions + part)
-            recorded.rolling_rates[:] = np.where(self._fresh, fresh_rate, ROLLING_RATE)
+            recorded.rolling_rates.fill(ROLLING_RATE)
+            recorded.rolling_rates[self._fresh] = rolling_rate(
+                self._updates * net.subdivisions + part
+            )
             recorded.entrance.fill(images, rows[mine])
             recorded.tape.run(0, recorded.backward_start)
             total += np.add.reduce(recorded.losses)

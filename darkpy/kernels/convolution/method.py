@@ -9,7 +9,7 @@ import numpy as np
 
 from darkpy.kernels.memory import Floats
 from darkpy.kernels.moves import copy
-from darkpy.kernels.tile import as_panels, multiply, panel_runs
+from darkpy.kernels.tile import Offsets, as_panels, multiply, panel_runs
 
 PIXEL_BLOCK = 128  # pixels summed at a time for a gradient: each takes a first-level cache line
 
@@ -103,20 +103,20 @@ def accumulate_columns(
         multiply(a, taps, pixels, b, _as_matrices(panels), add, PIXEL_BLOCK)
 
 
-def _tables(columns: Floats) -> tuple[Floats, np.ndarray, np.ndarray]:
+def _tables(columns: Floats) -> tuple[Floats, Offsets, Offsets]:
     """Each matrix's first element, and the offsets from it of the pixels and of the taps' inputs."""
-    shape, strides = columns.shape, columns.strides
-    return (
-        columns[:, 0, 0, 0, 0, 0, :1],
-        _offsets(shape[1:4], strides[1:4]),
-        _offsets(shape[4:], strides[4:]),
-    )
+    return columns[:, 0, 0, 0, 0, 0, :1], *_offsets(columns.shape[1:], columns.strides[1:])
 
 
 @lru_cache(maxsize=256)
-def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
-    """The offset, in floats, of each element of an array with that shape and strides in bytes."""
-    return (np.indices(shape).reshape(len(shape), -1).T * (np.array(strides) // 4)).sum(axis=1)
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Offsets, Offsets]:
+    pixels, taps = (
+        (np.indices(shape[axes]).reshape(3, -1).T * strides[axes]).sum(axis=1) // 4
+        for axes in (slice(0, 3), slice(3, 6))
+    )
+    if np.diff(pixels, 2).any() or np.diff(taps, 2).any():
+        return pixels, taps
+    return int(pixels[:2][-1]), int(taps[:2][-1])  # an ordinary matrix, which is quicker to walk
 
 
 def _as_matrices(panels: Floats) -> Floats:
