@@ -21,7 +21,7 @@ def read_threshold(
     if text is None:
         return None
     label, _equals, number = text.rpartition("=")
-    least = click.FloatRange(0, 1).convert(number, __, _)
+    least = click.FloatRange(0, 1)(click.FLOAT(number))
     return (label, least) if label else least
 
 

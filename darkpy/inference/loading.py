@@ -43,10 +43,10 @@ def load(
 def choose(model: PathLike | None, weights: PathLike | None, trained: bool = True) -> Choice:
     """With `trained`, a cfg alone means its latest run; without, it means new random weights."""
     if model and not weights and Path(model).suffix == ".weights":
-        model, weights = None, model
+        model, weights = find_weights(model)[1], model  # the run that the file lies in
+        if model is None:
+            raise DarkpyError(f"{weights} holds only numbers\nhelp: name its cfg, with --weights")
     file, owner = find_weights(weights) if weights else (None, None)
-    if model is None and file and not owner and not finding.list_runs():
-        raise DarkpyError(f"{file} holds only numbers\nhelp: name its cfg as the model too")
     found = find_model(model) if model else owner or finding.latest_run()
     if isinstance(found, Path):
         if file or not trained:

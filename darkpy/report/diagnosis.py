@@ -76,7 +76,7 @@ def on_data(evidence: Evidence) -> Iterator[str]:
             "put all images in one set of class folders and let validation=0.1 split them."
         )
     if not validation:
-        yield "No images were held out, so nothing shows how it does on new ones. Try validation=0.1."
+        yield "No images were held out, so its accuracy on new ones is unknown. Try validation=0.1."
     elif validation.images < FEW_IMAGES:
         yield (
             f"With only {validation.images} validation images, the accuracy is a rough figure. "

@@ -9,7 +9,7 @@ from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
 from darkpy.report.results import describe, read_results
 from darkpy.runs.folder import FILES, Run
-from darkpy.training.session import Session
+from darkpy.training.session import Session, advice_to_resume
 
 SAMPLES = 24
 SAMPLE_FLOPS = 2e10  # to spend on measuring training accuracy: a fraction of a second
@@ -42,7 +42,8 @@ def finish(session: Session) -> None:
     results["findings"] = diagnose(evidence)
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
-    write_report(run, results)
+    with advice_to_resume(run):
+        write_report(run, results)
 
 
 def training_samples(session: Session) -> list[tuple[str, str]]:

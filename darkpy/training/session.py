@@ -1,7 +1,8 @@
 """A run while it trains: the bookkeeping that the loop leaves to others."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 
 import numpy as np
@@ -91,17 +92,10 @@ class Session:
                     f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
                 )
         self.record.seconds = started - self._began
-        try:
+        with advice_to_resume(self.run):
             self.run.write_state(state, self.best_weights)
             publish(self.run, self.net, self.best_weights, self._published_best)
-        except DarkpyError as error:
-            if not self.run.has_state:
-                raise
-            resume = command("train", "--resume", self.run.path)
-            raise DarkpyError(
-                f"{error}\nhelp: the last whole checkpoint is kept; mend this, then run `{resume}`"
-            ) from None
-        self.after_checkpoint(self.run)
+            self.after_checkpoint(self.run)
         self._published_best = self.best_weights
         self._saved = perf_counter()
         self._saving_seconds = self._saved - started
@@ -119,3 +113,16 @@ def publish(run: Run, net: Model, best: bytes | None, published: bytes | None = 
     elif best is not None and best is not published:
         run.write(BEST, best)
     run.write_history()
+
+
+@contextmanager
+def advice_to_resume(run: Run) -> Iterator[None]:
+    """When a write fails, as on a full disk, say that the run is not lost."""
+    try:
+        yield
+    except DarkpyError as error:
+        if not run.has_state:
+            raise
+        resume = command("train", "--resume", run.path)
+        advice = f"the last whole checkpoint is kept; mend this, then run `{resume}`"
+        raise DarkpyError(f"{error}\nhelp: {advice}") from None

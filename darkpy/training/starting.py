@@ -23,7 +23,6 @@ from darkpy.inference.loading import (
 )
 from darkpy.inference.model import Model, check_classifier
 from darkpy.kernels.threads import default_threads
-from darkpy.layers import build_layers
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, locked, new_run
 from darkpy.runs.folder import Run
@@ -57,8 +56,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     """Everything that can be wrong with the request is found before a folder is made."""
     config, threads = start.config, start.threads or default_threads()
     cfg_text = read_text(config.path)
-    build_layers(config, ASSUMED_CLASSES if config.has_open_classes else None)
-    check_classifier(config)
+    check_network(config, start.seed, start.threads)
     if start.out:
         check_free(start.out)
     weights, weights_run = find_weights(start.weights) if start.weights else (None, None)
@@ -96,7 +94,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         held_out=dataset.held_out,
         train_images=len(dataset.train),
         validation_images=len(dataset.validation or ()),
-        seed=start.seed,
+        seed=net.seed,
         threads=threads,
         asked_threads=start.threads,
         plain=start.plain,
@@ -126,6 +124,7 @@ def resumed_session(
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
         config = amended_config(run, overrides)
+        check_network(config, record.seed, threads)
         threads = threads or record.asked_threads or default_threads()
         source = data_source(config, record.data if data is None else data)
         if source is None:
@@ -153,6 +152,13 @@ def resumed_session(
         session = Session(run, net, dataset, batches, best)
         publish(run, net, best)
         yield session
+
+
+def check_network(config: Config, seed: int, threads: int | None) -> None:
+    """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
+    classes = ASSUMED_CLASSES if config.has_open_classes else None
+    Model(with_normalisation(config, 0, 1), classes, seed, threads)
+    check_classifier(config)
 
 
 def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
@@ -184,7 +190,6 @@ def prepare(
     config: Config, dataset: Dataset, seed: int, threads: int, plain: bool
 ) -> tuple[Model, Batches]:
     classes = len(dataset.classes)
-    build_layers(config, classes)  # a misfit is told before anything is compiled
     batches = Batches(dataset.train, config.net, classes, seed, threads)
     if config.net.epochs:
         config = config.with_net(max_batches=config.net.epochs * batches.per_epoch)

@@ -1,0 +1,22 @@
+import configparser
+from pathlib import Path
+
+import darkpy
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_setup_cfg_lists_every_package_and_data_file():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("darkpy/**/*.py")}
+    assert set(setup["options"]["packages"].split()) == folders | {"darkpy.cfg"}
+
+    patterns = setup["options.package_data"].items()
+    shipped = {p for name, glob in patterns for p in (ROOT / name.replace(".", "/")).glob(glob)}
+    files = {p for p in ROOT.glob("darkpy/**/[!.]*") if p.is_file()}
+    assert {p for p in files if p.suffix != ".py" and "__pycache__" not in p.parts} == shipped
+
+
+def test_every_public_name_is_there():
+    assert all(getattr(darkpy, name) for name in dir(darkpy))
