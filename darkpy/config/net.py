@@ -31,6 +31,7 @@ class NetOptions:
     height: int
     channels: int
     resize: str
+    antialias: bool
     mean: PerChannel
     std: PerChannel
     # Optimiser
@@ -107,6 +108,7 @@ def read_input(net: Section) -> dict[str, Any]:
         "height": height,
         "channels": channels,
         "resize": net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        "antialias": net.flag("antialias", True),
         "mean": per_channel(net, "mean", 0, channels),
         "std": std,
     }
