@@ -4,16 +4,18 @@ import itertools
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from darkpy.errors import DarkpyError
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
     try:
+        if limit and (size := path.stat().st_size) > limit:
+            raise DarkpyError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise DarkpyError(f"{path} is not UTF-8 text\nhelp: save it as UTF-8") from None
@@ -32,10 +34,21 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+            sync_folder(path.parent)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
+
+
+def sync_folder(folder: Path) -> None:
+    """A new name is safe from a power cut only once its folder is on the disk too."""
+    with suppress(OSError):  # Windows and some network drives have no such call
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def numbered(folder: Path, name: str, suffix: str = "") -> Iterator[Path]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from darkpy.cli import options
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
 
@@ -78,14 +78,21 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     darkpy summary cfg/mnist.cfg
     """
     from darkpy.layers import build_layers
+    from darkpy.network.footprint import check_training_fits, spell_bytes, training_bytes
     from darkpy.report.summary import summarise
     from darkpy.terminal.tables import layer_table
 
-    layers = summarise(build_layers(*read_network(cfg, settings, data)))
+    config, classes = read_network(cfg, settings, data)
+    layers = build_layers(config, classes)
+    need = training_bytes(layers, config.net)
     if as_json:
-        options.print_json(layers)
+        options.print_json(summarise(layers) | {"training_memory": need})
     else:
-        click.echo(layer_table(layers))
+        click.echo(f"{layer_table(summarise(layers))}\n\nTraining needs about {spell_bytes(need)}.")
+    try:
+        check_training_fits(config, layers)
+    except DarkpyError as error:  # the table is still of use, perhaps for another machine
+        log.warning("%s", str(error).replace(": error: ", ": ", 1))
 
 
 @click.command()

@@ -51,6 +51,9 @@ def train(
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
     """
+    from darkpy.training.team import as_one_team
+
+    context.with_resource(as_one_team())
     if resume:
         for name in ("weights", "out", "seed", "plain"):
             if context.get_parameter_source(name) != ParameterSource.DEFAULT:

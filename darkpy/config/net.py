@@ -8,6 +8,9 @@ from darkpy.config.section import Section
 
 PerChannel = tuple[float, ...] | Literal["auto"]
 
+MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
+MAX_RATIO = 100  # of a zoom
+
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {
     "constant": (),
@@ -96,7 +99,8 @@ def read_net_options(net: Section) -> NetOptions:
 
 
 def read_input(net: Section) -> dict[str, Any]:
-    width, height, channels = (net.integer(key, None, 1) for key in ("width", "height", "channels"))
+    width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
+    channels = net.integer("channels", None, 1, MAX_CHANNELS)
     inputs = width * height * channels
     if "inputs" in net and net.integer("inputs") != inputs:
         raise net.error(f"`inputs` must be width x height x channels, which is {inputs}", "inputs")
@@ -115,7 +119,7 @@ def read_input(net: Section) -> dict[str, Any]:
 
 
 def read_optimiser(net: Section) -> dict[str, Any]:
-    batch, subdivisions = net.integer("batch", 1, 1), net.integer("subdivisions", 1, 1)
+    batch, subdivisions = net.integer("batch", 1, 1, MAX_BATCH), net.integer("subdivisions", 1, 1)
     if subdivisions > batch:
         raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
     if batch % subdivisions:
@@ -185,7 +189,7 @@ def read_data(net: Section) -> dict[str, Any]:
     group = net.text("group", "")
     try:
         re.compile(group)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         message = f"`group` must be `folder` or a regular expression: {error}"
         raise net.error(message, "group") from None
     return {
@@ -206,12 +210,12 @@ def read_augmentation(net: Section) -> dict[str, Any]:
         "aspect": positive(net, "aspect", 1),
         "angle": net.number("angle", 0, 0),
         "flip": net.flag("flip", False),
-        "shift": net.integer("shift", 0, 0),
+        "shift": net.integer("shift", 0, 0, MAX_SIDE),
         "hue": net.number("hue", 0, 0),
         "saturation": positive(net, "saturation", 1),
         "exposure": positive(net, "exposure", 1),
         "blur": net.integer("blur", 0, 0),
-        "cutout": net.integer("cutout", 0, 0),
+        "cutout": net.integer("cutout", 0, 0, MAX_SIDE),
         "mixup": net.flag("mixup", False),
         "cutmix": net.flag("cutmix", False),
         "mosaic": net.flag("mosaic", False),
@@ -220,9 +224,9 @@ def read_augmentation(net: Section) -> dict[str, Any]:
 
 def crop_limit(net: Section, end: str) -> int:
     """One end of the crop range in pixels. A ratio to the width overrides it, as in Darknet."""
-    pixels = net.integer(f"{end}_crop", 0, 0)
+    pixels = net.integer(f"{end}_crop", 0, 0, MAX_SIDE)
     if f"{end}_ratio" in net:
-        return round(positive(net, f"{end}_ratio", None) * net.integer("width"))
+        return round(positive(net, f"{end}_ratio", None, MAX_RATIO) * net.integer("width"))
     return pixels
 
 
@@ -243,8 +247,8 @@ def fraction(net: Section, key: str, default: float) -> float:
     return value
 
 
-def positive(net: Section, key: str, default: float | None) -> float:
-    value = net.number(key, default)
+def positive(net: Section, key: str, default: float | None, most: float | None = None) -> float:
+    value = net.number(key, default, maximum=most)
     if value <= 0:
         raise net.error(f"`{key}` must be above 0", key)
     return value

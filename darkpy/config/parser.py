@@ -13,6 +13,7 @@ from darkpy.errors import DarkpyError
 from darkpy.files import read_text
 
 COMMENT = re.compile(r"(^|\s)[#;].*")  # not inside a word, so that paths may hold # and ;
+MAX_BYTES, MAX_LINE, MAX_LAYERS = 1_000_000, 10_000, 1_000
 RIVAL_KEYS = {"epochs": "max_batches", "max_batches": "epochs"}
 CAPITAL_KEYS = {"b1": "B1", "b2": "B2"}  # Darknet reads these in upper case only
 
@@ -51,7 +52,7 @@ class Config:
 
 def load_config(path_or_name: str | Path, overrides: Mapping[str, object] = {}) -> Config:
     path = find_cfg(path_or_name)
-    return parse_config(read_text(path), path, overrides)
+    return parse_config(read_text(path, MAX_BYTES), path, overrides)
 
 
 def parse_config(
@@ -65,6 +66,10 @@ def parse_config(
         raise net.error("the first section must be [net]")
     if not layers:
         raise net.error("there are no layers after [net]")
+    if len(layers) > MAX_LAYERS:
+        raise layers[MAX_LAYERS].error(
+            f"there are {len(layers):,} layers; the limit is {MAX_LAYERS:,}"
+        )
     for layer in layers:
         layer.refuse_unsupported_kind()  # first: it explains more than the keys that go with it
         if layer.kind == "net":
@@ -77,6 +82,9 @@ def meaningful_lines(text: str, path: str) -> Iterator[Line]:
     """The lines of a cfg or .data file that hold more than a comment."""
     for number, raw in enumerate(text.split("\n"), start=1):
         if content := COMMENT.sub("", raw).strip():
+            if len(content) > MAX_LINE:
+                message = f"the line has {len(content):,} characters; the limit is {MAX_LINE:,}"
+                raise Line(path, number, f"{content[:60]}...").error(message)
             yield Line(path, number, content)
 
 

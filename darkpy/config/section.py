@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from darkpy.config.vocabulary import IGNORED_KEYS, REFUSED_KEYS, REFUSED_SECTIONS, keys_in
 from darkpy.errors import DarkpyError, log
 
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 SWITCH_WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 VERBATIM_KEYS = {"data", "group"}  # paths and patterns: their case and spaces matter
 
@@ -29,6 +29,10 @@ class Line:
     @property
     def value(self) -> str:
         return self.text.partition("=")[2].strip()
+
+    @property
+    def plain_value(self) -> str:
+        return self.value if self.key in VERBATIM_KEYS else plain_spelling(self.value)
 
     @property
     def place(self) -> str:
@@ -182,10 +186,7 @@ class Section:
 
     def values(self) -> dict[str, str]:
         """The keys and their values in Darknet's plain spelling."""
-        return {
-            key: line.value if key in VERBATIM_KEYS else plain_spelling(line.value)
-            for key, line in self.entries.items()
-        }
+        return {key: line.plain_value for key, line in self.entries.items()}
 
     def _value(self, key: str, default: object) -> str | None:
         self.asked[key] = default
@@ -196,7 +197,7 @@ class Section:
                 message = f"[{self.kind}] has no option `{misspelt}`"
                 raise self.entries[misspelt].error(message, suggest(misspelt, [key]), misspelt)
             raise self.error(f"[{self.kind}] needs `{key}`")
-        return self.values()[key] if key in self.entries else None
+        return self.entries[key].plain_value if key in self.entries else None
 
     def _parse(self, key: str, text: str) -> float:
         if not NUMBER.fullmatch(text) or not math.isfinite(float(text)):

@@ -1,5 +1,6 @@
 """Training batches. Each depends on the seed and its iteration alone, so a run can resume."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,29 +12,39 @@ from darkpy.data.split import Split
 from darkpy.data.variations import draw_plan, mixes
 
 SHUFFLE, AUGMENT = 0, 1  # two streams of random numbers
+WHOLE = slice(None)
 PLANNED_AT_ONCE = 4096  # images; one batch at a time, numpy's overhead would outweigh the kernels
 
 
 class Batches:
     def __init__(
-        self, split: Split, net: NetOptions, classes: int, seed: int, threads: int = 1
+        self,
+        split: Split,
+        net: NetOptions,
+        classes: int,
+        seed: int,
+        threads: int = 1,
+        part: slice = WHOLE,
     ) -> None:
+        """`part` says which of each batch's samples are wanted. They do not depend on it."""
         self.split, self.net, self.classes, self.seed = split, net, classes, seed % 2**64
         self.per_epoch = -(-len(split) // net.batch)  # the last batch wraps round to the first
         self._per_block = max(1, PLANNED_AT_ONCE // net.batch)
         self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
         self._block = lru_cache(maxsize=1)(self._draw_block)
-        self._in_order = np.arange(net.batch)
-        self._mixes = bool(mixes(net))
+        self._mixes = bool(mixes(net))  # then any sample may need any other, so all are made
+        self._made, self._kept = (WHOLE, part) if self._mixes else (part, WHOLE)
+        made = replace(net, batch=len(range(net.batch)[self._made]))
+        self._in_order = np.arange(made.batch)
 
         pixels = split.pixels
         self._streamed = not pixels.complete
         self._source = pixels.held
         if self._streamed:
-            self._source = np.empty((net.batch, *pixels.view.shape), pixels.held.dtype)
+            self._source = np.empty((made.batch, *pixels.view.shape), pixels.held.dtype)
         self._augmenter = None
         if describe_augmentation(net):
-            self._augmenter = Augmenter(net, self._source, split.mean_and_std()[0], threads)
+            self._augmenter = Augmenter(made, self._source, split.mean_and_std()[0], threads)
 
     def get(self, iteration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(images, rows, labels) of an iteration, counted from 1. The batch is images[rows].
@@ -43,17 +54,22 @@ class Batches:
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
         all_rows, all_labels = self._epoch(epoch)
-        rows, labels = all_rows[step], all_labels[step]
+        rows, labels = all_rows[step, self._made], all_labels[step, self._made]
         if self._streamed:
             self._source[:] = self.split.pixels.take(rows)
             rows = self._in_order
         if self._augmenter is None:
             return self._source, rows, labels
         block, place = divmod(step, self._per_block)
-        plan = self._block(epoch, block)[place]
+        plan = self._block(epoch, block)[place, self._made]
         if self._mixes:
             labels = mixed_targets(self.net, plan, labels, self.classes)
-        return self._augmenter.run(plan), self._in_order, labels
+        return self._augmenter.run(plan), self._in_order[self._kept], labels[self._kept]
+
+    def names(self, iteration: int) -> list[str]:
+        """Of the images in an iteration's whole batch."""
+        epoch, step = divmod(iteration - 1, self.per_epoch)
+        return [self.split.pixels.listing.names[row] for row in self._epoch(epoch)[0][step]]
 
     def _draw_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows and labels, each (per_epoch, batch)."""
@@ -72,5 +88,5 @@ class Batches:
         pixels, rng = self.split.pixels, np.random.default_rng([AUGMENT, epoch, block, self.seed])
         plan = draw_plan(self.net, pixels.summaries["size"][rows.ravel()], pixels.view, rng)
         plan = plan.reshape(rows.shape)
-        plan["row"] = self._in_order if self._streamed else rows
+        plan["row"][:, self._made] = self._in_order if self._streamed else rows[:, self._made]
         return plan

@@ -34,7 +34,11 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 class UnreadableImage(DarkpyError):
     def __init__(self, name: str, reason: str):
         super().__init__(f"cannot read {name}: {reason}")
-        self.reason = reason
+        self.path, self.reason = name, reason
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        """multiprocessing.Pool waits for ever on an error that it cannot unpickle."""
+        return type(self), (self.path, self.reason)
 
 
 @dataclass(frozen=True)

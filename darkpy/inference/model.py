@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from darkpy.data.appearance import unlike_training
 from darkpy.data.decoding import preprocess_all
 from darkpy.data.images import Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError
-from darkpy.network import Network
+from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.folder import Run
 
@@ -56,6 +56,12 @@ class Model(Network):
     def __repr__(self) -> str:
         return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
 
+    def __reduce__(self) -> NoReturn:
+        raise DarkpyError(
+            "a model holds machine code, so it cannot be pickled or sent to another process\n"
+            "help: call darkpy.load in each process, or before forking"
+        )
+
     @property
     def chunk(self) -> int:
         """How many images to read before running the network on them."""
@@ -70,7 +76,7 @@ class Model(Network):
         check_classifier(self.config)
         outputs = self.forward_images(np.ascontiguousarray(images)).reshape(len(images), -1)
         if not np.isfinite(outputs).all():
-            raise DarkpyError(
+            raise Diverged(
                 "the network's outputs are not finite: its weights have grown too large\n"
                 "help: train with a lower `learning_rate`"
             )

@@ -7,7 +7,6 @@ has no name to be found under, and two processes that compile at once write the 
 
 import contextlib
 import hashlib
-import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,10 +18,11 @@ from llvmlite import binding
 
 from darkpy.errors import DarkpyError, log
 from darkpy.files import write_atomically
+from darkpy.forks import fork_safe_lock
 from darkpy.kernels import target
 
 CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("darkpy")) / "kernels"
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def load(name: str, source: Path, variant: str, build: Callable[[str], binding.ModuleRef]) -> int:

@@ -31,7 +31,7 @@ from darkpy.layers import channelwise
 from darkpy.layers.layer import Pass, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Param, make_vector
-from darkpy.layers.windows import describe, read_strides, slide
+from darkpy.layers.windows import MAX_WINDOW, describe, read_strides, slide
 
 COLUMN_FLOATS = 1 << 20  # im2col takes as many images at a time as fit in this
 
@@ -46,8 +46,11 @@ class ConvolutionalLayer(channelwise.ChannelwiseLayer):
 
 def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer:
     channels, filters = site.input.channels, site.count(section, "filters")
-    size, groups = section.integer("size", 1, minimum=1), section.integer("groups", 1, minimum=1)
-    padding = section.integer("padding", 0, minimum=0)
+    size, groups = (
+        section.integer("size", 1, 1, MAX_WINDOW),
+        section.integer("groups", 1, minimum=1),
+    )
+    padding = section.integer("padding", 0, 0, MAX_WINDOW)
     if section.flag("pad", False):
         padding = size // 2
     window = Window(size, *read_strides(section), 2 * padding)

@@ -6,6 +6,7 @@ from darkpy.config import Section
 from darkpy.kernels.window import Window
 from darkpy.layers.layer import Layer, Shape, Site
 
+MAX_WINDOW = 256  # a convolution's size and padding, and any stride
 MAX_POOL_SIZE = 32  # a pooling kernel is unrolled over its window
 
 
@@ -16,10 +17,9 @@ class PoolLayer(Layer):
 
 
 def read_strides(section: Section) -> tuple[int, int]:
-    stride = section.integer("stride", 1, minimum=1)
-    return section.integer("stride_y", stride, minimum=1), section.integer(
-        "stride_x", stride, minimum=1
-    )
+    stride = section.integer("stride", 1, 1, MAX_WINDOW)
+    down, across = (section.integer(key, stride, 1, MAX_WINDOW) for key in ("stride_y", "stride_x"))
+    return down, across
 
 
 def make_pool_layer(section: Section, site: Site) -> PoolLayer:

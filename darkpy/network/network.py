@@ -1,8 +1,7 @@
 """The network: forward for inference; forward, backward and update for training."""
 
 import math
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,26 +10,24 @@ import numpy as np
 from darkpy.config import Config
 from darkpy.config.schedule import rate_at
 from darkpy.errors import DarkpyError
+from darkpy.forks import fork_safe_lock
 from darkpy.kernels.batchnorm import ROLLING_RATE, rolling_rate
 from darkpy.kernels.memory import Floats
 from darkpy.kernels.threads import MAX_THREADS, default_threads
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import LossLayer
 from darkpy.layers.optimiser import Optimiser
-from darkpy.network import inputs, reference
+from darkpy.network import divergence, footprint, inputs, reference
 from darkpy.network.fusion import fuse_pooling
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
 from darkpy.network.passes import InferencePass, TrainingPass, output_of
+from darkpy.network.share import share_of
 
 INFERENCE_FLOATS = (
     1 << 21
 )  # inference takes as many images at once as keep a layer's maps below this
 MAX_INFERENCE_IMAGES = 256
-
-
-class Diverged(DarkpyError):
-    """The loss is no longer a finite number."""
 
 
 class Network:
@@ -56,6 +53,7 @@ class Network:
         self.threads = threads or default_threads()
         self.layers = build_layers(config, classes)
         self.outputs = self.layers[-1].shape.size
+        footprint.check_inference_fits(config, self.layers)
         fuse_pooling(self.layers, enabled=not plain)
         self.optimiser = Optimiser(config.net)
         self.parameters = Parameters(self.layers, self.seed, self.optimiser.state_names)
@@ -69,7 +67,9 @@ class Network:
         self._targets = np.zeros((0, 0), np.float32)
         self._latest: TrainingPass | InferencePass | Images | None = None
         self._backward_due = False
-        self.lock = threading.RLock()  # passes have one set of buffers
+        self.share = share_of(config.net)  # of each batch. Under MPI it is a part, and then
+        self.combine: Callable[[float], float] | None = None  # this sums all gradients and losses
+        self.lock = fork_safe_lock()  # passes have one set of buffers
         self._inference = lru_cache(maxsize=3)(self.record_inference)
 
     @property
@@ -121,23 +121,24 @@ class Network:
     def train_images(self, images: np.ndarray, rows: np.ndarray, labels: Any) -> float:
         """One iteration on images[rows], of the kinds that `forward_images` takes."""
         checked = inputs.check_channels_last(images, self.config.net)
-        rows = inputs.check_indices("rows", rows, self.config.net.batch, len(images))
+        rows = inputs.check_indices("rows", rows, self.share.images, len(images))
         with self.lock:
             return self._finish_step(self._forward_train(checked, rows, labels))
 
     def forward_train(self, x: Floats, labels: Any) -> float:
         """A training step's first part. Returns the mean loss."""
-        images, batch = inputs.check_planar(x, self.config.net), self.config.net.batch
+        images, batch = inputs.check_planar(x, self.config.net), self.share.images
         if len(x) != batch:
             raise DarkpyError(f"a training step takes batch={batch} images, not {len(x)}")
-        return self._forward_train(images, np.arange(batch), labels)
+        with self.lock:
+            return self._forward_train(images, np.arange(batch), labels)
 
     def backward(self) -> None:
         """The second part: find every parameter's gradient."""
         if not self._backward_due:
             raise DarkpyError("backward() needs a forward_train() before it")
         self._backward_due = False
-        self._backward(self.config.net.subdivisions - 1)
+        self._backward(self.share.subdivisions - 1)
 
     def update(self) -> None:
         """The third part: move the parameters, now that no gradient depends on them any more."""
@@ -150,7 +151,8 @@ class Network:
 
     def prepare_training(self) -> None:
         """Compile and record now, what the first step would otherwise wait for."""
-        self.training.entrance.record("B", False)
+        with self.lock:
+            self.training.entrance.record("B", False)
 
     @cached_property
     def training(self) -> TrainingPass:
@@ -159,29 +161,29 @@ class Network:
             raise last.section.error(
                 "the net has no loss to train on", help="end it with [softmax]"
             )
+        footprint.check_training_fits(self.config, self.layers, self.share.place)
         self.parameters.initialise()
-        self._targets = np.zeros((self.config.net.batch, self.outputs), np.float32)
+        self._targets = np.zeros((self.share.images, self.outputs), np.float32)
         return TrainingPass(
-            self.layers, self.config.net, self.parameters, self.optimiser, self.threads, self.plain
+            self.layers, self.share, self.parameters, self.optimiser, self.threads, self.plain
         )
 
     def _forward_train(self, images: Images, rows: np.ndarray, labels: Any) -> float:
         """Mini-batches share their buffers, so all but the last go backward here as well."""
         net, recorded, total = self.config.net, self.training, 0.0
+        parts, seed = self.share.subdivisions, self.seed + self.share.place.rank
         inputs.fill_targets(labels, net.label_smooth_eps, self._targets)
         self._latest, count = recorded, len(recorded.targets)
         self.parameters.note_change()  # the rolling statistics will move
-        for part in range(net.subdivisions):
+        for part in range(parts):
             if part:
                 self._backward(part - 1)
                 recorded.carry.run()
             mine = slice(part * count, (part + 1) * count)
             recorded.targets[:] = self._targets[mine]
-            recorded.key[0] = _mix(self.seed, self.iteration * net.subdivisions + part)
+            recorded.key[0] = _mix(seed, self.iteration * parts + part)
             recorded.rolling_rates.fill(ROLLING_RATE)
-            recorded.rolling_rates[self._fresh] = rolling_rate(
-                self._updates * net.subdivisions + part
-            )
+            recorded.rolling_rates[self._fresh] = rolling_rate(self._updates * parts + part)
             recorded.entrance.fill(images, rows[mine])
             recorded.tape.run(0, recorded.backward_start)
             total += np.add.reduce(recorded.losses)
@@ -196,26 +198,18 @@ class Network:
             self.training.add_carried.run()
 
     def _finish_step(self, loss: float) -> float:
-        if not math.isfinite(loss):
-            raise self._diverged()
-        self.backward()
+        if math.isfinite(loss):
+            self.backward()
+        if self.combine:
+            loss = self.combine(loss)
+        self.check_loss(loss)
         self.update()
         return loss
 
-    def _diverged(self) -> Diverged:
-        bad = next(
-            (layer for layer in self.layers if not np.isfinite(layer.output).all()), self.layers[-1]
-        )
-        help = "lower `learning_rate`, add `burn_in`, or set `batch_normalize=1`"
-        if not np.isfinite(self.training.entrance.maps.z).all():
-            help = "the input itself holds NaN or infinity"
-        elif self.config.net.init_scale > 1:
-            help = "set `init_scale` back to 1, or " + help
-        message = (
-            f"training diverged in iteration {self.iteration + 1}: the loss is not finite, and "
-            f"layer {bad.index}, [{bad.kind}], is the first whose output went bad"
-        )
-        return Diverged(str(bad.section.error(message, help=help)))
+    def check_loss(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            x = self.training.entrance.maps.z
+            raise divergence.explain(self.layers, self.config.net, x, self.iteration + 1)
 
     # Looking inside, saving and restoring
 

@@ -65,7 +65,7 @@ class Parameters:
 def _flat_views(params: list[Param]) -> tuple[Floats, list[Floats]]:
     sizes = [math.prod(param.stored_shape) for param in params]
     starts = np.cumsum([0, *(round_up(size, LINE) for size in sizes)])
-    flat = zeros(int(starts[-1]))
+    flat = zeros(int(starts[-1]) + LINE)  # in the spare line, MPI ranks send their loss along
     return flat, [
         flat[at : at + size].reshape(p.stored_shape) for p, at, size in zip(params, starts, sizes)
     ]

@@ -12,6 +12,7 @@ from darkpy.layers.optimiser import Optimiser
 from darkpy.network import plan
 from darkpy.network.inputs import Entrance, Images
 from darkpy.network.parameters import Parameters
+from darkpy.network.share import Share
 
 
 class InferencePass:
@@ -45,10 +46,10 @@ class TrainingPass:
     """Forward and backward for one mini-batch, and the update."""
 
     def __init__(
-        self, layers: list[Layer], net: NetOptions, parameters: Parameters, optimiser: Optimiser,
+        self, layers: list[Layer], share: Share, parameters: Parameters, optimiser: Optimiser,
         threads: int, plain: bool,
     ) -> None:  # fmt: skip
-        count, gradients = net.batch // net.subdivisions, parameters.allocate_for_training()
+        net, count, gradients = optimiser.net, share.mini_batch, parameters.allocate_for_training()
         self.entrance = Entrance(net, layers[0], count, threads)
         self.targets = zeros(count, layers[-1].shape.size)
         self.losses, self.key = zeros(count, dtype=np.float64), zeros(1, dtype=np.int64)
@@ -64,7 +65,7 @@ class TrainingPass:
             plan.record_update(layers, optimiser)
 
         # Backward stores gradients. With subdivisions, the earlier ones wait in `carried`.
-        carried = zeros(len(gradients) if net.subdivisions > 1 else 0)
+        carried = zeros(len(gradients) if share.subdivisions > 1 else 0)
         self.carry = _record_copy(gradients, carried, False, threads)
         self.add_carried = _record_copy(carried, gradients, True, threads)
 

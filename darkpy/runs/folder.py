@@ -8,7 +8,7 @@ import csv
 import io
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple, fields
 from functools import cached_property
@@ -31,6 +31,10 @@ HISTORY = "history.csv"
 REPORT = "report.html"
 RESULTS = "report.json"
 FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS)
+
+
+def first_not_finite(arrays: Mapping[str, np.ndarray]) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
 
 
 class Run:
@@ -112,6 +116,8 @@ class Run:
                 for name in state.namelist()
                 if name.startswith("network/")
             }
+            if name := first_not_finite(network):
+                raise ValueError(f"`{name}` holds NaN or infinity")
             return network, state.read(BEST) if BEST in state.namelist() else None
 
     def write_description(self) -> None:
@@ -119,12 +125,16 @@ class Run:
         self.write(LABELS, "".join(f"{label}\n" for label in self.record.labels))
 
     def write_history(self) -> None:
+        columns = [column.name for column in fields(Epoch)]
+        self.write_table(HISTORY, columns, map(astuple, self.history))
+
+    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[tuple]) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
-        table.writerow(column.name for column in fields(Epoch))
-        for epoch in self.history:
-            table.writerow(f"{x:.6g}" if isinstance(x, float) else x for x in astuple(epoch))
-        self.write(HISTORY, text.getvalue())
+        table.writerow(columns)
+        for row in rows:
+            table.writerow(f"{x:.6g}" if isinstance(x, float) else x for x in row)
+        self.write(name, text.getvalue())
 
     def write(self, name: str, content: str | bytes) -> None:
         if isinstance(content, str):

@@ -24,11 +24,6 @@ class Epoch:
     validation_recall: float | None  # the mean over the classes
     seconds: float  # since the run began
 
-    @property
-    def score(self) -> tuple[float, float]:
-        """The better epoch has the higher mean recall, or the same and the lower loss."""
-        return self.validation_recall or 0, -(self.validation_loss or 0)
-
 
 @dataclass
 class Record:
@@ -62,13 +57,14 @@ class Record:
     seconds: float = 0.0
     step_seconds: float = 0.0  # the part of it spent on training steps
     saved_at: float = 0.0  # Unix time
+    ranks: int = 1  # the MPI ranks that it began with, each with `threads`
     format: int = FORMAT
 
     @property
     def best(self) -> Epoch | None:
-        """The epoch that best.weights comes from; None if none has been validated."""
+        """The epoch of best.weights: the last with the highest mean recall, if any has one."""
         judged = [epoch for epoch in self.history if epoch.validation_recall is not None]
-        return max(judged, key=lambda epoch: epoch.score, default=None)
+        return max(reversed(judged), key=lambda epoch: epoch.validation_recall or 0, default=None)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1, allow_nan=False)

@@ -74,6 +74,7 @@ class Display(Watcher):
         length = f"{self.epochs:,} epochs, {record.last_iteration:,} iterations"
         if not self.epochs:
             length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
+        ranks = f" on each of {count} ranks" if (count := net.share.place.ranks) > 1 else ""
         say(
             f"{layer_table(summarise(net.layers))}\n\n"
             f"data          {record.data or 'arrays'}: {len(record.labels):,} classes, "
@@ -81,7 +82,7 @@ class Display(Watcher):
             f"{record.validation_images:,} to validate\n"
             f"augmentation  {', '.join(describe_augmentation(net.config.net)) or 'none'}\n"
             f"length        {length}\n"
-            f"run           {session.run.path}, seed {net.seed}, threads {net.threads}\n"
+            f"run           {session.run.path}, seed {net.seed}, threads {net.threads}{ranks}\n"
         )
 
     def stepped(self, iteration: int, loss: float) -> None:

@@ -5,6 +5,7 @@ from time import perf_counter
 
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
+from darkpy.training.autopsy import autopsy_if_diverged
 from darkpy.training.finishing import finish
 from darkpy.training.interruption import deferred_signals
 from darkpy.training.session import Session
@@ -26,9 +27,11 @@ def train_network(
     if not record.finished:
         watcher.started(session)
         net.prepare_training()
-    with deferred_signals() as interruption:
+        session.team.assemble(session)
+    with deferred_signals() as interruption, autopsy_if_diverged(session):
         while not record.finished:
             started = perf_counter()
+            session.team.call_step()
             images, rows, labels = batches.get(net.iteration + 1)
             loss = net.train_images(images, rows, labels)  # forward, backward, update
             session.count_step(loss, perf_counter() - started)

@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-import numpy as np
-
 from darkpy.data.batches import Batches
 from darkpy.data.dataset import Dataset
 from darkpy.errors import DarkpyError, log
-from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.evaluation import Evaluation
 from darkpy.inference.model import Model
 from darkpy.network import Diverged
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.folder import BEST, LAST, Run
+from darkpy.runs.folder import BEST, LAST, Run, first_not_finite
 from darkpy.runs.record import Epoch
 from darkpy.shell import command
+from darkpy.training.team import current_team
 
 CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
 
@@ -27,8 +26,12 @@ class Session:
     ) -> None:
         self.run, self.record = run, run.record
         self.net, self.dataset, self.batches = net, dataset, batches
+        self.team = current_team()
         self.best_weights = best  # the contents of best.weights, once an epoch has been judged
-        self.best_epoch = self.record.best
+        # The highest mean recall so far, and the first epoch that reached it.
+        recalls = [(epoch.validation_recall or 0, -epoch.epoch) for epoch in self.record.history]
+        self._best_recall, first = max(recalls, default=(-1.0, 0))
+        self._improved_in = -first
         self.best_evaluation: Evaluation | None = None  # unknown just after resuming
         self.after_checkpoint: Callable[[Run], None] = lambda run: None
         self._published_best: bytes | None = None
@@ -50,7 +53,7 @@ class Session:
     def end_epoch(self) -> Epoch:
         """Validate, add a row to the history, keep the weights if they are the best so far."""
         record, validation = self.record, self.dataset.validation
-        result = evaluate(self.net, validation) if validation else None
+        result = self.team.validate(self.net, validation) if validation else None
         previous = record.history[-1].iteration if record.history else record.start_iteration
         epoch = Epoch(
             epoch=math.ceil(record.iteration / self.batches.per_epoch),
@@ -64,9 +67,10 @@ class Session:
         )
         record.history.append(epoch)
         record.epoch_loss = 0.0
-        if result and (not self.best_epoch or epoch.score > self.best_epoch.score):
-            self.best_epoch, self.best_evaluation = epoch, result
-            self.best_weights = weights_bytes(self.net)
+        if result and result.mean_recall > self._best_recall:
+            self._best_recall, self._improved_in = result.mean_recall, epoch.epoch
+        if result and result.mean_recall == self._best_recall:  # of equals, the better trained
+            self.best_weights, self.best_evaluation = weights_bytes(self.net), result
         record.finished = record.iteration == record.last_iteration or self._out_of_patience(epoch)
         # Save now, unless epochs are so short that saving would take over a fifth of the time.
         self._checkpoint_at = min(self._checkpoint_at, self._saved + 4 * self._saving_seconds)
@@ -74,8 +78,8 @@ class Session:
 
     def _out_of_patience(self, epoch: Epoch) -> bool:
         patience = self.net.config.net.patience
-        if patience and self.best_epoch and epoch.epoch - self.best_epoch.epoch >= patience:
-            log.info("stopping early: no epoch has been better than %d", self.best_epoch.epoch)
+        if patience and self.dataset.validation and epoch.epoch - self._improved_in >= patience:
+            log.info("stopping early: no epoch has been better than epoch %d", self._improved_in)
             return True
         return False
 
@@ -85,12 +89,11 @@ class Session:
 
     def save_checkpoint(self) -> None:
         started, state = perf_counter(), self.net.state()
-        for name, array in state.items():
-            if not np.isfinite(array).all():
-                raise Diverged(
-                    f"training diverged by iteration {self.record.iteration}: "
-                    f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
-                )
+        if name := first_not_finite(state):
+            raise Diverged(
+                f"training diverged by iteration {self.record.iteration}: "
+                f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
+            )
         self.record.seconds = started - self._began
         with advice_to_resume(self.run):
             self.run.write_state(state, self.best_weights)

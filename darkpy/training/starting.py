@@ -22,12 +22,14 @@ from darkpy.inference.loading import (
     with_normalisation,
 )
 from darkpy.inference.model import Model, check_classifier
-from darkpy.kernels.threads import default_threads
+from darkpy.network.footprint import check_training_fits
+from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, locked, new_run
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Record
 from darkpy.training.session import Session, publish
+from darkpy.training.team import current_team
 
 # A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
 FIXED_KEYS = "width height channels resize mean std batch adam data validation group"
@@ -54,7 +56,8 @@ class Start:
 @contextmanager
 def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     """Everything that can be wrong with the request is found before a folder is made."""
-    config, threads = start.config, start.threads or default_threads()
+    team = current_team()
+    config, threads = start.config, start.threads or team.default_threads()
     cfg_text = read_text(config.path)
     check_network(config, start.seed, start.threads)
     if start.out:
@@ -72,7 +75,9 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
 
     dataset = open_dataset(source, config.net, threads, progress)
     config = with_normalisation(config, *dataset.normalisation(config.net))
-    net, batches = prepare(config, dataset, start.seed, threads, start.plain)
+    net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
+    if config.net.patience and not dataset.validation:
+        config.net_section.warn("`patience` has no effect without a validation split", "patience")
     if weights:
         seen = start_from_weights(net, weights, len(weights_run.labels) if weights_run else None)
         if start.keep_seen:
@@ -97,6 +102,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         seed=net.seed,
         threads=threads,
         asked_threads=start.threads,
+        ranks=team.place.ranks,
         plain=start.plain,
         start_weights=str(weights.resolve()) if weights else None,
         start_iteration=net.iteration,
@@ -120,12 +126,12 @@ def resumed_session(
 ) -> Iterator[Session]:
     with locked(folder):
         run = Run(folder)  # read under the lock, as its last owner left it
-        record = run.record
+        record, team = run.record, current_team()
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
         config = amended_config(run, overrides)
         check_network(config, record.seed, threads)
-        threads = threads or record.asked_threads or default_threads()
+        threads = threads or record.asked_threads or team.default_threads()
         source = data_source(config, record.data if data is None else data)
         if source is None:
             raise DarkpyError(
@@ -137,7 +143,7 @@ def resumed_session(
                 f"the data has changed since {folder} began: {'; '.join(changes)}\n"
                 f"help: put it back, or start a new run from this one with --weights {folder}"
             )
-        net, batches = prepare(config, dataset, record.seed, threads, record.plain)
+        net, batches = prepare(config, dataset, record.seed, threads, record.plain, team.place)
         state, best = run.read_state()
         net.restore(state)
 
@@ -147,7 +153,11 @@ def resumed_session(
             record.data = source
         if not record.finished:
             log.info("resuming %s from iteration %d", folder, record.iteration)
-            if threads != record.threads:
+            if team.place.ranks != record.ranks:
+                log.info(
+                    "it began with %d MPI ranks, so results will differ a little", record.ranks
+                )
+            elif threads != record.threads:
                 log.info("it began with %d threads, so rounding will differ", record.threads)
         session = Session(run, net, dataset, batches, best)
         publish(run, net, best)
@@ -157,8 +167,9 @@ def resumed_session(
 def check_network(config: Config, seed: int, threads: int | None) -> None:
     """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
     classes = ASSUMED_CLASSES if config.has_open_classes else None
-    Model(with_normalisation(config, 0, 1), classes, seed, threads)
+    net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
     check_classifier(config)
+    check_training_fits(config, net.layers, current_team().place)
 
 
 def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
@@ -187,12 +198,13 @@ def amend(record: Record, config: Config, last: int, overrides: Mapping[str, obj
 
 
 def prepare(
-    config: Config, dataset: Dataset, seed: int, threads: int, plain: bool
+    config: Config, dataset: Dataset, seed: int, threads: int, plain: bool, place: Place
 ) -> tuple[Model, Batches]:
-    classes = len(dataset.classes)
-    batches = Batches(dataset.train, config.net, classes, seed, threads)
+    classes, share = len(dataset.classes), share_of(config.net, place)
+    batches = Batches(dataset.train, config.net, classes, seed, threads, share.part)
     if config.net.epochs:
         config = config.with_net(max_batches=config.net.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)
-    net.labels = dataset.classes
+    net.labels, net.share = dataset.classes, share
+    check_training_fits(config, net.layers, place)  # now that the classes are known
     return net, batches

@@ -1,0 +1,97 @@
+"""The memory that a net needs, worked out from its shapes, against what the machine has."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from darkpy.config import Config, NetOptions
+from darkpy.layers import Layer
+from darkpy.network.share import ALONE, Place, divisors, share_of
+
+ALWAYS_FITS = 1 << 28  # bytes; the interpreter and the compiler take about as much
+# Beside the values: gradients, momentum, the kernels' own layouts, and a checkpoint's copies.
+TRAINING_COPIES = 8
+INFERENCE_COPIES = 3  # the values, the file that they came from, and the kernels' own layout
+INFERENCE_MAPS = 12  # about three maps are alive at a time, for at least four images
+
+
+def inference_bytes(layers: list[Layer]) -> int:
+    return 4 * (INFERENCE_COPIES * _parameters(layers) + INFERENCE_MAPS * max(_maps(layers)))
+
+
+def training_bytes(layers: list[Layer], net: NetOptions, place: Place = ALONE) -> int:
+    """Every output is kept for the backward pass; of their gradients, only about two at a time."""
+    share, maps = share_of(net, place), _maps(layers)
+    copies = TRAINING_COPIES + 2 * net.adam + (share.subdivisions > 1)
+    fed = layers[0].input_shape.size + layers[-1].shape.size  # augmented bytes, and targets
+    floats = share.mini_batch * (sum(maps) + 2 * max(maps)) + share.images * fed
+    return 4 * (copies * _parameters(layers) + floats)
+
+
+def _parameters(layers: list[Layer]) -> int:
+    return sum(math.prod(p.stored_shape) for layer in layers for p in layer.params.values())
+
+
+def _maps(layers: list[Layer]) -> list[int]:
+    """The floats of one image, and of each layer's output for it. Dropout keeps its mask too."""
+    outputs = [*layers, *(layer for layer in layers if layer.kind == "dropout")]
+    return [layers[0].input_shape.size, *(math.prod(each.shape.in_memory(1)) for each in outputs)]
+
+
+def check_inference_fits(config: Config, layers: list[Layer]) -> None:
+    need = inference_bytes(layers)
+    if need > ALWAYS_FITS and need > (room := usable_bytes()):
+        largest = max(layers, key=lambda layer: inference_bytes([layer]))
+        message = f"this net needs {_against(need, room)}, and layer {largest.index} the most"
+        raise largest.section.error(message, help="make it smaller, or lower `width` and `height`")
+
+
+def check_training_fits(config: Config, layers: list[Layer], place: Place = ALONE) -> None:
+    net = config.net
+    need = training_bytes(layers, net, place)
+    if need <= ALWAYS_FITS or need <= (room := usable_bytes(place.on_host)):
+        return
+    help = "no `subdivisions` would fit: lower `batch`, `width` and `height`, or use a smaller net"
+    for count in divisors(net.batch):
+        if (less := training_bytes(layers, replace(net, subdivisions=count), place)) <= room:
+            help = f"`subdivisions={count}` would fit, in about {spell_bytes(less)}"
+            break
+    key = "subdivisions" if "subdivisions" in config.net_section else "batch"
+    raise config.net_section.error(f"training needs {_against(need, room)}", key, help)
+
+
+def _against(need: int, room: int) -> str:
+    return f"about {spell_bytes(need)} of memory, but there is room for {spell_bytes(room)}"
+
+
+def spell_bytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
+def usable_bytes(processes: int = 1) -> int:
+    """For one of so many processes: the machine's memory, unless a job or `ulimit -v` has less."""
+    import psutil
+
+    room = min([psutil.virtual_memory().total, *_container_limits()]) // processes
+    process = psutil.Process()
+    held = process.memory_info()
+    room -= min(held.rss, ALWAYS_FITS)  # the rest may be mapped images, which the system can drop
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        room = min(room, cap - held.vms)
+    return max(room, 0)
+
+
+def _container_limits(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> list[int]:
+    """Those of this process's control groups and of their parents, as Docker and Slurm set them."""
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):  # none here, or `max`
+                    limits.append(int((root / controller / folder / name).read_text()))
+    return limits

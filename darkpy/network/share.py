@@ -1,0 +1,50 @@
+"""The part of each batch that one process trains on: all of it, except under MPI."""
+
+import math
+from typing import NamedTuple
+
+from darkpy.config import NetOptions
+from darkpy.errors import DarkpyError
+from darkpy.kernels import tape
+
+
+class Place(NamedTuple):
+    """Where a process stands among those that train together."""
+
+    rank: int = 0
+    ranks: int = 1
+    on_host: int = 1  # the ranks on this machine, which share its memory
+
+
+ALONE = Place()
+
+
+class Share(NamedTuple):
+    place: Place
+    part: slice  # of the batch
+    images: int
+    subdivisions: int
+
+    @property
+    def mini_batch(self) -> int:
+        return self.images // self.subdivisions
+
+
+def share_of(net: NetOptions, place: Place = ALONE) -> Share:
+    """An even part of the batch, in equal mini-batches as near to the cfg's size as they can be."""
+    if net.batch < place.ranks:
+        raise DarkpyError(
+            f"a batch of {net.batch} cannot be shared among {place.ranks} ranks\n"
+            "help: start fewer ranks, or raise `batch`"
+        )
+    mine, wanted = (
+        tape.share(range(net.batch), place.rank, place.ranks),
+        net.batch // net.subdivisions,
+    )
+    size = min(divisors(len(mine)), key=lambda size: max(size / wanted, wanted / size))
+    return Share(place, slice(mine.start, mine.stop), len(mine), len(mine) // size)
+
+
+def divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})

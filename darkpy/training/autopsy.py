@@ -1,0 +1,43 @@
+"""What a diverged run leaves for inspection: the batch, and each layer's output statistics."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from darkpy.data.batches import Batches
+from darkpy.errors import DarkpyError, log
+from darkpy.files import write_atomically
+from darkpy.network.divergence import Diverged, OutputStatistics, output_statistics
+from darkpy.training.session import Session
+
+
+@contextmanager
+def autopsy_if_diverged(session: Session) -> Iterator[None]:
+    try:
+        yield
+    except Diverged as error:
+        try:
+            save_evidence(session, error)
+        except DarkpyError as failure:  # it must not hide the news
+            log.warning("the batch is not saved: %s", failure)
+        raise
+
+
+def save_evidence(session: Session, error: Diverged) -> None:
+    """A bad loss stops its iteration before the update. Other harm shows only after one."""
+    net, run = session.net, session.run
+    iteration = net.iteration + 1 if error.statistics else net.iteration
+    whole = Batches(session.dataset.train, net.config.net, net.outputs, net.seed)  # of all ranks
+    images, rows, labels = whole.get(iteration)
+    statistics = error.statistics
+    if not statistics:
+        net.forward_images(images[rows[: net.share.mini_batch]])
+        statistics = [output_statistics(layer) for layer in net.layers]
+
+    name = f"diverged-{iteration}"
+    with write_atomically(run.path / f"{name}.npz") as file:
+        np.savez(file, images=images[rows], labels=labels, names=whole.names(iteration))
+    run.write_table(f"{name}.csv", OutputStatistics._fields, statistics)
+    message = "the batch is saved in %s.npz, and each layer's output statistics in %s.csv"
+    log.info(message, run.path / name, name)

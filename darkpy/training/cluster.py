@@ -1,0 +1,189 @@
+"""Data-parallel training over MPI.
+
+Rank 0 runs the command as a lone process would, and gives the other ranks orders. Each has a copy
+of the net, and takes its share of every batch. One all-reduce sums their gradients, so all make
+the same update, and the copies stay equal.
+"""
+
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.run import set_abort_status
+from mpi4py.util import pkl5
+
+from darkpy import __version__
+from darkpy.data.batches import Batches
+from darkpy.data.dataset import open_dataset
+from darkpy.data.split import Split
+from darkpy.errors import DarkpyError, log
+from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.model import Model
+from darkpy.kernels import tape, target
+from darkpy.kernels.threads import default_threads
+from darkpy.network import Diverged
+from darkpy.network.share import Place
+from darkpy.training.interruption import Interruption
+from darkpy.training.session import Session
+from darkpy.training.starting import prepare
+from darkpy.training.team import Team
+
+T = TypeVar("T")
+STOP, ASSEMBLE, STEP, VALIDATE = range(4)  # rank 0's orders
+LOSS, TERMINATED = -2, -1  # two spare floats after the gradients, summed along with them
+PER_IMAGE = ("labels", "predicted", "confidence", "likelihood", "rank")  # of an Evaluation
+
+
+class Cluster(Team):
+    def __init__(self) -> None:
+        self.world = MPI.COMM_WORLD
+        self.busy = False  # whether an order is being carried out, so that ranks wait on each other
+        self.interruption = Interruption()  # of a rank other than 0
+        self._order = np.zeros(1, np.int32)
+        host = MPI.Get_processor_name()
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        neighbours = [its for where, its in self.world.allgather((host, cores)) if where == host]
+        self.place = Place(self.world.rank, self.world.size, len(neighbours))
+        self._on_my_cores = neighbours.count(cores)  # a launcher may have given each its own
+
+    def default_threads(self) -> int:
+        return max(1, default_threads() // self._on_my_cores)
+
+    # Rank 0
+
+    def assemble(self, session: Session) -> None:
+        net = session.net
+        state = net.state()
+        self.order(ASSEMBLE)
+        pkl5.Intracomm(self.world).bcast((net.config, session.record, state))  # pkl5: over 2 GB
+        self.gather(partial(self.enlist, net))
+
+    def call_step(self) -> None:
+        self.order(STEP)
+
+    def validate(self, net: Model, split: Split) -> Evaluation:
+        self.order(VALIDATE)
+        parts = [part for part in self.validate_share(net, split) if part]
+        columns = {key: np.concatenate([getattr(part, key) for part in parts]) for key in PER_IMAGE}
+        return replace(parts[0], **columns)  # type: ignore[arg-type]
+
+    # The others
+
+    def follow(self) -> None:
+        log.disabled = True
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches rank 0 as well
+        signal.signal(signal.SIGTERM, self.interruption.note)
+        while (order := self.order()) != STOP:
+            if order == ASSEMBLE:
+                self.gather(self.copy_session)
+            elif order == STEP:
+                with suppress(Diverged):  # rank 0 tells of it
+                    self.net.train_images(*self.batches.get(self.net.iteration + 1))
+            elif order == VALIDATE and self.validation:
+                self.validate_share(self.net, self.validation)
+
+    def copy_session(self) -> None:
+        config, record, state = pkl5.Intracomm(self.world).bcast(None)
+        threads = record.asked_threads or self.default_threads()
+        try:
+            dataset = open_dataset(record.data, config.net, threads, held_out=record.held_out)
+            if changes := dataset.changes_since(record.fingerprint):
+                raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
+            net, batches = prepare(config, dataset, record.seed, threads, record.plain, self.place)
+            net.restore(state)
+            self.enlist(net)
+        except DarkpyError as error:
+            raise DarkpyError(f"{self.name()}: {error}") from None
+        self.net: Model = net
+        self.batches: Batches = batches
+        self.validation = dataset.validation
+
+    # All ranks
+
+    def name(self) -> str:
+        return f"rank {self.place.rank} on {MPI.Get_processor_name()}"
+
+    def order(self, order: int = STOP) -> int:
+        """Rank 0 gives an order, and the others wait for it."""
+        self.busy, self._order[0] = True, order
+        self.world.Bcast(self._order)
+        return self._order[0]
+
+    def enlist(self, net: Model) -> None:
+        net.prepare_training()
+        net.combine = partial(self.sum_gradients, net, net.parameters.allocate_for_training())
+
+    def sum_gradients(self, net: Model, gradients: np.ndarray, loss: float) -> float:
+        """Each rank has divided by the whole batch already, so the sums are the batch's means."""
+        gradients[LOSS], gradients[TERMINATED] = loss, self.interruption.signal
+        self.world.Allreduce(MPI.IN_PLACE, gradients)
+        total = float(gradients[LOSS])
+        if not math.isfinite(total):  # only a rank that met the bad images can explain it
+            self.gather(partial(net.check_loss, loss))
+        if gradients[TERMINATED] and self.place.rank == 0:
+            signal.raise_signal(signal.SIGTERM)
+        self.busy = False
+        return total
+
+    def validate_share(self, net: Model, split: Split) -> list[Evaluation | None]:
+        self.world.Bcast(net.parameters.values)  # rank 0's rolling statistics are the saved ones
+        net.parameters.note_change()
+        mine = np.array(tape.share(range(len(split)), self.place.rank, self.place.ranks))
+        return self.gather(lambda: evaluate(net, split, mine) if len(mine) else None)
+
+    def gather(self, work: Callable[[], T]) -> list[T]:
+        """Every rank does `work`. Rank 0 gets all the results, or raises the first error."""
+        outcome: T | DarkpyError
+        try:
+            outcome = work()
+        except DarkpyError as error:
+            outcome = error
+        outcomes = self.world.gather(outcome) or []
+        self.busy = False
+        for each in outcomes:
+            if isinstance(each, DarkpyError):
+                raise each
+        return outcomes
+
+    def check_alike(self) -> None:
+        """Parameters are padded to whole vectors, so their layout depends on the CPU."""
+        mine = f"darkpy {__version__} with vectors of {target.LANES} floats"
+        first, *others = self.world.allgather((self.name(), mine))
+        for name, kind in others:
+            if kind != first[1] and self.place.rank == 0:
+                raise DarkpyError(
+                    f"{first[0]} has {first[1]}, but {name} has {kind}\n"
+                    "help: use one version, on machines of one kind"
+                )
+
+
+@contextmanager
+def joined(launched: int) -> Iterator[Cluster]:
+    """A rank that simply left would have the others wait for ever, so one that fails aborts all."""
+    if MPI.COMM_WORLD.size != launched:
+        raise DarkpyError(
+            f"{launched} ranks were started, but the MPI library sees {MPI.COMM_WORLD.size}\n"
+            "help: use the mpiexec of the MPI that mpi4py loads; `python -m mpi4py --mpi-library`"
+        )
+    cluster = Cluster()
+    try:
+        cluster.check_alike()
+        if cluster.place.rank == 0:
+            yield cluster
+        else:
+            cluster.follow()
+            cluster.busy = False
+            sys.exit()
+    finally:
+        if cluster.busy:
+            set_abort_status(1)  # at exit, once the error has been printed
+        elif cluster.place.rank == 0:
+            cluster.order(STOP)
