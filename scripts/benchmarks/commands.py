@@ -42,6 +42,10 @@ def darkpy(settings: Settings, *arguments, **environment: str) -> tuple[float, s
     return python(settings, "-m", "darkpy", *arguments, *threads, **environment)
 
 
+def import_torch(settings: Settings) -> float:
+    return python(settings, "-c", "import torch")[0]
+
+
 def empty_folder(settings: Settings) -> str:
     return tempfile.mkdtemp(dir=settings.scratch)
 
@@ -91,7 +95,7 @@ def startup(settings: Settings) -> None:
     times = in_turns(
         settings,
         {
-            'python -c "import torch"': lambda: python(settings, "-c", "import torch")[0],
+            'python -c "import torch"': lambda: import_torch(settings),
             "first run ever, two iterations": first_run,
             "first run of an edited cfg, two iterations": edited_run,
             "darkpy predict, one image": lambda: darkpy(settings, "predict", digit, **caches)[0],
@@ -105,9 +109,10 @@ def startup(settings: Settings) -> None:
 
 
 def folders(settings: Settings) -> None:
-    heading = "A folder of JPEGs, seconds for the whole command"
+    unit = in_turns(settings, {"import": lambda: import_torch(settings)})["import"]
+    heading = f"A folder of JPEGs, seconds for the whole command (importing PyTorch is {unit:.1f})"
     table = Table(heading, "cfg", "images", "job", "darkpy", "PyTorch", "ratio")
-    for count, size in [(50_000, (32, 32)), (100, (4000, 3000))]:
+    for count, size in [(50_000, (32, 32)), (200, (4000, 3000))]:
         count //= 5 if settings.quick else 1
         folder = write_jpegs(settings, count, size)
         for config in cfgs.chosen(settings, ["small"]):

@@ -96,6 +96,7 @@ def write_project(folder, size):
     rng, paths = np.random.default_rng(0), []
     for name in PHOTOS:
         photo = Image.open(STOCK / "data" / f"{name}.jpg").resize((160, 160))
+        photo.info.clear()  # Darknet complains of a colour profile in a PNG
         for number in range(250):
             left, top = rng.integers(100, size=2)
             paths.append(f"{number}_{name}.png")
