@@ -40,15 +40,21 @@ std::map<std::string, std::string> read_metadata(const std::string& path) {
     return metadata;
 }
 
-// The (out, in) matrix that resamples the middle `span` of `in` pixels. Its triangular filter
-// widens as the picture shrinks. cv::resize's bilinear one does not, and turns detail into noise.
-cv::Mat resampler(int in, double span, int out) {
+// The weight of a pixel at distance x, in Pillow's bilinear or bicubic filter.
+double weight(double x, bool cubic) {
+    if (!cubic) return std::max(0.0, 1 - x);
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
+}
+
+// The (out, in) matrix that resamples `span` of `in` pixels, from `start` on. Its filter widens as
+// the picture shrinks. Those of cv::resize do not, and turn detail into noise.
+cv::Mat resampler(int in, double start, double span, int out, bool cubic) {
     cv::Mat_<float> weights(out, in);
     double step = span / out, radius = std::max(step, 1.0);
     for (int i = 0; i < out; i++) {
-        double centre = (in - span) / 2 + (i + 0.5) * step;
+        double centre = start + (i + 0.5) * step;
         for (int j = 0; j < in; j++)
-            weights(i, j) = std::max(0.0, 1 - std::abs(j + 0.5 - centre) / radius);
+            weights(i, j) = weight(std::abs(j + 0.5 - centre) / radius, cubic);
         weights.row(i) /= cv::sum(weights.row(i))[0];
     }
     return weights;
@@ -62,17 +68,27 @@ cv::Mat rounded(cv::Mat pixels) {
 }
 
 // One channel at the net's size, by the rule `stretch`, `crop` or `letterbox`.
-cv::Mat fit(const cv::Mat& channel, cv::Size size, const std::string& rule) {
+cv::Mat fit(const cv::Mat& channel, cv::Size size, const std::string& rule, double fraction,
+            bool cubic) {
     double across = double(size.width) / channel.cols, down = double(size.height) / channel.rows;
     cv::Size2d span = channel.size();
     cv::Size inner = size;
     if (rule == "crop") span = cv::Size2d(size) / std::max(across, down);
     if (rule == "letterbox") inner = span * std::min(across, down);
     inner = {std::max(inner.width, 1), std::max(inner.height, 1)};
+    cv::Point2d start((channel.cols - span.width) / 2, (channel.rows - span.height) / 2);
+    if (fraction < 1) {  // scale to cover a larger frame, and cut whole pixels from the middle
+        long long w = size.width / fraction, h = size.height / fraction;
+        double wide = std::max(w, h * channel.cols / channel.rows);
+        double high = std::max(h, w * channel.rows / channel.cols);
+        span = {size.width * channel.cols / wide, size.height * channel.rows / high};
+        start = {cvRound((wide - size.width) / 2) * channel.cols / wide,
+                 cvRound((high - size.height) / 2) * channel.rows / high};
+    }
 
     cv::Mat pixels = rounded(channel), canvas(size, CV_32F, 128.0);
-    pixels = rounded(pixels * resampler(channel.cols, span.width, inner.width).t());
-    pixels = rounded(resampler(channel.rows, span.height, inner.height) * pixels);
+    pixels = rounded(pixels * resampler(channel.cols, start.x, span.width, inner.width, cubic).t());
+    pixels = rounded(resampler(channel.rows, start.y, span.height, inner.height, cubic) * pixels);
     cv::Point corner((size.width - inner.width) / 2, (size.height - inner.height) / 2);
     pixels.copyTo(canvas({corner, inner}));
     return canvas;
@@ -102,7 +118,9 @@ int main(int argc, char** argv) try {
     cv::cvtColor(picture, picture, grey ? cv::COLOR_BGR2GRAY : cv::COLOR_BGR2RGB);
     std::vector<cv::Mat> channels;
     cv::split(picture, channels);
-    for (cv::Mat& channel : channels) channel = fit(channel, size, metadata["resize"]);
+    for (cv::Mat& channel : channels)
+        channel = fit(channel, size, metadata["resize"], std::stod(metadata["crop_fraction"]),
+                      metadata["interpolation"] == "bicubic");
     cv::merge(channels, picture);
 
     net.setInput(cv::dnn::blobFromImage(picture, 1 / 255.0));  // mean and std are in the model

@@ -34,9 +34,15 @@ class NetOptions:
     height: int
     channels: int
     resize: str
+    crop_fraction: float
+    interpolation: str
     antialias: bool
     mean: PerChannel
     std: PerChannel
+    # Starting point
+    pretrained: str  # "" if not given, and likewise names
+    names: str
+    freeze: bool
     # Optimiser
     batch: int  # images per update, a multiple of subdivisions
     subdivisions: int
@@ -89,6 +95,7 @@ class NetOptions:
 def read_net_options(net: Section) -> NetOptions:
     options = NetOptions(
         **read_input(net),
+        **read_start(net),
         **read_optimiser(net),
         **read_schedule(net),
         **read_data(net),
@@ -112,9 +119,19 @@ def read_input(net: Section) -> dict[str, Any]:
         "height": height,
         "channels": channels,
         "resize": net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        "crop_fraction": net.number("crop_fraction", 1, 0.1, 1),
+        "interpolation": net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
         "antialias": net.flag("antialias", True),
         "mean": per_channel(net, "mean", 0, channels),
         "std": std,
+    }
+
+
+def read_start(net: Section) -> dict[str, Any]:
+    return {
+        "pretrained": net.text("pretrained", ""),
+        "names": net.choice("names", None, ["imagenet"]) if "names" in net else "",
+        "freeze": net.flag("freeze", False),
     }
 
 

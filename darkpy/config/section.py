@@ -11,7 +11,7 @@ from darkpy.errors import DarkpyError, log
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 SWITCH_WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
-VERBATIM_KEYS = {"data", "group"}  # paths and patterns: their case and spaces matter
+VERBATIM_KEYS = {"data", "group", "pretrained", "tensors"}  # their case and spaces matter
 
 
 @dataclass(frozen=True)

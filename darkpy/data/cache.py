@@ -61,7 +61,7 @@ class Cache:
         stored = stored or self.view
         if isinstance(listing.images, np.ndarray) and listing.images.ndim == 2:
             listing = replace(listing, images=unflatten(listing, self.view))
-        if isinstance(listing.images, np.ndarray) and listing.images.shape[1:] == stored.shape:
+        if isinstance(listing.images, np.ndarray) and stored.leaves_alone(listing.images.shape[1:]):
             return self._as_they_are(listing, listing.images, stored)
 
         stamps = np.fromiter(map(_stamp, listing.images), np.uint64, len(listing))

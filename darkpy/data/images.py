@@ -49,14 +49,21 @@ class View:
     height: int
     channels: int
     resize: str = "stretch"  # or letterbox, or crop
+    interpolation: str = "bilinear"  # or bicubic
+    crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
 
     @classmethod
     def of(cls, net: NetOptions) -> View:
-        return cls(net.width, net.height, net.channels, net.resize)
+        fraction = net.crop_fraction if net.resize == "crop" else 1
+        return cls(net.width, net.height, net.channels, net.resize, net.interpolation, fraction)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
+
+    def leaves_alone(self, shape: tuple[int, ...]) -> bool:
+        """Whether a picture of this (H, W, C) is seen just as it is."""
+        return shape == self.shape and self.crop_fraction == 1
 
 
 def preprocess(picture: Picture, view: View) -> np.ndarray:
@@ -71,7 +78,7 @@ def preprocess_with_size(picture: Picture, view: View) -> tuple[np.ndarray, tupl
         raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
     try:
         decoded, size = _decode(picture, view)
-        if isinstance(decoded, np.ndarray) and decoded.shape == view.shape:
+        if isinstance(decoded, np.ndarray) and view.leaves_alone(decoded.shape):
             return decoded, size
         planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
     except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
@@ -176,17 +183,28 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
 
 
 def _fit(image: Image.Image, view: View) -> Image.Image:
-    """Resize by the view's rule. Pillow's bilinear filter widens as it shrinks: no aliasing."""
-    size, bilinear = (view.width, view.height), Image.Resampling.BILINEAR
+    """Resize by the view's rule. Pillow's filters widen as it shrinks: no aliasing."""
+    size, kernel = (view.width, view.height), Image.Resampling[view.interpolation.upper()]
+    if view.crop_fraction < 1:
+        return image.resize(size, kernel, _inner_box(image.size, view))
     if image.size == size:
         return image
     if view.resize == "crop":
-        return ImageOps.fit(image, size, bilinear)
+        return ImageOps.fit(image, size, kernel)
     if view.resize == "stretch":
-        return image.resize(size, bilinear)
+        return image.resize(size, kernel)
     scale = min(view.width / image.width, view.height / image.height)
     width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
     corner = (view.width - width) // 2, (view.height - height) // 2
-    canvas.paste(image.resize((width, height), bilinear), corner)
+    canvas.paste(image.resize((width, height), kernel), corner)
     return canvas
+
+
+def _inner_box(size: tuple[int, int], view: View) -> tuple[float, float, float, float]:
+    """What timm and torchvision keep: they scale to cover a larger frame, and cut whole pixels."""
+    own, frame = np.array(size), np.array([view.width, view.height])
+    scaled = (np.floor(frame / view.crop_fraction)[:, None] * own // own[:, None]).max(axis=0)
+    corner = np.rint((scaled - frame) / 2)
+    left, top, right, bottom = (np.array([corner, corner + frame]) * own / scaled).ravel().tolist()
+    return left, top, right, bottom

@@ -48,10 +48,10 @@ def stored_view(net: NetOptions, listing: Listing) -> View:
     if not warps(net):
         return View.of(net)
     whole = net.resize == "crop"
-    wanted = max(crop_range(net)[1] / net.width, 4 / 3 if whole else 1)
+    wanted = max(crop_range(net)[1] / net.width, 4 / 3 if whole else 1) / View.of(net).crop_fraction
     scale = max(1, min(wanted, _longest_side(listing) / min(net.width, net.height)))
     width, height = round(net.width * scale), round(net.height * scale)
-    return View(width, height, net.channels, "stretch" if whole else net.resize)
+    return View(width, height, net.channels, "stretch" if whole else net.resize, net.interpolation)
 
 
 def _longest_side(listing: Listing) -> int:
@@ -112,7 +112,7 @@ def _draw_warps(
     picture = sizes if net.resize == "crop" else np.tile(frame, (n, 1))  # (n, 2)
     low, high = crop_range(net)
     aspect = np.stack([_draw_factors(net.aspect, n, rng), np.ones(n)], axis=1)
-    cover = (frame / (picture * aspect)).max(axis=1, keepdims=True)
+    cover = (frame / (picture * aspect)).max(axis=1, keepdims=True) / View.of(net).crop_fraction
     zoom = cover * rng.integers(low, high + 1, (n, 1)) / net.width / aspect  # (n, 2)
     slack = ((picture * zoom - frame) / 2).clip(min=0)
     offset = rng.uniform(-1, 1, (n, 2)) * slack

@@ -17,7 +17,7 @@ def export(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     if out.suffix.lower() == ".weights":
         from darkpy.export.portable import write_portable
 
-        return write_portable(net, out)
+        return write_portable(net, names, out)
     if out.suffix.lower() != ".onnx":
         raise DarkpyError(f"cannot export to {out}\nhelp: end the name in .onnx or .weights")
     if find_spec("onnx") is None:

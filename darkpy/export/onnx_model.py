@@ -1,6 +1,7 @@
 """The network as an ONNX model: float32 (n, C, H, W) in 0..1 goes in, as `forward` takes it."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 
 
 
 def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
-    options, g = net.config.net, Graph()
+    g = Graph()
     outputs = {-1: affine(g, "images", *input_factor_and_offset(net))}
     for layer in net.layers:
         g.scope = f"{layer.index}_{layer.kind}"
@@ -45,10 +46,9 @@ def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
         producer_name="darkpy",
         producer_version=darkpy.__version__,
     )
-    metadata = {
-        key: str(getattr(options, key)) for key in ("width", "height", "channels", "resize")
-    }
-    metadata["jpeg_side"] = str(least_side(View.of(options)))
+    view = View.of(net.config.net)
+    metadata = {key: str(value) for key, value in asdict(view).items()}
+    metadata["jpeg_side"] = str(least_side(view))
     if names:
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)

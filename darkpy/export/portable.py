@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.config.parser import render_section
+from darkpy.data.images import View
+from darkpy.data.names import imagenet_names
 from darkpy.errors import DarkpyError, log
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.support import follows_connected, obstacles
@@ -114,7 +116,7 @@ def strides(window: Any) -> dict[str, int]:
     return keys_of(window, "stride_x", "stride_y")
 
 
-def write_portable(net: Network, out: Path) -> list[Path]:
+def write_portable(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     cfg = out.with_suffix(".cfg")
     exported_before = cfg.is_file() and cfg.read_bytes().startswith(MARK.encode())
     if not exported_before and (taken := [path for path in (out, cfg) if path.exists()]):
@@ -129,6 +131,10 @@ def write_portable(net: Network, out: Path) -> list[Path]:
                 "%s would get layer %d, [%s], wrong: %s", programs, layer.index, layer.kind, cause
             )
     options = {"batch": 1, **keys_of(net.config.net, "width", "height", "channels", "resize")}
+    view = View.of(net.config.net)
+    options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
+    options |= {"crop_fraction": view.crop_fraction} if view.crop_fraction < 1 else {}
+    options |= {"names": "imagenet"} if names == imagenet_names() else {}
     blocks = [render_section(*section) for section in [("net", options), *portable.sections]]
     with write_atomically(out) as weights_file, write_atomically(cfg) as cfg_file:
         weights_file.write(encode(portable.arrays, net.seen))

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darkpy.config import Config, find_cfg, load_config
+from darkpy.data.names import imagenet_names
 from darkpy.data.sources import Source, locate
 from darkpy.errors import DarkpyError, log
+from darkpy.inference.hub import fetch, is_on_hub
 from darkpy.inference.model import Model
 from darkpy.kernels.threads import default_threads
-from darkpy.network.weights import count_classes, load_weights
+from darkpy.layers import build_layers
+from darkpy.network.tensors import is_safetensors
+from darkpy.network.weights import count_classes, load_weights, start_from_weights
 from darkpy.runs import finding
 from darkpy.runs.folder import MODEL_CFG, Run
 from darkpy.shell import command
@@ -27,6 +31,7 @@ class Choice:
     weights: Path | None  # None for a newly initialised network
     run: Run | None  # the run that knows most about those weights
     is_best_of_run: bool = False  # its own cfg and best.weights, which its report is about
+    is_start: bool = False  # the weights need not hold the whole net, as for `darkpy train`
 
 
 def load(
@@ -36,24 +41,56 @@ def load(
     threads: int | None = None,
     plain: bool = False,
 ) -> Model:
-    """A run folder's best model, or a cfg with `weights`. A cfg alone is newly initialised."""
+    """A run folder's best model, or a cfg with `weights`.
+
+    A cfg alone has its `pretrained` weights, and is newly initialised where those do not reach.
+    """
     return build_model(choose(model, weights, trained=False), None, seed, threads, plain)
 
 
 def choose(model: PathLike | None, weights: PathLike | None, trained: bool = True) -> Choice:
-    """With `trained`, a cfg alone means its latest run; without, it means new random weights."""
-    if model and not weights and Path(model).suffix == ".weights":
+    """With `trained`, a cfg alone means its latest run; without, it means a net to be trained."""
+    if model and not weights and (is_weights_file(model) or is_on_hub(model)):
         model, weights = find_weights(model)[1], model  # the run that the file lies in
         if model is None:
             raise DarkpyError(f"{weights} holds only numbers\nhelp: name its cfg, with --weights")
     file, owner = find_weights(weights) if weights else (None, None)
     found = find_model(model) if model else owner or finding.latest_run()
     if isinstance(found, Path):
-        if file or not trained:
-            return Choice(load_config(found), file, owner)
-        found = trained_run_of(found)
+        run = None if file or not trained else run_of(found)
+        if run is None:
+            return choose_for_cfg(load_config(found), file, owner, trained)
+        found = run
     announce(found)
     return Choice(found.config(), file or found.best_weights, owner or found, not file)
+
+
+def choose_for_cfg(config: Config, file: Path | None, owner: Run | None, trained: bool) -> Choice:
+    pretrained = None if file else pretrained_of(config)
+    if pretrained:
+        log.info("using the pretrained weights %s", pretrained)
+        file, owner = find_weights(pretrained)
+    elif trained and not file:
+        raise untrained(config.path)
+    if file and is_safetensors(file) and config.net.crop_fraction < 1:  # as they were trained
+        config = config.with_net(resize=config.net_section.text("resize", "crop"))
+    return Choice(config, file, owner, is_start=bool(pretrained) and not trained)
+
+
+def pretrained_of(config: Config) -> PathLike | None:
+    """The cfg's `pretrained` key, in which a path is relative to the cfg."""
+    given = config.net.pretrained
+    if not given or is_on_hub(given):
+        return given or None
+    path = config.path.parent / Path(given.replace("\\", "/")).expanduser()
+    if not os.path.exists(path):
+        help = "give a path relative to the cfg, or hf:OWNER/NAME"
+        raise config.net_section.error(f"there are no weights at {path}", "pretrained", help)
+    return path
+
+
+def is_weights_file(path: PathLike) -> bool:
+    return Path(path).suffix == ".weights" or is_safetensors(path)
 
 
 def find_model(model: PathLike) -> Run | Path:
@@ -70,23 +107,32 @@ def find_model(model: PathLike) -> Run | Path:
 
 def find_weights(weights: PathLike) -> tuple[Path, Run | None]:
     """The file, and the run that it lies in, if any."""
+    if is_on_hub(weights):
+        return fetch(str(weights)), None
     path = Path(weights).expanduser()
     if path.is_file():
-        return path, finding.run_at(path.parent)
-    if path.suffix == ".weights":
+        return path, None if is_safetensors(path) else finding.run_at(path.parent)
+    if is_weights_file(path):
         raise DarkpyError(f"there is no weights file {path}")
     run = finding.find_run(weights)
     return run.best_weights, run
 
 
+def run_of(cfg: Path) -> Run | None:
+    return finding.run_at(cfg.parent) if cfg.name == MODEL_CFG else finding.latest_run_of(cfg)
+
+
 def trained_run_of(cfg: Path) -> Run:
-    run = finding.run_at(cfg.parent) if cfg.name == MODEL_CFG else finding.latest_run_of(cfg)
-    if run is None:
-        raise DarkpyError(
-            f"{cfg.name} has no run under {finding.HOME}/, and so no trained weights\n"
-            f"help: train it with `{command('train', cfg)}`, or give --weights"
-        )
-    return run
+    if run := run_of(cfg):
+        return run
+    raise untrained(cfg)
+
+
+def untrained(cfg: Path) -> DarkpyError:
+    return DarkpyError(
+        f"{cfg.name} has no run under {finding.HOME}/, and so no trained weights\n"
+        f"help: train it with `{command('train', cfg)}`, or give --weights"
+    )
 
 
 def announce(run: Run) -> None:
@@ -106,12 +152,13 @@ def build_model(
 ) -> Model:
     """`data`, or else the cfg's own, stands in for what no run tells: class names and `auto`."""
     config = resolve_normalisation(choice, data, threads)
-    labels = choice.run.labels if choice.run else known_labels(config, data)
+    own_labels = choice.run.labels if choice.run else cfg_names(config, choice.weights)
+    labels = own_labels or known_labels(config, data)
     model = Model(config, class_count(config, labels, choice.weights), seed, threads, plain)
     if choice.weights:
-        load_weights(model, choice.weights)
+        (start_from_weights if choice.is_start else load_weights)(model, choice.weights)
     if labels and len(labels) == model.outputs:
-        model.labels, model.run = labels, choice.run
+        model.labels, model.knows_labels, model.run = labels, bool(own_labels), choice.run
     elif labels and choice.weights:
         log.warning(
             "%d class names do not fit %d outputs; using numbers", len(labels), model.outputs
@@ -137,6 +184,15 @@ def own_source(config: Config) -> Source | None:
     with suppress(DarkpyError):
         return data_source(config, None)
     return None
+
+
+def cfg_names(config: Config, weights: Path | None) -> list[str] | None:
+    """What the cfg's `names` key stands for, unless the weights have another number of classes."""
+    if not (config.net.names and weights):
+        return None
+    names = imagenet_names()
+    classes = count_classes(config, weights) or build_layers(config)[-1].shape.size
+    return names if classes == len(names) else None
 
 
 def known_labels(config: Config, data: Source | None) -> list[str] | None:

@@ -51,6 +51,7 @@ class Model(Network):
     ) -> None:
         super().__init__(config, classes, seed, threads, plain)
         self.labels = [str(number) for number in range(self.outputs)]
+        self.knows_labels = False  # whether they came with the weights, and not from some data
         self.run: Run | None = None  # where the weights come from
 
     def __repr__(self) -> str:

@@ -22,7 +22,8 @@ def images_to_test(
     if source is None:
         raise DarkpyError("there is no data to test on\nhelp: give it with --data")
 
-    classes = record.labels if record else model.labels if model.run else class_names(source)
+    classes = record.labels if record else model.labels if model.knows_labels else None
+    classes = classes or class_names(source)
     build_layers(config, len(classes))  # refuses a net with another number of outputs
     held_out = None
     if record:

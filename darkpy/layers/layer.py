@@ -57,6 +57,7 @@ class Layer:
     frozen: bool = False
     dontload: bool = False
     dontloadscales: bool = False
+    tensors: tuple[str, ...] = ()  # the modules that hold its parameters in a .safetensors file
     algorithm: str = ""  # how it was last recorded
     look: Callable[["Layer"], Floats] | None = field(default=None, repr=False)
 
@@ -125,6 +126,11 @@ class Pass:
     losses: np.ndarray = field(default_factory=lambda: zeros(0))  # (images,)
     key: np.ndarray = field(default_factory=lambda: zeros(0))  # (1,): seeds the step's random draws
     rolling_rates: Floats = field(default_factory=lambda: zeros(0))  # see batchnorm.rolling_rate
+
+
+def head_of(layers: list[Layer]) -> Layer:
+    """The last layer with weights, which gives each class its score."""
+    return next((layer for layer in reversed(layers) if "weights" in layer.params), layers[-1])
 
 
 def read_activation(section: Section, default: str) -> str:

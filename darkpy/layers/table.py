@@ -30,7 +30,7 @@ from darkpy.layers import (
     shortcut,
     softmax,
 )
-from darkpy.layers.layer import Layer, LossLayer, Shape, Site
+from darkpy.layers.layer import Layer, LossLayer, Shape, Site, head_of
 
 LAYER_TYPES: dict[str, ModuleType] = {
     "activation": activation,
@@ -67,6 +67,8 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
         layers.append(_make_layer(section, site))
     if classes is not None and layers[-1].shape.size != classes:
         raise _wrong_outputs(layers, classes)
+    for layer in layers[: head_of(layers).index] if net.freeze else ():
+        layer.frozen = True
     return layers
 
 
@@ -78,6 +80,7 @@ def _make_layer(section: Section, site: Site) -> Layer:
     layer.learning_rate = section.number("learning_rate", 1, minimum=0)
     layer.dontload = section.flag("dontload", False)
     layer.dontloadscales = section.flag("dontloadscales", False)
+    layer.tensors = tuple(section.text("tensors", "").replace(",", " ").split())
     if section.flag("stopbackward", False):
         for each in (*site.earlier, layer):
             each.frozen = True
@@ -86,7 +89,7 @@ def _make_layer(section: Section, site: Site) -> Layer:
 
 
 def _wrong_outputs(layers: list[Layer], classes: int) -> Exception:
-    last = next((layer for layer in reversed(layers) if "weights" in layer.params), layers[-1])
+    last = head_of(layers)
     key, outputs = "filters" if last.kind == "convolutional" else "output", layers[-1].shape.size
     help = f"write `{key}=classes`"
     if outputs != last.shape.channels or not last.params:

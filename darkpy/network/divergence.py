@@ -40,7 +40,7 @@ def output_statistics(layer: Layer) -> OutputStatistics:
 def explain(layers: list[Layer], net: NetOptions, x: Floats, iteration: int) -> Diverged:
     """The error for a training pass on `x` whose loss was not finite."""
     statistics = [output_statistics(layer) for layer in layers]
-    bad = next((layers[row.layer] for row in statistics if row.not_finite), layers[-1])
+    bad = next((layer for layer, row in zip(layers, statistics) if row.not_finite), layers[-1])
     help = "lower `learning_rate`, add `burn_in`, or set `batch_normalize=1`"
     if not np.isfinite(x).all():
         help = "the input itself holds NaN or infinity"

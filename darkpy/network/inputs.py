@@ -1,5 +1,6 @@
 """Checking the caller's arrays, and feeding them to a recorded pass."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,15 @@ class Images(NamedTuple):
 
     array: np.ndarray
     planar: bool
+
+
+def options_for(first: Layer, net: NetOptions) -> NetOptions:
+    """The input of a pass that begins at this layer. Further in, that is maps, taken as they are."""
+    if first.index == 0:
+        return net
+    channels, height, width = first.input_shape
+    mean, std = (0.0,) * channels, (1.0,) * channels
+    return replace(net, channels=channels, height=height, width=width, mean=mean, std=std)
 
 
 def check_planar(x: Any, net: NetOptions) -> Images:
@@ -71,7 +81,7 @@ class Entrance:
 
     def __init__(self, net: NetOptions, first: Layer, count: int, threads: int) -> None:
         # A dense product takes channels one by one, so there the few of an image need no padding.
-        dense = "weights" in first.params and getattr(first, "groups", 1) == 1
+        dense = first.index == 0 and "weights" in first.params and getattr(first, "groups", 1) == 1
         pitch = net.channels if dense else whole_vectors(net.channels)
         self.maps = Maps(zeros(count, net.height, net.width, pitch), net.channels)
         self.net, self.threads = net, threads

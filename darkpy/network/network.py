@@ -1,7 +1,8 @@
 """The network: forward for inference; forward, backward and update for training."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -70,7 +71,22 @@ class Network:
         self.share = share_of(config.net)  # of each batch. Under MPI it is a part, and then
         self.combine: Callable[[float], float] | None = None  # this sums all gradients and losses
         self.lock = fork_safe_lock()  # passes have one set of buffers
+        self._use(self.layers)
+
+    @contextmanager
+    def only(self, part: slice) -> Iterator[None]:
+        """Run just these layers, for a while. The input of the first takes the place of images."""
+        self._use(self.layers[part])
+        try:
+            yield
+        finally:
+            self._use(self.layers)
+
+    def _use(self, layers: list[Layer]) -> None:
+        self._used, self._input = layers, inputs.options_for(layers[0], self.config.net)
         self._inference = lru_cache(maxsize=3)(self.record_inference)
+        self._latest = None
+        vars(self).pop("training", None)  # it is recorded again when next needed
 
     @property
     def iteration(self) -> int:
@@ -89,10 +105,10 @@ class Network:
 
     def forward_images(self, images: np.ndarray) -> Floats:
         """As `forward`, for (n, H, W, C) of uint8, uint16, or float32 in 0..1."""
-        return self._infer(inputs.check_channels_last(images, self.config.net))
+        return self._infer(inputs.check_channels_last(images, self._input))
 
     def _infer(self, images: Images) -> Floats:
-        count, shape = len(images.array), self.layers[-1].shape
+        count, shape = len(images.array), self._used[-1].shape
         result = np.empty((count, *shape), np.float32)
         with self.lock:
             for first in range(0, count, self._images_at_once):
@@ -108,7 +124,7 @@ class Network:
 
     def record_inference(self, count: int, keep: bool = False) -> InferencePass:
         return InferencePass(
-            self.layers, self.config.net, self.parameters, count, self.threads, self.plain, keep
+            self._used, self._input, self.parameters, count, self.threads, self.plain, keep
         )
 
     # Training
@@ -120,7 +136,7 @@ class Network:
 
     def train_images(self, images: np.ndarray, rows: np.ndarray, labels: Any) -> float:
         """One iteration on images[rows], of the kinds that `forward_images` takes."""
-        checked = inputs.check_channels_last(images, self.config.net)
+        checked = inputs.check_channels_last(images, self._input)
         rows = inputs.check_indices("rows", rows, self.share.images, len(images))
         with self.lock:
             return self._finish_step(self._forward_train(checked, rows, labels))
@@ -165,7 +181,7 @@ class Network:
         self.parameters.initialise()
         self._targets = np.zeros((self.share.images, self.outputs), np.float32)
         return TrainingPass(
-            self.layers, self.share, self.parameters, self.optimiser, self.threads, self.plain
+            self._used, self.share, self.parameters, self.optimiser, self.threads, self.plain
         )
 
     def _forward_train(self, images: Images, rows: np.ndarray, labels: Any) -> float:
@@ -209,7 +225,7 @@ class Network:
     def check_loss(self, loss: float) -> None:
         if not math.isfinite(loss):
             x = self.training.entrance.maps.z
-            raise divergence.explain(self.layers, self.config.net, x, self.iteration + 1)
+            raise divergence.explain(self._used, self.config.net, x, self.iteration + 1)
 
     # Looking inside, saving and restoring
 

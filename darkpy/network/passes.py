@@ -10,7 +10,7 @@ from darkpy.kernels.moves import copy
 from darkpy.layers.layer import Layer, Pass
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network import plan
-from darkpy.network.inputs import Entrance, Images
+from darkpy.network.inputs import Entrance, Images, options_for
 from darkpy.network.parameters import Parameters
 from darkpy.network.share import Share
 
@@ -28,7 +28,7 @@ class InferencePass:
         with tape.record(threads) as self.setup, tape.record(threads) as self.tape:
             self.tape.setup = self.setup
             self.outputs, self.stages = plan.record_forward(layers, run, self.entrance.maps)
-            last = self.outputs[len(layers) - 1]
+            last = self.outputs[layers[-1].index]
             self.result = last.values()[..., : last.channels].transpose(0, 3, 1, 2)
 
     def run(self, images: Images, rows: np.ndarray) -> Floats:
@@ -50,10 +50,10 @@ class TrainingPass:
         threads: int, plain: bool,
     ) -> None:  # fmt: skip
         net, count, gradients = optimiser.net, share.mini_batch, parameters.allocate_for_training()
-        self.entrance = Entrance(net, layers[0], count, threads)
+        self.entrance = Entrance(options_for(layers[0], net), layers[0], count, threads)
         self.targets = zeros(count, layers[-1].shape.size)
         self.losses, self.key = zeros(count, dtype=np.float64), zeros(1, dtype=np.int64)
-        self.rolling_rates = zeros(len(layers))
+        self.rolling_rates = zeros(layers[-1].index + 1)
         run = Pass(
             True, plain, True, net.batch, self.targets, self.losses, self.key, self.rolling_rates
         )

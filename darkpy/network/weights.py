@@ -1,6 +1,7 @@
 """Darknet's .weights files: a header, then every layer's float32 arrays, without names or shapes.
 
-Only the file's size can tell whether it belongs to a cfg, so the size is always checked.
+Only the file's size can tell whether it belongs to a cfg, so the size is always checked. The
+functions that load one also take a .safetensors file, which they leave to tensors.py.
 """
 
 import itertools
@@ -16,6 +17,13 @@ from darkpy.errors import DarkpyError, log
 from darkpy.files import write_atomically
 from darkpy.layers import Layer, build_layers
 from darkpy.network import Network
+from darkpy.network.tensors import (
+    Arrays,
+    is_impossible,
+    is_safetensors,
+    read_tensors,
+    tensor_classes,
+)
 
 VERSION = (0, 2, 5)  # major, minor, revision: 64-bit `seen`, and biases in [batchnorm]
 STATISTICS = ("scales", "rolling_mean", "rolling_variance")  # what dontloadscales leaves out
@@ -25,7 +33,6 @@ IMPOSTORS = {
 }
 
 Layout = list[tuple[Layer, str]]  # the arrays of a file in their order: whose, and which
-Arrays = dict[tuple[int, str], np.ndarray]  # by layer index and name
 
 
 def encode(arrays: Iterable[np.ndarray], seen: int) -> bytes:
@@ -55,6 +62,9 @@ def save_weights(net: Network, path: str | Path) -> None:
 
 def load_weights(net: Network, path: str | Path) -> None:
     """Load a finished model. A complete file is read whole, whatever `dontload` says."""
+    if is_safetensors(path):
+        assign(net, read_tensors(Path(path), net.layers))
+        return
     file = WeightsFile.open(Path(path))
     layout = file.fit(net.layers, lengths=[len(net.layers)])
     if layout is None:
@@ -71,6 +81,13 @@ def start_from_weights(net: Network, path: str | Path, classes: int | None = Non
     The file may end between layers, or come from a model with another number of classes.
     `classes` is that number, if it is known.
     """
+    if is_safetensors(path):
+        arrays = read_tensors(Path(path), net.layers, to_train=True)
+        # Not marked as loaded: a short run on other pictures must find its own rolling statistics.
+        for (index, name), array in arrays.items():
+            if loads((net.layers[index], name)):
+                net.layers[index].params[name].values = array
+        return 0
     file, layers = WeightsFile.open(Path(path)), net.layers
     seen, layout = file.seen, file.fit(layers, lengths=range(len(layers), 0, -1))
     if layout is None:
@@ -94,6 +111,8 @@ def count_classes(config: Config, path: str | Path) -> int | None:
     """What `classes` stands for, judged by the size of a file. None if the cfg does not ask."""
     if not config.has_open_classes:
         return None
+    if is_safetensors(path):
+        return tensor_classes(Path(path), build_layers(config, classes=2))
     file = WeightsFile.open(Path(path))
     if classes := file.classes(config):
         return classes
@@ -107,13 +126,18 @@ def write_partial(config: Config, source: str | Path, out: str | Path, count: in
         raise DarkpyError(f"{config.path} has {len(config.layers)} layers; cannot take {count}")
     if Path(out).exists() and Path(out).resolve() == Path(source).resolve():
         raise DarkpyError(f"writing {out} would lose its later layers\nhelp: choose another name")
-    file = WeightsFile.open(Path(source))
-    layers = build_layers(config, (file.classes(config) or 2) if config.has_open_classes else None)
-    layout = file.fit(layers, lengths=range(len(layers), count - 1, -1))
-    if layout is None:
-        raise file.mismatch(config, layers)
-    arrays = file.read([(layer, name) for layer, name in layout if layer.index < count])
-    stored = (as_stored(layers[index], name, array) for (index, name), array in arrays.items())
+    if is_safetensors(source):
+        layers = build_layers(config, count_classes(config, source))
+        arrays = read_tensors(Path(source), layers)
+    else:
+        file = WeightsFile.open(Path(source))
+        classes = (file.classes(config) or 2) if config.has_open_classes else None
+        layers = build_layers(config, classes)
+        layout = file.fit(layers, lengths=range(len(layers), count - 1, -1))
+        if layout is None:
+            raise file.mismatch(config, layers)
+        arrays = file.read([(layer, name) for layer, name in layout if layer.index < count])
+    stored = (as_stored(layers[i], name, array) for (i, name), array in arrays.items() if i < count)
     with write_atomically(Path(out)) as partial:
         partial.write(encode(stored, seen=0))
 
@@ -213,7 +237,7 @@ class WeightsFile:
             for layer, name in layout:
                 param = layer.params[name]
                 array = np.fromfile(file, "<f4", param.size)
-                if not np.isfinite(array).all() or name == "rolling_variance" and array.min() < 0:
+                if is_impossible(name, array):
                     raise DarkpyError(
                         f"{self.path} has impossible values in the {name} of layer {layer.index}\n"
                         "help: it comes from a run that diverged, or belongs to another cfg"

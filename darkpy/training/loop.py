@@ -6,6 +6,7 @@ from time import perf_counter
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
 from darkpy.training.autopsy import autopsy_if_diverged
+from darkpy.training.features import frozen_body_run_once
 from darkpy.training.finishing import finish
 from darkpy.training.interruption import deferred_signals
 from darkpy.training.session import Session
@@ -23,12 +24,21 @@ class Watcher:
 def train_network(
     session: Session, watcher: Watcher, on_epoch: Callable[[Epoch], object] | None = None
 ) -> Run:
-    net, batches, record = session.net, session.batches, session.run.record
-    if not record.finished:
+    if not session.record.finished:
         watcher.started(session)
-        net.prepare_training()
-        session.team.assemble(session)
-    with deferred_signals() as interruption, autopsy_if_diverged(session):
+        with autopsy_if_diverged(session), frozen_body_run_once(session, watcher.progress):
+            take_steps(session, watcher, on_epoch)
+    finish(session)
+    return session.run
+
+
+def take_steps(
+    session: Session, watcher: Watcher, on_epoch: Callable[[Epoch], object] | None
+) -> None:
+    net, batches, record = session.net, session.batches, session.record
+    net.prepare_training()
+    session.team.assemble(session)
+    with deferred_signals() as interruption:
         while not record.finished:
             started = perf_counter()
             session.team.call_step()
@@ -45,5 +55,3 @@ def train_network(
                 interruption.obey(session.run)
             if epoch and on_epoch:
                 on_epoch(epoch)
-    finish(session)
-    return session.run

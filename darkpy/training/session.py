@@ -26,6 +26,7 @@ class Session:
     ) -> None:
         self.run, self.record = run, run.record
         self.net, self.dataset, self.batches = net, dataset, batches
+        self.validation = dataset.validation  # features.py may put features in this and `batches`
         self.team = current_team()
         self.best_weights = best  # the contents of best.weights, once an epoch has been judged
         # The highest mean recall so far, and the first epoch that reached it.
@@ -52,7 +53,7 @@ class Session:
 
     def end_epoch(self) -> Epoch:
         """Validate, add a row to the history, keep the weights if they are the best so far."""
-        record, validation = self.record, self.dataset.validation
+        record, validation = self.record, self.validation
         result = self.team.validate(self.net, validation) if validation else None
         previous = record.history[-1].iteration if record.history else record.start_iteration
         epoch = Epoch(

@@ -14,11 +14,13 @@ from darkpy.data.progress import Progress
 from darkpy.data.sources import Source
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
+from darkpy.inference.hub import is_on_hub
 from darkpy.inference.loading import (
     ASSUMED_CLASSES,
     PathLike,
     data_source,
     find_weights,
+    pretrained_of,
     with_normalisation,
 )
 from darkpy.inference.model import Model, check_classifier
@@ -32,7 +34,10 @@ from darkpy.training.session import Session, publish
 from darkpy.training.team import current_team
 
 # A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
-FIXED_KEYS = "width height channels resize mean std batch adam data validation group"
+FIXED_KEYS = (
+    "width height channels resize crop_fraction interpolation mean std freeze "
+    "batch adam data validation group"
+)
 
 
 class NothingToTrain(DarkpyError):
@@ -62,11 +67,13 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     check_network(config, start.seed, start.threads)
     if start.out:
         check_free(start.out)
-    weights, weights_run = find_weights(start.weights) if start.weights else (None, None)
     source = data_source(config, start.data)
     if source is None:
         message = "this cfg names no data to train on"
         raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
+    origin = start.weights or pretrained_of(config)
+    weights, weights_run = find_weights(origin) if origin else (None, None)
+    config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
 
     for_darknet = config.net.max_batches and not config.net.data  # no key of darkpy's own
     if for_darknet or (isinstance(source, str) and source.endswith(".data")):
@@ -80,7 +87,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
     if weights:
         seen = start_from_weights(net, weights, len(weights_run.labels) if weights_run else None)
-        if start.keep_seen:
+        if start.keep_seen and start.weights:
             net.iteration, net.seen = seen // config.net.batch, seen
     if 0 < net.config.net.max_batches <= net.iteration:
         raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
@@ -104,7 +111,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         asked_threads=start.threads,
         ranks=team.place.ranks,
         plain=start.plain,
-        start_weights=str(weights.resolve()) if weights else None,
+        start_weights=str(origin if is_on_hub(origin) else weights.absolute()) if weights else None,
         start_iteration=net.iteration,
         iteration=net.iteration,
         last_iteration=net.config.net.max_batches,
