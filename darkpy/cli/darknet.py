@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from darkpy.config import Config
     from darkpy.inference.model import Model
 
+AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to size
+
 
 @click.command()
 @click.argument(
@@ -68,8 +70,8 @@ def classifier(
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)
     build_layers(config, len(listed.classes))  # refuses a net with another number of outputs
-    if "resize" not in config.net_section:
-        config = config.with_net(resize="crop")
+    unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
+    config = config.with_net(**unsaid)
     if action == "train":
         weights = train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from darkpy.data.images import View, preprocess
+from darkpy.data.images import View, preprocess_with_size
 from darkpy.files import free_path, write_atomically
 from darkpy.inference.model import Model
 from darkpy.network.saliency import feature_gradient
@@ -37,11 +37,17 @@ def write_explanation(
     heat, view = heat_map(model, pixels, output), View.of(model.config.net)
     zoom = max(SIDE // max(view.width, view.height), 1)
     large = replace(view, width=zoom * view.width, height=zoom * view.height, channels=3)
-    sharp = preprocess(path, large)  # the same part of the picture as the net saw
+    sharp, original_size = preprocess_with_size(
+        path, large
+    )  # the same part of the picture as the net saw
     sharp = (
         sharp if sharp.dtype == np.uint8 else (sharp / (sharp.max() or 1) * 255).astype(np.uint8)
     )
     picture = overlay(Image.fromarray(sharp), heat)
+    if view.resize == "stretch":  # give it its own proportions back
+        scale = max(picture.size) / max(original_size)
+        width, height = (max(round(scale * side), 1) for side in original_size)
+        picture = picture.resize((width, height))
     folder.mkdir(parents=True, exist_ok=True)
     target = free_path(folder, Path(path).stem, ".png")
     with write_atomically(target) as file:

@@ -19,6 +19,7 @@ STYLE = Style(
     guide_stroke_color="#ddd",
     major_guide_stroke_color="#ccc",
     stroke_opacity="1",
+    stroke_width="2",
 )
 
 
@@ -38,9 +39,10 @@ def line_chart(lines: Mapping[str, Points], x_title: str, y_title: str) -> str:
         truncate_label=-1,
         max_scale=8,
         show_dots=all(len(points) <= 30 for points in lines.values()),
-        stroke_style={"width": 2},
     )
     for name, points in lines.items():
+        if len(points) <= 10:  # or there would be ticks between whole epochs
+            chart.x_labels = [x for x, _ in points]
         step = len(points) // 300 + 1  # more points than this could not be seen
         chart.add(name, [*points[:-1:step], points[-1]])
     return f"data:image/svg+xml;base64,{base64.b64encode(chart.render()).decode()}"

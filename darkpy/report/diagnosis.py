@@ -71,8 +71,8 @@ def on_data(evidence: Evidence) -> Iterator[str]:
         )
     if evidence.copies_across_splits:
         yield (
-            f"There are duplicates across splits: {evidence.copies_across_splits:,} held-out "
-            "images have a copy in another split, which flatters the accuracy. Remove them, or "
+            f"There are duplicates across splits: {evidence.copies_across_splits:,} validation or "
+            "test images have a copy in training, which flatters the accuracy. Remove them, or "
             "put all images in one set of class folders and let validation=0.1 split them."
         )
     if not validation:

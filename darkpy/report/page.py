@@ -45,11 +45,13 @@ def curves(history: list[Epoch]) -> dict[str, str]:
         values = [(epoch.epoch, getattr(epoch, column)) for epoch in history]
         return [(epoch, scale * value) for epoch, value in values if value is not None]
 
+    accuracy, recall = line("validation_accuracy", 100), line("validation_recall", 100)
+    uneven = any(abs(a - b) > 0.1 for (_, a), (_, b) in zip(accuracy, recall))
     charts = {
         "loss": {"training": line("loss"), "validation": line("validation_loss")},
         "validation accuracy, %": {
-            "of all images": line("validation_accuracy", 100),
-            "mean over classes": line("validation_recall", 100),
+            "of all images": accuracy,
+            "mean over classes": recall if uneven else [],
         },
     }
     return {

@@ -82,7 +82,12 @@ class Run:
 
     @property
     def labels(self) -> list[str]:
-        return read_text(self.path / LABELS).rstrip("\n").split("\n")
+        """The classes in output order. They may be renamed in labels.txt."""
+        own = self.record.labels if self.has_state else []
+        lines = read_text(self.path / LABELS).split("\n") if self.has_model else []
+        names = [line.strip() for line in lines if line.strip()]
+        renamed = len(names) == len(own) and names != [name.strip() for name in own]
+        return names if renamed or not own else own
 
     @property
     def best_weights(self) -> Path:

@@ -9,6 +9,7 @@ from darkpy.data.batches import Batches
 from darkpy.errors import DarkpyError, log
 from darkpy.files import write_atomically
 from darkpy.network.divergence import Diverged, OutputStatistics, output_statistics
+from darkpy.shell import command
 from darkpy.training.session import Session
 
 
@@ -21,6 +22,9 @@ def autopsy_if_diverged(session: Session) -> Iterator[None]:
             save_evidence(session, error)
         except DarkpyError as failure:  # it must not hide the news
             log.warning("the batch is not saved: %s", failure)
+        rate = f"learning_rate={session.net.config.net.learning_rate / 10:.2g}"
+        resume = command("train", "--resume", session.run.path, "--set", rate)
+        log.info("the last good checkpoint is kept; `%s` goes on from it", resume)
         raise
 
 
@@ -34,6 +38,8 @@ def save_evidence(session: Session, error: Diverged) -> None:
     if not statistics:
         net.forward_images(images[rows[: net.share.mini_batch]])
         statistics = [output_statistics(layer) for layer in net.layers]
+        if bad := next((row for row in statistics if row.not_finite), None):
+            log.warning("layer %d, [%s], is the first whose output went bad", bad.layer, bad.kind)
 
     name = f"diverged-{iteration}"
     with write_atomically(run.path / f"{name}.npz") as file:

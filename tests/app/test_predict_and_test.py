@@ -140,6 +140,12 @@ def test_a_run_predicts_without_its_state_file(trained, shapes):
     assert darkpy.load(trained).predict(shapes / "test/down/0.png") == before
 
 
+def test_classes_can_be_renamed_in_labels_txt(trained):
+    (trained / "labels.txt").write_bytes("\ufeffquer \r\n\r\nBlock\r\nlängs".encode())
+    assert darkpy.load(trained).labels == ["quer", "Block", "längs"]
+    assert darkpy.test(trained).accuracy > 0.9
+
+
 def test_training_images_are_never_tested_unasked(project, shapes):
     run = darkpy.train("tiny", shapes / "train", overrides={"epochs": 1})
     moved = shutil.copytree(shapes / "train", project / "moved")

@@ -102,6 +102,13 @@ def test_a_diverged_run_stops_and_keeps_a_finite_checkpoint(cli, project):
     assert darkpy.resume(overrides={"learning_rate": 0.05}).record.finished
 
 
+def test_divergence_that_validation_meets_first_names_the_layer_too(project, caplog):
+    one_step_epochs = {"batch": 108, "learning_rate": 1e30}
+    with pytest.raises(darkpy.DarkpyError, match="not finite"):
+        darkpy.train("tiny", overrides=one_step_epochs)
+    assert re.search(r"layer \d, .* went bad", caplog.text)
+
+
 def test_best_weights_are_those_of_the_best_epoch(project):
     weights = {}
 
@@ -111,7 +118,7 @@ def test_best_weights_are_those_of_the_best_epoch(project):
     # The rate leaps up near the end, and ruins the last epoch.
     ruin = {"policy": "steps", "steps": 50, "scales": 300}
     run = darkpy.train("tiny", overrides=ruin, on_epoch=keep)
-    best = max(weights, key=lambda epoch: (epoch.validation_recall, -epoch.validation_loss))
+    best = max(weights, key=lambda epoch: (epoch.validation_recall, epoch.epoch))
     assert list(weights) == run.history and best.epoch < 4
     assert run.best_weights.read_bytes() == weights[best]
     assert darkpy.test(run, split="validation").accuracy == best.validation_accuracy
@@ -125,7 +132,8 @@ def test_without_validation_the_best_is_the_last(project):
 
 def test_early_stopping(project):
     run = darkpy.train("tiny", overrides={"patience": 2, "epochs": 500, "learning_rate": 0})
-    assert run.record.finished and len(run.history) == run.record.best.epoch + 2 < 500
+    recalls = [epoch.validation_recall for epoch in run.history]
+    assert run.record.finished and recalls.index(max(recalls)) == len(recalls) - 3
 
 
 def test_weights_start_a_new_schedule_even_with_other_classes(project, trained, caplog):
