@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from darkpy.config import NetOptions
 
 Picture = str | os.PathLike | Image.Image | np.ndarray
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
@@ -51,11 +52,13 @@ class View:
     resize: str = "stretch"  # or letterbox, or crop
     interpolation: str = "bilinear"  # or bicubic
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
+    antialias: bool = True  # without it, pictures are resized as Darknet does
 
     @classmethod
     def of(cls, net: NetOptions) -> View:
         fraction = net.crop_fraction if net.resize == "crop" else 1
-        return cls(net.width, net.height, net.channels, net.resize, net.interpolation, fraction)
+        rule = net.resize, net.interpolation, fraction, net.antialias
+        return cls(net.width, net.height, net.channels, *rule)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -162,7 +165,7 @@ def _decode_file(
 def least_side(view: View) -> int:
     """Reduced decoding stops well above the net's size, and leaves the rest to a proper filter."""
     side = max(view.width, view.height)
-    return side + min(side, 100)
+    return side + min(side, 100) if view.antialias else 65_535  # no JPEG is larger
 
 
 def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
@@ -175,7 +178,8 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
         return None
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if colours in ("Gray", "YCbCr") and max(width, height) < 2 * least_side(view):
+        small = max(width, height) < min(2 * least_side(view), 2048)
+        if small and colours in ("Gray", "YCbCr"):
             return simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
     except (ValueError, KeyError):
         pass  # another format, or damaged: Pillow will tell
@@ -183,25 +187,43 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
 
 
 def _fit(image: Image.Image, view: View) -> Image.Image:
-    """Resize by the view's rule. Pillow's filters widen as it shrinks: no aliasing."""
-    size, kernel = (view.width, view.height), Image.Resampling[view.interpolation.upper()]
+    """Resize by the view's rule."""
+    size = view.width, view.height
     if view.crop_fraction < 1:
-        return image.resize(size, kernel, _inner_box(image.size, view))
+        return _resize(image, size, view, _inner_box(image.size, view))
     if image.size == size:
         return image
-    if view.resize == "crop":
-        return ImageOps.fit(image, size, kernel)
     if view.resize == "stretch":
-        return image.resize(size, kernel)
+        return _resize(image, size, view)
+    if view.resize == "crop":
+        width = min(image.width, image.height * view.width / view.height)
+        height = min(image.height, image.width * view.height / view.width)
+        left, top = (image.width - width) / 2, (image.height - height) / 2
+        return _resize(image, size, view, (left, top, left + width, top + height))
     scale = min(view.width / image.width, view.height / image.height)
     width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
     corner = (view.width - width) // 2, (view.height - height) // 2
-    canvas.paste(image.resize((width, height), kernel), corner)
+    canvas.paste(_resize(image, (width, height), view), corner)
     return canvas
 
 
-def _inner_box(size: tuple[int, int], view: View) -> tuple[float, float, float, float]:
+def _resize(
+    image: Image.Image, size: tuple[int, int], view: View, box: Box | None = None
+) -> Image.Image:
+    if view.antialias:  # Pillow's filters widen as it shrinks
+        return image.resize(size, Image.Resampling[view.interpolation.upper()], box)
+    # Darknet cuts whole pixels, aligns the corners, and blends two neighbours along each axis.
+    left, top, right, bottom = box or (0, 0, *image.size)
+    original = pixels = np.asarray(image)
+    for start, length, count in [(top, bottom - top, size[1]), (left, right - left, size[0])]:
+        position = int(start) + np.linspace(0, max(1, round(length)) - 1, count)
+        before, after = pixels[position.astype(int)].T, pixels[np.ceil(position).astype(int)].T
+        pixels = (before * (1 - position % 1) + after * (position % 1)).T.swapaxes(0, 1)
+    return Image.fromarray(np.rint(pixels).astype(original.dtype))
+
+
+def _inner_box(size: tuple[int, int], view: View) -> Box:
     """What timm and torchvision keep: they scale to cover a larger frame, and cut whole pixels."""
     own, frame = np.array(size), np.array([view.width, view.height])
     scaled = (np.floor(frame / view.crop_fraction)[:, None] * own // own[:, None]).max(axis=0)

@@ -51,7 +51,8 @@ def stored_view(net: NetOptions, listing: Listing) -> View:
     wanted = max(crop_range(net)[1] / net.width, 4 / 3 if whole else 1) / View.of(net).crop_fraction
     scale = max(1, min(wanted, _longest_side(listing) / min(net.width, net.height)))
     width, height = round(net.width * scale), round(net.height * scale)
-    return View(width, height, net.channels, "stretch" if whole else net.resize, net.interpolation)
+    rule = "stretch" if whole else net.resize
+    return View(width, height, net.channels, rule, net.interpolation, antialias=net.antialias)
 
 
 def _longest_side(listing: Listing) -> int:

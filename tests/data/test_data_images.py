@@ -126,6 +126,18 @@ def test_resize_rules_on_a_net_that_is_not_square():
     assert (boxed[[0, 1, 4, 5]] == 128).all() and np.array_equal(boxed[2:4], stretched[:2])
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_without_antialiasing_corners_align_as_in_darknet(tmp_path, dtype):
+    image = noise(0, (9, 12, 3)).astype(dtype)
+    view = View(5, 5, 3, "crop", antialias=False)
+    assert np.array_equal(preprocess(image, view), image[::2, 1:10:2])
+    ramp = np.array([[0, 90]], dtype)
+    assert preprocess(ramp, View(4, 1, 1, antialias=False)).ravel().tolist() == [0, 30, 60, 90]
+    path = save(tmp_path / "x.jpg", noise(0, (401, 401, 3)))  # must not be decoded small
+    with Image.open(path) as whole:
+        assert np.array_equal(preprocess(path, view), np.asarray(whole)[::100, ::100])
+
+
 def test_a_path_an_image_and_an_array_agree(tmp_path):
     path = save(tmp_path / "x.png", photo(0))
     assert np.array_equal(preprocess(path, RGB), preprocess(photo(0), RGB))
