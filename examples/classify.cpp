@@ -11,9 +11,11 @@
 #include <opencv2/imgcodecs.hpp>
 #include <opencv2/imgproc.hpp>
 
+using Metadata = std::map<std::string, std::string>;
+
 // OpenCV skips an ONNX file's metadata, so read it here. The file is a protobuf message: a run of
 // fields, each a number or a length and so many bytes. Field 14 holds a key and a value.
-std::map<std::string, std::string> read_metadata(const std::string& path) {
+Metadata read_metadata(const std::string& path) {
     std::ifstream file(path, std::ios::binary);
     auto number = [&] {
         uint64_t value = 0;
@@ -27,7 +29,7 @@ std::map<std::string, std::string> read_metadata(const std::string& path) {
         file.read(bytes.data(), bytes.size());
         return bytes;
     };
-    std::map<std::string, std::string> metadata;
+    Metadata metadata;
     while (file.peek() != EOF) {
         uint64_t tag = number(), length = number();
         if (tag >> 3 == 14) {
@@ -48,11 +50,16 @@ double weight(double x, bool cubic) {
 
 // The (out, in) matrix that resamples `span` of `in` pixels, from `start` on. Its filter widens as
 // the picture shrinks. Those of cv::resize do not, and turn detail into noise.
-cv::Mat resampler(int in, double start, double span, int out, bool cubic) {
+cv::Mat resampler(int in, double start, double span, int out, const Metadata& about) {
+    bool cubic = about.at("interpolation") == "bicubic";
     cv::Mat_<float> weights(out, in);
     double step = span / out, radius = std::max(step, 1.0);
     for (int i = 0; i < out; i++) {
         double centre = start + (i + 0.5) * step;
+        if (about.at("antialias") == "False") {  // Darknet's way: whole pixels, corners aligned
+            centre = int(start) + 0.5 + i * (cvRound(span) - 1.0) / std::max(out - 1, 1);
+            radius = 1, cubic = false;
+        }
         for (int j = 0; j < in; j++)
             weights(i, j) = weight(std::abs(j + 0.5 - centre) / radius, cubic);
         weights.row(i) /= cv::sum(weights.row(i))[0];
@@ -68,8 +75,9 @@ cv::Mat rounded(cv::Mat pixels) {
 }
 
 // One channel at the net's size, by the rule `stretch`, `crop` or `letterbox`.
-cv::Mat fit(const cv::Mat& channel, cv::Size size, const std::string& rule, double fraction,
-            bool cubic) {
+cv::Mat fit(const cv::Mat& channel, cv::Size size, const Metadata& about) {
+    const std::string& rule = about.at("resize");
+    double fraction = std::stod(about.at("crop_fraction"));
     double across = double(size.width) / channel.cols, down = double(size.height) / channel.rows;
     cv::Size2d span = channel.size();
     cv::Size inner = size;
@@ -87,8 +95,8 @@ cv::Mat fit(const cv::Mat& channel, cv::Size size, const std::string& rule, doub
     }
 
     cv::Mat pixels = rounded(channel), canvas(size, CV_32F, 128.0);
-    pixels = rounded(pixels * resampler(channel.cols, start.x, span.width, inner.width, cubic).t());
-    pixels = rounded(resampler(channel.rows, start.y, span.height, inner.height, cubic) * pixels);
+    pixels = rounded(pixels * resampler(channel.cols, start.x, span.width, inner.width, about).t());
+    pixels = rounded(resampler(channel.rows, start.y, span.height, inner.height, about) * pixels);
     cv::Point corner((size.width - inner.width) / 2, (size.height - inner.height) / 2);
     pixels.copyTo(canvas({corner, inner}));
     return canvas;
@@ -118,9 +126,7 @@ int main(int argc, char** argv) try {
     cv::cvtColor(picture, picture, grey ? cv::COLOR_BGR2GRAY : cv::COLOR_BGR2RGB);
     std::vector<cv::Mat> channels;
     cv::split(picture, channels);
-    for (cv::Mat& channel : channels)
-        channel = fit(channel, size, metadata["resize"], std::stod(metadata["crop_fraction"]),
-                      metadata["interpolation"] == "bicubic");
+    for (cv::Mat& channel : channels) channel = fit(channel, size, metadata);
     cv::merge(channels, picture);
 
     net.setInput(cv::dnn::blobFromImage(picture, 1 / 255.0));  // mean and std are in the model

@@ -133,6 +133,7 @@ def write_portable(net: Network, names: list[str] | None, out: Path) -> list[Pat
     options = {"batch": 1, **keys_of(net.config.net, "width", "height", "channels", "resize")}
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
+    options |= {} if view.antialias else {"antialias": 0}
     options |= {"crop_fraction": view.crop_fraction} if view.crop_fraction < 1 else {}
     options |= {"names": "imagenet"} if names == imagenet_names() else {}
     blocks = [render_section(*section) for section in [("net", options), *portable.sections]]

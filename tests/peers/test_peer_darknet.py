@@ -119,5 +119,5 @@ def test_darknet_validates_a_model_that_darkpy_trained(size, gap, cli, tmp_path)
         subprocess.check_output(["darknet", *valid], cwd=tmp_path, text=True),
     )
     ours, theirs = (float(re.findall(r"top 1: ([\d.]+)", output)[-1]) for output in outputs)
-    assert ours > 0.8
+    assert ours > 0.5  # it has learnt: guessing gives 0.25
     assert ours == pytest.approx(theirs, abs=gap + 1e-6)

@@ -101,11 +101,19 @@ def photo(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name, resize",
-    [("small", "stretch"), ("small", "crop"), ("small", "letterbox"), ("mnist", "stretch")],
+    "name, keys",
+    [
+        ("mnist", {}),
+        ("small", {"resize": "stretch"}),
+        ("small", {"resize": "letterbox"}),
+        ("small", {"resize": "crop"}),
+        ("small", {"resize": "crop", "antialias": 0}),
+        ("small", {"resize": "crop", "interpolation": "bicubic", "crop_fraction": 0.875}),
+    ],
+    ids=str,
 )
-def test_the_cpp_example_gets_darkpys_answer_from_a_photo(name, resize, classify, photo, tmp_path):
-    config = load_config(bundled_cfgs()[name], {"mean": 0.4, "std": 0.3, "resize": resize})
+def test_the_cpp_example_gets_darkpys_answer_from_a_photo(name, keys, classify, photo, tmp_path):
+    config = load_config(bundled_cfgs()[name], {"mean": 0.4, "std": 0.3} | keys)
     net = randomised(Network(config, classes=10), scale=1)
     pixels = preprocess(photo, View.of(config.net))
     careless = ImageOps.exif_transpose(Image.open(photo)).resize(pixels.shape[1::-1], Image.NEAREST)
