@@ -174,16 +174,19 @@ def joined(launched: int) -> Iterator[Cluster]:
             "help: use the mpiexec of the MPI that mpi4py loads; `python -m mpi4py --mpi-library`"
         )
     cluster = Cluster()
+    if cluster.place.rank > 0:
+        try:
+            cluster.check_alike()
+            cluster.follow()
+        except BaseException:
+            set_abort_status(1)  # at exit, once the error has been printed
+            raise
+        sys.exit()
     try:
         cluster.check_alike()
-        if cluster.place.rank == 0:
-            yield cluster
-        else:
-            cluster.follow()
-            cluster.busy = False
-            sys.exit()
+        yield cluster
     finally:
         if cluster.busy:
-            set_abort_status(1)  # at exit, once the error has been printed
-        elif cluster.place.rank == 0:
+            set_abort_status(1)
+        else:
             cluster.order(STOP)

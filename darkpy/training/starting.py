@@ -30,7 +30,7 @@ from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, locked, new_run
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Record
-from darkpy.training.session import Session, publish
+from darkpy.training.session import Session, advice_to_resume, publish
 from darkpy.training.team import current_team
 
 # A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
@@ -167,7 +167,8 @@ def resumed_session(
             elif threads != record.threads:
                 log.info("it began with %d threads, so rounding will differ", record.threads)
         session = Session(run, net, dataset, batches, best)
-        publish(run, net, best)
+        with advice_to_resume(run):
+            publish(run, net, best)
         yield session
 
 
