@@ -28,7 +28,7 @@ class AnchoredPass:
             {name: param.values.astype(np.float64) for name, param in layer.params.items()}
             for layer in self.layers
         ]
-        self.targets = np.empty((len(x), net.outputs))
+        self.targets = np.empty((len(x), net.outputs), np.float32)
         fill_targets(labels, net.config.net.label_smooth_eps, self.targets)
         mean, std = (per_channel(np.array(v)) for v in (net.config.net.mean, net.config.net.std))
         self.outputs = {-1: (x - mean) / std}
@@ -50,7 +50,8 @@ class AnchoredPass:
                 values = values | {name: values[name] + change}
             z = sums(layer, values, outputs) + before
             outputs[layer.index] = ACTIVATIONS[layer.activation](z) + after
-        return float(self.last.reference_loss(outputs[self.last.index - 1], self.targets).mean())
+        scores, targets = outputs[self.last.index - 1], self.targets.astype(np.float64)
+        return float(self.last.reference_loss(scores, targets).mean())
 
 
 def sums(layer: Layer, values: dict[str, Doubles], outputs: dict[int, Doubles]) -> Doubles:
