@@ -2,9 +2,9 @@
 
 from darkpy.data.dataset import class_names, is_runs_own_data, open_dataset, open_split
 from darkpy.data.progress import Progress
-from darkpy.data.sources import Source
+from darkpy.data.sources import Source, read_source
 from darkpy.data.split import Split
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 from darkpy.inference.loading import data_source, own_source
 from darkpy.inference.model import Model
 from darkpy.layers import build_layers
@@ -34,5 +34,7 @@ def images_to_test(
     elif data is None or (isinstance(source, str) and source == own_source(config)):
         # No record says which images were held out, but the cfg and the data decide that.
         held_out = open_dataset(source, config.net, threads, progress).held_out
+    elif set(read_source(source)) == {"train"}:
+        log.info("testing on all of these images; no run tells whether any were trained on")
     found = open_split(source, config.net, classes, held_out, split, threads, progress)
     return found, held_out is not None

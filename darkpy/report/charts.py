@@ -38,6 +38,7 @@ def line_chart(lines: Mapping[str, Points], x_title: str, y_title: str) -> str:
         truncate_legend=-1,
         truncate_label=-1,
         max_scale=8,
+        value_formatter="{:.4g}".format,
         show_dots=all(len(points) <= 30 for points in lines.values()),
     )
     for name, points in lines.items():
