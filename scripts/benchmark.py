@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import click
-from benchmarks import commands, steps
+from benchmarks import commands, scaling, steps
 from benchmarks.race import Settings
 from benchmarks.tables import describe_machine
 
@@ -29,6 +29,9 @@ SUITES = {
     "stock": steps.train_stock,
     "augment": steps.augmentation,
     "folder": commands.folders,
+    "ranks": scaling.ranks,
+    "links": scaling.links,
+    "growth": scaling.growth,
 }
 
 

@@ -21,9 +21,9 @@ TORCH_SCRIPT = Path(__file__).with_name("torch_folder.py")
 TWO_ITERATIONS = ["--set", "max_batches=2"]
 
 
-def python(settings: Settings, *arguments, **environment: str) -> tuple[float, str]:
+def python(settings: Settings, *arguments, launcher=(), **environment: str) -> tuple[float, str]:
     """The seconds that a Python process takes, and its standard output."""
-    command = [sys.executable, *map(str, arguments)]
+    command = [*launcher, sys.executable, *map(str, arguments)]
     start = time.perf_counter()
     done = subprocess.run(
         command,
