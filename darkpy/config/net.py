@@ -54,6 +54,7 @@ class NetOptions:
     eps: float
     label_smooth_eps: float
     init_scale: float
+    rolling_rate: float
     # Schedule
     max_batches: int  # 0 if not given, and likewise epochs; never both
     epochs: int
@@ -158,6 +159,7 @@ def read_optimiser(net: Section) -> dict[str, Any]:
         "eps": positive(net, "eps", 1e-7),
         "label_smooth_eps": fraction(net, "label_smooth_eps", 0),
         "init_scale": net.number("init_scale", 1, 0),
+        "rolling_rate": net.number("rolling_rate", 0.01, 0.01, 1),
     }
 
 

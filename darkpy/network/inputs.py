@@ -25,7 +25,7 @@ class Images(NamedTuple):
 
 
 def options_for(first: Layer, net: NetOptions) -> NetOptions:
-    """The input of a pass that begins at this layer. Further in, that is maps, taken as they are."""
+    """The input of a pass that begins at this layer: further in, maps, taken as they are."""
     if first.index == 0:
         return net
     channels, height, width = first.input_shape

@@ -12,7 +12,7 @@ from darkpy.config import Config
 from darkpy.config.schedule import rate_at
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
-from darkpy.kernels.batchnorm import ROLLING_RATE, rolling_rate
+from darkpy.kernels.batchnorm import rolling_rate
 from darkpy.kernels.memory import Floats
 from darkpy.kernels.threads import MAX_THREADS, default_threads
 from darkpy.layers import Layer, build_layers
@@ -198,8 +198,9 @@ class Network:
             mine = slice(part * count, (part + 1) * count)
             recorded.targets[:] = self._targets[mine]
             recorded.key[0] = _mix(seed, self.iteration * parts + part)
-            recorded.rolling_rates.fill(ROLLING_RATE)
-            recorded.rolling_rates[self._fresh] = rolling_rate(self._updates * parts + part)
+            recorded.rolling_rates.fill(net.rolling_rate)
+            early_rate = rolling_rate(self._updates * parts + part)
+            recorded.rolling_rates[self._fresh] = max(early_rate, net.rolling_rate)
             recorded.entrance.fill(images, rows[mine])
             recorded.tape.run(0, recorded.backward_start)
             total += np.add.reduce(recorded.losses)
