@@ -39,6 +39,7 @@ class NetOptions:
     antialias: bool
     mean: PerChannel
     std: PerChannel
+    test_flip: bool  # inference averages over the image and its mirror image
     # Starting point
     pretrained: str  # "" if not given, and likewise names
     names: str
@@ -125,6 +126,7 @@ def read_input(net: Section) -> dict[str, Any]:
         "antialias": net.flag("antialias", True),
         "mean": per_channel(net, "mean", 0, channels),
         "std": std,
+        "test_flip": net.flag("test_flip", False),
     }
 
 

@@ -20,18 +20,16 @@ OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 
 
 def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     g = Graph()
-    outputs = {-1: affine(g, "images", *input_factor_and_offset(net))}
-    for layer in net.layers:
-        g.scope = f"{layer.index}_{layer.kind}"
-        y = LAYERS[layer.kind](g, layer, *(outputs[source] for source in layer.sources))
-        outputs[layer.index] = ACTIVATIONS[layer.activation](g, y)
+    y = all_layers(g, net, "images")
+    if net.config.net.test_flip:
+        g.scope = "mirror"
+        mirrored = g("Gather", "images", np.arange(net.config.net.width)[::-1], axis=3)
+        y = g("Mul", g("Add", y, all_layers(g, net, mirrored)), 0.5)
 
     last = net.layers[-1]
     flat = last.shape[1:] == (1, 1)
     name = "probabilities" if any(layer.kind == "softmax" for layer in net.layers) else "output"
-    g.nodes.append(
-        helper.make_node("Flatten" if flat else "Identity", [outputs[last.index]], [name])
-    )
+    g.nodes.append(helper.make_node("Flatten" if flat else "Identity", [y], [name]))
     graph = helper.make_graph(
         g.nodes,
         net.config.name,
@@ -55,6 +53,15 @@ def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     with write_atomically(out) as file:
         file.write(model.SerializeToString())
     return [out]
+
+
+def all_layers(g: Graph, net: Network, images: str) -> str:
+    outputs = {-1: affine(g, images, *input_factor_and_offset(net))}
+    for layer in net.layers:
+        g.scope = f"{layer.index}_{layer.kind}"
+        y = LAYERS[layer.kind](g, layer, *(outputs[source] for source in layer.sources))
+        outputs[layer.index] = ACTIVATIONS[layer.activation](g, y)
+    return outputs[len(net.layers) - 1]
 
 
 def batch_of(name: str, shape: Any) -> Any:

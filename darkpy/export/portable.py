@@ -130,6 +130,8 @@ def write_portable(net: Network, names: list[str] | None, out: Path) -> list[Pat
             log.warning(
                 "%s would get layer %d, [%s], wrong: %s", programs, layer.index, layer.kind, cause
             )
+    if net.config.net.test_flip:
+        log.warning("these files do not average over the mirror image, as `test_flip` does")
     options = {"batch": 1, **keys_of(net.config.net, "width", "height", "channels", "resize")}
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}

@@ -65,6 +65,9 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
                 f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
             )
         layers.append(_make_layer(section, site))
+    if net.test_flip and layers[-1].shape[1:] != (1, 1):
+        message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
+        raise config.net_section.error(message, "test_flip")
     if classes is not None and layers[-1].shape.size != classes:
         raise _wrong_outputs(layers, classes)
     for layer in layers[: head_of(layers).index] if net.freeze else ():

@@ -23,6 +23,9 @@ class Images(NamedTuple):
     array: np.ndarray
     planar: bool
 
+    def mirrored(self, rows: np.ndarray) -> "Images":
+        return Images(np.flip(self.array[rows], 3 if self.planar else 2).copy(), self.planar)
+
 
 def options_for(first: Layer, net: NetOptions) -> NetOptions:
     """The input of a pass that begins at this layer: further in, maps, taken as they are."""

@@ -25,9 +25,7 @@ from darkpy.network.parameters import Parameters
 from darkpy.network.passes import InferencePass, TrainingPass, output_of
 from darkpy.network.share import share_of
 
-INFERENCE_FLOATS = (
-    1 << 21
-)  # inference takes as many images at once as keep a layer's maps below this
+INFERENCE_FLOATS = 1 << 21  # of one layer's maps, for the images that inference takes at once
 MAX_INFERENCE_IMAGES = 256
 
 
@@ -100,7 +98,7 @@ class Network:
     # Inference
 
     def forward(self, x: Floats) -> Floats:
-        """The last layer's output for float32 (n, C, H, W) in 0..1: (n, classes) or (n, C, H, W)."""
+        """The output, (n, classes) or (n, C, H, W), for float32 (n, C, H, W) in 0..1."""
         return self._infer(inputs.check_planar(x, self.config.net))
 
     def forward_images(self, images: np.ndarray) -> Floats:
@@ -113,7 +111,10 @@ class Network:
         with self.lock:
             for first in range(0, count, self._images_at_once):
                 rows = np.arange(first, min(first + self._images_at_once, count))
-                result[first : first + len(rows)] = self._inference(len(rows)).run(images, rows)
+                recorded, mine = self._inference(len(rows)), result[first : first + len(rows)]
+                mine[:] = recorded.run(images, rows)
+                if self.config.net.test_flip:
+                    mine[:] = (mine + recorded.run(images.mirrored(rows), rows - first)) / 2
                 self._latest = images
         return result.reshape(count, shape.size) if shape.size == shape.channels else result
 
@@ -130,7 +131,7 @@ class Network:
     # Training
 
     def train_step(self, x: Floats, labels: Any) -> float:
-        """One iteration on `batch` images, float32 (batch, C, H, W) in 0..1. Returns the mean loss."""
+        """One iteration on float32 (batch, C, H, W) in 0..1. Returns the mean loss."""
         with self.lock:
             return self._finish_step(self.forward_train(x, labels))
 
@@ -234,9 +235,7 @@ class Network:
         with self.lock:
             if self._latest is None:
                 raise DarkpyError("a layer has no output until the network has been run")
-            if isinstance(
-                self._latest, Images
-            ):  # inference kept nothing, so do it again and keep all
+            if isinstance(self._latest, Images):  # inference kept nothing: again, keeping all
                 images, count = self._latest, len(self._latest.array)
                 self._latest = self.record_inference(count, keep=True)
                 self._latest.run(images, np.arange(count))
@@ -257,7 +256,7 @@ class Network:
         return reference.loss(self.layers, self.config.net, x, labels, values or {})
 
     def mark_loaded(self, layers: Iterable[Layer]) -> None:
-        """These layers' rolling statistics come from a file, so training must not start them anew."""
+        """These layers' rolling statistics come from a file: training must not start them anew."""
         for layer in layers:
             self._fresh[layer.index] = layer.dontloadscales
 

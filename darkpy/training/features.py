@@ -60,6 +60,8 @@ def body_length(layers: list[Layer]) -> int:
 def obstacle(session: Session, body_end: Layer) -> str | None:
     if augmentation := describe_augmentation(session.net.config.net):
         return f"the augmentation ({', '.join(augmentation)})"
+    if session.net.config.net.test_flip:
+        return "test_flip"
     if session.team.place.ranks > 1:
         return "MPI"
     images = session.record.train_images + session.record.validation_images

@@ -179,6 +179,13 @@ def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients(
         net.train_step(X, LABELS)
 
 
+def test_test_flip_averages_over_the_mirror_image():
+    once, twice = build(), build("test_flip=1")
+    expected = (once.forward(X) + once.forward(X[..., ::-1])) / 2
+    np.testing.assert_allclose(twice.forward(X), expected, atol=1e-6)
+    np.testing.assert_allclose(twice.forward_images(X.transpose(0, 2, 3, 1)), expected, atol=1e-6)
+
+
 def test_integer_images_give_the_same_as_floats():
     net, images = build(), RNG.integers(256, size=(5, 6, 6, 2), dtype=np.uint8)
     expected = net.forward(images.transpose(0, 3, 1, 2) / 255)
