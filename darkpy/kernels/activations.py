@@ -14,7 +14,7 @@ class Activation(NamedTuple):
 
 
 def _exp_parts(x: Vec) -> tuple[Vec, Vec]:
-    """(2^n, p) with e^x = 2^n * (1 + p): n is x / ln 2 rounded, and p a short series in the rest."""
+    """(2^n, p) with e^x = 2^n * (1 + p): n is x / ln 2 rounded, p a series in the rest."""
     x = at_most(at_least(x, -87.0), 87.0)
     magic = 1.5 * 2**23 + 127  # adding it rounds to an integer, and leaves n + 127 in the low bits
     rounded = fma(x, 1 / math.log(2), magic)

@@ -10,17 +10,19 @@ from darkpy.kernels.jit import kernel
 from darkpy.kernels.memory import Floats
 
 
-@intrinsic
-def _pointer(_: Any, address: Any, like: Any) -> Any:
+def _type_pointer(_: Any, address: Any, like: Any) -> Any:
     """An integer address as a pointer to elements of the same type as those of the array `like`."""
     kind = numba.types.CPointer(like.dtype)
     return kind(address, like), lambda c, b, _, args: b.inttoptr(args[0], c.get_value_type(kind))
 
 
+_pointer: Any = intrinsic(_type_pointer)
+
+
 @kernel
 def feed(
-    address: np.ndarray, like: np.ndarray, rows: np.ndarray, affine: Floats, first: int, stop: int, out: Floats,
-    channels: int, pitch: int, planar: int,
+    address: np.ndarray, like: np.ndarray, rows: np.ndarray, affine: Floats, first: int, stop: int,
+    out: Floats, channels: int, pitch: int, planar: int,
 ) -> None:  # fmt: skip
     """out[i] = images[rows[i]] * scale + shift, for the batch's pixels from first to stop.
 

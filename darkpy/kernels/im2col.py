@@ -83,5 +83,5 @@ def im2col(images: Floats, size: int, stride: int = 1, pad: int = 0) -> Floats:
         raise DarkpyError(f"im2col: a window of {size} does not fit in {height} x {width} pixels")
     cols = np.empty((count, out_height, out_width, size, size, channels), np.float32)
     with tape.run_now():
-        record_im2col(np.require(images, requirements="CA"), window, cols)
+        record_im2col(np.require(images, requirements=("C", "A")), window, cols)
     return cols.reshape(count * out_height * out_width, size * size * channels)

@@ -72,7 +72,7 @@ class Kernel:
         raise NotImplementedError
 
 
-class kernel(Kernel):  # noqa: N801 (a decorator)
+class kernel(Kernel):
     """A numba function of arrays, ints and floats. Its constants are ints, and come last."""
 
     def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
@@ -90,9 +90,8 @@ class kernel(Kernel):  # noqa: N801 (a decorator)
             ),
             *(numba.types.literal(value) for value in constants.values()),
         )
-        jitted = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
-            self.function
-        )
+        options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        jitted = numba.njit(signature, **options)(self.function)
         module = binding.parse_assembly(jitted.inspect_llvm(signature))
         body = module.get_function(jitted.overloads[signature].fndesc.mangled_name)
 
@@ -112,7 +111,7 @@ class kernel(Kernel):  # noqa: N801 (a decorator)
         return module
 
 
-class vector_kernel(Kernel):  # noqa: N801 (a decorator)
+class vector_kernel(Kernel):
     """A function of Views, Ints and Vecs. None stays None, and constants may be anything."""
 
     def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:

@@ -60,7 +60,7 @@ def cross_entropy(
 def cost(
     x: Floats, targets: Floats, kind: int, scale: float, batch: int, losses: np.ndarray, dx: Floats
 ) -> None:
-    """Darknet's costs. sse and smooth are halved, which makes Darknet's step their true gradient."""
+    """Darknet's costs. sse and smooth are halved, so that Darknet's step is their gradient."""
     for row in range(len(x)):
         losses[row] = 0
         for i in range(targets.shape[1]):

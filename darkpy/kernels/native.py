@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 import numba
@@ -21,7 +22,8 @@ from darkpy.files import write_atomically
 from darkpy.forks import fork_safe_lock
 from darkpy.kernels import target
 
-CACHE = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("darkpy")) / "kernels"
+_SETTINGS: Any = numba.config
+CACHE = Path(_SETTINGS.CACHE_DIR or platformdirs.user_cache_dir("darkpy")) / "kernels"
 _lock = fork_safe_lock()
 
 
@@ -81,7 +83,7 @@ def _digest(*parts: str) -> str:
 def _build_digest(folder: Path) -> str:
     files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
     machine = (target.TRIPLE, target.CPU, target.FEATURES, target.LANES, target.REGISTERS)
-    tools = (numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK)
+    tools = (numba.__version__, llvmlite.__version__, _SETTINGS.OPT, _SETTINGS.BOUNDSCHECK)
     return _digest(repr(machine), repr(tools), *(file.read_text("utf-8") for file in files))
 
 

@@ -10,7 +10,6 @@ from darkpy.kernels.jit import vector_kernel
 from darkpy.kernels.memory import LINE
 from darkpy.kernels.simd import (
     ZERO,
-    Index,
     Int,
     Variable,
     View,
@@ -54,7 +53,7 @@ def pooling_strips(shape: tuple[int, ...], window: Window) -> Iterator[tuple[Par
 def _windows(
     pooled: View, whole: View, window: Window
 ) -> Iterator[tuple[Int, Int, Int, list[View]]]:
-    """Emit loops over the windows, giving (n, oy, ox) and the window's pixels in row-major order."""
+    """Emit loops over the windows, giving (n, oy, ox) and each one's pixels, row by row."""
     for n in loop(pooled.shape[0]):
         for oy in loop(pooled.shape[1]):
             for ox in loop(pooled.shape[2]):
@@ -116,7 +115,7 @@ def max_unpool(
 def average_pool(whole: View, pooled: View, *, window: Window, backward: bool) -> None:
     """pooled = the mean of each window's cells inside the image; backward adds it back to them."""
 
-    def inside(start: Int, length: Int) -> tuple[Index, Index]:
+    def inside(start: Int, length: Int) -> tuple[Int, Int]:
         return at_most(start + window.size, length), at_least(start, 0)
 
     for n in loop(pooled.shape[0]):

@@ -8,7 +8,7 @@ from darkpy.kernels.memory import Floats
 
 
 @inline
-def _hash(key: int, position: int) -> np.uint32:
+def _hash(key: np.int64, position: int) -> np.uint32:
     """32 well-mixed bits: two rounds of xor-shift and multiply, on half of the key each."""
     x = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + np.uint32(key))
     x = np.uint32(
@@ -19,7 +19,7 @@ def _hash(key: int, position: int) -> np.uint32:
 
 
 @inline
-def _layer_key(key: np.ndarray, layer: int) -> int:
+def _layer_key(key: np.ndarray, layer: int) -> np.int64:
     return (np.int64(_hash(key[0], 2 * layer)) << 32) | np.int64(_hash(key[0], 2 * layer + 1))
 
 

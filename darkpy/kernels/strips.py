@@ -56,7 +56,7 @@ class Source:
         return values
 
     def read_into_corner(self, part: Part, size: tuple[int, ...]) -> Floats:
-        """A part's values at the top left of scratch maps of `size`, with zeros beside and below."""
+        """A part's values at the top left of scratch maps of `size`, and zeros around them."""
         _, rows, columns, _ = self.size_of(part)
         out = scratch_maps("corner", *size)
         if (rows, columns) != size[1:3]:

@@ -113,8 +113,9 @@ def each_lane() -> Iterator[int]:
         return
     tape.new_stage()
     try:
-        for tape.lane in range(tape.threads):
-            yield tape.lane
+        for index in range(tape.threads):
+            tape.lane = index
+            yield index
     finally:
         tape.lane = None
 

@@ -3,7 +3,7 @@
     C[m, n] (+)= sum over k of A[m, k] * B[k, n]
 
 A tile of C, a few rows by a few vectors, stays in registers for the whole sum. Each step loads one
-row of B and one element per row of A, and makes rows x vectors multiply-adds out of them: with 6 x 2,
+row of B and one element per row of A, and makes rows x vectors multiply-adds out of them. At 6 x 2
 that is 12 for 8 loads, so the arithmetic units never wait for memory. B and C are cut into panels,
 strips as wide as a tile. gemm, direct convolution and Winograd's method all end up here.
 """
@@ -57,7 +57,7 @@ def write_product(
     vectors: int,
     wishes: View | None = None,
 ) -> None:
-    """Emit the product. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
+    """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
 
     def write_tile(first: Int, height: int) -> None:
         a = [a_row(first + m) for m in range(height)]

@@ -115,7 +115,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Pass:
-    """What a layer may know of the pass that is being recorded. The arrays change with each step."""
+    """What a layer may know of the pass being recorded. The arrays change with each step."""
 
     training: bool
     plain: bool

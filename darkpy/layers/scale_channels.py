@@ -15,7 +15,10 @@ def make_scale_channels_layer(section: Section, site: Site) -> Layer:
     source = site.refer(section, "from", section.integer("from"))
     needed = Shape(source.shape.channels, 1, 1)
     if site.input != needed:
-        message = f"to scale layer {source.index}, which is {source.shape}, the previous layer must be {needed}, not {site.input}"
+        message = (
+            f"to scale layer {source.index}, which is {source.shape}, "
+            f"the previous layer must be {needed}, not {site.input}"
+        )
         raise section.error(message, "from")
     return Layer(
         shape=source.shape,

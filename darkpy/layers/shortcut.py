@@ -56,7 +56,10 @@ def make_shortcut_layer(section: Section, site: Site) -> ShortcutLayer:
     source, x = site.refer(section, "from", section.integer("from")), site.input
     f = source.shape
     if (f.width // x.width, x.width // f.width) != (f.height // x.height, x.height // f.height):
-        message = f"cannot add layer {source.index}, which is {f}, to {x}: the sides differ by unequal factors"
+        message = (
+            f"cannot add layer {source.index}, which is {f}, to {x}: "
+            "the sides differ by unequal factors"
+        )
         raise section.error(message, "from")
     return ShortcutLayer(
         shape=x,

@@ -48,8 +48,8 @@ def forward_softmax_layer(layer: SoftmaxLayer, run: Pass, x: Maps) -> Maps:
         )
         if run.training:
             cross_entropy(
-                scores[rows], p[rows], log_sums[rows], run.targets[rows], layer.temperature, run.batch,
-                run.losses[rows], dx[rows],
+                scores[rows], p[rows], log_sums[rows], run.targets[rows], layer.temperature,
+                run.batch, run.losses[rows], dx[rows],
             )  # fmt: skip
     return Maps(p.reshape(shape), layer.shape.channels, saved=dx)
 

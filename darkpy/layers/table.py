@@ -56,7 +56,8 @@ def function(verb: str, kind: str) -> Callable[..., Any]:
 
 def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     """Check a cfg's layers and work out their shapes. Nothing is allocated yet."""
-    net, layers = config.net, []
+    net = config.net
+    layers: list[Layer] = []
     site = Site(Shape(net.channels, net.height, net.width), layers, classes, net.init_scale)
     for section in config.layers:
         section.check_kind(LAYER_TYPES)

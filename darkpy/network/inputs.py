@@ -80,7 +80,7 @@ def fill_targets(labels: Any, smoothing: float, targets: Floats) -> None:
 
 
 class Entrance:
-    """The normalised input maps of one pass, and a small tape to fill them from each kind of array."""
+    """The normalised input maps of one pass, and for each kind of array a tape to fill them."""
 
     def __init__(self, net: NetOptions, first: Layer, count: int, threads: int) -> None:
         # A dense product takes channels one by one, so there the few of an image need no padding.

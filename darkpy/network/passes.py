@@ -16,11 +16,11 @@ from darkpy.network.share import Share
 
 
 class InferencePass:
-    """Weights are rearranged for the kernels on a tape of their own, only when they have changed."""
+    """Weights are rearranged for the kernels on a tape of their own, when they have changed."""
 
     def __init__(
-        self, layers: list[Layer], net: NetOptions, parameters: Parameters, count: int, threads: int,
-        plain: bool, keep: bool = False,
+        self, layers: list[Layer], net: NetOptions, parameters: Parameters, count: int,
+        threads: int, plain: bool, keep: bool = False,
     ) -> None:  # fmt: skip
         self.parameters, self.version = parameters, -1
         self.entrance = Entrance(net, layers[0], count, threads)

@@ -13,8 +13,9 @@ Stages = dict[int, tuple[int, int]]  # where on the tape each layer starts and s
 
 
 def record_forward(layers: list[Layer], run: Pass, image: Maps) -> tuple[dict[int, Maps], Stages]:
-    """Returns the outputs by layer number. Without `run.keep`, each is let go after its last reader."""
-    outputs, stages = {layers[0].index - 1: image}, {}
+    """Returns the outputs by layer number. Unless `run.keep`, each goes after its last reader."""
+    outputs = {layers[0].index - 1: image}
+    stages: Stages = {}
     last_reader = {source: layer.index for layer in layers for source in layer.sources}
     for layer in layers:
         with _marking(stages, layer):

@@ -36,6 +36,7 @@ class Profile:
 
 def profile(net: Network, seconds: float = 2.0) -> Profile:
     """Time training steps on random images, for about that long. It changes the net's weights."""
+    net.prepare_training()  # first, as it refuses a batch that does not fit
     options, rng = net.config.net, np.random.default_rng(0)
     x = rng.random((options.batch, options.channels, options.height, options.width), np.float32)
     labels, start = rng.integers(net.outputs, size=options.batch), net.state()
@@ -74,7 +75,7 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
 
 
 def _medians(actions: list[Callable[[], None]], seconds: float) -> list[float]:
-    """Run the actions in order, so that each finds the cache as it would be, at least three times."""
+    """Run the actions in order, so that each finds the cache as it would be in a real step."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < 3 or time.perf_counter() < deadline:

@@ -20,7 +20,8 @@ def stored(rng, rows, columns, transposed, extra):
 
 @given(
     ta=st.booleans(), tb=st.booleans(), m=sizes, n=sizes, k=sizes, extra=st.integers(0, 5),
-    alpha=st.sampled_from([1, 1, -0.5, 0]), beta=st.sampled_from([0, 1, 0.25]), threads=st.integers(1, 4),
+    alpha=st.sampled_from([1, 1, -0.5, 0]), beta=st.sampled_from([0, 1, 0.25]),
+    threads=st.integers(1, 4),
 )  # fmt: skip
 def test_gemm_matches_float64(ta, tb, m, n, k, extra, alpha, beta, threads):
     rng = np.random.default_rng(0)

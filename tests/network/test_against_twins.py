@@ -124,8 +124,9 @@ def draw_cfg(rng):
                 [n for n in (1, 1, 2, filters) if filters % n == shape.channels % n == 0]
             )
             lines.append(
-                f"[conv] filters={filters} size={rng.choice([1, 2, 3, 3, 5])} stride={rng.choice([1, 1, 2])} "
-                f"pad=1 groups={groups} batch_normalize={rng.randint(0, 1)} activation={activation}"
+                f"[conv] filters={filters} size={rng.choice([1, 2, 3, 3, 5])} "
+                f"stride={rng.choice([1, 1, 2])} pad=1 groups={groups} "
+                f"batch_normalize={rng.randint(0, 1)} activation={activation}"
             )
         elif kind == "maxpool":
             lines.append(f"[maxpool] size={rng.choice([2, 2, 3])} stride={rng.choice([2, 2, 1])}")

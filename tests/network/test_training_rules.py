@@ -122,7 +122,8 @@ def test_runs_repeat_and_resume_bit_for_bit(threads):
 def test_dropout_draws_anew_and_keeps_the_mean():
     net = Network(
         config(
-            "[net] batch=8 width=40 height=40 channels=3 [dropout] probability=0.3 [avgpool] [softmax]"
+            "[net] batch=8 width=40 height=40 channels=3 "
+            "[dropout] probability=0.3 [avgpool] [softmax]"
         )
     )
     masks = []
@@ -134,7 +135,8 @@ def test_dropout_draws_anew_and_keeps_the_mean():
 
 
 def test_the_first_maximum_gets_the_gradient():
-    text = "[net] batch=1 width=2 height=2 channels=2 [conv] activation=linear [maxpool] size=2 stride=2 [cost]"
+    text = "[net] batch=1 width=2 height=2 channels=2 [conv] activation=linear "
+    text += "[maxpool] size=2 stride=2 [cost]"
     x = np.float32([[[[0, 1], [1, 1]], [[10, 20], [30, 40]]]])
     for plain in (False, True):
         net = Network(config(text), plain=plain)
@@ -151,7 +153,8 @@ def test_cross_entropy_is_stable():
 
 
 def test_initial_weights_are_darknets_times_init_scale():
-    text = "[net] width=8 height=8 channels=50 init_scale=3 [conv] filters=50 size=2 [connected] output=20"
+    text = "[net] width=8 height=8 channels=50 init_scale=3 "
+    text += "[conv] filters=50 size=2 [connected] output=20"
     conv, connected = (layer.params["weights"].values for layer in Network(config(text)).layers)
     assert conv.std() == pytest.approx(3 * (2 / 200) ** 0.5, rel=0.03)
     assert connected.max() == pytest.approx(3 * (2 / 2450) ** 0.5, rel=0.01)

@@ -87,7 +87,8 @@ class Blocks:
         for rows, band in self._pieces(blocks[0], member, members):
             total, *others = (block.panels[:, :, :, rows] for block in blocks)
             for other in others:
-                copy(*(a.reshape((*a.shape[:3], -1), copy=False) for a in (other, total)), add=True)
+                shape = (*total.shape[:3], -1)
+                copy(other.reshape(shape), total.reshape(shape, copy=False), add=True)
             with self.filters.write(self.phase, band) as gradient:
                 self.method.unpack(total, gradient)
 

@@ -96,7 +96,7 @@ def multiply_columns(columns: Floats, weights: Iterable[Block], out: Floats) -> 
 def accumulate_columns(
     columns: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
 ) -> None:
-    """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), for each matrix."""
+    """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), per matrix."""
     for inputs, outputs, panels in gradient:
         a, pixels, taps = _tables(columns[..., inputs])
         b = as_panels(d_out[..., outputs], panels.shape[4])
@@ -104,7 +104,7 @@ def accumulate_columns(
 
 
 def _tables(columns: Floats) -> tuple[Floats, Offsets, Offsets]:
-    """Each matrix's first element, and the offsets from it of the pixels and of the taps' inputs."""
+    """Each matrix's first element, and from there the offsets of pixels and of taps' inputs."""
     return columns[:, 0, 0, 0, 0, 0, :1], *_offsets(columns.shape[1:], columns.strides[1:])
 
 

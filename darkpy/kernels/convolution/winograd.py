@@ -143,7 +143,7 @@ class Winograd(Method):
         return points.reshape(self.side, self.side, *points.shape[1:]).transpose(2, 3, 4, 0, 1, 5)
 
     def _pieces(self, weights: Floats, panels: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """For each piece: its taps, those or scratch as a whole square, and its place in `panels`."""
+        """For each piece: its taps, a whole square to hold them, and its place in `panels`."""
         for number, (y, x) in enumerate(self.corners):
             taps = weights[y :: self.stride_y, x :: self.stride_x][: self.piece, : self.piece]
             shape = (self.piece, self.piece, *weights.shape[2:])
