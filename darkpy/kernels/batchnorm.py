@@ -51,6 +51,7 @@ def _write_affine(
 def affine_from_rolling(
     scales: View, biases: View, means: View, variances: View, affine: View
 ) -> None:
+    """Normalise by the rolling statistics. The first four arguments are (channels,)."""
     for c in loop(scales.shape[0], step=LANES):
         _write_affine(scales, biases, means[c], variances[c], c, affine)
 
@@ -66,7 +67,11 @@ def affine_from_batch(
     rate: View,
     affine: View,
 ) -> None:
-    """Normalise by the batch's own statistics, and move the rolling ones towards them."""
+    """Normalise by the batch's own statistics, and move the rolling ones towards them.
+
+    mean = sum(z) / count        variance = sum(z * z) / count - mean * mean
+    rolling += rate[0] * (the batch's - rolling), with the variance over count - 1
+    """
     for c in loop(scales.shape[0], step=LANES):
         total, squares = (value / count.spread().to_float64() for value in _collect(sums, c))
         mean, variance = total.to_float32(), at_least(squares - total * total, 0.0).to_float32()

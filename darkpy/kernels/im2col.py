@@ -13,6 +13,13 @@ from darkpy.kernels.window import Window
 def _im2col(
     images: Floats, stride_y: int, stride_x: int, pad: int, first: int, stop: int, cols: Floats
 ) -> None:
+    """cols[n, oy, ox, ky, kx, c] = images[n, oy*stride_y + ky - pad, ox*stride_x + kx - pad, c]
+
+    images  (n, H, W, C), only read; pixels beyond the border count as 0
+    cols    (n, OH, OW, size, size, C); of its n * OH rows, those from first to stop are written
+
+    The channels are the innermost loop, so loads and stores both run in address order.
+    """
     _, height, width, channels = images.shape
     _, out_height, out_width, size, _, _ = cols.shape
     for row in range(first, stop):
@@ -30,6 +37,11 @@ def _im2col(
 def _col2im(
     cols: Floats, stride_y: int, stride_x: int, pad: int, first: int, stop: int, images: Floats
 ) -> None:
+    """images[n, oy*stride_y + ky - pad, ox*stride_x + kx - pad, c] += cols[n, oy, ox, ky, kx, c]
+
+    The shapes are _im2col's. It goes by rows of the images, first to stop, and not by windows: windows
+    overlap, and two threads would add to the same pixel.
+    """
     _, height, width, channels = images.shape
     _, out_height, out_width, size, _, _ = cols.shape
     for row in range(first, stop):

@@ -23,6 +23,7 @@ def wish_list() -> np.ndarray:
 
 @vector_kernel
 def _replace(wishes: View, new: View) -> None:
+    """wishes[: len(new)] = new."""
     for i in loop(new.shape[0]):
         wishes.store_integer(i, new.integer(i))
 

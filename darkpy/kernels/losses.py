@@ -1,4 +1,8 @@
-"""Softmax and the losses. Rows are images; gradients are those of the mean loss over `batch`."""
+"""Softmax and the losses. Rows are images; gradients are those of the mean loss over `batch`.
+
+x, p and dx are (images, at least outputs), targets is (images, outputs), and losses is (images,).
+These arrays are tiny beside the maps, so plain loops will do.
+"""
 
 import numpy as np
 

@@ -39,6 +39,7 @@ def windows(maps: Floats, size: tuple[int, int], stride: tuple[int, int]) -> Flo
 
 @vector_kernel
 def _copy(source: View | None, target: View, *, add: bool) -> None:
+    """target (a, b, c, length) = source, or 0; or += source. Whole vectors, then the ragged end."""
     images, rows, columns, length = target.shape
     whole = length // LANES * LANES
     for n in loop(images):
@@ -124,7 +125,7 @@ def write_transpose(
 
 @vector_kernel
 def transpose(source: View, target: View) -> None:
-    """(a, b, m, n) to (a, b, n, m)."""
+    """target[a, b, j, i] = source[a, b, i, j]. Squares turn in registers, so all access is by rows."""
     for a in loop(source.shape[0]):
         for b in loop(source.shape[1]):
             steps = source.strides[2], target.strides[2]

@@ -1,4 +1,7 @@
-"""The update rules. Arrays are flat, in whole vectors; `step` holds this iteration's numbers."""
+"""The update rules. Arrays are flat, in whole vectors; `step` holds this iteration's numbers.
+
+They are bound by memory, so each reads and writes every array just once.
+"""
 
 from darkpy.kernels.jit import vector_kernel
 from darkpy.kernels.simd import Vec, View, fma, loop
@@ -24,7 +27,11 @@ def adam_step(
     w: View, gradient: View, mean: View, square: View, step: View,
     factor: Vec, b1: Vec, b2: Vec, eps: Vec, decay: Vec,
 ) -> None:  # fmt: skip
-    """Move each weight by its gradient's running mean over the root of its running mean square."""
+    """Move each weight by its gradient's running mean over the root of its running mean square.
+
+    d = gradient + decay * w      mean += (1 - b1) * (d - mean)      square likewise, of d * d
+    w -= rate * factor * mean / (sqrt(square) + eps), both corrected for their start at 0
+    """
     rate = step.spread(RATE) * factor * step.spread(MEAN_CORRECTION)
     correction = step.spread(SQUARE_CORRECTION)
     for i in loop(w.shape[0], step=LANES):

@@ -52,6 +52,7 @@ def _clear(partial: View) -> None:
 
 @vector_kernel
 def _activate(z: View, affine: View | None, other: View | None, y: View, *, name: str) -> None:
+    """The kernel of `activate`. The activation is a constant, so its formula is compiled in."""
     for c, places in sweep(y):
         for at, value in zip(places, _normalise(affine, c, [z[at] for at in places])):
             value = ACTIVATIONS[name].value(value)
@@ -71,6 +72,7 @@ def _gate(
     dy: View, other: View | None, z: View, affine: View | None, g: View | None, sums: View | None,
     partial: View, *, name: str,
 ) -> None:  # fmt: skip
+    """The kernel of `gate`. One strip is summed in float32, in `partial`, and then added on."""
     _clear(partial)
     for c, places in sweep(z):
         zs = [z[at] for at in places]
@@ -109,6 +111,7 @@ def gate(
 
 @vector_kernel
 def _add_moments(z: View, sums: View, partial: View) -> None:
+    """The kernel of `add_moments`. It runs on a strip that is still in cache."""
     # Measured from the first pixel, float32 squares lose nothing to a large mean.
     _clear(partial)
     for c, places in sweep(z, together=8):
@@ -132,6 +135,7 @@ def add_moments(z: Floats, sums: np.ndarray) -> None:
 
 @vector_kernel
 def _mix(g: View, z: View, factors: View, dz: View) -> None:
+    """The kernel of `mix`: two multiply-adds for each element."""
     for c, places in sweep(dz):
         of_g, of_z, constant = (factors[row, c] for row in range(3))
         for at in places:
@@ -146,6 +150,7 @@ def mix(g: Floats, z: Floats, factors: Floats, dz: Floats) -> None:
 
 @vector_kernel
 def _multiply(a: View, b: View, out: View) -> None:
+    """The kernel of `multiply_elements`. A stride of 0 broadcasts at no cost."""
     for _, places in sweep(out):
         for at in places:
             out[at] = a[at] * b[at]

@@ -46,7 +46,10 @@ def draw_crop(
 def crop(
     whole: Floats, place: np.ndarray, scale: float, shift: float, backward: int, cut: Floats
 ) -> None:
-    """cut = scale * (the window of `whole` at `place`) + shift; backward fills that window."""
+    """cut = scale * (the window of `whole` at `place`) + shift; backward fills that window.
+
+    Both are (images, rows, columns, channels).
+    """
     images, height, width, channels = cut.shape
     for n in range(images):
         for y in range(height):

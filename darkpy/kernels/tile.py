@@ -109,6 +109,8 @@ def _multiply(
     *,
     vectors: int,
 ) -> None:
+    """The kernel of `multiply`. K goes in blocks, so that the part of b in use stays in cache."""
+
     def write_block(a: View, b: View, c: View, k0: Int) -> None:
         write_product(
             c.shape[1],

@@ -33,6 +33,10 @@ def _taps(
 
 @vector_kernel
 def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: Geometry) -> None:
+    """out[n, y, x, c] = sum over ky, kx of strip[n, y*down + ky, x*across + kx, c] * w[ky, kx, c]
+
+    The weights of one vector of channels stay in registers for a whole row.
+    """
     for n in loop(out.shape[0]):
         for y in loop(out.shape[1]):
             for c in loop(out.shape[3], step=LANES):
@@ -50,6 +54,10 @@ def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: 
 def _accumulate(
     strip: View, d_out: View, gradient: View, add: Int, wishes: View, *, geometry: Geometry
 ) -> None:
+    """gradient[ky, kx, c] (+)= sum of strip[n, y*down + ky, x*across + kx, c] * d_out[n, y, x, c]
+
+    The sums of one vector of channels stay in registers for the whole strip.
+    """
     for c in loop(d_out.shape[3], step=LANES):
         sums = {
             tap: Variable(where(add > 0, gradient[(*tap, c)], ZERO))

@@ -26,7 +26,11 @@ from darkpy.kernels.tile import as_panels
 
 @vector_kernel
 def _transform(source: View, target: View, *, weights: Matrix) -> None:
-    """target[a, b, c] = weights @ source[a, b, c] @ weights.T; each entry is a row of channels."""
+    """target[a, b, c] = weights @ source[a, b, c] @ weights.T, for every channel at once.
+
+    source is (a, b, c, size, size, channels), and target the same with len(weights) for size. The
+    matrix is a constant and is unrolled, so its zeros cost nothing and its ones no multiplication.
+    """
     size = len(weights[0])
     for a in loop(target.shape[0]):
         for b in loop(target.shape[1]):
