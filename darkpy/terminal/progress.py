@@ -24,7 +24,8 @@ class Meter:
     """One line that says how far the work at hand is."""
 
     def __init__(self) -> None:
-        console = Console(stderr=True, force_jupyter=False)
+        # Without soft_wrap, a command printed above the bar would be broken into two lines.
+        console = Console(stderr=True, force_jupyter=False, soft_wrap=True)
         self.live = sys.stderr.isatty() and console.is_interactive
         self.interval = 0.2 if self.live else 15.0
         self.due = perf_counter() + min(self.interval, 2)  # quick work is not worth a line

@@ -12,7 +12,8 @@ def test_setup_cfg_lists_every_package_and_data_file():
     folders = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("darkpy/**/*.py")}
     assert set(setup["options"]["packages"].split()) == folders | {"darkpy.cfg"}
 
-    patterns = setup["options.package_data"].items()
+    listed = setup["options.package_data"].items()
+    patterns = [(name, glob) for name, globs in listed for glob in globs.split()]
     shipped = {p for name, glob in patterns for p in (ROOT / name.replace(".", "/")).glob(glob)}
     files = {p for p in ROOT.glob("darkpy/**/[!.]*") if p.is_file()}
     assert {p for p in files if p.suffix != ".py" and "__pycache__" not in p.parts} == shipped
