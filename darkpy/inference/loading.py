@@ -90,7 +90,7 @@ def pretrained_of(config: Config) -> PathLike | None:
 
 
 def is_weights_file(path: PathLike) -> bool:
-    return Path(path).suffix == ".weights" or is_safetensors(path)
+    return Path(path).suffix == ".weights" or is_safetensors(Path(path))
 
 
 def find_model(model: PathLike) -> Run | Path:
