@@ -39,8 +39,8 @@ def _col2im(
 ) -> None:
     """images[n, oy*stride_y + ky - pad, ox*stride_x + kx - pad, c] += cols[n, oy, ox, ky, kx, c]
 
-    The shapes are _im2col's. It goes by rows of the images, first to stop, and not by windows: windows
-    overlap, and two threads would add to the same pixel.
+    The shapes are _im2col's. It goes by rows of the images, first to stop, and not by windows:
+    those overlap, and two threads would add to the same pixel.
     """
     _, height, width, channels = images.shape
     _, out_height, out_width, size, _, _ = cols.shape

@@ -125,7 +125,7 @@ def write_transpose(
 
 @vector_kernel
 def transpose(source: View, target: View) -> None:
-    """target[a, b, j, i] = source[a, b, i, j]. Squares turn in registers, so all access is by rows."""
+    """target[a, b, j, i] = source[a, b, i, j]. Squares turn in registers: all access is by row."""
     for a in loop(source.shape[0]):
         for b in loop(source.shape[1]):
             steps = source.strides[2], target.strides[2]

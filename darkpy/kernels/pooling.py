@@ -76,8 +76,8 @@ def _cells(whole: View, n: Int, oy: Int, ox: Int, window: Window) -> list[View]:
 def max_pool(x: View, signs: View | None, y: View, *, window: Window) -> None:
     """y[n, oy, ox, c] = the largest x[n, :, :, c] in that window.
 
-    In a channel whose entry in `signs`, (channels,), is negative, it is the smallest. The window is a
-    constant, so it is unrolled into one comparison for each cell and vector of channels.
+    In a channel whose entry in `signs`, (channels,), is negative, it is the smallest. The window is
+    a constant, so it is unrolled into one comparison for each cell and vector of channels.
     """
     for n, oy, ox, cells in _windows(y, x, window):
         for c in loop(y.shape[3], step=LANES):
