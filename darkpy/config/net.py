@@ -9,7 +9,7 @@ from darkpy.config.section import Section
 PerChannel = tuple[float, ...] | Literal["auto"]
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
-MAX_RATIO = 100  # of a zoom
+MAX_RATIO = 100  # by which augmentation may scale anything, up or down
 
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {
@@ -228,13 +228,13 @@ def read_augmentation(net: Section) -> dict[str, Any]:
     return {
         "min_crop": min_crop,
         "max_crop": max_crop,
-        "aspect": positive(net, "aspect", 1),
-        "angle": net.number("angle", 0, 0),
+        "aspect": ratio(net, "aspect"),
+        "angle": net.number("angle", 0, 0, 360),
         "flip": net.flag("flip", False),
         "shift": net.integer("shift", 0, 0, MAX_SIDE),
-        "hue": net.number("hue", 0, 0),
-        "saturation": positive(net, "saturation", 1),
-        "exposure": positive(net, "exposure", 1),
+        "hue": net.number("hue", 0, 0, 360),
+        "saturation": ratio(net, "saturation"),
+        "exposure": ratio(net, "exposure"),
         "blur": net.integer("blur", 0, 0),
         "cutout": net.integer("cutout", 0, 0, MAX_SIDE),
         "mixup": net.flag("mixup", False),
@@ -247,7 +247,7 @@ def crop_limit(net: Section, end: str) -> int:
     """One end of the crop range in pixels. A ratio to the width overrides it, as in Darknet."""
     pixels = net.integer(f"{end}_crop", 0, 0, MAX_SIDE)
     if f"{end}_ratio" in net:
-        return round(positive(net, f"{end}_ratio", None, MAX_RATIO) * net.integer("width"))
+        return round(ratio(net, f"{end}_ratio") * net.integer("width"))
     return pixels
 
 
@@ -268,8 +268,12 @@ def fraction(net: Section, key: str, default: float) -> float:
     return value
 
 
-def positive(net: Section, key: str, default: float | None, most: float | None = None) -> float:
-    value = net.number(key, default, maximum=most)
+def ratio(net: Section, key: str) -> float:
+    return net.number(key, 1, 1 / MAX_RATIO, MAX_RATIO)
+
+
+def positive(net: Section, key: str, default: float | None) -> float:
+    value = net.number(key, default)
     if value <= 0:
         raise net.error(f"`{key}` must be above 0", key)
     return value

@@ -11,6 +11,7 @@ from darkpy.errors import DarkpyError, log
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 SWITCH_WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
+FLOAT32_MAX = 3.4e38
 VERBATIM_KEYS = {"data", "group", "pretrained", "tensors"}  # their case and spaces matter
 
 
@@ -203,6 +204,8 @@ class Section:
         if not NUMBER.fullmatch(text) or not math.isfinite(float(text)):
             comma = "write decimals with a point, and no other separator" if "," in text else None
             raise self._bad_value(key, "must be a number", comma)
+        if abs(float(text)) > FLOAT32_MAX:
+            raise self._bad_value(key, f"must be within ±{FLOAT32_MAX:g}")
         return float(text)
 
     def _whole(self, key: str, number: float) -> int:

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +31,7 @@ from darkpy.files import write_atomically
 
 VERSION = 1  # raise it whenever preprocessing or the summaries change
 DEFAULT_LIMIT_GB = 10
+SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
 
 
 def cache_folder() -> Path:
@@ -85,8 +87,20 @@ class Cache:
             )
         return pixels
 
+    def new_summaries(self, count: int) -> np.ndarray:
+        kind = summary_type(self.view.channels)
+        if count > SUMMARIES_IN_MEMORY:
+            with suppress(OSError):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=self.folder) as file:
+                    # Really written, because a full disk under a mapped hole ends the process.
+                    file.writelines(bytes(count) for _ in range(kind.itemsize))
+                    file.flush()
+                    return np.asarray(np.memmap(file, kind, "r+", shape=count))
+        return np.empty(count, kind)
+
     def _as_they_are(self, listing: Listing, images: np.ndarray, stored: View) -> Pixels:
-        summaries = np.empty(len(images), summary_type(stored.channels))
+        summaries = self.new_summaries(len(images))
         step = chunk_length(stored)
         for start in range(0, len(images), step):
             chunk = images[start : start + step]
@@ -100,7 +114,9 @@ class Cache:
         try:
             with index_path.open("rb") as file, np.load(file) as index:
                 facts = json.loads(str(index["facts"]))
-                stamps, summaries = index["stamps"], index["summaries"]
+                stamps = index["stamps"]
+                summaries = self.new_summaries(len(stamps))
+                summaries[:] = index["summaries"]
             held = _map(pixels_path, facts["dtype"], facts["held"], view)
         except Exception:  # on damaged files, zipfile and numpy raise many kinds
             return None
@@ -172,7 +188,7 @@ class _Builder:
     def _build(self, file: IO[bytes], room: int, dtype: np.dtype) -> Pixels:
         count, step = len(self.listing), chunk_length(self.view)
         capacity = room // (dtype.itemsize * math.prod(self.view.shape))
-        summaries = np.empty(count, summary_type(self.view.channels))
+        summaries = self.cache.new_summaries(count)
         problems, results = {}, self._results()
         for start in range(0, count, step):
             images = np.zeros((min(step, count - start), *self.view.shape), dtype)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +27,23 @@ SPLIT_NAMES = {
 
 
 @dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names of images that have none: #0, #1, and so on. They take no memory."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return f"#{range(self.length)[index]}"
+
+
+@dataclass(frozen=True)
 class Listing:
     origin: str  # where it comes from, for messages and as its name in the cache
     images: list[str] | np.ndarray  # paths; or pixels, as (n, H, W, C) or in flat rows
-    names: list[str]  # the same wherever the data set is moved to
+    names: Sequence[str]  # the same wherever the data set is moved to
     labels: np.ndarray  # (n,) int64, indices into classes
     classes: list[str]
 
@@ -78,7 +92,7 @@ def make_listing(
             raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")
     numbers = {name: number for number, name in enumerate(classes)}
     indices = np.array([numbers[label] for label in labels], np.int64)
-    return Listing(origin, images, names or [f"#{i}" for i in range(len(labels))], indices, classes)
+    return Listing(origin, images, names or Numbered(len(labels)), indices, classes)
 
 
 def sorted_classes(labels: Iterable[str]) -> list[str]:

@@ -31,7 +31,7 @@ from darkpy.layers import channelwise
 from darkpy.layers.layer import Pass, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Param, make_vector
-from darkpy.layers.windows import MAX_WINDOW, describe, read_strides, slide
+from darkpy.layers.windows import MAX_UNROLLED, MAX_WINDOW, describe, read_strides, slide
 
 COLUMN_FLOATS = 1 << 20  # im2col takes as many images at a time as fit in this
 
@@ -46,10 +46,8 @@ class ConvolutionalLayer(channelwise.ChannelwiseLayer):
 
 def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer:
     channels, filters = site.input.channels, site.count(section, "filters")
-    size, groups = (
-        section.integer("size", 1, 1, MAX_WINDOW),
-        section.integer("groups", 1, minimum=1),
-    )
+    size = section.integer("size", 1, 1, MAX_WINDOW)
+    groups = section.integer("groups", 1, minimum=1)
     padding = section.integer("padding", 0, 0, MAX_WINDOW)
     if section.flag("pad", False):
         padding = size // 2
@@ -60,12 +58,12 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
             f"{groups} groups do not divide both the input, {site.input}, and the output, {shape}"
         )
         raise section.error(message, "groups")
+    if size > MAX_UNROLLED and 1 < groups == channels == filters:
+        raise section.error(f"a depthwise window can be at most {MAX_UNROLLED} wide", "size")
 
     darknet_shape = (filters, channels // groups, size, size)
     inputs = math.prod(darknet_shape[1:])
-    scale = site.init_scale * math.sqrt(
-        2 / inputs
-    )  # more inputs, smaller weights: z keeps its size
+    scale = site.weight_scale(inputs)
     weights = Param(
         darknet_shape,
         (size, size, channels // groups, whole_vectors(filters)),
@@ -74,14 +72,13 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
     )
     batch_normalize = section.flag("batch_normalize", False)
     batchnorm = channelwise.make_batchnorm_params(filters) if batch_normalize else {}
+    remarks = f", {groups} groups" * (groups > 1) + ", batchnorm" * batch_normalize
     return ConvolutionalLayer(
         shape=shape,
         params={"biases": make_vector(filters, 0), **batchnorm, "weights": weights},
         activation=read_activation(section, "logistic"),
         flops=2 * inputs * shape.size,
-        detail=describe(window)
-        + f", {groups} groups" * (groups > 1)
-        + ", batchnorm" * batch_normalize,
+        detail=describe(window) + remarks,
         batch_normalize=batch_normalize,
         window=window,
         groups=groups,
@@ -103,10 +100,8 @@ def forward_convolutional_layer(layer: ConvolutionalLayer, run: Pass, x: Maps) -
 
 
 def backward_convolutional_layer(layer: ConvolutionalLayer, run: Pass, y: Maps, x: Maps) -> None:
-    weights, pending = (
-        layer.params["weights"],
-        channelwise.backward_channelwise(layer, run, y, layer.pool),
-    )
+    weights = layer.params["weights"]
+    pending = channelwise.backward_channelwise(layer, run, y, layer.pool)  # dz, not yet computed
     if not run.plain:
         fast.convolve_backward(x, _filters(layer, weights.grad), layer.window, pending)
         return

@@ -6,8 +6,9 @@ from darkpy.config import Section
 from darkpy.kernels.window import Window
 from darkpy.layers.layer import Layer, Shape, Site
 
-MAX_WINDOW = 256  # a convolution's size and padding, and any stride
-MAX_POOL_SIZE = 32  # a pooling kernel is unrolled over its window
+MAX_WINDOW = 256  # a convolution's size and padding
+MAX_STRIDE = 64  # the backward pass has a phase for each position within a stride
+MAX_UNROLLED = 32  # pooling and depthwise kernels are unrolled over their window
 
 
 @dataclass(eq=False, kw_only=True)
@@ -17,17 +18,17 @@ class PoolLayer(Layer):
 
 
 def read_strides(section: Section) -> tuple[int, int]:
-    stride = section.integer("stride", 1, 1, MAX_WINDOW)
-    down, across = (section.integer(key, stride, 1, MAX_WINDOW) for key in ("stride_y", "stride_x"))
+    stride = section.integer("stride", 1, 1, MAX_STRIDE)
+    down, across = (section.integer(key, stride, 1, MAX_STRIDE) for key in ("stride_y", "stride_x"))
     return down, across
 
 
 def make_pool_layer(section: Section, site: Site) -> PoolLayer:
     strides = read_strides(section)
     size = section.integer("size", section.integer("stride", 1), minimum=1)
-    if size > MAX_POOL_SIZE:
+    if size > MAX_UNROLLED:
         help = "[avgpool] averages a whole map of any size"
-        raise section.error(f"a pooling window can be at most {MAX_POOL_SIZE} wide", "size", help)
+        raise section.error(f"a pooling window can be at most {MAX_UNROLLED} wide", "size", help)
     # Darknet's `padding` is that of both sides together. By default no pixel is left out.
     window = Window(size, *strides, section.integer("padding", size - 1, 0, 2 * size - 2))
     shape = slide(section, window, site.input, site.input.channels)
@@ -48,9 +49,5 @@ def slide(section: Section, window: Window, input: Shape, channels: int) -> Shap
 
 
 def describe(window: Window) -> str:
-    stride = (
-        window.stride_x
-        if window.stride_x == window.stride_y
-        else f"{window.stride_x}x{window.stride_y}"
-    )
-    return f"{window.size}x{window.size}/{stride}"
+    across, down = window.stride_x, window.stride_y
+    return f"{window.size}x{window.size}/{across}" + f"x{down}" * (down != across)

@@ -17,11 +17,12 @@ def heap_bytes() -> int:
 
 
 def main(cfg: str, data: str, iterations: str) -> None:
-    samples, by_epoch = [0], []
+    peak, by_epoch = 0, []
 
     def watch() -> None:
+        nonlocal peak
         while True:
-            samples.append(heap_bytes())
+            peak = max(peak, heap_bytes())
             time.sleep(0.02)
 
     def on_epoch(epoch) -> None:
@@ -32,7 +33,7 @@ def main(cfg: str, data: str, iterations: str) -> None:
     start = time.perf_counter()
     run = train(cfg, data, overrides=keys, on_epoch=on_epoch, quiet=True)
     seconds, rate = time.perf_counter() - start, run.images_per_second
-    print(json.dumps({"seconds": seconds, "rate": rate, "peak": max(samples), "heap": by_epoch}))
+    print(json.dumps({"seconds": seconds, "rate": rate, "peak": peak, "heap": by_epoch}))
 
 
 if __name__ == "__main__":
