@@ -9,6 +9,7 @@ import shutil
 import signal
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ posix = pytest.mark.skipif(os.name == "nt", reason="forks, or syncs folders")
 
 
 def at_step(wanted, patch, folder, harm):
-    """Call `harm` before that step of the writes in a folder. Each file is made, synced, renamed."""
+    """Call `harm` before that step of a folder's writes. A file is made, synced and renamed."""
     steps, writing = itertools.count(), False
     real_open, real_fsync, real_replace = Path.open, os.fsync, Path.replace
 
@@ -75,22 +76,31 @@ def kill(step, folder):
     return child.exitcode != 0
 
 
-@pytest.mark.parametrize("cut", [fail, pytest.param(kill, marks=posix)])
-def test_every_step_of_the_last_checkpoint(trained, project, cut, monkeypatch):
-    """The run has been extended, so it has a finished look: every file is there, but stale."""
-    monkeypatch.setattr("darkpy.report.page.render", lambda run, results: str(run.record.iteration))
+@pytest.mark.parametrize(
+    "cut, steps", [(fail, range(12, 99)), pytest.param(kill, range(2, 99, 3), marks=posix)]
+)
+def test_every_step_of_the_last_checkpoint(trained, project, cut, steps, monkeypatch):
+    """The run has been extended, so it has a finished look: every file is there, but stale.
+
+    The first 15 steps write the old checkpoint's files again. A kill matters only before a rename.
+    """
+    page = SimpleNamespace(render=lambda record, **_: str(record.iteration))  # spares the drawing
+    monkeypatch.setattr("jinja2.Environment.get_template", lambda *_: page)
+    monkeypatch.setattr("darkpy.report.page.curves", lambda history: {})
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only a power cut would tell
     start = shutil.copytree(trained, project / "start")
     with pytest.raises(Cut):
         darkpy.resume(start, overrides={"epochs": 6}, on_epoch=cut_at(5), quiet=True)
     whole = darkpy.resume(trained, overrides={"epochs": 6}, quiet=True)
-    for step in itertools.count():
+    for step in steps:
         folder = shutil.copytree(start, project / f"cut-{step}")
         if not cut(step, folder):
             break
         assert outcome(darkpy.resume(folder, quiet=True)) == outcome(whole), step
-        assert (folder / "report.html").read_bytes() == (trained / "report.html").read_bytes(), step
+        for name in ("report.html", "report.json", "model.cfg"):
+            assert (folder / name).read_bytes() == (trained / name).read_bytes(), (step, name)
         assert {path.name for path in folder.iterdir()} <= {*FILES, ".lock"}
-    assert step >= 3 * len(FILES)
+    assert 15 + 3 * 6 <= step < steps[-1]
 
 
 @posix
@@ -115,7 +125,11 @@ def test_a_state_with_nan_is_refused(trained):
 @pytest.mark.parametrize("keys", [{}, {"max_batches": 1}], ids=["in a step", "in validation"])
 def test_a_diverged_run_keeps_the_batch_and_each_layers_statistics(project, shapes, keys):
     with pytest.raises(DarkpyError, match="not finite"):
-        darkpy.train("tiny", out="run", overrides={"learning_rate": 1e38, "shift": 0, "policy": "constant"} | keys)
+        darkpy.train(
+            "tiny",
+            out="run",
+            overrides={"learning_rate": 1e38, "shift": 0, "policy": "constant"} | keys,
+        )
     (saved,) = project.glob("run/diverged-*.npz")
     with np.load(saved) as batch:
         assert batch["images"].shape == (8, 12, 12, 1)

@@ -16,6 +16,7 @@ import pytest
 
 from darkpy import DarkpyError
 from darkpy.config import load_config
+from darkpy.data.dataset import open_dataset
 from darkpy.inference.loading import with_normalisation
 from darkpy.layers import build_layers
 from darkpy.network import Network, footprint
@@ -43,9 +44,15 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
         (NET + "[activation]\n" * 1001, "1,001 layers; the limit is 1,000"),
         (NET.replace("channels=1", "channels=2e9") + "[softmax]", "`channels` must be at most"),
         (NET + "batch=2e9\n[softmax]", "`batch` must be at most"),
-        *((f"{NET}[conv]\n{key}=257", "at most 256") for key in ("size", "stride_x", "padding")),
+        *((f"{NET}[conv]\n{key}=257", "must be at most") for key in ("size", "stride", "padding")),
+        (NET + "[conv]\nfilters=2\n[conv]\nfilters=2\ngroups=2\nsize=33\npad=1", "at most 32"),
+        *(
+            (f"{NET}{key}=1e30\n[softmax]", "at most")
+            for key in ("angle", "hue", "aspect", "shift")
+        ),
+        (NET + "std=1e39\n[softmax]", "must be within"),
     ],
-    ids=range(8),
+    ids=lambda text: text[-24:],
 )
 def test_the_limits_of_a_cfg(tmp_path, text, message):
     (tmp_path / "big.cfg").write_text(text)
@@ -83,7 +90,11 @@ def test_the_estimate_is_near_what_training_allocates():
 
 def test_a_jobs_memory_limit_is_found(tmp_path):
     (tmp_path / "cgroup").write_text("4:memory:/old\n1:cpu:/\n0::/job/step\n")
-    limits = {"job/step/memory.max": "max", "job/memory.max": 5, "memory/old/memory.limit_in_bytes": 7}
+    limits = {
+        "job/step/memory.max": "max",
+        "job/memory.max": 5,
+        "memory/old/memory.limit_in_bytes": 7,
+    }
     for name, limit in limits.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{limit}\n")
@@ -92,7 +103,9 @@ def test_a_jobs_memory_limit_is_found(tmp_path):
 
 def write_png(path, side):
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(9999))))
@@ -104,12 +117,17 @@ def write_hostile_data(folder):
         with opener(folder / name / "train-images-idx3-ubyte", "wb") as file:
             file.write(struct.pack(">4I", 0x803, 2**31, 28, 28) + bytes(999))
         (folder / name / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 2**31))
-    for name, (path, size) in {"out": ("../test_batch.bin", 0), "big": ("train.bin", 5 << 30)}.items():
+    for name, (path, size) in {
+        "out": ("../test_batch.bin", 0),
+        "big": ("train.bin", 5 << 30),
+    }.items():
         member = tarfile.TarInfo(path)
         member.size = size
         (folder / f"{name}.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(2048)))
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "u1", "fortran_order": False, "shape": (2**24, 28, 28)})
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "u1", "fortran_order": False, "shape": (2**24, 28, 28)}
+    )
     with zipfile.ZipFile(folder / "lying.npz", "w") as archive:
         archive.writestr("x_train.npy", header.getvalue())
     np.savez(folder / "many.npz", x=np.zeros((100_001, 1, 1), np.uint8), y=np.arange(100_001))
@@ -123,9 +141,9 @@ def test_refusals_under_a_cap_of_4_gib(trained, project):
     with (project / "huge.cfg").open("wb") as file:
         file.truncate(5 << 30)
     expected = {
-        "train tiny --set batch=200000": "`subdivisions=",
+        "train tiny --set batch=1000000": "`subdivisions=",
         "train tiny --set width=60000 --set height=60000": "this net needs about",
-        "bench tiny --set batch=200000": "`subdivisions=",
+        "bench tiny --set batch=1000000": "`subdivisions=",
         "bench wide.cfg": "layer 0 the most",
         "train huge.cfg": "the limit",
         "train tiny --data idx": "its header promises",
@@ -150,3 +168,17 @@ def test_summary_warns_of_a_net_that_would_not_fit(cli):
     done = cli("summary", "lenet", "--set", "width=3000", "--set", "batch=1000000")
     assert "Training needs about" in done.stdout and "warning: " in done.stderr
     assert "`subdivisions" in done.stderr
+
+
+@pytest.mark.parametrize("as_arrays", [False, True])
+def test_the_summaries_of_many_images_stay_off_the_heap(project, shapes, as_arrays, monkeypatch):
+    net = load_config("tiny").net
+    small = open_dataset(str(shapes), net)
+    source = (small.train.images(slice(None)), small.train.labels) if as_arrays else str(shapes)
+    expected = open_dataset(source, net)
+    monkeypatch.setattr("darkpy.data.cache.SUMMARIES_IN_MEMORY", 10)
+    monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
+    for _ in ("decoded", "cached"):
+        large = open_dataset(source, net)
+        assert isinstance(large.train.pixels.summaries.base, np.memmap)
+        assert (large.fingerprint(), large.held_out) == (expected.fingerprint(), expected.held_out)

@@ -87,8 +87,7 @@ def test_ranks_match_one_process(project, ranks, keys):
 
 @with_mpi
 def test_a_signal_or_a_dead_rank_ends_all_and_the_run_resumes_exactly(project):
-    arguments = ["tiny", *settings(epochs=100)]
-    train(2, *arguments, "--out", "whole")
+    arguments = ["tiny", *settings(epochs=0, policy="constant")]  # for ever, so no signal is late
     for number, rank in [(signal.SIGINT, None), (signal.SIGKILL, 1), (signal.SIGTERM, 1)]:
         process = start("-n", 2, *TRAIN, *arguments)
         next(line for line in process.stderr if line.startswith("epoch"))
@@ -97,10 +96,11 @@ def test_a_signal_or_a_dead_rank_ends_all_and_the_run_resumes_exactly(project):
         _, _, stderr = end(process)
         assert not psutil.wait_procs(ranks, timeout=60)[1] and "Traceback" not in stderr
         record = Run("weights/tiny").record
-        assert not record.finished
         assert number == signal.SIGKILL or f"saved at iteration {record.iteration};" in stderr
         arguments = ["--resume"]
-    train(2, "--resume")
+    end_soon = settings(epochs=len(record.history) + 2)
+    train(2, "--resume", *end_soon)
+    train(2, "tiny", *settings(policy="constant"), *end_soon, "--out", "whole")
     assert outcome("weights/tiny") == outcome("whole")
 
 

@@ -1,0 +1,98 @@
+"""Whatever a cfg or a weights file holds, it gives a result or a DarkpyError."""
+
+import math
+import struct
+from contextlib import suppress
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_against_twins import MIXED, SQUEEZE, build
+
+from darkpy.config import NetOptions, load_config, parse_config
+from darkpy.config.net import POLICIES
+from darkpy.config.schedule import rate_at
+from darkpy.errors import DarkpyError
+from darkpy.layers import build_layers
+from darkpy.layers.table import LAYER_TYPES
+from darkpy.network.footprint import training_bytes
+from darkpy.network.weights import load_weights, start_from_weights, weights_bytes
+
+CFGS = [MIXED.split(), f"{SQUEEZE} [softmax] [cost]".split()]  # as lists of lines
+NET_KEYS = [*(field.name for field in fields(NetOptions)), "min_ratio", "max_ratio", "inputs"]
+LAYER_KEYS = sorted({line.partition("=")[0] for lines in CFGS for line in lines if "=" in line})
+LAYER_KEYS += ["stride_x", "padding", "temperature", "type", "stopbackward", "output", "scale"]
+NUMBERS = [*map(str, [0, 1, 2, 3, -1, -99, 0.5, 255, 2**16, 2**31 - 1, 2**32, 3e38, -3e38, 1e-320])]
+NUMBERS += ["1e308", "1e999", "nan"]
+WORDS = ["", ",", "1,", "1,2", "-1,-1", "auto", "classes", "(", "a{99999999999}", "²", "٣", "\0"]
+values = st.sampled_from(NUMBERS + WORDS)
+lines = st.one_of(
+    st.builds("{}={}".format, st.sampled_from(LAYER_KEYS), values),
+    st.builds("[{}]".format, st.sampled_from(["net", *LAYER_TYPES])),
+    st.text(max_size=5),
+)
+
+
+def use(read):
+    with suppress(DarkpyError):
+        config = read()
+        layers = build_layers(config, 7 if config.has_open_classes else None)
+        assert all(min(layer.shape) >= 1 for layer in layers)
+        assert training_bytes(layers, config.net) > 0
+        assert not any(math.isnan(rate_at(config.net, step, 0)) for step in (1, 2, 5000))
+        assert parse_config(config.render()).net == config.net
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(CFGS), st.lists(st.tuples(st.integers(0, 70), lines, st.booleans()), max_size=3)
+)
+def test_any_edit_of_a_cfg(original, edits):
+    edited = list(original)
+    for at, line, replaces in edits:
+        edited[at : at + replaces] = [line]
+    use(lambda: parse_config("\n".join(edited)))
+
+
+@pytest.mark.parametrize("key", NET_KEYS)
+def test_any_value_of_a_net_key(key):
+    policies = [policy for policy, keys in POLICIES.items() if key in keys] or ["poly"]
+    text = "[net] width=4 height=4 channels=1 max_batches=9 steps=1 scales=2 [softmax]"
+    for policy in policies:
+        for value in NUMBERS + WORDS:
+            overrides = {"policy": policy, key: value}
+            use(lambda given=overrides: parse_config(text.replace(" ", "\n"), overrides=given))
+
+
+def test_any_bytes_as_a_cfg(tmp_path):
+    @given(st.sampled_from([b"", b"[net]\n", b"\xef\xbb\xbf[net]\r"]), st.binary(max_size=30))
+    def check(start, rest):
+        (tmp_path / "any.cfg").write_bytes(start + rest)
+        use(lambda: load_config(tmp_path / "any.cfg"))
+
+    check()
+
+
+@pytest.mark.parametrize("load", [load_weights, start_from_weights])
+def test_any_damage_to_a_weights_file(tmp_path, load):
+    net = build(
+        "[net] width=2 height=2 channels=1 [conv] filters=2 batch_normalize=1 [batchnorm] "
+        "[connected] output=3 [softmax]"
+    )
+    whole, path = weights_bytes(net), tmp_path / "any.weights"
+    words = st.sampled_from(
+        [struct.pack("<f", x) for x in (math.nan, math.inf, -1)] + [b"\xff" * 8]
+    )
+
+    @settings(max_examples=200)
+    @given(st.integers(0, 50), words | st.binary(max_size=8), st.integers(0, 280) | st.none())
+    def check(word, patch, length):
+        damaged = whole[: 4 * word] + patch + whole[4 * word + len(patch) :]
+        path.write_bytes(damaged.ljust(length or 0, b"\0")[:length])
+        with suppress(DarkpyError):
+            load(net, path)
+        assert np.isfinite(net.parameters.values).all() and 0 <= net.seen < 2**64
+
+    check()
