@@ -58,6 +58,8 @@ def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
 def all_layers(g: Graph, net: Network, images: str) -> str:
     outputs = {-1: affine(g, images, *input_factor_and_offset(net))}
     for layer in net.layers:
+        if layer.kind not in LAYERS or layer.activation not in ACTIVATIONS:
+            raise layer.section.error("darkpy cannot write this layer in ONNX's operators")
         g.scope = f"{layer.index}_{layer.kind}"
         y = LAYERS[layer.kind](g, layer, *(outputs[source] for source in layer.sources))
         outputs[layer.index] = ACTIVATIONS[layer.activation](g, y)

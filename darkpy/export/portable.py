@@ -49,9 +49,8 @@ class Portable:
         if kind == "convolutional":
             window = layer.window
             if window.size == 1 and not window.padding and strides(window) != {"stride": 1}:
-                self.add(
-                    "maxpool", size=1, **strides(window), padding=0
-                )  # Darknet skips the stride
+                # Darknet would skip the stride.
+                self.add("maxpool", size=1, **strides(window), padding=0)
                 window = window._replace(stride_x=1, stride_y=1)
             keys = {"size": window.size, **strides(window), "pad": 0, "padding": window.before}
             keys |= {"filters": layer.shape.channels, "groups": layer.groups}
@@ -85,8 +84,10 @@ class Portable:
             self.add(kind, groups=layer.groups)
         elif kind == "dropout":
             self.add(kind, probability=layer.probability)
-        elif kind != "cost":
+        elif kind == "avgpool":
             self.add(kind)
+        elif kind != "cost":
+            raise layer.section.error("darkpy cannot write this layer in Darknet's sections")
 
     def add_affine(
         self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"

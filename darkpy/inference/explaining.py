@@ -37,12 +37,9 @@ def write_explanation(
     heat, view = heat_map(model, pixels, output), View.of(model.config.net)
     zoom = max(SIDE // max(view.width, view.height), 1)
     large = replace(view, width=zoom * view.width, height=zoom * view.height, channels=3)
-    sharp, original_size = preprocess_with_size(
-        path, large
-    )  # the same part of the picture as the net saw
-    sharp = (
-        sharp if sharp.dtype == np.uint8 else (sharp / (sharp.max() or 1) * 255).astype(np.uint8)
-    )
+    sharp, original_size = preprocess_with_size(path, large)  # the part that the net saw
+    if sharp.dtype != np.uint8:
+        sharp = (sharp / (sharp.max() or 1) * 255).astype(np.uint8)
     picture = overlay(Image.fromarray(sharp), heat)
     if view.resize == "stretch":  # give it its own proportions back
         scale = max(picture.size) / max(original_size)

@@ -1,8 +1,5 @@
 """[connected]: z = x @ weights, so every output sees every input."""
 
-import math
-from dataclasses import dataclass
-
 import numpy as np
 
 from darkpy.config import Section
@@ -13,22 +10,16 @@ from darkpy.kernels.reshaping import without_padding
 from darkpy.kernels.target import whole_vectors
 from darkpy.kernels.twins import Doubles
 from darkpy.layers import channelwise
+from darkpy.layers.channelwise import ChannelwiseLayer
 from darkpy.layers.layer import Pass, Shape, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Param, make_vector
 
 
-@dataclass(eq=False, kw_only=True)
-class ConnectedLayer(channelwise.ChannelwiseLayer):
-    pass
-
-
-def make_connected_layer(section: Section, site: Site) -> ConnectedLayer:
+def make_connected_layer(section: Section, site: Site) -> ChannelwiseLayer:
     channels, height, width = site.input
     inputs, outputs = site.input.size, site.count(section, "output")
-    scale = site.init_scale * math.sqrt(
-        2 / inputs
-    )  # more inputs, smaller weights: z keeps its size
+    scale = site.weight_scale(inputs)
     weights = Param(
         (outputs, inputs),
         (height, width, channels, whole_vectors(outputs)),  # a row for each input, as maps lie
@@ -37,7 +28,7 @@ def make_connected_layer(section: Section, site: Site) -> ConnectedLayer:
     )
     batch_normalize = section.flag("batch_normalize", False)
     batchnorm = channelwise.make_batchnorm_params(outputs) if batch_normalize else {}
-    return ConnectedLayer(
+    return ChannelwiseLayer(
         shape=Shape(outputs, 1, 1),
         params={"biases": make_vector(outputs, 0), "weights": weights, **batchnorm},
         activation=read_activation(section, "logistic"),
@@ -48,7 +39,7 @@ def make_connected_layer(section: Section, site: Site) -> ConnectedLayer:
     )
 
 
-def forward_connected_layer(layer: ConnectedLayer, run: Pass, x: Maps) -> Maps:
+def forward_connected_layer(layer: ChannelwiseLayer, run: Pass, x: Maps) -> Maps:
     w, z = layer.params["weights"].value, layer.new_maps(x.shape[0])
     batch, inputs, outputs = len(z), layer.input_shape.size, z.shape[3]
     rows = without_padding(x)
@@ -59,7 +50,7 @@ def forward_connected_layer(layer: ConnectedLayer, run: Pass, x: Maps) -> Maps:
     return y
 
 
-def backward_connected_layer(layer: ConnectedLayer, run: Pass, y: Maps, x: Maps) -> None:
+def backward_connected_layer(layer: ChannelwiseLayer, run: Pass, y: Maps, x: Maps) -> None:
     w, dz = layer.params["weights"], channelwise.backward_channelwise(layer, run, y).values()
     batch, inputs, outputs = len(dz), layer.input_shape.size, dz.shape[3]
     # (inputs, outputs) = (batch, inputs).T @ (batch, outputs)
@@ -71,13 +62,13 @@ def backward_connected_layer(layer: ConnectedLayer, run: Pass, y: Maps, x: Maps)
         x.receive(dx)
 
 
-def update_connected_layer(layer: ConnectedLayer, optimiser: Optimiser) -> None:
+def update_connected_layer(layer: ChannelwiseLayer, optimiser: Optimiser) -> None:
     optimiser.step(layer.params["weights"], layer.learning_rate, decays=True)
     channelwise.update_channelwise(layer, optimiser)
 
 
 def reference_connected_layer(
-    layer: ConnectedLayer, values: dict[str, Doubles], training: bool, x: Doubles
+    layer: ChannelwiseLayer, values: dict[str, Doubles], training: bool, x: Doubles
 ) -> Doubles:
     z = x.reshape(len(x), -1) @ values["weights"].T
     return channelwise.reference_channelwise(layer, values, training, z[:, :, None, None])

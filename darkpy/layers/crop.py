@@ -20,6 +20,7 @@ from darkpy.layers.layer import Layer, Pass, Shape, Site, gradient_of
 class CropLayer(Layer):
     flip: bool
     noadjust: bool
+    random: bool = True
     drawn: np.ndarray = field(default_factory=lambda: np.zeros(3, np.int64), repr=False)
 
     @property

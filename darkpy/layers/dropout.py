@@ -19,9 +19,8 @@ from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 @dataclass(eq=False, kw_only=True)
 class DropoutLayer(Layer):
     probability: float
-    mask: Floats = field(
-        default_factory=lambda: zeros(0), repr=False
-    )  # 0 or 1 / (1 - probability), shaped as the maps
+    random: bool = True
+    mask: Floats = field(default_factory=lambda: zeros(0), repr=False)  # 0 or 1 / (1 - probability)
 
 
 def make_dropout_layer(section: Section, site: Site) -> DropoutLayer:

@@ -38,15 +38,12 @@ class Shape(NamedTuple):
 @dataclass(eq=False, kw_only=True)
 class Layer:
     shape: Shape  # of the output
-    sources: tuple[
-        int, ...
-    ] = ()  # the layers that it reads; by default the one before. -1: the image
-    params: dict[str, Param] = field(
-        default_factory=dict, repr=False
-    )  # in the .weights file's order
+    sources: tuple[int, ...] = ()  # the layers it reads; by default the one before. -1: the image
+    params: dict[str, Param] = field(default_factory=dict, repr=False)  # in .weights file order
     activation: str = "linear"
     flops: int = 0  # forward, for one image
     detail: str = ""  # for the layer table
+    random: bool = False  # in training, the same input gives another output each time
 
     # The rest is filled in by build_layers and by the network.
     index: int = field(init=False)
@@ -93,6 +90,10 @@ class Site:
     @property
     def input(self) -> Shape:
         return self.earlier[-1].shape if self.earlier else self.image
+
+    def weight_scale(self, inputs: int) -> float:
+        """More inputs, smaller first weights: their sum then keeps its size from layer to layer."""
+        return self.init_scale * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
         """A number of outputs, which may be given as `classes`."""

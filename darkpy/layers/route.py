@@ -71,9 +71,6 @@ def _pieces(layer: RouteLayer, xs: tuple[Maps, ...]) -> Iterator[tuple[Maps, sli
     start = 0
     for x in xs:
         count = x.channels // layer.groups
-        yield (
-            x,
-            slice(layer.group_id * count, (layer.group_id + 1) * count),
-            slice(start, start + count),
-        )
+        taken = slice(layer.group_id * count, (layer.group_id + 1) * count)
+        yield x, taken, slice(start, start + count)
         start += count

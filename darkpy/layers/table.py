@@ -1,6 +1,7 @@
 """The table of layer types, and the step from a cfg's sections to a list of layers.
 
-A type called `x` is a module with these functions, of which the third needs parameters:
+A type called `x` is the file x.py, with these functions; only one with parameters needs `update_`.
+docs/contributing.md builds one.
 
     make_x_layer(section, site) -> layer             read the keys; work out the shapes
     forward_x_layer(layer, run, *inputs) -> output   record the kernel calls of each pass
@@ -10,44 +11,29 @@ A type called `x` is a module with these functions, of which the third needs par
 """
 
 from collections.abc import Callable
-from types import ModuleType
+from importlib import import_module
 from typing import Any
 
 from darkpy.config import Config, Section
-from darkpy.layers import (
-    activation,
-    avgpool,
-    batchnorm,
-    connected,
-    convolutional,
-    cost,
-    crop,
-    dropout,
-    local_avgpool,
-    maxpool,
-    route,
-    scale_channels,
-    shortcut,
-    softmax,
-)
 from darkpy.layers.layer import Layer, LossLayer, Shape, Site, head_of
 
-LAYER_TYPES: dict[str, ModuleType] = {
-    "activation": activation,
-    "avgpool": avgpool,
-    "batchnorm": batchnorm,
-    "connected": connected,
-    "convolutional": convolutional,
-    "cost": cost,
-    "crop": crop,
-    "dropout": dropout,
-    "local_avgpool": local_avgpool,
-    "maxpool": maxpool,
-    "route": route,
-    "scale_channels": scale_channels,
-    "shortcut": shortcut,
-    "softmax": softmax,
-}
+KINDS = (
+    "activation",
+    "avgpool",
+    "batchnorm",
+    "connected",
+    "convolutional",
+    "cost",
+    "crop",
+    "dropout",
+    "local_avgpool",
+    "maxpool",
+    "route",
+    "scale_channels",
+    "shortcut",
+    "softmax",
+)
+LAYER_TYPES = {kind: import_module(f"darkpy.layers.{kind}") for kind in KINDS}
 
 
 def function(verb: str, kind: str) -> Callable[..., Any]:
@@ -62,9 +48,8 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     for section in config.layers:
         section.check_kind(LAYER_TYPES)
         if layers and isinstance(layers[-1], LossLayer) and section.kind != "cost":
-            raise section.error(
-                f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
-            )
+            message = f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
+            raise section.error(message)
         layers.append(_make_layer(section, site))
     if net.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"

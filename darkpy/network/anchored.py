@@ -6,15 +6,13 @@ constants, no larger than rounding errors, that put it where the real pass was. 
 no derivative.
 """
 
-import copy
-
 import numpy as np
 
-from darkpy.kernels.twins import ACTIVATIONS, Doubles, per_channel
-from darkpy.layers.layer import Layer, LossLayer
-from darkpy.layers.table import function
+from darkpy.kernels.twins import ACTIVATIONS, Doubles
+from darkpy.layers.layer import LossLayer
 from darkpy.network import Network
 from darkpy.network.inputs import fill_targets
+from darkpy.network.reference import before_activation, normalised, values_of
 
 ROUNDING = 1e-4  # of a layer's largest output: a larger gap is a fault, and is not hidden
 NEAR, CLEAR = 1e-3, 1e-6  # distances from a kink
@@ -24,17 +22,14 @@ class AnchoredPass:
     def __init__(self, net: Network, x: np.ndarray, labels: np.ndarray) -> None:
         self.last = next(layer for layer in net.layers if isinstance(layer, LossLayer))
         self.layers = net.layers[: self.last.index]
-        self.values = [
-            {name: param.values.astype(np.float64) for name, param in layer.params.items()}
-            for layer in self.layers
-        ]
+        self.values = [values_of(layer) for layer in self.layers]
         self.targets = np.empty((len(x), net.outputs), np.float32)
         fill_targets(labels, net.config.net.label_smooth_eps, self.targets)
-        mean, std = (per_channel(np.array(v)) for v in (net.config.net.mean, net.config.net.std))
-        self.outputs = {-1: (x - mean) / std}
+        self.outputs = {-1: normalised(x, net.config.net)}
         self.shifts = []  # for each layer: before its activation, and after
         for layer in self.layers:
-            z, real = sums(layer, self.values[layer.index], self.outputs), layer.output
+            z = before_activation(layer, self.values[layer.index], True, self.outputs)
+            real = layer.output
             moved = onto_real_side(z, real, layer.activation)
             y = ACTIVATIONS[layer.activation](moved)
             limit = ROUNDING * np.abs(y).max()
@@ -48,18 +43,10 @@ class AnchoredPass:
             values, (before, after) = self.values[layer.index], self.shifts[layer.index]
             if layer.index == index:
                 values = values | {name: values[name] + change}
-            z = sums(layer, values, outputs) + before
+            z = before_activation(layer, values, True, outputs) + before
             outputs[layer.index] = ACTIVATIONS[layer.activation](z) + after
         scores, targets = outputs[self.last.index - 1], self.targets.astype(np.float64)
         return float(self.last.reference_loss(scores, targets).mean())
-
-
-def sums(layer: Layer, values: dict[str, Doubles], outputs: dict[int, Doubles]) -> Doubles:
-    """What a layer's twin gives before the activation."""
-    linear = copy.copy(layer)
-    linear.activation = "linear"
-    inputs = (outputs[source] for source in layer.sources)
-    return function("reference", layer.kind)(linear, values, True, *inputs)
 
 
 def onto_real_side(z: Doubles, real: np.ndarray, activation: str) -> Doubles:

@@ -133,14 +133,22 @@ class Network:
     def train_step(self, x: Floats, labels: Any) -> float:
         """One iteration on float32 (batch, C, H, W) in 0..1. Returns the mean loss."""
         with self.lock:
-            return self._finish_step(self.forward_train(x, labels))
+            loss = self.backward_from(self.forward_train(x, labels))
+            self.update()
+        return loss
 
     def train_images(self, images: np.ndarray, rows: np.ndarray, labels: Any) -> float:
         """One iteration on images[rows], of the kinds that `forward_images` takes."""
+        with self.lock:
+            loss = self.backward_from(self.forward_batch(images, rows, labels))
+            self.update()
+        return loss
+
+    def forward_batch(self, images: np.ndarray, rows: np.ndarray, labels: Any) -> float:
+        """As `forward_train`, on images[rows]. Hold `lock` from here until after the update."""
         checked = inputs.check_channels_last(images, self._input)
         rows = inputs.check_indices("rows", rows, self.share.images, len(images))
-        with self.lock:
-            return self._finish_step(self._forward_train(checked, rows, labels))
+        return self._forward_train(checked, rows, labels)
 
     def forward_train(self, x: Floats, labels: Any) -> float:
         """A training step's first part. Returns the mean loss."""
@@ -156,6 +164,15 @@ class Network:
             raise DarkpyError("backward() needs a forward_train() before it")
         self._backward_due = False
         self._backward(self.share.subdivisions - 1)
+
+    def backward_from(self, loss: float) -> float:
+        """`backward`, but raise Diverged if the loss is not finite. Returns the batch's loss."""
+        if math.isfinite(loss):
+            self.backward()
+        if self.combine:
+            loss = self.combine(loss)
+        self.check_loss(loss)
+        return loss
 
     def update(self) -> None:
         """The third part: move the parameters, now that no gradient depends on them any more."""
@@ -214,15 +231,6 @@ class Network:
         self.training.tape.run(self.training.backward_start)
         if part:
             self.training.add_carried.run()
-
-    def _finish_step(self, loss: float) -> float:
-        if math.isfinite(loss):
-            self.backward()
-        if self.combine:
-            loss = self.combine(loss)
-        self.check_loss(loss)
-        self.update()
-        return loss
 
     def check_loss(self, loss: float) -> None:
         if not math.isfinite(loss):

@@ -1,5 +1,6 @@
 """The network's forward pass in float64, by the layers' slow and obvious twins."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,8 @@ Values = Mapping[tuple[int, str], Doubles]  # by layer number and parameter name
 def outputs(
     layers: list[Layer], net: NetOptions, x: np.ndarray, training: bool, values: Values
 ) -> list[Doubles]:
-    return _forward(layers, net, x, training, values)[:-1]
+    maps = _forward(layers, net, x, training, values)
+    return [maps[layer.index] for layer in layers]
 
 
 def loss(layers: list[Layer], net: NetOptions, x: np.ndarray, labels: Any, values: Values) -> float:
@@ -29,24 +31,31 @@ def loss(layers: list[Layer], net: NetOptions, x: np.ndarray, labels: Any, value
     return float(layer.reference_loss(scores, targets.astype(np.float64)).mean())
 
 
+def normalised(x: np.ndarray, net: NetOptions) -> Doubles:
+    return (x.astype(np.float64) - per_channel(np.array(net.mean))) / per_channel(np.array(net.std))
+
+
+def values_of(layer: Layer) -> dict[str, Doubles]:
+    return {name: param.values.astype(np.float64) for name, param in layer.params.items()}
+
+
+def before_activation(
+    layer: Layer, values: dict[str, Doubles], training: bool, outputs: Mapping[int, Doubles]
+) -> Doubles:
+    """A layer's sums, given the outputs of the layers before it."""
+    linear = copy.copy(layer)
+    linear.activation = "linear"
+    inputs = (outputs[source] for source in layer.sources)
+    return function("reference", layer.kind)(linear, values, training, *inputs)
+
+
 def _forward(
     layers: list[Layer], net: NetOptions, x: np.ndarray, training: bool, values: Values
-) -> list[Doubles]:
-    """The layers' outputs and then the normalised image, which is thus at index -1."""
-    maps = [
-        (x.astype(np.float64) - per_channel(np.array(net.mean))) / per_channel(np.array(net.std))
-    ]
+) -> dict[int, Doubles]:
+    """The outputs by layer number, with the image as number -1."""
+    maps = {-1: normalised(x, net)}
     for layer in layers:
-        mine = {
-            name: values[layer.index, name]
-            if (layer.index, name) in values
-            else param.values.astype(np.float64)
-            for name, param in layer.params.items()
-        }
-        maps.insert(
-            -1,
-            function("reference", layer.kind)(
-                layer, mine, training, *(maps[i] for i in layer.sources)
-            ),
-        )
+        mine = {name: values.get((layer.index, name), v) for name, v in values_of(layer).items()}
+        inputs = (maps[source] for source in layer.sources)
+        maps[layer.index] = function("reference", layer.kind)(layer, mine, training, *inputs)
     return maps

@@ -37,9 +37,8 @@ def feature_gradient(
         with tape.record(net.threads) as recorded:
             outputs, _ = plan.record_forward(net.layers, run, entrance.maps)
             features = outputs[spatial[-1].index]
-            outputs[softmax.index].saved[np.arange(count), classes] = (
-                1  # in place of the loss's gradient
-            )
+            d_scores = outputs[softmax.index].saved  # where the loss's gradient would be
+            d_scores[np.arange(count), classes] = 1
             plan.record_backward(net.layers, run, outputs, features)
         entrance.fill(checked, np.arange(count))
         recorded.run()

@@ -37,10 +37,8 @@ def share_of(net: NetOptions, place: Place = ALONE) -> Share:
             f"a batch of {net.batch} cannot be shared among {place.ranks} ranks\n"
             "help: start fewer ranks, or raise `batch`"
         )
-    mine, wanted = (
-        tape.share(range(net.batch), place.rank, place.ranks),
-        net.batch // net.subdivisions,
-    )
+    mine = tape.share(range(net.batch), place.rank, place.ranks)
+    wanted = net.batch // net.subdivisions
     size = min(divisors(len(mine)), key=lambda size: max(size / wanted, wanted / size))
     return Share(place, slice(mine.start, mine.stop), len(mine), len(mine) // size)
 

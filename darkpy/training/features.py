@@ -17,8 +17,6 @@ from darkpy.layers.layer import Layer, LossLayer
 from darkpy.network.footprint import usable_bytes
 from darkpy.training.session import Session
 
-RANDOM_KINDS = ("dropout", "crop")
-
 
 @contextmanager
 def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]:
@@ -50,7 +48,7 @@ def body_length(layers: list[Layer]) -> int:
     length = 0
     for count, layer in enumerate(layers, start=1):
         learns = layer.params and not layer.frozen
-        if learns or layer.kind in RANDOM_KINDS or isinstance(layer, LossLayer):
+        if learns or layer.random or isinstance(layer, LossLayer):
             break
         if all(min(later.sources) >= layer.index for later in layers[count:]):
             length = count

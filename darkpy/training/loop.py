@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop: batch, forward, backward, update. network/plan.py has the layers' loops."""
 
 from collections.abc import Callable
 from time import perf_counter
@@ -42,8 +42,13 @@ def take_steps(
         while not record.finished:
             started = perf_counter()
             session.team.call_step()
+
             images, rows, labels = batches.get(net.iteration + 1)
-            loss = net.train_images(images, rows, labels)  # forward, backward, update
+            with net.lock:
+                loss = net.forward_batch(images, rows, labels)
+                loss = net.backward_from(loss)
+                net.update()
+
             session.count_step(loss, perf_counter() - started)
             watcher.stepped(net.iteration, loss)
 
