@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from darkpy import __version__
-from darkpy.cli import darknet, networks, predicting, training
+from darkpy.cli import darknet, inspecting, networks, predicting, training
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
 
@@ -45,6 +45,10 @@ def main() -> None:
     darkpy train mnist
     darkpy test
     darkpy train small --data photos/
+
+    \b
+    For Tab completion in bash (or zsh, with zsh_source):
+    eval "$(_DARKPY_COMPLETE=bash_source darkpy)"
     """
 
 
@@ -56,6 +60,7 @@ for command in (
     predicting.export,
     networks.new,
     networks.summary,
+    inspecting.inspect,
     networks.gradcheck,
     networks.bench,
     darknet.classifier,

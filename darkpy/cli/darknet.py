@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkpy.cli import options
+from darkpy.cli import completion, options
 from darkpy.cli.training import print_outcome
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal.messages import printable, say
@@ -25,9 +25,9 @@ AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to si
     "action", type=click.Choice(["train", "valid", "predict"]), metavar="train|valid|predict"
 )
 @click.argument("data", type=click.Path(path_type=Path))
-@click.argument("cfg")
-@click.argument("weights", required=False)
-@click.argument("image", required=False)
+@click.argument("cfg", shell_complete=completion.cfg)
+@click.argument("weights", required=False, shell_complete=completion.path)
+@click.argument("image", required=False, shell_complete=completion.path)
 @click.option("-clear", is_flag=True, help="Start the schedule from zero, not where WEIGHTS ended.")
 @click.option("-t", "top", type=click.IntRange(min=1), metavar="K", help="Override DATA's `top`.")
 @click.option("-topk", is_flag=True, help="After training, print top-1 and top-k accuracy.")
@@ -59,32 +59,39 @@ def classifier(
     """
     from darkpy.config import load_config
     from darkpy.data.darknet import read_data_file
-    from darkpy.inference.loading import Choice, build_model, find_weights, trained_run_of
+    from darkpy.inference import loading
     from darkpy.layers import build_layers
 
     if image and action != "predict":
         raise click.UsageError(f"only `predict` takes an IMAGE, but `{image}` was given")
     if action == "train":
-        from darkpy.training.team import as_one_team
+        from darkpy.training.launching import as_one_team
 
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)
     build_layers(config, len(listed.classes))  # refuses a net with another number of outputs
-    unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
-    config = config.with_net(**unsaid)
     if action == "train":
+        config = resizing_as_darknet(config)
         weights = train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:
             return
-    file, run = find_weights(weights or trained_run_of(config.path))
-    net = build_model(Choice(config, file, run), data, threads=threads, plain=plain)
-    if run and run.has_state and run.record.labels != listed.classes:
+    file, run = loading.find_weights(weights or loading.trained_run_of(config.path))
+    config = resizing_as_darknet(loading.with_input_as_trained(config, file))
+    net = loading.build_model(loading.Choice(config, file, run), data, threads=threads, plain=plain)
+    trained = run.record.labels if run and run.has_state else listed.classes
+    # A class may have been renamed since, but it cannot have moved to another output.
+    if run and any(old != new and new in trained for old, new in zip(trained, listed.classes)):
         raise DarkpyError(f"{run.path} was trained on other labels than those of {data}")
     net.labels, top = listed.names, min(top or listed.top, net.outputs)
     if action == "predict":
         predict(net, image, top)
     else:
         valid(net, data, listed.classes, "validation" in listed.lists, top)
+
+
+def resizing_as_darknet(config: Config) -> Config:
+    unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
+    return config.with_net(**unsaid)
 
 
 def train(
@@ -152,8 +159,8 @@ def predict(net: Model, image: str | None, top: int) -> None:
 
 
 @click.command()
-@click.argument("cfg")
-@click.argument("source", metavar="IN")
+@click.argument("cfg", shell_complete=completion.cfg)
+@click.argument("source", metavar="IN", shell_complete=completion.path)
 @click.argument("out", type=click.Path(dir_okay=False))
 @click.argument("layers", metavar="N", type=click.IntRange(min=1))
 def partial(cfg: str, source: str, out: str, layers: int) -> None:
@@ -165,6 +172,9 @@ def partial(cfg: str, source: str, out: str, layers: int) -> None:
     from darkpy.config import load_config
     from darkpy.inference.loading import find_weights
     from darkpy.network.weights import write_partial
+    from darkpy.runs.finding import refuse_to_lose_weights
 
-    write_partial(load_config(cfg), find_weights(source)[0], out, layers)
+    file = find_weights(source)[0]
+    refuse_to_lose_weights(Path(out), file)
+    write_partial(load_config(cfg), file, out, layers)
     click.echo(printable(f"Wrote layers 0 to {layers - 1} to {out}"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkpy.cli import options
+from darkpy.cli import completion, options
 from darkpy.errors import DarkpyError, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
@@ -31,7 +31,13 @@ def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[
 
 @click.command()
 @click.argument("name")
-@click.option("--from", "source", metavar="CFG", help="Default: the bundled NAME, or else `small`.")
+@click.option(
+    "--from",
+    "source",
+    metavar="CFG",
+    shell_complete=completion.cfg,
+    help="Default: the bundled NAME, or else `small`.",
+)
 def new(name: str, source: str | None) -> None:
     """Copy a bundled cfg to cfg/NAME.cfg, to edit.
 
@@ -65,7 +71,7 @@ def new(name: str, source: str | None) -> None:
 
 
 @click.command()
-@click.argument("cfg")
+@click.argument("cfg", shell_complete=completion.cfg)
 @options.data
 @options.settings
 @options.as_json
@@ -96,7 +102,7 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
 
 
 @click.command()
-@click.argument("cfg", required=False)
+@click.argument("cfg", required=False, shell_complete=completion.cfg)
 @options.settings
 @options.seed
 @options.threads
@@ -126,7 +132,7 @@ def gradcheck(
 
 
 @click.command()
-@click.argument("cfg")
+@click.argument("cfg", shell_complete=completion.cfg)
 @options.settings
 @click.option(
     "--seconds",

@@ -4,6 +4,8 @@ import json
 
 import click
 
+from darkpy.cli import completion
+
 
 def read_settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     pairs = [setting.partition("=") for setting in given]
@@ -16,9 +18,22 @@ def read_settings(_: click.Context, __: click.Parameter, given: tuple[str, ...])
 data = click.option(
     "--data",
     metavar="DATA",
+    shell_complete=completion.data,
     help="mnist, fashion-mnist, cifar10, a folder, or a .csv, .npz or .data file.",
 )
-weights = click.option("--weights", metavar="WEIGHTS", help="A .weights file, or a run folder.")
+model = click.option(
+    "--model",
+    metavar="MODEL",
+    shell_complete=completion.cfg,
+    help="A run folder or a cfg. Default: the latest run.",
+)
+weights = click.option(
+    "--weights",
+    metavar="WEIGHTS",
+    shell_complete=completion.path,
+    help="A .weights or .safetensors file, a run folder, or hf:OWNER/NAME.",
+)
+invert = click.option("--invert", is_flag=True, help="Swap dark and light first.")
 settings = click.option(
     "--set",
     "settings",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from darkpy.cli import options
+from darkpy.cli import completion, options
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal import predictions
 from darkpy.terminal.messages import printable, say
@@ -26,8 +26,10 @@ def read_threshold(
 
 
 @click.command()
-@click.argument("paths", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
-@click.option("--model", metavar="MODEL", help="A run folder or a cfg. Default: the latest run.")
+@click.argument(
+    "paths", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, shell_complete=completion.path
+)
+@options.model
 @options.weights
 @click.option(
     "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
@@ -38,7 +40,7 @@ def read_threshold(
     callback=read_threshold,
     help="Answer CLASS (of two: the second) exactly when its probability is at least P.",
 )
-@click.option("--invert", is_flag=True, help="Swap dark and light first.")
+@options.invert
 @click.option(
     "--explain",
     metavar="DIR",
@@ -78,13 +80,8 @@ def predict(
     top = min(top or (5 if as_json else 1), net.outputs)
     images = list_images(paths)
     if explain:  # its pictures are not to be classified in their turn
-        images = iter(
-            [
-                path
-                for path in images
-                if path in paths or Path(path).parent.resolve() != explain.resolve()
-            ]
-        )
+        own = explain.resolve()
+        images = iter([p for p in images if p in paths or Path(p).parent.resolve() != own])
     counts = Counter[str]()
 
     def entries() -> Iterator[dict[str, Any]]:
@@ -129,7 +126,7 @@ def predict(
 
 
 @click.command()
-@click.argument("model", required=False)
+@click.argument("model", required=False, shell_complete=completion.cfg)
 @click.option(
     "--out",
     metavar="FILE",
@@ -149,15 +146,10 @@ def export(model: str | None, out: Path, weights: str | None) -> None:
     """
     from darkpy.export import export
     from darkpy.inference.loading import build_model, choose
-    from darkpy.runs.finding import run_at
-    from darkpy.runs.folder import FILES
+    from darkpy.runs.finding import refuse_to_lose_weights
 
     choice = choose(model, weights)
-    overwrites_source = choice.weights and choice.weights.resolve() == out.resolve()
-    if overwrites_source or (run_at(out.parent) and out.name in FILES):
-        raise DarkpyError(
-            f"exporting to {out} would lose trained weights\nhelp: choose another name"
-        )
+    refuse_to_lose_weights(out, choice.weights)
     net = build_model(choice)
     out.parent.mkdir(parents=True, exist_ok=True)
     for path in export(net, net.labels, out):

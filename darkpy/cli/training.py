@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 import darkpy
-from darkpy.cli import options
+from darkpy.cli import completion, options
 from darkpy.errors import log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
@@ -20,10 +20,17 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("target", metavar="CFG | --resume [RUN]", required=False)
+@click.argument(
+    "target", metavar="CFG | --resume [RUN]", required=False, shell_complete=completion.cfg
+)
 @options.data
 @options.weights
-@click.option("--out", metavar="DIR", help="The run's folder. Default: weights/NAME.")
+@click.option(
+    "--out",
+    metavar="DIR",
+    shell_complete=completion.path,
+    help="The run's folder. Default: weights/NAME.",
+)
 @options.settings
 @options.seed
 @click.option("--resume", is_flag=True, help="Go on with RUN, by default the latest.")
@@ -51,7 +58,7 @@ def train(
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
     """
-    from darkpy.training.team import as_one_team
+    from darkpy.training.launching import as_one_team
 
     context.with_resource(as_one_team())
     if resume:
@@ -115,7 +122,7 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
 
 
 @click.command()
-@click.argument("model", required=False)
+@click.argument("model", required=False, shell_complete=completion.cfg)
 @options.data
 @options.weights
 @click.option(

@@ -1,6 +1,6 @@
 """Cfg files: finding them, reading them, and writing them out again."""
 
-from darkpy.config.lookup import bundled_cfgs, find_cfg
+from darkpy.config.lookup import bundled_cfgs, cfg_names, find_cfg
 from darkpy.config.net import NetOptions
 from darkpy.config.parser import Config, load_config, parse_config
 from darkpy.config.section import Section
@@ -10,6 +10,7 @@ __all__ = [
     "NetOptions",
     "Section",
     "bundled_cfgs",
+    "cfg_names",
     "find_cfg",
     "load_config",
     "parse_config",

@@ -13,6 +13,10 @@ def bundled_cfgs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
 
 
+def cfg_names() -> set[str]:
+    return {*bundled_cfgs(), *(cfg.stem for cfg in Path("cfg").glob("*.cfg"))}
+
+
 def find_cfg(path_or_name: str | Path) -> Path:
     """The file itself, else cfg/NAME.cfg, else the bundled cfg of that name."""
     path = Path(path_or_name).expanduser()
@@ -26,7 +30,6 @@ def find_cfg(path_or_name: str | Path) -> Path:
         return local
     bundled = bundled_cfgs()
     if name not in bundled:
-        names = {*bundled, *(cfg.stem for cfg in Path("cfg").glob("*.cfg"))}
-        raise DarkpyError(f"there is no cfg `{path}`\nhelp: {suggest(name, names)}")
+        raise DarkpyError(f"there is no cfg `{path}`\nhelp: {suggest(name, cfg_names())}")
     log.info("using the bundled %s.cfg; `darkpy new %s` makes a copy to edit", name, name)
     return bundled[name]

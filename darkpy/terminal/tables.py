@@ -18,6 +18,7 @@ from darkpy.terminal.messages import printable
 
 if TYPE_CHECKING:
     from darkpy.inference.evaluation import Evaluation
+    from darkpy.inference.inspecting import Look
 
 MATRIX_CLASSES = 20  # a wider matrix would not fit a terminal
 
@@ -40,6 +41,20 @@ def table(
 
 def layer_table(layers: dict[str, Any]) -> str:
     return table(summary.COLUMNS, summary.layer_rows(layers), left=(1, 2, 3))
+
+
+def look_table(looks: list[Look]) -> str:
+    rows = [
+        (
+            "" if look.index is None else look.index,
+            look.kind,
+            summary.spell_shape(look.maps.shape),
+            *("not finite" if x is None else f"{x:#.3g}" for x in (look.mean, look.std)),
+            "" if look.dead is None else f"{look.dead:.0%}",
+        )
+        for look in looks
+    ]
+    return table(("#", "layer", "output", "mean", "spread", "dead"), rows, left=(1,))
 
 
 def class_table(result: Evaluation) -> str:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from darkpy.data.split import Split
-from darkpy.errors import DarkpyError
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
 from darkpy.kernels.threads import default_threads
@@ -45,29 +43,9 @@ def current_team() -> Team:
 
 
 @contextmanager
-def as_one_team() -> Iterator[None]:
-    """Under an MPI launcher, only rank 0 runs the block. The others help it train, then exit."""
-    ranks = launched_ranks()
-    if ranks == 1:
-        yield
-        return
+def working_as(team: Team) -> Iterator[None]:
+    token = _team.set(team)
     try:
-        from darkpy.training.cluster import joined
-    except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no MPI library
-        raise DarkpyError(
-            f"started as one of {ranks} MPI ranks, but MPI cannot be used: {error}\n"
-            "help: pip install 'darkpy[mpi]'"
-        ) from None
-    with joined(ranks) as cluster:
-        token = _team.set(cluster)
-        try:
-            yield
-        finally:
-            _team.reset(token)
-
-
-def launched_ranks() -> int:
-    """By the variables of MPICH and its kin, of Open MPI, and of `srun --mpi=pmix`."""
-    names = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"]
-    names += ["SLURM_STEP_NUM_TASKS"] if "PMIX_RANK" in os.environ else []
-    return next((int(os.environ[name]) for name in names if os.environ.get(name)), 1)
+        yield
+    finally:
+        _team.reset(token)
