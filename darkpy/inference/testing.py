@@ -2,6 +2,7 @@
 
 from darkpy.data.dataset import class_names, is_runs_own_data, open_dataset, open_split
 from darkpy.data.progress import Progress
+from darkpy.data.seen import Seen
 from darkpy.data.sources import Source, read_source
 from darkpy.data.split import Split
 from darkpy.errors import DarkpyError, log
@@ -37,4 +38,6 @@ def images_to_test(
     elif set(read_source(source)) == {"train"}:
         log.info("testing on all of these images; no run tells whether any were trained on")
     found = open_split(source, config.net, classes, held_out, split, threads, progress)
+    if record and model.run and split != "train" and (seen := model.run.read_seen()):
+        found = Seen.from_bytes(seen).left_out_of(found, progress)
     return found, held_out is not None

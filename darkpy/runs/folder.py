@@ -30,6 +30,7 @@ LAST = "last.weights"
 HISTORY = "history.csv"
 REPORT = "report.html"
 RESULTS = "report.json"
+SEEN = "seen.npz"  # inside state.zip
 FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS)
 
 
@@ -103,18 +104,22 @@ class Run:
         path = self.path / MODEL_CFG
         return parse_config(self.record.model_cfg if self.has_state else read_text(path), path)
 
-    def write_state(self, network: Mapping[str, np.ndarray], best_weights: bytes | None) -> None:
+    def write_state(
+        self, network: Mapping[str, np.ndarray], best_weights: bytes | None, seen: bytes = b""
+    ) -> None:
         self.record.saved_at = time.time()
         with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
             state.writestr("record.json", self.record.to_json())
             if best_weights:
                 state.writestr(BEST, best_weights)
+            if seen:
+                state.writestr(SEEN, seen)
             for name, array in network.items():
                 with state.open(f"network/{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
 
     def read_state(self) -> tuple[dict[str, np.ndarray], bytes | None]:
-        """The two things that write_state was given."""
+        """The network and the best weights that write_state was given."""
         with self._open_state() as state:
             network = {
                 Path(name).stem: np.load(io.BytesIO(state.read(name)), allow_pickle=False)
@@ -124,6 +129,10 @@ class Run:
             if name := first_not_finite(network):
                 raise ValueError(f"`{name}` holds NaN or infinity")
             return network, state.read(BEST) if BEST in state.namelist() else None
+
+    def read_seen(self) -> bytes | None:
+        with self._open_state() as state:
+            return state.read(SEEN) if SEEN in state.namelist() else None
 
     def write_description(self) -> None:
         self.write(MODEL_CFG, self.record.model_cfg)

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from darkpy.data.batches import Batches
 from darkpy.data.dataset import Dataset
+from darkpy.data.seen import Seen
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.evaluation import Evaluation
 from darkpy.inference.model import Model
@@ -35,6 +36,7 @@ class Session:
         self._improved_in = -first
         self.best_evaluation: Evaluation | None = None  # unknown just after resuming
         self.after_checkpoint: Callable[[Run], None] = lambda run: None
+        self._seen = Seen.in_training(dataset).to_bytes()
         self._published_best: bytes | None = None
         self._began = perf_counter() - self.record.seconds
         self._saved = -math.inf  # when the last checkpoint was done
@@ -97,7 +99,7 @@ class Session:
             )
         self.record.seconds = started - self._began
         with advice_to_resume(self.run):
-            self.run.write_state(state, self.best_weights)
+            self.run.write_state(state, self.best_weights, self._seen)
             publish(self.run, self.net, self.best_weights, self._published_best)
             self.after_checkpoint(self.run)
         self._published_best = self.best_weights
