@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darkpy.config import Config, find_cfg, load_config
+from darkpy.config.parser import spell
 from darkpy.data.names import imagenet_names
 from darkpy.data.sources import Source, locate
 from darkpy.errors import DarkpyError, log
@@ -21,6 +22,7 @@ from darkpy.shell import command
 
 PathLike = str | os.PathLike[str]
 ASSUMED_CLASSES = 10
+INPUT_KEYS = ("resize", "crop_fraction", "interpolation", "antialias", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def load(
 def choose(model: PathLike | None, weights: PathLike | None, trained: bool = True) -> Choice:
     """With `trained`, a cfg alone means its latest run; without, it means a net to be trained."""
     if model and not weights and (is_weights_file(model) or is_on_hub(model)):
-        model, weights = find_weights(model)[1], model  # the run that the file lies in
+        model, weights = find_weights(model)[1], model  # the run that the file comes from
         if model is None:
             raise DarkpyError(f"{weights} holds only numbers\nhelp: name its cfg, with --weights")
     file, owner = find_weights(weights) if weights else (None, None)
@@ -72,9 +74,24 @@ def choose_for_cfg(config: Config, file: Path | None, owner: Run | None, trained
         file, owner = find_weights(pretrained)
     elif trained and not file:
         raise untrained(config.path)
+    if file and (trained or not pretrained):
+        config = with_input_as_trained(config, file)
     if file and is_safetensors(file) and config.net.crop_fraction < 1:  # as they were trained
         config = config.with_net(resize=config.net_section.text("resize", "crop"))
     return Choice(config, file, owner, is_start=bool(pretrained) and not trained)
+
+
+def with_input_as_trained(config: Config, weights: Path) -> Config:
+    """A run may have prepared its pictures by keys that the cfg lacks, such as those of --set."""
+    run = finding.run_that_wrote(weights)
+    if run is None:
+        return config
+    trained, section = run.config().net, config.net_section
+    values = {key: getattr(trained, key) for key in INPUT_KEYS}
+    for key, value in values.items():
+        if key in section and getattr(config.net, key) not in (value, "auto"):
+            section.warn(f"these weights were trained with `{key}={spell(value)}`", key)
+    return config.with_net(**{key: values[key] for key in values if key not in section})
 
 
 def pretrained_of(config: Config) -> PathLike | None:
@@ -106,12 +123,13 @@ def find_model(model: PathLike) -> Run | Path:
 
 
 def find_weights(weights: PathLike) -> tuple[Path, Run | None]:
-    """The file, and the run that it lies in, if any."""
+    """The file, and the run that it comes from, if any."""
     if is_on_hub(weights):
         return fetch(str(weights)), None
     path = Path(weights).expanduser()
     if path.is_file():
-        return path, None if is_safetensors(path) else finding.run_at(path.parent)
+        run = finding.run_that_wrote(path) or finding.run_at(path.parent)
+        return path, None if is_safetensors(path) else run
     if is_weights_file(path):
         raise DarkpyError(f"there is no weights file {path}")
     run = finding.find_run(weights)
@@ -228,6 +246,8 @@ def resolve_normalisation(choice: Choice, data: Source | None, threads: int | No
     if source is not None:
         from darkpy.data.dataset import open_dataset
 
+        if choice.weights:
+            log.info("no run tells these weights' mean and std, so `auto` measures the data")
         dataset = open_dataset(source, net, threads or default_threads())
         return with_normalisation(config, *dataset.normalisation(net))
     if choice.weights:

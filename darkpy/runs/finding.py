@@ -1,11 +1,13 @@
 """Which run an argument means."""
 
+import filecmp
 from os import PathLike
+from os.path import getmtime
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
-from darkpy.runs.folder import STATE, Run
+from darkpy.runs.folder import BEST, FILES, LAST, STATE, Run
 
 HOME = Path("weights")
 
@@ -46,6 +48,23 @@ def latest_run_of(cfg: Path) -> Run | None:
 def run_at(path: str | PathLike[str]) -> Run | None:
     run = Run(Path(path).expanduser())
     return run if run.has_state or run.has_model else None
+
+
+def run_that_wrote(weights: Path) -> Run | None:
+    """The run whose best or last weights these are, even if copied, as those in `backup` are."""
+    if weights.name in (BEST, LAST) and (run := run_at(weights.parent)):
+        return run
+    files = [*HOME.glob(f"*/{BEST}"), *HOME.glob(f"*/{LAST}")]
+    for file in sorted(files, key=getmtime, reverse=True):
+        if filecmp.cmp(file, weights, shallow=False):
+            return run_at(file.parent)
+    return None
+
+
+def refuse_to_lose_weights(out: Path, source: Path | None) -> None:
+    """Before writing `out`: it must be neither its own source, nor one of a run's files."""
+    if (source and source.resolve() == out.resolve()) or (out.name in FILES and run_at(out.parent)):
+        raise DarkpyError(f"writing {out} would lose trained weights\nhelp: choose another name")
 
 
 def find_run(name: str | PathLike[str] | None) -> Run:

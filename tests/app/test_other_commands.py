@@ -101,6 +101,8 @@ def test_darknets_commands(cli, darknet_project, shapes):
 def test_partial_makes_a_start_for_training(cli, project, trained):
     shutil.copy(trained / "best.weights", "full.weights")
     cli("partial", "cfg/tiny.cfg", "full.weights", "tiny.conv.2", 2)
+    refused = cli("partial", "cfg/tiny.cfg", "full.weights", trained / "best.weights", 2, status=1)
+    assert "would lose trained weights" in refused.stderr
     first_layer = 4 * (4 * 8 + 8 * 9)
     body = (project / "tiny.conv.2").read_bytes()[20:]
     assert body == (project / "full.weights").read_bytes()[20 : 20 + first_layer]

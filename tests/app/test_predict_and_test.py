@@ -113,7 +113,9 @@ def test_which_model_is_meant(project, trained, caplog):
         == darkpy.test(trained / "best.weights").loss
         == best
     )
-    shutil.copy(trained / "best.weights", "bare.weights")  # with no run to tell classes and mean
+    net = darkpy.load(trained)
+    net.seen += 1  # so that no run has these bytes, to tell classes and mean
+    net.save_weights("bare.weights")
     assert darkpy.test("tiny", weights="bare.weights").loss == best
 
     assert "edited" not in caplog.text
@@ -154,6 +156,41 @@ def test_training_images_are_never_tested_unasked(project, shapes):
         assert (result.split, result.images) == ("validation", 12)
     assert darkpy.test(run, split="train").images == 108
     assert darkpy.test(run, shapes / "test").images == 30
+
+
+@pytest.mark.parametrize("keys", [{}, {"max_crop": 16, "resize": "crop"}])
+def test_training_images_are_left_out_of_other_data(project, shapes, keys):
+    run = darkpy.train("tiny", shapes, overrides={"epochs": 1, "validation": 0, **keys})
+    with pytest.raises(darkpy.DarkpyError, match="trained on every image"):
+        darkpy.test(run, shapes / "train")
+    assert darkpy.test(run, shapes / "train", split="train").images == 120
+
+    mixed = shutil.copytree(shapes / "test", project / "mixed")
+    for number in range(5):
+        shutil.copy(shapes / f"train/down/{number}.png", mixed / f"down/renamed-{number}.png")
+    assert darkpy.test(run, mixed).images == 30
+
+
+def test_copies_in_a_runs_own_test_split_stay_in_it(project, shapes):
+    data = shutil.copytree(shapes, project / "data")
+    shutil.copy(data / "train/down/0.png", data / "test/down/copy.png")
+    run = darkpy.train("tiny", data, overrides={"epochs": 1, "validation": 0})
+    assert darkpy.test(run).images == 31
+    shutil.move(data / "train/down/1.png", data / "test/down/moved-later.png")
+    assert darkpy.test(run).images == 30
+
+
+def test_a_cfg_with_a_runs_weights_prepares_pictures_as_the_run_did(project, shapes, caplog):
+    cfg = project / "cfg/tiny.cfg"
+    cfg.write_text(cfg.read_text().replace("mean=auto", ""))
+    run = darkpy.train(cfg, overrides={"epochs": 1, "resize": "crop", "antialias": 0, "mean": 0.4})
+    picture = np.random.default_rng(0).integers(0, 256, (30, 50), np.uint8)
+    for weights in (run, shutil.copy(run.path / "best.weights", project / "copy.weights")):
+        assert darkpy.load(cfg, weights).predict(picture) == darkpy.load(run).predict(picture)
+
+    cfg.write_text(cfg.read_text().replace("[net]", "[net]\nresize=letterbox"))
+    assert darkpy.load(cfg, run).config.net.resize == "letterbox"
+    assert "were trained with `resize=crop`" in caplog.text
 
 
 def test_measures_on_a_case_worked_by_hand():
