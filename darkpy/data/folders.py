@@ -33,6 +33,7 @@ def read_folders(root: Path) -> Listings:
     if len(folders) == 1 and not _has_splits(root) and _has_splits(folders[0]):
         return read_folders(folders[0])  # an archive was unpacked into a folder of its own
     if not _has_splits(root):
+        _refuse_splits_as_classes(folders)
         return {"train": partial(_read_classes, root, root)}
     splits: dict[str, Path] = {}
     for folder in folders:
@@ -55,7 +56,25 @@ def _has_splits(root: Path) -> bool:
     folders = _subfolders(root)
     splits = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     nested = any(_subfolders(folder) for folder in splits)
-    return nested and (len(splits) > 1 or len(splits) == len(folders))
+    if len(splits) == len(folders):
+        return nested or len(splits) > 1
+    return nested and len(splits) > 1
+
+
+def _refuse_splits_as_classes(folders: list[Path]) -> None:
+    """Taken for classes, train/ and eval/ would teach a net to tell one from the other."""
+    for folder in folders:
+        if folder.name.lower().rpartition("_")[2] not in ("train", "training"):
+            continue
+        inside = {subfolder.name for subfolder in _subfolders(folder)}
+        for other in folders:
+            if other != folder and len(inside & {f.name for f in _subfolders(other)}) > 1:
+                raise DarkpyError(
+                    f"cannot tell whether {folder} and {other} are classes or splits\n"
+                    f"help: name splits train, val and test; or for a class, rename {folder.name}"
+                )
+        if len(inside) > 1:
+            log.warning(f"{folder} is taken for one class; for those inside it, make it the data")
 
 
 def _read_classes(folder: Path, root: Path) -> Listing:
@@ -89,7 +108,14 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+    folders = [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+    return [path for path in folders if not _is_darkpys_own(path)]
+
+
+def _is_darkpys_own(folder: Path) -> bool:
+    """With `--data .`, the folders of runs and of cfgs lie among the classes."""
+    sign = {"weights": "*/model.cfg", "cfg": "*.cfg"}.get(folder.name, "model.cfg")
+    return any(folder.glob(sign))
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry]:

@@ -17,6 +17,7 @@ from darkpy.terminal.tables import layer_table
 from darkpy.training.loop import Watcher
 from darkpy.training.session import Session
 
+CLASSES_SHOWN = 10
 EPOCH_LINES = 50  # a longer run shows only every so many epochs
 
 
@@ -76,11 +77,14 @@ class Display(Watcher):
         if not self.epochs:
             length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
         ranks = f" on each of {count} ranks" if (count := net.share.place.ranks) > 1 else ""
+        names = ", ".join(record.labels[:CLASSES_SHOWN])
+        names += ", ..." * (len(record.labels) > CLASSES_SHOWN)
         say(
             f"{layer_table(summarise(net.layers))}\n\n"
             f"data          {record.data or 'arrays'}: {len(record.labels):,} classes, "
             f"{record.train_images:,} images to train on, "
             f"{record.validation_images:,} to validate\n"
+            f"classes       {names}\n"
             f"augmentation  {', '.join(describe_augmentation(net.config.net)) or 'none'}\n"
             f"length        {length}\n"
             f"run           {session.run.path}, seed {net.seed}, threads {net.threads}{ranks}\n"

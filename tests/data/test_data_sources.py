@@ -293,3 +293,24 @@ def test_any_text_gives_a_result_or_a_clear_error(project, file):
                 assert len(read().images) == len(read().labels)
 
     check()
+
+
+@pytest.mark.parametrize(
+    "folders, message",
+    [
+        ("train test", "has no class folders"),
+        ("train/cat train/dog eval/cat eval/dog", "classes or splits"),
+        ("seg_train/cat seg_train/dog seg_test/cat seg_test/dog", "classes or splits"),
+    ],
+)
+def test_splits_are_never_taken_for_classes(tmp_path, folders, message):
+    with pytest.raises(DarkpyError, match=message):
+        open_dataset(fill(tmp_path, dict.fromkeys(folders.split(), 2)), net())
+
+
+def test_runs_and_cfgs_among_the_class_folders_are_no_classes(tmp_path):
+    fill(tmp_path, {"a": 2, "b": 2})
+    for file in ("weights/small/model.cfg", "cfg/mine.cfg", "out/model.cfg"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    assert class_names(tmp_path) == ["a", "b"]
