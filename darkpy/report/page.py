@@ -76,4 +76,5 @@ def reproducing_command(run: Run) -> str:
     words: list[object] = ["train", run.path / MODEL_CFG, "--data", record.data or "DATA"]
     words += ["--weights", record.start_weights] if record.start_weights else []
     words += ["--seed", record.seed, "--threads", record.threads]
-    return command(*words, *["--plain"] * record.plain)
+    launcher = f"mpiexec -n {record.ranks} " if record.ranks > 1 else ""
+    return launcher + command(*words, *["--plain"] * record.plain)

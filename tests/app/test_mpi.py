@@ -75,6 +75,7 @@ def test_ranks_match_one_process(project, ranks, keys):
     assert said.count("epoch 2/2") == said.count("The run is in") == 1
     assert [path.name for path in (project / "weights").iterdir()] == ["tiny"]
     together = Run("weights/tiny")
+    assert f"mpiexec -n {ranks} " in (together.path / "report.html").read_text(encoding="utf-8")
     assert together.record.threads == max(1, default_threads() // ranks)
     expected, got = alone.read_state()[0], together.read_state()[0]
     for name in expected:
