@@ -85,6 +85,12 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
     if config.net.patience and not dataset.validation:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
+    if net.share.mini_batch == 1 and any("scales" in layer.params for layer in net.layers):
+        message = (
+            "batchnorm sees one image at a time, which trains badly; "
+            "make batch / subdivisions 8 or more"
+        )
+        config.net_section.warn(message, "batch")
     if weights:
         seen = start_from_weights(net, weights, len(weights_run.labels) if weights_run else None)
         if start.keep_seen and start.weights:
