@@ -1,11 +1,12 @@
 """Training and testing from Python. The commands call the same functions."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from darkpy.config import load_config
 from darkpy.data.sources import Source
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, check_paths, check_type, log
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.loading import PathLike, build_model, choose
 from darkpy.inference.testing import images_to_test
@@ -40,6 +41,9 @@ def train(
     on_epoch   called with each Epoch, once its checkpoint is saved
     quiet      show nothing but warnings
     """
+    check_type("cfg", cfg, str | os.PathLike, "a path")
+    check_paths(weights=weights, out=out)
+    check_type("on_epoch", on_epoch, Callable | None, "a function")
     with watching(quiet) as watcher:
         config, folder = load_config(Path(cfg), overrides), Path(out).expanduser() if out else None
         start = Start(config, data, weights, folder, seed, threads, plain)
@@ -57,6 +61,8 @@ def resume(
     quiet: bool = False,
 ) -> Run:
     """Go on with a run, by default the latest. `data` is needed if it has moved, or was arrays."""
+    check_paths(run=run)
+    check_type("on_epoch", on_epoch, Callable | None, "a function")
     with watching(quiet) as watcher:
         found = find_run(run)
         last = found.record.iteration if found.record.finished else None

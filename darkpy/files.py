@@ -26,7 +26,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         try:
             with partial.open("xb") as file:

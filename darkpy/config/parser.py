@@ -9,7 +9,7 @@ from darkpy.config.lookup import find_cfg
 from darkpy.config.net import NetOptions, read_net_options
 from darkpy.config.section import Line, Section
 from darkpy.config.vocabulary import SECTION_ALIASES
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, check_type
 from darkpy.files import read_text
 
 COMMENT = re.compile(r"(^|\s)[#;].*")  # not inside a word, so that paths may hold # and ;
@@ -113,6 +113,7 @@ def add_entry(section: Section, line: Line) -> None:
 
 def override(section: Section, changes: Mapping[str, object]) -> Section:
     """A copy of [net] with keys replaced. None or an empty value removes a key."""
+    check_type("overrides", changes, Mapping, 'a dict such as {"epochs": 3}')
     entries = dict(section.entries)
     for key, value in changes.items():
         line = Line(section.header.path, 0, f"{key}={spell(value)}")

@@ -14,6 +14,8 @@ from darkpy.data.images import View
 from darkpy.data.listing import MAX_UNPACKED_BYTES, SPLIT_NAMES, Listing, Listings, make_listing
 from darkpy.errors import DarkpyError
 
+GAPS = ("", "nan", "<NA>")  # how numpy and pandas spell a missing label
+
 
 def read_npz(path: Path) -> Listings:
     try:
@@ -129,4 +131,6 @@ def _class_names(labels: np.ndarray, origin: str) -> tuple[list[str], list[str] 
             raise DarkpyError(f"{origin}: labels must be whole numbers, strings or one-hot rows")
         labels = labels.astype(np.int64)
     values = labels.ravel().tolist()
+    if gaps := [i for i, v in enumerate(values) if v is None or str(v) in GAPS]:
+        raise DarkpyError(f"{origin}: {len(gaps):,} images have no label, the first is #{gaps[0]}")
     return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values], None

@@ -32,6 +32,8 @@ class DataFile:
 def read_data_file(path: Path) -> DataFile:
     section = Section("data", Line(str(path), 1, ""))
     for line in meaningful_lines(read_text(path), str(path)):
+        if line.text.startswith("["):
+            raise line.error("a .data file has no sections", "the .data file comes before the cfg")
         add_entry(section, line)
         if (feature := REFUSED_KEYS.get(line.key)) and line.value != "0":
             raise line.error(f"darkpy does not support {feature}", mark=line.key)

@@ -120,10 +120,14 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
         if picture.dtype not in (np.uint8, np.uint16) or picture.ndim not in (2, 3):
             given = f"{picture.dtype} {picture.shape}"
             raise ValueError(f"an array must be uint8 or uint16, (H, W) or (H, W, C), not {given}")
+        if picture.size == 0:  # as a crop outside the frame gives
+            raise ValueError(f"the array is empty, of shape {picture.shape}")
         return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
     if isinstance(picture, Image.Image):
         filename = getattr(picture, "filename", "")
         if not (filename and getattr(picture, "tile", None) and picture.tell() == 0):
+            if not picture.width * picture.height:
+                raise ValueError("it has no pixels")
             upright = ImageOps.exif_transpose(picture)
             return upright, upright.size
         picture = filename  # opened but not yet read: give it the same treatment as its file

@@ -9,7 +9,7 @@ from darkpy.config import Config, find_cfg, load_config
 from darkpy.config.parser import spell
 from darkpy.data.names import imagenet_names
 from darkpy.data.sources import Source, locate
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, check_paths, log
 from darkpy.inference.hub import fetch, is_on_hub
 from darkpy.inference.model import Model
 from darkpy.kernels.threads import default_threads
@@ -52,6 +52,7 @@ def load(
 
 def choose(model: PathLike | None, weights: PathLike | None, trained: bool = True) -> Choice:
     """With `trained`, a cfg alone means its latest run; without, it means a net to be trained."""
+    check_paths(model=model, weights=weights)
     if model and not weights and (is_weights_file(model) or is_on_hub(model)):
         model, weights = find_weights(model)[1], model  # the run that the file comes from
         if model is None:

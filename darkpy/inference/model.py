@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -16,7 +17,7 @@ from darkpy.data import images as pictures
 from darkpy.data.appearance import unlike_training
 from darkpy.data.decoding import preprocess_all
 from darkpy.data.images import Picture, UnreadableImage, View
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, check_type
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.folder import Run
@@ -70,7 +71,8 @@ class Model(Network):
         return int(np.clip(2**22 // (net.width * net.height * net.channels), 1, 512))
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
-        save_weights(self, Path(path))
+        check_type("path", path, str | os.PathLike, "a path")
+        save_weights(self, Path(path).expanduser())
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         """(n, H, W, C) preprocessed images -> (n, classes)"""
@@ -112,6 +114,7 @@ class Model(Network):
         invert: bool = False,
     ) -> Iterator[tuple[P, np.ndarray | None, Prediction | UnreadableImage]]:
         """As `predict`, in bounded memory: each picture, what the net saw of it, and the answer."""
+        check_type("top", top, Integral, "an integer")
         if top < 1:
             raise DarkpyError(f"top must be at least 1, not {top}")
         rule = self._read_threshold(threshold)
@@ -147,12 +150,15 @@ class Model(Network):
     def _read_threshold(self, given: float | tuple[str, float] | None) -> tuple[int, float] | None:
         if given is None:
             return None
+        number = given[1] if isinstance(given, tuple) and len(given) == 2 else given
+        check_type("threshold", number, Real, "a number or (class, number)")
         if not isinstance(given, tuple) and self.outputs != 2:
             raise DarkpyError(
                 f"with {self.outputs} classes, a threshold must name one\n"
                 f"help: for example --threshold {self.labels[0]}={given}"
             )
         label, least = given if isinstance(given, tuple) else (self.labels[1], given)
+        label = str(label)  # a class that is a number may be given as one
         if label not in self.labels:
             raise DarkpyError(f"there is no class `{label}`\nhelp: {suggest(label, self.labels)}")
         if not 0 <= least <= 1:
@@ -165,7 +171,10 @@ def as_many(images: Picture | Iterable[Picture]) -> Iterable[Picture]:
     if isinstance(images, np.ndarray):
         lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
         return [images] if lone else images
-    return [images] if isinstance(images, str | os.PathLike | Image.Image) else images
+    if isinstance(images, str | os.PathLike | Image.Image):
+        return [images]
+    check_type("images", images, Iterable, "a picture or several")
+    return images
 
 
 def check_classifier(config: Config) -> None:

@@ -71,7 +71,10 @@ def fill_targets(labels: Any, smoothing: float, targets: Floats) -> None:
     """From class numbers, or rows of probabilities. Smoothing shares a little among the others."""
     count, classes = targets.shape
     low, high = smoothing / max(classes - 1, 1), 1 - smoothing
-    labels = np.asarray(labels)
+    try:
+        labels = np.asarray(labels)
+    except ValueError:
+        raise DarkpyError("the labels are not all one shape") from None
     if labels.shape == targets.shape and labels.dtype.kind in "fiu":
         targets[:] = low + (high - low) * labels if smoothing else labels
     else:
