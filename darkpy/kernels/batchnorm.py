@@ -4,12 +4,15 @@
 them up in a fixed order and clear them. `affine` has the rows scale, shift, mean and 1 / deviation.
 """
 
+import math
+
 import numpy as np
 
 from darkpy.kernels.jit import vector_kernel
-from darkpy.kernels.simd import ZERO, Int, Variable, Vec, View, at_least, fma, loop
+from darkpy.kernels.simd import ZERO, Int, Variable, Vec, View, at_least, fma, loop, where
 from darkpy.kernels.target import LANES
 
+SCALE, SHIFT, MEAN, INVERSE = range(4)  # the rows of `affine`
 EPSILON = 1e-5
 ROLLING_RATE = 0.01
 
@@ -77,8 +80,10 @@ def affine_from_batch(
         mean, variance = total.to_float32(), at_least(squares - total * total, 0.0).to_float32()
         _write_affine(scales, biases, mean, variance, c, affine)
         unbiased = variance * count.spread() / at_least(count - 1, 1).spread()
-        means[c] = fma(rate.spread(0), mean - means[c], means[c])
-        variances[c] = fma(rate.spread(0), unbiased - variances[c], variances[c])
+        finite = unbiased < math.inf  # a batch that diverges must not ruin the net
+        for rolling, newest in ((means, mean), (variances, unbiased)):
+            moved = fma(rate.spread(0), newest - rolling[c], rolling[c])
+            rolling[c] = where(finite, moved, rolling[c])
 
 
 @vector_kernel
@@ -99,7 +104,7 @@ def gradients_from_sums(
         if d_biases:
             d_biases[c] = total
         if d_scales and factors:
-            scale, mean, inverse = affine[0, c], affine[2, c], affine[3, c]
+            scale, mean, inverse = (affine[row, c] for row in (SCALE, MEAN, INVERSE))
             d_scales[c] = moment * inverse
             of_z = -scale * moment * inverse * inverse / count.spread()
             factors[0, c], factors[1, c] = scale, of_z

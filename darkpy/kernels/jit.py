@@ -93,7 +93,8 @@ class kernel(Kernel):
         options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         jitted = numba.njit(signature, **options)(self.function)
         module = binding.parse_assembly(jitted.inspect_llvm(signature))
-        body = module.get_function(jitted.overloads[signature].fndesc.mangled_name)
+        compiled: Any = jitted.overloads[signature]
+        body = module.get_function(compiled.fndesc.mangled_name)
 
         # numba's functions take a result slot and an error slot, then their arguments, flattened.
         known = {"i64": I64, "double": F64}

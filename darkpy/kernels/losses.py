@@ -10,7 +10,7 @@ from darkpy.kernels.jit import inline, kernel
 from darkpy.kernels.memory import Floats
 
 COSTS = ("sse", "smooth", "masked", "l1")
-SSE, SMOOTH, MASKED, L1 = range(4)
+SMOOTH, MASKED, L1 = map(COSTS.index, ("smooth", "masked", "l1"))
 UNKNOWN_TARGET = -1234  # Darknet's mark for an entry that the masked cost skips
 
 

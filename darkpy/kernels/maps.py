@@ -17,7 +17,7 @@ import numpy as np
 from darkpy.kernels import tape
 from darkpy.kernels.memory import Floats, borrow, scratch, zeros
 from darkpy.kernels.moves import clear, copy
-from darkpy.kernels.pointwise import activate, gate, mix
+from darkpy.kernels.pointwise import activate, activate_backward, mix
 from darkpy.kernels.pooling import max_unpool, pooled_part
 from darkpy.kernels.strips import Part, Source, parallel_strips
 from darkpy.kernels.target import LANES
@@ -42,7 +42,7 @@ class Maps(Source):
 
     senders: int = 0  # the layers whose share of the gradient is still to come
     gradient: Floats | None = None  # their sum; after the last, that of z * scale + shift
-    sums: np.ndarray | None = None  # what `gate` gathers for the bias and scale
+    sums: np.ndarray | None = None  # what `activate_backward` gathers for the bias and scale
 
     def __post_init__(self) -> None:
         self.shape = self.z.shape
@@ -73,7 +73,7 @@ class Maps(Source):
             if self.senders:
                 activate(dy, None, "linear", total[part], other)
             else:
-                self._gate(part, dy, other, total[part])
+                self._activate_backward(part, dy, other, total[part])
 
         return receive
 
@@ -94,7 +94,7 @@ class Maps(Source):
             self.gradient = dy
             if self.sums is not None:
                 for part in parallel_strips(self.shape):
-                    self._gate(part, dy[part], None, None)
+                    self._activate_backward(part, dy[part], None, None)
             return
         receive = self.receiver()
         for part in parallel_strips(self.shape, whole_pixels=narrow):
@@ -110,9 +110,13 @@ class Maps(Source):
             self.sums = make_sums(self.shape[3])
         return self.gradient
 
-    def _gate(self, part: Part, dy: Floats, other: Floats | None, g: Floats | None) -> None:
+    def _activate_backward(
+        self, part: Part, dy: Floats, other: Floats | None, g: Floats | None
+    ) -> None:
         sums = None if self.sums is None else self.sums[tape.lane(), :, part[3]]
-        gate(dy, other, self.z[part], _channels(self.affine, part), self.activation, g, sums)
+        activate_backward(
+            dy, other, self.z[part], _channels(self.affine, part), self.activation, g, sums
+        )
 
     def to_nchw(self) -> Floats:
         """A copy of the values, now, for a person or a program to look at."""

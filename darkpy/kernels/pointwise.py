@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.kernels.activations import ACTIVATIONS
+from darkpy.kernels.batchnorm import MEAN, SCALE, SHIFT
 from darkpy.kernels.jit import vector_kernel
 from darkpy.kernels.memory import Floats, scratch
 from darkpy.kernels.moves import merge_axes
@@ -36,7 +37,7 @@ def sweep(view: View, together: int = 2) -> Iterator[tuple[Int, list[Place]]]:
 def _normalise(affine: View | None, c: Int, values: list[Vec]) -> list[Vec]:
     if affine is None:
         return values
-    scale, shift = affine[0, c], affine[1, c]
+    scale, shift = affine[SCALE, c], affine[SHIFT, c]
     return [fma(value, scale, shift) for value in values]
 
 
@@ -68,11 +69,11 @@ def activate(
 
 
 @vector_kernel
-def _gate(
+def _activate_backward(
     dy: View, other: View | None, z: View, affine: View | None, g: View | None, sums: View | None,
     partial: View, *, name: str,
 ) -> None:  # fmt: skip
-    """The kernel of `gate`. One strip is summed in float32, in `partial`, and then added on."""
+    """The kernel. One strip is summed in float32, in `partial`, and then added to `sums`."""
     _clear(partial)
     for c, places in sweep(z):
         zs = [z[at] for at in places]
@@ -81,7 +82,7 @@ def _gate(
             for at, value in zip(places, _normalise(affine, c, zs))
         ]
         if affine:
-            mean = affine[2, c]
+            mean = affine[MEAN, c]
             _add_to(partial, c, gs, [one * (value - mean) for one, value in zip(gs, zs)])
         if g:
             for at, value in zip(places, gs):
@@ -91,7 +92,7 @@ def _gate(
             _add_to(sums, c, [partial[0, c].to_float64()], [partial[1, c].to_float64()])
 
 
-def gate(
+def activate_backward(
     dy: Floats,
     other: Floats | None,
     z: Floats,
@@ -106,7 +107,7 @@ def gate(
     gradients of bias and scale. The mean is affine's third row.
     """
     dy, other, z, g = merge_axes(dy, other, z, g)
-    _gate(dy, other, z, affine, g, sums, scratch("sums", 2, z.shape[3]), name=name)
+    _activate_backward(dy, other, z, affine, g, sums, scratch("sums", 2, z.shape[3]), name=name)
 
 
 @vector_kernel

@@ -106,12 +106,11 @@ def max_unpool(
             for cell in cells:
                 is_best = cell[c].equals(best)
                 share, left = where(is_best, left, 0.0), where(is_best, 0.0, left)
-                shares.append(
-                    share + fma(cell[c], factors[1, c], factors[2, c]) if factors else share
-                )
-            for target, share in zip(
-                targets[::-1], shares[::-1], strict=True
-            ):  # a moved cell loses
+                if factors:
+                    share += fma(cell[c], factors[1, c], factors[2, c])
+                shares.append(share)
+            # Last to first, so that a cell inside the image overwrites those moved onto it.
+            for target, share in zip(targets[::-1], shares[::-1]):
                 target[c] = target[c] + share if add else share
 
 

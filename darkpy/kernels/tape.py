@@ -64,6 +64,7 @@ class Tape:
 
 
 def current() -> Tape:
+    assert is_recording(), "kernels can be called only inside `record` or `run_now`"
     return _recording.tape
 
 

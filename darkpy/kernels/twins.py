@@ -86,9 +86,8 @@ def convolve_backward(
     d_padded, dw = np.zeros_like(padded), np.zeros_like(w)
     for (ky, kx, cell), (_, _, d_cell) in zip(_cells(padded, window), _cells(d_padded, window)):
         dw[..., ky, kx] = np.einsum("ngcyx,ngfyx->gfc", _grouped(cell, groups), dz, optimize=True)
-        d_cell += np.einsum("ngfyx,gfc->ngcyx", dz, w[..., ky, kx], optimize=True).reshape(
-            cell.shape
-        )
+        shares = np.einsum("ngfyx,gfc->ngcyx", dz, w[..., ky, kx], optimize=True)
+        d_cell += shares.reshape(cell.shape)
     rows, columns = (slice(window.before, window.before + length) for length in x.shape[2:])
     return d_padded[:, :, rows, columns], dw.reshape(weights.shape)
 

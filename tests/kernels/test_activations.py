@@ -3,7 +3,7 @@ import pytest
 
 from darkpy.kernels import tape, twins
 from darkpy.kernels.activations import ACTIVATIONS
-from darkpy.kernels.pointwise import activate, gate
+from darkpy.kernels.pointwise import activate, activate_backward
 
 
 def value_and_slope(name, x):
@@ -11,7 +11,7 @@ def value_and_slope(name, x):
     y, slope = np.empty_like(z), np.empty_like(z)
     with tape.run_now():
         activate(z, None, name, y)
-        gate(np.ones_like(z), None, z, None, name, slope, None)
+        activate_backward(np.ones_like(z), None, z, None, name, slope, None)
     return (array.ravel()[: len(x)].astype(np.float64) for array in (z, y, slope))
 
 

@@ -55,7 +55,9 @@ def test_any_shape(
     images, height, width, channels, filters, groups, size, pad, strides, threads, wants_dx, cache
 ):
     window = Window(size, *strides, 2 * max(pad, (size - min(height, width) + 1) // 2))
-    with mock.patch.object(correlate, "STRIP_FLOATS", cache):  # a small one cuts images into strips
+    with mock.patch.object(
+        correlate, "WORKING_FLOATS", cache
+    ):  # a small one cuts images into strips
         check(
             images,
             height,

@@ -148,7 +148,9 @@ def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch
     work, run_strip = np.zeros(threads), correlate.Correlation._run_strip
 
     def counted(self, team, member, images, rows):
-        work[tape.lane()] += np.prod([s.stop - s.start for s in (images, rows, team.share.outputs)])
+        work[tape.lane()] += np.prod(
+            [s.stop - s.start for s in (images, rows, team.sector.outputs)]
+        )
         run_strip(self, team, member, images, rows)
 
     monkeypatch.setattr(correlate.Correlation, "_run_strip", counted)

@@ -170,6 +170,14 @@ def test_divergence_names_the_first_bad_layer_and_changes_no_weight():
     assert (net.layers[0].params["weights"].values == before).all()
 
 
+def test_a_batch_that_diverges_leaves_the_net_as_it_was():
+    net = build()
+    before = net.state()
+    with pytest.raises(Diverged, match="input"):
+        net.train_step(X * np.nan, LABELS)
+    assert same_state(before, net.state())
+
+
 def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients():
     net, x = build(), RNG.random((300, 2, 6, 6), np.float32)
     for count in (0, 1, 300):

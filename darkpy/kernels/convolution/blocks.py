@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from darkpy.kernels import tape
-from darkpy.kernels.convolution.filters import Band, Filters, Share, length
+from darkpy.kernels.convolution.filters import Band, Filters, Sector, length
 from darkpy.kernels.convolution.method import Block, Method
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.memory import LINE, Floats, scratch, staggered
@@ -25,7 +25,7 @@ class Blocks:
     filters: Filters
     phase: Phase
     method: Method
-    share: Share
+    sector: Sector
     fleeting: bool
     packed: list[Block] = field(default_factory=list)
     sums: list[list[Block]] = field(default_factory=list)  # a gradient for each member of the team
@@ -33,7 +33,7 @@ class Blocks:
 
     def allocate(self, allocate: Callable[..., Floats]) -> Iterator[Block]:
         matrices, taps = self.method.layout
-        for inputs, outputs in self.share.bands:
+        for inputs, outputs in self.sector.bands:
             depth, step = self.filters.depth(inputs), length(outputs)
             if self.fleeting:
                 step = round_up(
@@ -44,8 +44,8 @@ class Blocks:
                     size = taps * depth * length(run)
                     panels = allocate(matrices, staggered(size))[:, :size]
                     yield Block(
-                        _moved(inputs, -self.share.inputs.start),
-                        _moved(run, first - self.share.outputs.start),
+                        _moved(inputs, -self.sector.inputs.start),
+                        _moved(run, first - self.sector.outputs.start),
                         panels.reshape(matrices, -1, taps, depth, width),
                     )
 
@@ -94,14 +94,14 @@ class Blocks:
 
     def _pieces(self, block: Block, member: int, members: int) -> Iterator[tuple[slice, Band]]:
         """A member's share of a block's inputs, a few at a time: in the block, and in the layer."""
-        depth, outputs = block.panels.shape[3], _moved(block.outputs, self.share.outputs.start)
+        depth, outputs = block.panels.shape[3], _moved(block.outputs, self.sector.outputs.start)
         mine = tape.share(range(0, depth, LANES), member, members)
         step = round_up(
             max(1, PIECE_FLOATS // (math.prod(self.phase.geometry[:2]) * length(outputs))), LINE
         )
         for first in range(mine.start, mine.stop, step) if mine else ():
             rows = slice(first, min(first + step, mine.stop, depth))
-            yield rows, Band(_moved(rows, self.share.inputs.start + block.inputs.start), outputs)
+            yield rows, Band(_moved(rows, self.sector.inputs.start + block.inputs.start), outputs)
 
 
 def _moved(part: slice, by: int) -> slice:

@@ -7,7 +7,7 @@ import math
 
 from darkpy.kernels.convolution.depthwise import Depthwise
 from darkpy.kernels.convolution.direct import Direct
-from darkpy.kernels.convolution.filters import Filters, Share, length
+from darkpy.kernels.convolution.filters import Filters, Sector, length
 from darkpy.kernels.convolution.method import Method
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.convolution.winograd import Winograd
@@ -22,7 +22,7 @@ FETCHING_CYCLES = 0.3  # per float of weights that the cache cannot keep
 SIDES = (4, 6, 7, MAX_SIDE)  # of Winograd's tiles. Each that is used has to be compiled
 
 
-def _cycles(method: Method, work: Share, pixels: int, training: bool) -> float:
+def _cycles(method: Method, work: Sector, pixels: int, training: bool) -> float:
     inputs, outputs = length(work.inputs), length(work.outputs)
     floats = math.prod(method.layout) * work.weights
     per_weight = PACKING_CYCLES if training else FETCHING_CYCLES * (floats > CACHED_FLOATS)
@@ -41,7 +41,7 @@ def choose_methods(
     for piece in {widest, -(-widest // 2)} - {1}:
         for side in (side for side in SIDES if side > piece):
             options.append([Winograd(*p.geometry, side - piece + 1, piece) for p in phases])
-    (images, rows, columns), work = size, filters.share(filters.vectors)
+    (images, rows, columns), work = size, filters.sector(filters.vectors)
 
     def cycles(method: Method) -> float:
         pixels = images * round_up(rows, method.tile) * round_up(columns, method.tile)
@@ -52,7 +52,7 @@ def choose_methods(
 
 def choose_teams(
     method: Method, filters: Filters, units: int, unit_pixels: int, threads: int, training: bool
-) -> list[Share]:
+) -> list[Sector]:
     """Divide the outputs' channels among teams of threads; within a team, threads divide pixels.
 
     One team has every thread go through all the weights, and keep a gradient of its own for them.
@@ -61,8 +61,8 @@ def choose_teams(
     vectors = filters.vectors
 
     def cycles(teams: int) -> float:
-        largest = filters.share(share(vectors, teams - 1, teams))
+        largest = filters.sector(share(vectors, teams - 1, teams))
         return _cycles(method, largest, -(-units // (threads // teams)) * unit_pixels, training)
 
     teams = min(range(1, min(threads, len(vectors)) + 1), key=cycles)
-    return [filters.share(share(vectors, team, teams)) for team in range(teams)]
+    return [filters.sector(share(vectors, team, teams)) for team in range(teams)]

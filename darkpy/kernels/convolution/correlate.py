@@ -16,7 +16,7 @@ from itertools import zip_longest
 from darkpy.kernels import tape
 from darkpy.kernels.convolution.blocks import Blocks
 from darkpy.kernels.convolution.choice import CACHED_FLOATS, choose_methods, choose_teams
-from darkpy.kernels.convolution.filters import Filters, Share, length
+from darkpy.kernels.convolution.filters import Filters, Sector, length
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.lookahead import wish_for
 from darkpy.kernels.memory import Floats, borrow, scratch_maps, zeros
@@ -24,7 +24,7 @@ from darkpy.kernels.moves import clear, copy
 from darkpy.kernels.strips import Part, Source, cut_strips, read_padded, size_of
 from darkpy.kernels.target import round_up
 
-STRIP_FLOATS = 1 << 15  # of input, output and workspace together
+WORKING_FLOATS = 1 << 15  # a strip's input, output and workspace together
 MIN_TILES = 32  # in a strip, so that weights from beyond the cache are worth fetching
 
 
@@ -32,10 +32,10 @@ MIN_TILES = 32  # in a strip, so that weights from beyond the cache are worth fe
 class _Team:
     """The threads that have the same output channels."""
 
-    share: Share
+    sector: Sector
     members: int
     blocks: dict[Phase, Blocks]
-    fleeting: bool
+    fleeting: bool  # the weights outweigh the maps, so these are one strip; see blocks.py
 
 
 @dataclass
@@ -56,23 +56,22 @@ class Correlation:
         self.rows = self.phases[0].down.count(height)  # the first phase has the most outputs
         self.columns = self.phases[0].across.count(width)
         active = [phase for phase in self.phases if not phase.is_empty]
-        methods = choose_methods(
-            active, self.filters, (images, self.rows, self.columns), self.training
-        )
-        self.methods = dict(zip(active, methods))
-        self.lead = max(methods, key=lambda method: method.rows * method.columns)
-        self.step = math.lcm(
-            self.lead.tile, self.row_step, self.partner.row_step if self.partner else 1
-        )
+        size = images, self.rows, self.columns
+        self.methods = dict(zip(active, choose_methods(active, self.filters, size, self.training)))
+        # Phases differ only in their taps. The one with the most sets the sizes for all.
+        self.method = max(self.methods.values(), key=lambda method: method.rows * method.columns)
+        partner_step = self.partner.row_step if self.partner else 1
+        self.step = math.lcm(self.method.tile, self.row_step, partner_step)
         self.units = images * -(-self.rows // self.step)  # of `step` rows, for threads to share
 
     def record(self) -> str:
         """Record the whole correlation, and return the name of its method."""
         threads, pixels = tape.free_lanes(), self.step * self.columns
-        shares = choose_teams(self.lead, self.filters, self.units, pixels, threads, self.training)
-        teams = [
-            self._make_team(share, min(threads // len(shares), self.units)) for share in shares
-        ]
+        sectors = choose_teams(
+            self.method, self.filters, self.units, pixels, threads, self.training
+        )
+        members = min(threads // len(sectors), self.units)
+        teams = [self._make_team(sector, members) for sector in sectors]
         with tape.onto(tape.current().setup):
             for team, member in _each_member(teams):
                 for blocks in team.blocks.values():
@@ -81,92 +80,63 @@ class Correlation:
             strips = self._strips(team, member)
             for strip, following in zip_longest(strips, strips[1:]):
                 if following:
-                    wish_for(self._memory_of(*following))
+                    wish_for(list(self._memory_of(*following)))
                 self._run_strip(team, member, *strip)
         if self.partner:
             for team, member in _each_member(teams):
                 for blocks in team.blocks.values():
                     blocks.unpack(member, team.members)
-        return self.lead.name
+        return self.method.name
 
-    def _make_team(self, share: Share, members: int) -> _Team:
-        tiles = self.units * self.step * self.columns / self.lead.tile**2
-        fleeting = (
-            self.training
-            and members == 1
-            and self._is_heavy(share)
-            and tiles <= length(share.outputs)
-        )
-        team = _Team(share, members, {}, fleeting)
+    def _make_team(self, sector: Sector, members: int) -> _Team:
+        tiles = self.units * self.step * self.columns / self.method.tile**2
+        few_pixels = self._is_heavy(sector) and tiles <= length(sector.outputs)
+        fleeting = self.training and members == 1 and few_pixels
+        team = _Team(sector, members, {}, fleeting)
         for phase, method in self.methods.items():
-            blocks = team.blocks[phase] = Blocks(self.filters, phase, method, share, fleeting)
+            blocks = team.blocks[phase] = Blocks(self.filters, phase, method, sector, fleeting)
             if self.emit and not fleeting:
                 blocks.packed = list(blocks.allocate(borrow if self.training else zeros))
             if self.partner and not fleeting:
                 blocks.sums = [list(blocks.allocate(borrow)) for _ in range(members)]
         return team
 
-    def _is_heavy(self, share: Share) -> bool:
-        return math.prod(self.lead.layout) * share.weights > CACHED_FLOATS // 2
+    def _is_heavy(self, sector: Sector) -> bool:
+        return math.prod(self.method.layout) * sector.weights > CACHED_FLOATS // 2
 
     def _strips(self, team: _Team, member: int) -> list[tuple[slice, slice]]:
         if team.fleeting:
             return [(slice(0, self.shape[0]), slice(0, self.rows))]
-        method, inputs, outputs = self.lead, length(team.share.inputs), length(team.share.outputs)
-        floats = (
-            inputs * method.stride_y * method.stride_x + outputs + method.workspace(inputs, outputs)
-        )
-        pixels = max(
-            int(STRIP_FLOATS / floats), MIN_TILES * method.tile**2 * self._is_heavy(team.share)
-        )
+        method, sector = self.method, team.sector
+        inputs, outputs = length(sector.inputs), length(sector.outputs)
+        floats = inputs * method.stride_y * method.stride_x + outputs
+        pixels = int(WORKING_FLOATS / (floats + method.workspace(inputs, outputs)))
+        if self._is_heavy(team.sector):
+            pixels = max(pixels, MIN_TILES * method.tile**2)
         rows = max(1, pixels // round_up(self.columns, method.tile))
         units = tape.share(range(self.units), member, team.members)
         return list(cut_strips(units, self.rows, self.step, rows))
 
-    def _memory_of(self, images: slice, rows: slice) -> list[Floats]:
+    def _memory_of(self, images: slice, rows: slice) -> Iterator[Floats]:
         """Roughly what a strip will read and write."""
         arrays = [*self.source.arrays(), *(self.partner.arrays() if self.partner else [])]
-        return [
-            maps[
-                images,
-                rows.start * maps.shape[1] // self.rows : rows.stop * maps.shape[1] // self.rows
-                + 1,
-            ]
-            for maps in (*arrays, *self.touched, self.out)
-            if maps is not None and maps.flags.c_contiguous
-        ]
+        for maps in (*arrays, *self.touched, self.out):
+            if maps is not None and maps.flags.c_contiguous:
+                top, bottom = (y * maps.shape[1] // self.rows for y in (rows.start, rows.stop))
+                yield maps[images, top : bottom + 1]
 
     def _run_strip(self, team: _Team, member: int, images: slice, rows: slice) -> None:
-        parts = dict(self._parts(images, rows, team.share.outputs))
-        needs = {
-            phase: self._inputs_of(phase, rows.start, part)
-            for phase, part in parts.items()
-            if not phase.is_empty
-        }
-        if needs:
-            ys, xs = (
-                range(min(r.start for r in axis), max(r.stop for r in axis))
-                for axis in zip(*needs.values())
-            )
-            strip = read_padded(self.source, images, ys, xs, team.share.inputs)
-
+        parts = dict(self._parts(images, rows, team.sector.outputs))
+        inputs = self._read(parts, images, rows.start, team.sector.inputs)
         for phase, part in parts.items():
-            size = self._in_whole_tiles(part)
             if phase.is_empty:
                 clear(values := scratch_maps("out", *size_of(part, self.shape)))
             else:
-                blocks, (y, x) = team.blocks[phase], needs[phase]
-                mine = strip[
-                    :,
-                    y.start - ys.start : y.stop - ys.start,
-                    x.start - xs.start : x.stop - xs.start,
-                ]
-                loaded = blocks.method.load(mine)
+                blocks = team.blocks[phase]
+                loaded = blocks.method.load(inputs[phase])
                 if self.partner:
-                    partner, add = (
-                        self.partner.read_into_corner(part, size),
-                        member in blocks.started,
-                    )
+                    partner = self.partner.read_into_corner(part, self._in_whole_tiles(part))
+                    add = member in blocks.started
                     blocks.method.accumulate(loaded, partner, blocks.gradient(member), add)
                 if self.emit:
                     values = self._multiply(blocks, loaded, part)
@@ -179,19 +149,28 @@ class Correlation:
             height = min(rows.stop, phase.down.count(self.shape[1])) - rows.start
             width = phase.across.count(self.shape[2])
             if height > 0 and width > 0:
-                yield (
-                    phase,
-                    (
-                        images,
-                        phase.down.outputs(rows.start, height),
-                        phase.across.outputs(0, width),
-                        outputs,
-                    ),
-                )
+                ys, xs = phase.down.outputs(rows.start, height), phase.across.outputs(0, width)
+                yield phase, (images, ys, xs, outputs)
+
+    def _read(
+        self, parts: dict[Phase, Part], images: slice, row: int, channels: slice
+    ) -> dict[Phase, Floats]:
+        """Read one padded strip that covers all phases, and give each its view of it."""
+        needs = {p: self._inputs_of(p, row, part) for p, part in parts.items() if not p.is_empty}
+        if not needs:
+            return {}
+        ys, xs = map(_covering, zip(*needs.values()))
+        strip = read_padded(self.source, images, ys, xs, channels)
+        return {p: strip[:, _within(ys, y), _within(xs, x)] for p, (y, x) in needs.items()}
 
     def _in_whole_tiles(self, part: Part) -> tuple[int, int, int, int]:
         images, rows, columns, channels = size_of(part, self.shape)
-        return images, round_up(rows, self.lead.tile), round_up(columns, self.lead.tile), channels
+        return (
+            images,
+            round_up(rows, self.method.tile),
+            round_up(columns, self.method.tile),
+            channels,
+        )
 
     def _inputs_of(self, phase: Phase, row: int, part: Part) -> tuple[range, range]:
         rows, columns = self.methods[phase].reach(*self._in_whole_tiles(part)[1:3])
@@ -207,6 +186,14 @@ class Correlation:
         if kept is not None and kept is not target:
             copy(values, kept)
         return values
+
+
+def _covering(ranges: tuple[range, ...]) -> range:
+    return range(min(r.start for r in ranges), max(r.stop for r in ranges))
+
+
+def _within(whole: range, part: range) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
 
 
 def _each_member(teams: list[_Team]) -> Iterator[tuple[_Team, int]]:

@@ -21,7 +21,7 @@ class Band(NamedTuple):
     outputs: slice
 
 
-class Share(NamedTuple):
+class Sector(NamedTuple):
     """The part of a correlation that gives some of its outputs. Both slices are whole vectors."""
 
     inputs: slice
@@ -59,12 +59,12 @@ class Filters:
         """The channel at which each vector of outputs starts."""
         return range(0, whole_vectors(self.sides[1]), LANES)
 
-    def share(self, vectors: range) -> Share:
+    def sector(self, vectors: range) -> Sector:
         """A vector that straddles groups gets the inputs of them all, with zeros for the others."""
         inputs, outputs = self.sides
         mine = slice(vectors[0], vectors[-1] + LANES)
         if self.depthwise:
-            return Share(mine, mine, [Band(mine, mine)], length(mine))
+            return Sector(mine, mine, [Band(mine, mine)], length(mine))
 
         def needs(start: int) -> tuple[int, int]:
             ends = (min(c, outputs - 1) for c in (start, start + LANES - 1))
@@ -74,7 +74,7 @@ class Filters:
         runs = [(need, list(starts)) for need, starts in itertools.groupby(vectors, needs)]
         bands = [Band(slice(*need), slice(starts[0], starts[-1] + LANES)) for need, starts in runs]
         read = slice(bands[0].inputs.start // LANES * LANES, whole_vectors(bands[-1].inputs.stop))
-        return Share(read, mine, bands, sum(length(a) * length(b) for a, b in bands))
+        return Sector(read, mine, bands, sum(length(a) * length(b) for a, b in bands))
 
     def depth(self, inputs: slice) -> int:
         """How many inputs each of a band's outputs sums over."""
