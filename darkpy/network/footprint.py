@@ -10,6 +10,7 @@ from darkpy.layers import Layer
 from darkpy.network.share import ALONE, Place, divisors, share_of
 
 ALWAYS_FITS = 1 << 28  # bytes; the interpreter and the compiler take about as much
+OFFERED = 0.8  # of the room. Advice must still hold once the data is loaded
 # Beside the values: gradients, momentum, the kernels' own layouts, and a checkpoint's copies.
 TRAINING_COPIES = 8
 INFERENCE_COPIES = 3  # the values, the file that they came from, and the kernels' own layout
@@ -54,7 +55,9 @@ def check_training_fits(config: Config, layers: list[Layer], place: Place = ALON
         return
     help = "no `subdivisions` would fit: lower `batch`, `width` and `height`, or use a smaller net"
     for count in divisors(net.batch):
-        if (less := training_bytes(layers, replace(net, subdivisions=count), place)) <= room:
+        if (
+            less := training_bytes(layers, replace(net, subdivisions=count), place)
+        ) <= OFFERED * room:
             help = f"`subdivisions={count}` would fit, in about {spell_bytes(less)}"
             break
     key = "subdivisions" if "subdivisions" in config.net_section else "batch"

@@ -61,7 +61,7 @@ def test_the_limits_of_a_cfg(tmp_path, text, message):
     assert len(str(error.value)) < 500
 
 
-def test_the_subdivisions_that_are_offered_are_the_fewest_that_fit(monkeypatch):
+def test_the_subdivisions_that_are_offered_fit_with_room_to_spare(monkeypatch):
     monkeypatch.setattr(footprint, "usable_bytes", lambda processes: 10**9)
 
     def check(**keys):
@@ -71,6 +71,7 @@ def test_the_subdivisions_that_are_offered_are_the_fewest_that_fit(monkeypatch):
     with pytest.raises(DarkpyError, match="there is room for 1.0 GB") as error:
         check(batch=16384)
     count = int(re.search(r"subdivisions=(\d+)", str(error.value))[1])
+    monkeypatch.setattr(footprint, "usable_bytes", lambda processes: 8 * 10**8)
     check(batch=16384, subdivisions=count)
     with pytest.raises(DarkpyError):
         check(batch=16384, subdivisions=count // 2)

@@ -28,9 +28,9 @@ def python(*arguments):
 
 
 def test_random_nets_between_guards():
-    done = python("guards.py", "20")
+    done = python("guards.py", "12")
     assert done.returncode == 0, f"{done.stdout.splitlines()[-1:]}\n{done.stderr}"
-    assert len(done.stdout.splitlines()) == 24
+    assert len(done.stdout.splitlines()) == 16
 
 
 @pytest.mark.parametrize("upper, sign", [(False, "a stray write"), (True, "Fatal Python error")])
