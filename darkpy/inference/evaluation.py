@@ -92,7 +92,8 @@ class Evaluation:
     @property
     def mean_recall(self) -> float:
         """Accuracy as if all classes were equally common, so that a rare one counts."""
-        return float(np.mean([result.recall for result in self.classes if result.images]))
+        mean = np.mean([result.recall for result in self.classes if result.images])
+        return round(float(mean), 12)  # or rounding error would decide between equal epochs
 
     @property
     def confusion(self) -> np.ndarray:

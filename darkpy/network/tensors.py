@@ -100,7 +100,9 @@ def _is_replaced(file: Any, path: Path, layer: Layer, layers: list[Layer]) -> bo
     names, wanted = tensor_names(layer), layer.params["weights"].shape
     shapes = {param: _shape(file, path, name, layer) for param, name in names.items()}
     found = shapes.pop("weights")
-    if found == wanted or found[1:] != wanted[1:] or set(shapes.values()) != {found[:1]}:
+    if found[1:] != wanted[1:]:
+        raise _wrong_shape(path, names["weights"], found, wanted, layer)
+    if found == wanted or set(shapes.values()) != {found[:1]}:
         return False
     log.info("the weights have %d classes: their body is loaded, and the head is new", found[0])
     return True
@@ -116,14 +118,18 @@ def _shape(file: Any, path: Path, name: str, layer: Layer) -> tuple[int, ...]:
 def _read(file: Any, path: Path, name: str, layer: Layer, param: str) -> np.ndarray:
     found, wanted = _shape(file, path, name, layer), layer.params[param].shape
     if found != wanted:
-        message = f"the tensor `{name}` of {path} has shape {found}, but this layer needs {wanted}"
-        raise layer.section.error(message, "tensors")
+        raise _wrong_shape(path, name, found, wanted, layer)
     if (kind := file.get_slice(name).get_dtype()) not in FLOATS:
         raise DarkpyError(f"the tensor `{name}` of {path} is {kind}\nhelp: save it as float32")
     array = file.get_tensor(name).astype(np.float32, copy=False)
     if is_impossible(param, array):
         raise DarkpyError(f"the tensor `{name}` of {path} has impossible values")
     return array
+
+
+def _wrong_shape(path: Path, name: str, found: object, wanted: object, layer: Layer) -> DarkpyError:
+    message = f"the tensor `{name}` of {path} has shape {found}, but this layer needs {wanted}"
+    return layer.section.error(message, "tensors")
 
 
 def is_impossible(param: str, array: np.ndarray) -> bool:
