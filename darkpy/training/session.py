@@ -75,8 +75,9 @@ class Session:
         if result and result.mean_recall == self._best_recall:  # of equals, the better trained
             self.best_weights, self.best_evaluation = weights_bytes(self.net), result
         record.finished = record.iteration == record.last_iteration or self._out_of_patience(epoch)
-        # Save now, unless epochs are so short that saving would take over a fifth of the time.
-        self._checkpoint_at = min(self._checkpoint_at, self._saved + 4 * self._saving_seconds)
+        # Save now. Only epochs so short that saving would swamp them wait, for under a second.
+        wait = min(4 * self._saving_seconds, 1.0)
+        self._checkpoint_at = min(self._checkpoint_at, self._saved + wait)
         return epoch
 
     def _out_of_patience(self, epoch: Epoch) -> bool:
