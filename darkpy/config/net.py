@@ -44,6 +44,7 @@ class NetOptions:
     pretrained: str  # "" if not given, and likewise names
     names: str
     freeze: bool
+    keep_statistics: bool
     # Optimiser
     batch: int  # images per update, a multiple of subdivisions
     subdivisions: int
@@ -135,6 +136,7 @@ def read_start(net: Section) -> dict[str, Any]:
         "pretrained": net.text("pretrained", ""),
         "names": net.choice("names", None, ["imagenet"]) if "names" in net else "",
         "freeze": net.flag("freeze", False),
+        "keep_statistics": net.flag("keep_statistics", False),
     }
 
 

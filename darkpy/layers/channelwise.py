@@ -33,7 +33,7 @@ class ChannelwiseLayer(Layer):
     batch_normalize: bool
 
     def uses_batch_statistics(self, training: bool) -> bool:
-        return self.batch_normalize and training and not self.frozen
+        return self.batch_normalize and training and not (self.frozen or self.keep_statistics)
 
 
 def make_batchnorm_params(channels: int) -> dict[str, Param]:

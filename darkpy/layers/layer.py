@@ -52,6 +52,7 @@ class Layer:
     input_shape: Shape = field(init=False)
     learning_rate: float = 1.0  # a factor on the network's
     frozen: bool = False
+    keep_statistics: bool = False  # batchnorm uses its rolling statistics in training too
     dontload: bool = False
     dontloadscales: bool = False
     tensors: tuple[str, ...] = ()  # the modules that hold its parameters in a .safetensors file

@@ -44,6 +44,8 @@ def prepare(settings: Settings, config: Config) -> Config:
         std=0.25 if net.std == "auto" else net.std,
         learning_rate=min(net.learning_rate, 0.001),
         max_batches=1_000_000,
+        pretrained=None,
+        keep_statistics=None,  # torch_model.py always takes the batch's
     )
     settings.cfg_folder.mkdir(parents=True, exist_ok=True)
     path = settings.cfg_folder.resolve() / f"{config.name}.timed.cfg"

@@ -17,6 +17,7 @@ from darkpy.data.names import imagenet_names
 from darkpy.inference.evaluation import Evaluation
 from darkpy.layers import build_layers
 from darkpy.network import Network
+from darkpy.network.gradcheck import gradcheck
 from darkpy.training import features
 
 CFG = """
@@ -170,6 +171,16 @@ def test_augmentation_keeps_a_frozen_body_running(tensors, shapes, caplog):
     caplog.set_level("INFO", "darkpy")
     darkpy.train("tiny", shapes, overrides={"freeze": 1, "flip": 1, "epochs": 1}, quiet=True)
     assert "because of the augmentation (mirror)" in caplog.text
+
+
+def test_kept_statistics_stay_while_the_layer_learns(tensors, shapes):
+    run = darkpy.train("tiny", shapes, overrides={"keep_statistics": 1}, quiet=True)
+    stem = darkpy.load(run.path).layers[0].params
+    assert np.array_equal(stem["rolling_variance"].values, tensors["bn.running_var"])
+    assert not np.array_equal(stem["weights"].values, tensors["Stem.weight"])
+    assert all(check.passed for check in gradcheck(run.config()))
+    anew = darkpy.train("tiny", shapes, overrides={"keep_statistics": 1, "pretrained": ""})
+    assert not anew.config().net.keep_statistics
 
 
 def test_rolling_rate_is_the_newest_batchs_weight():
