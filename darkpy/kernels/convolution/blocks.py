@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from darkpy.kernels import tape
 from darkpy.kernels.convolution.filters import Band, Filters, Sector, length
 from darkpy.kernels.convolution.method import Block, Method
 from darkpy.kernels.convolution.phases import Phase
-from darkpy.kernels.memory import LINE, Floats, scratch, staggered
+from darkpy.kernels.memory import LINE, Floats, borrow, scratch, staggered, zeros
 from darkpy.kernels.moves import copy
 from darkpy.kernels.target import LANES, round_up
 from darkpy.kernels.tile import PANEL_VECTORS
@@ -19,19 +20,37 @@ FLEETING_FLOATS = 1 << 17  # of a block that is packed, used and forgotten while
 
 @dataclass
 class Blocks:
-    """Either every block is packed before the strips and unpacked after them; or, when there is
-    only one strip, each is `fleeting`: packed into scratch just as it is used."""
+    """Blocks are several times larger than the weights, and moving them between cores is slow. So
+    in training each member packs its own, and unpacks its own gradient before those are added up.
+
+    When a team is one thread with one strip, blocks can be `fleeting`: each is packed into scratch
+    just as it is used, and never reaches memory.
+    """
 
     filters: Filters
     phase: Phase
     method: Method
     sector: Sector
     fleeting: bool
-    packed: list[Block] = field(default_factory=list)
-    sums: list[list[Block]] = field(default_factory=list)  # a gradient for each member of the team
+    packed: list[list[Block]] = field(default_factory=list)  # for each member, or one for all
+    sums: list[list[Block]] = field(default_factory=list)  # each member's gradient
+    unpacked: list[list[Floats]] = field(default_factory=list)  # the same, laid out as weights
     started: set[int] = field(default_factory=set)  # the members whose gradient holds a sum
 
-    def allocate(self, allocate: Callable[..., Floats]) -> Iterator[Block]:
+    def make_room_for_weights(self, members: int, training: bool) -> None:
+        if not self.fleeting:
+            copies, allocate = (members, borrow) if training else (1, zeros)
+            self.packed = [list(self._allocate(allocate)) for _ in range(copies)]
+
+    def make_room_for_gradients(self, members: int) -> None:
+        if not self.fleeting:
+            self.sums = [list(self._allocate(borrow)) for _ in range(members)]
+        if members > 1:
+            taps = self.phase.geometry[:2]
+            shapes = [(*taps, b.panels.shape[3], length(b.outputs)) for b in self.sums[0]]
+            self.unpacked = [[borrow(*shape) for shape in shapes] for _ in range(members)]
+
+    def _allocate(self, allocate: Callable[..., Floats]) -> Iterator[Block]:
         matrices, taps = self.method.layout
         for inputs, outputs in self.sector.bands:
             depth, step = self.filters.depth(inputs), length(outputs)
@@ -49,8 +68,14 @@ class Blocks:
                         panels.reshape(matrices, -1, taps, depth, width),
                     )
 
-    def weights(self) -> Iterator[Block]:
-        yield from self.packed
+    def pack(self, member: int, members: int) -> None:
+        """The member's own blocks, or its share of the common ones."""
+        copies = len(self.packed)
+        for block in self.packed[member % copies] if copies else []:
+            self._pack(block, member // copies, members // copies)
+
+    def weights(self, member: int) -> Iterator[Block]:
+        yield from self.packed[member % len(self.packed)] if self.packed else []
         for block in self._in_scratch():
             self._pack(block, 0, 1)
             yield block
@@ -60,37 +85,39 @@ class Blocks:
         yield from self.sums[member] if self.sums else []
         for block in self._in_scratch():
             yield block
-            self._unpack([block], 0, 1)
+            self._unpack(block)
 
-    def pack(self, member: int, members: int) -> None:
-        for block in self.packed:
-            self._pack(block, member, members)
+    def unpack(self, member: int) -> None:
+        """After a member's last strip. A lone member's sums are the gradient itself."""
+        for number, block in enumerate(self.sums[member] if self.sums else []):
+            if member in self.started and self.unpacked:
+                self.method.unpack(block.panels, self.unpacked[member][number])
+            elif member in self.started:
+                self._unpack(block)
 
-    def unpack(self, member: int, members: int) -> None:
-        if not self.started:  # the maps are too small to have this phase, so its taps did nothing
-            for block in self.sums[0] if self.sums else self._in_scratch():
-                for _, band in self._pieces(block, member, members):
-                    with self.filters.write(self.phase, band) as gradient:
-                        copy(None, gradient)
-        elif self.sums:
-            for blocks in zip(*(self.sums[other] for other in sorted(self.started))):
-                self._unpack(list(blocks), member, members)
+    def add_up(self, member: int, members: int) -> None:
+        """Write a share of the gradient. Maps may be too small to have this phase: then it is 0."""
+        if self.started and not self.unpacked:
+            return
+        for number, block in enumerate(self.sums[0] if self.sums else self._in_scratch()):
+            for rows, band in self._pieces(block, member, members):
+                terms = [self.unpacked[m][number][:, :, rows] for m in sorted(self.started)]
+                with self.filters.write(self.phase, band) as gradient:
+                    copy(terms[0] if terms else None, gradient)
+                    for term in terms[1:]:
+                        copy(term, gradient, add=True)
 
     def _in_scratch(self) -> Iterator[Block]:
-        return self.allocate(lambda *shape: scratch("block", *shape)) if self.fleeting else iter(())
+        return self._allocate(partial(scratch, "block")) if self.fleeting else iter(())
 
     def _pack(self, block: Block, member: int, members: int) -> None:
         for rows, band in self._pieces(block, member, members):
             self.method.pack(self.filters.read(self.phase, band), block.panels[:, :, :, rows])
 
-    def _unpack(self, blocks: list[Block], member: int, members: int) -> None:
-        for rows, band in self._pieces(blocks[0], member, members):
-            total, *others = (block.panels[:, :, :, rows] for block in blocks)
-            for other in others:
-                shape = (*total.shape[:3], -1)
-                copy(other.reshape(shape), total.reshape(shape, copy=False), add=True)
+    def _unpack(self, block: Block) -> None:
+        for rows, band in self._pieces(block, 0, 1):
             with self.filters.write(self.phase, band) as gradient:
-                self.method.unpack(total, gradient)
+                self.method.unpack(block.panels[:, :, :, rows], gradient)
 
     def _pieces(self, block: Block, member: int, members: int) -> Iterator[tuple[slice, Band]]:
         """A member's share of a block's inputs, a few at a time: in the block, and in the layer."""

@@ -19,7 +19,7 @@ from darkpy.kernels.convolution.choice import CACHED_FLOATS, choose_methods, cho
 from darkpy.kernels.convolution.filters import Filters, Sector, length
 from darkpy.kernels.convolution.phases import Phase
 from darkpy.kernels.lookahead import wish_for
-from darkpy.kernels.memory import Floats, borrow, scratch_maps, zeros
+from darkpy.kernels.memory import Floats, scratch_maps
 from darkpy.kernels.moves import clear, copy
 from darkpy.kernels.strips import Part, Source, cut_strips, read_padded, size_of
 from darkpy.kernels.target import round_up
@@ -82,10 +82,12 @@ class Correlation:
                 if following:
                     wish_for(list(self._memory_of(*following)))
                 self._run_strip(team, member, *strip)
+            for blocks in team.blocks.values():
+                blocks.unpack(member)
         if self.partner:
             for team, member in _each_member(teams):
                 for blocks in team.blocks.values():
-                    blocks.unpack(member, team.members)
+                    blocks.add_up(member, team.members)
         return self.method.name
 
     def _make_team(self, sector: Sector, members: int) -> _Team:
@@ -95,10 +97,10 @@ class Correlation:
         team = _Team(sector, members, {}, fleeting)
         for phase, method in self.methods.items():
             blocks = team.blocks[phase] = Blocks(self.filters, phase, method, sector, fleeting)
-            if self.emit and not fleeting:
-                blocks.packed = list(blocks.allocate(borrow if self.training else zeros))
-            if self.partner and not fleeting:
-                blocks.sums = [list(blocks.allocate(borrow)) for _ in range(members)]
+            if self.emit:
+                blocks.make_room_for_weights(members, self.training)
+            if self.partner:
+                blocks.make_room_for_gradients(members)
         return team
 
     def _is_heavy(self, sector: Sector) -> bool:
@@ -139,7 +141,7 @@ class Correlation:
                     add = member in blocks.started
                     blocks.method.accumulate(loaded, partner, blocks.gradient(member), add)
                 if self.emit:
-                    values = self._multiply(blocks, loaded, part)
+                    values = self._multiply(blocks, member, loaded, part)
             if self.emit:
                 self.emit(part, values)
 
@@ -177,10 +179,10 @@ class Correlation:
         top, left = row * phase.down.stride - phase.down.pad, -phase.across.pad
         return range(top, top + rows), range(left, left + columns)
 
-    def _multiply(self, blocks: Blocks, loaded: Floats, part: Part) -> Floats:
+    def _multiply(self, blocks: Blocks, member: int, loaded: Floats, part: Part) -> Floats:
         size, kept = self._in_whole_tiles(part), None if self.out is None else self.out[part]
         target = kept if kept is not None and kept.shape == size else scratch_maps("out", *size)
-        blocks.method.multiply(loaded, blocks.weights(), target)
+        blocks.method.multiply(loaded, blocks.weights(member), target)
         _, rows, columns, _ = size_of(part, self.shape)
         values = target[:, :rows, :columns]
         if kept is not None and kept is not target:
