@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -33,6 +34,11 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+                if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+                    import fcntl
+
+                    with suppress(OSError):  # not every file system can do it
+                        fcntl.fcntl(file, fcntl.F_FULLFSYNC)
             partial.replace(path)
             sync_folder(path.parent)
         finally:

@@ -1,6 +1,7 @@
 """Runs a module in the project's virtual environment, .venv, which is made on first use."""
 
 import os
+import signal
 import subprocess
 import sys
 import venv
@@ -31,5 +32,6 @@ def run(module, extra):
     install(extra)
     command = [str(PYTHON), "-m", module, *sys.argv[1:]]
     if os.name == "nt":  # which has no true exec
+        signal.signal(signal.SIGINT, lambda *_: None)  # the program gets Ctrl-C too, and saves
         sys.exit(subprocess.call(command))
     os.execv(PYTHON, command)  # so that signals reach the program itself

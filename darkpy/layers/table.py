@@ -51,7 +51,6 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
             message = f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
             raise section.error(message)
         layers.append(_make_layer(section, site))
-        layers[-1].keep_statistics = net.keep_statistics
     if net.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
         raise config.net_section.error(message, "test_flip")

@@ -267,6 +267,14 @@ class Network:
         """These layers' rolling statistics come from a file: training must not start them anew."""
         for layer in layers:
             self._fresh[layer.index] = layer.dontloadscales
+        self._keep_loaded_statistics()
+
+    def _keep_loaded_statistics(self) -> None:
+        """`keep_statistics` is for loaded ones only: a new layer has none to normalise by."""
+        if self.config.net.keep_statistics:
+            for layer in self.layers:
+                layer.keep_statistics = not self._fresh[layer.index]
+            self._use(self._used)
 
     def state(self) -> dict[str, np.ndarray]:
         """All that training needs to go on exactly, in an order that suits any machine."""
@@ -277,6 +285,7 @@ class Network:
         self.parameters.restore(state)
         self.seen, self._updates = int(state["seen"]), int(state["updates"])
         self._fresh[:] = state["fresh"]
+        self._keep_loaded_statistics()
 
 
 def _mix(seed: int, step: int) -> int:

@@ -83,10 +83,14 @@ def start_from_weights(net: Network, path: str | Path, classes: int | None = Non
     """
     if is_safetensors(path):
         arrays = read_tensors(Path(path), net.layers, to_train=True)
-        # Not marked as loaded: a short run on other pictures must find its own rolling statistics.
         for (index, name), array in arrays.items():
             if loads((net.layers[index], name)):
                 net.layers[index].params[name].values = array
+        if net.config.net.keep_statistics:  # else a run on other pictures finds its own, quickly
+            entries = [(net.layers[index], name) for index, name in arrays]
+            net.mark_loaded(
+                entry[0] for entry in entries if entry[1] in STATISTICS and loads(entry)
+            )
         return 0
     file, layers = WeightsFile.open(Path(path)), net.layers
     seen, layout = file.seen, file.fit(layers, lengths=range(len(layers), 0, -1))

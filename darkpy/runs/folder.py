@@ -136,7 +136,7 @@ class Run:
 
     def write_description(self) -> None:
         self.write(MODEL_CFG, self.record.model_cfg)
-        self.write(LABELS, "".join(f"{label}\n" for label in self.record.labels))
+        self.write(LABELS, "".join(f"{label}\n" for label in self.labels))
 
     def write_history(self) -> None:
         columns = [column.name for column in fields(Epoch)]

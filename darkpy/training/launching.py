@@ -20,7 +20,7 @@ def as_one_team() -> Iterator[None]:
     except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no MPI library
         raise DarkpyError(
             f"started as one of {ranks} MPI ranks, but MPI cannot be used: {error}\n"
-            "help: pip install 'darkpy[mpi]'"
+            "help: install darkpy's `mpi` extra, or run `pip install mpi4py mpich`"
         ) from None
     with joined(ranks) as cluster, working_as(cluster):
         yield

@@ -35,8 +35,8 @@ from darkpy.training.team import current_team
 
 # A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
 FIXED_KEYS = (
-    "width height channels resize crop_fraction interpolation mean std freeze "
-    "batch adam data validation group"
+    "width height channels resize crop_fraction interpolation antialias mean std "
+    "freeze batch adam data validation group"
 )
 
 
@@ -74,8 +74,6 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     origin = start.weights or pretrained_of(config)
     weights, weights_run = find_weights(origin) if origin else (None, None)
     config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
-    if not weights:
-        config = config.with_net(keep_statistics=None)  # there are none to keep
 
     for_darknet = config.net.max_batches and not config.net.data  # no key of darkpy's own
     if for_darknet or (isinstance(source, str) and source.endswith(".data")):

@@ -133,7 +133,7 @@ def test_without_mpi4py_ranks_do_not_become_separate_runs(project):
     without = "import sys, darkpy.cli; sys.modules['mpi4py'] = None; darkpy.cli.main()"
     command, launched = [sys.executable, "-c", without, "train", "tiny"], {"PMI_SIZE": "2"}
     done = subprocess.run(command, env=os.environ | launched, capture_output=True, text=True)
-    assert done.returncode == 1 and "darkpy[mpi]" in done.stderr
+    assert done.returncode == 1 and "`mpi` extra" in done.stderr
     assert not (project / "weights").exists()
 
 

@@ -146,6 +146,7 @@ def test_classes_can_be_renamed_in_labels_txt(trained):
     (trained / "labels.txt").write_bytes("\ufeffquer \r\n\r\nBlock\r\nlängs".encode())
     assert darkpy.load(trained).labels == ["quer", "Block", "längs"]
     assert darkpy.test(trained).accuracy > 0.9
+    assert darkpy.resume(trained, overrides={"epochs": 9}).labels == ["quer", "Block", "längs"]
 
 
 def test_training_images_are_never_tested_unasked(project, shapes):

@@ -180,7 +180,20 @@ def test_kept_statistics_stay_while_the_layer_learns(tensors, shapes):
     assert not np.array_equal(stem["weights"].values, tensors["Stem.weight"])
     assert all(check.passed for check in gradcheck(run.config()))
     anew = darkpy.train("tiny", shapes, overrides={"keep_statistics": 1, "pretrained": ""})
-    assert not anew.config().net.keep_statistics
+    assert (darkpy.load(anew.path).layers[0].params["rolling_variance"].values != 1).all()
+
+
+def test_only_loaded_statistics_are_kept():
+    text = "[net] width=2 height=2 channels=2 batch=4 keep_statistics=1 "
+    text += "[batchnorm] [batchnorm] [cost]"
+    net = Network(parse_config("\n".join(text.split())))
+    net.mark_loaded(net.layers[:1])
+    x, labels = np.random.default_rng(0).random((4, 2, 2, 2), np.float32), [0, 1, 2, 3]
+    net.forward_train(x, labels)
+    net.backward()
+    loaded, new = (layer.params for layer in net.layers)
+    assert (loaded["rolling_mean"].values == 0).all()
+    assert new["rolling_mean"].values == pytest.approx(x.mean((0, 2, 3)), rel=1e-4)
 
 
 def test_rolling_rate_is_the_newest_batchs_weight():
