@@ -191,7 +191,7 @@ def test_only_loaded_statistics_are_kept():
     x, labels = np.random.default_rng(0).random((4, 2, 2, 2), np.float32), [0, 1, 2, 3]
     net.forward_train(x, labels)
     net.backward()
-    loaded, new = (layer.params for layer in net.layers)
+    loaded, new = (layer.params for layer in net.layers[:2])
     assert (loaded["rolling_mean"].values == 0).all()
     assert new["rolling_mean"].values == pytest.approx(x.mean((0, 2, 3)), rel=1e-4)
 
