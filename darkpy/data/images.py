@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import os
 import stat
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import simplejpeg
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from darkpy.data.colour import deep_colour, to_planes
@@ -178,8 +178,12 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
     Pillow parses headers in Python, which takes ten times as long as decoding 32x32 pixels.
     simplejpeg calls the same libjpeg-turbo directly.
     """
+    if sys.version_info >= (3, 15):  # simplejpeg has no wheel for it, so setup.cfg leaves it out
+        return None
     if b"Exif\0" in data or b"Orientation" in data:
         return None
+    import simplejpeg
+
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         small = max(width, height) < min(2 * least_side(view), 2048)
