@@ -12,13 +12,15 @@ from darkpy.kernels.memory import Floats, scratch
 from darkpy.kernels.simd import View, loop, prefetch, when
 
 MOST_RANGES = 8
-NEXT, END, WAITING, RANGES = 0, 1, 2, 3  # the list: the current range, then a stack of others
+# A range is so many runs of addresses, at an even pitch. NEXT and END are within its current run.
+NEXT, END, RUNS_LEFT, LENGTH, PITCH = FIELDS = range(5)
+WAITING, STACK = 5, 6  # the list has the current range, the words on a stack of others, and those
 LINE_BYTES = 64
 
 
 def wish_list() -> np.ndarray:
     """The current thread's. A stale one does no harm, since a prefetch cannot fault."""
-    return scratch("wishes", 2 * (RANGES + 2 * MOST_RANGES)).view(np.int64)
+    return scratch("wishes", 2 * (STACK + len(FIELDS) * MOST_RANGES)).view(np.int64)
 
 
 @vector_kernel
@@ -28,22 +30,33 @@ def _replace(wishes: View, new: View) -> None:
         wishes.store_integer(i, new.integer(i))
 
 
-def wish_for(arrays: list[Floats]) -> None:
-    """Have the kernels that follow fetch these contiguous arrays, in this order."""
-    starts = [(array.ctypes.data, array.nbytes) for array in arrays[:MOST_RANGES]]
-    stack = [address for start, size in starts[::-1] for address in (start, start + size)]
-    _replace(wish_list(), np.array([0, 0, len(stack), *stack], np.int64))
+def wish_for(strips: list[Floats]) -> None:
+    """Have the kernels that follow fetch these strips, in this order. Each is whole rows of maps,
+    or some channels of them."""
+    stack: list[int] = []
+    for strip in reversed(strips[:MOST_RANGES]):
+        start, length, pitch = strip.ctypes.data, strip[0, 0, 0].nbytes, strip.strides[2]
+        if strip.flags.c_contiguous:
+            length = strip.nbytes
+        stack += start, start + length, strip.nbytes // length - 1, length, pitch
+    _replace(wish_list(), np.array([0] * len(FIELDS) + [len(stack), *stack], np.int64))
 
 
 def write_fetch(wishes: View, lines: int) -> None:
     """Emit code that asks for the next few lines on the list."""
-    address, waiting = wishes.integer(NEXT), wishes.integer(WAITING)
-    wanted = address < wishes.integer(END)
-    with when(wanted):
+    address, end = wishes.integer(NEXT), wishes.integer(END)
+    with when(address < end):
         for line in range(lines):
             prefetch(address + line * LINE_BYTES)
         wishes.store_integer(NEXT, address + lines * LINE_BYTES)
-    with when(~wanted & (waiting > 0)):
-        wishes.store_integer(NEXT, wishes.integer(waiting + RANGES - 2))
-        wishes.store_integer(END, wishes.integer(waiting + RANGES - 1))
-        wishes.store_integer(WAITING, waiting - 2)
+    with when(~(wishes.integer(NEXT) < end)):
+        runs, waiting = wishes.integer(RUNS_LEFT), wishes.integer(WAITING)
+        with when(runs > 0):
+            end += wishes.integer(PITCH)
+            wishes.store_integer(NEXT, end - wishes.integer(LENGTH))
+            wishes.store_integer(END, end)
+            wishes.store_integer(RUNS_LEFT, runs - 1)
+        with when(runs.equals(0) & (waiting > 0)):
+            for field in FIELDS:
+                wishes.store_integer(field, wishes.integer(waiting + (STACK - len(FIELDS) + field)))
+            wishes.store_integer(WAITING, waiting - len(FIELDS))

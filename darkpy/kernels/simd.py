@@ -220,6 +220,11 @@ class View:
             view = View(view._move(position * view.strides[0]), view.shape[1:], view.strides[1:])
         return view
 
+    def part(self, first: Int, most: Int) -> View:
+        """The part that numpy would call array[first : first + most]."""
+        shape = at_most(self.shape[0] - first, most), *self.shape[1:]
+        return View(self._move(first * self.strides[0]), shape, self.strides)
+
     def skip(self, elements: Index) -> View:
         return View(self._move(elements), self.shape, self.strides)
 
@@ -229,6 +234,9 @@ class View:
 
     def integer(self, *index: Index) -> Int:
         return Int(emit().load(self.at(*index).pointer))
+
+    def prefetch(self) -> None:
+        prefetch(Int(emit().ptrtoint(self.pointer, I64)))
 
     def store_one(self, index: Index, value: Vec) -> None:
         """Write only the first lane."""

@@ -15,13 +15,14 @@ import numpy as np
 
 from darkpy.kernels.jit import vector_kernel
 from darkpy.kernels.lookahead import wish_list, write_fetch
-from darkpy.kernels.memory import Floats
+from darkpy.kernels.memory import LINE, Floats
 from darkpy.kernels.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
 from darkpy.kernels.target import LANES, REGISTERS
 
 Offsets = np.ndarray | int  # a table of them, or an even step
 PANEL_VECTORS = REGISTERS // 8
 B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
+A_BLOCK = 1 << 12  # floats of A that stay in the first-level cache while B's panels go by
 
 
 def tile_rows(vectors: int) -> int:
@@ -67,9 +68,9 @@ def write_product(
             out = c.at(panel)
             if wishes:
                 write_fetch(wishes, lines=8)
-            with when(accumulate > 0):
-                for m, v in cells:
-                    sums[m, v].value = out[first + m, v * LANES]
+            for m in range(height):  # C arrives while the sum is made
+                for column_start in range(0, vectors * LANES, LINE):
+                    out.at(first + m).skip(column_start).prefetch()
             for k in loop(depth):
                 b_row = [b[panel, k, v * LANES] for v in range(vectors)]
                 column = a_column(k)
@@ -77,6 +78,9 @@ def write_product(
                     element = a[m].skip(column).spread()
                     for v in range(vectors):
                         sums[m, v].value = fma(element, b_row[v], sums[m, v].value)
+            with when(accumulate > 0):
+                for m, v in cells:
+                    sums[m, v].value += out[first + m, v * LANES]
             for m, v in cells:
                 out[first + m, v * LANES] = sums[m, v].value
 
@@ -104,12 +108,14 @@ def _multiply(
     b: View,
     c: View,
     block: Int,
+    together: Int,
     accumulate: Int,
     wishes: View,
     *,
     vectors: int,
 ) -> None:
-    """The kernel of `multiply`. K goes in blocks, so that the part of b in use stays in cache."""
+    """The kernel of `multiply`. K goes in blocks, and so many panels go together, so that the
+    part of b in use stays in cache."""
 
     def write_block(a: View, b: View, c: View, k0: Int) -> None:
         write_product(
@@ -126,7 +132,9 @@ def _multiply(
 
     for matrix in loop(b.shape[0]):
         for k0 in loop(b.shape[2], step=block):
-            write_block(a.at(matrix), b.at(matrix), c.at(matrix), k0)
+            for first in loop(b.shape[1], step=together):
+                some_b, some_c = (x.at(matrix).part(first, together) for x in (b, c))
+                write_block(a.at(matrix), some_b, some_c, k0)
 
 
 def multiply(
@@ -145,6 +153,7 @@ def multiply(
     small tables, and swapping them is a transpose.
     """
     _, panels, depth, width = b.shape
-    blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (panels * width))))
-    block = -(-depth // blocks)
-    _multiply(a, rows, columns, b, c, block, int(accumulate), wish_list(), vectors=width // LANES)
+    together = 1 if c.shape[2] * min(depth, max_depth) <= A_BLOCK else panels
+    blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (together * width))))
+    cuts = -(-depth // blocks), together
+    _multiply(a, rows, columns, b, c, *cuts, int(accumulate), wish_list(), vectors=width // LANES)
