@@ -85,11 +85,13 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     """
     from darkpy.layers import build_layers
     from darkpy.network.footprint import check_training_fits, spell_bytes, training_bytes
+    from darkpy.network.fusion import fuse
     from darkpy.report.summary import summarise
     from darkpy.terminal.tables import layer_table
 
     config, classes = read_network(cfg, settings, data)
     layers = build_layers(config, classes)
+    fuse(layers)
     need = training_bytes(layers, config.net)
     if as_json:
         options.print_json(summarise(layers) | {"training_memory": need})

@@ -42,6 +42,7 @@ class Maps(Source):
 
     senders: int = 0  # the layers whose share of the gradient is still to come
     gradient: Floats | None = None  # their sum; after the last, that of z * scale + shift
+    owns_gradient: bool = False  # no other maps share it, so the next can be added in place
     sums: np.ndarray | None = None  # what `activate_backward` gathers for the bias and scale
 
     def __post_init__(self) -> None:
@@ -66,7 +67,8 @@ class Maps(Source):
     def receiver(self) -> Receive:
         """For one layer's share of the gradient: a function to call with each part of it."""
         earlier = self._expect_one_less()
-        total = self.gradient = borrow(*self.shape)
+        total = earlier if earlier is not None and self.owns_gradient else borrow(*self.shape)
+        self.gradient, self.owns_gradient = total, True
 
         def receive(part: Part, dy: Floats) -> None:
             other = None if earlier is None else earlier[part]
@@ -77,10 +79,11 @@ class Maps(Source):
 
         return receive
 
-    def receive(self, dy: Floats, first: int = 0) -> None:
+    def receive(self, dy: Floats, first: int = 0, own: bool = False) -> None:
         """Take one layer's share of the gradient, whole. Where possible it is not even copied.
 
-        It may be narrower than the maps: then it is for the channels from `first` on.
+        It may be narrower than the maps: then it is for the channels from `first` on. With
+        `own`, the sender gives dy up, and has given it to no other maps.
         """
         if not self.senders:
             return
@@ -91,7 +94,7 @@ class Maps(Source):
             and (self.senders > 1 or self.activation == "linear")
         ):
             self._expect_one_less()
-            self.gradient = dy
+            self.gradient, self.owns_gradient = dy, own
             if self.sums is not None:
                 for part in parallel_strips(self.shape):
                     self._activate_backward(part, dy[part], None, None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from darkpy.config import Section
 from darkpy.kernels.maps import Maps
+from darkpy.kernels.memory import borrow
 from darkpy.kernels.moves import clear, copy
 from darkpy.kernels.strips import ALL, parallel_strips
 from darkpy.kernels.target import LANES
@@ -18,6 +19,9 @@ from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 class RouteLayer(Layer):
     groups: int  # each source's channels are cut into so many slices,
     group_id: int  # and this is the one that is taken
+    # network/fusion.py may nest a route in a later one, which then has that part ready made.
+    inner: int | None = None  # which of the sources is nested in this route
+    margins: tuple[int, int] = (0, 0)  # channels to leave free on both sides, for later routes
 
 
 def make_route_layer(section: Section, site: Site) -> RouteLayer:
@@ -42,22 +46,29 @@ def make_route_layer(section: Section, site: Site) -> RouteLayer:
 def forward_route_layer(layer: RouteLayer, run: Pass, *xs: Maps) -> Maps:
     if len(xs) == layer.groups == 1:
         return xs[0]
-    y = layer.new_maps(xs[0].shape[0])
+    wide, before, after = None if layer.inner is None else xs[layer.inner].saved, *layer.margins
+    *pixels, channels = layer.shape.in_memory(xs[0].shape[0])
+    to_copy = list(_pieces(layer, xs))
+    if layer.inner is None or wide is None:
+        wide = borrow(*pixels, before + channels + after)
+    else:
+        del to_copy[layer.inner]
+    y = wide[..., before : before + channels]
     for part in parallel_strips(y.shape, whole_pixels=True):
         if layer.shape.channels < y.shape[3]:
             clear(y[part][..., -LANES:])
-        for x, taken, placed in _pieces(layer, xs):
+        for x, taken, placed in to_copy:
             whole, room = (*part[:3], ALL), y[part][..., placed.start :]
             if layer.groups == 1 and x.shape[3] <= room.shape[3]:  # the next covers its padding
                 x.write(whole, room[..., : x.shape[3]])
             else:
                 copy(x.read(whole)[..., taken], y[part][..., placed])
-    return Maps(y, layer.shape.channels)
+    return Maps(y, layer.shape.channels, saved=wide)
 
 
 def backward_route_layer(layer: RouteLayer, run: Pass, y: Maps, *xs: Maps) -> None:
     for x, taken, placed in _pieces(layer, xs):
-        x.receive(gradient_of(y)[..., placed], taken.start)
+        x.receive(gradient_of(y)[..., placed], taken.start, own=y.owns_gradient)
 
 
 def reference_route_layer(

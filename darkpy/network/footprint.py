@@ -7,6 +7,7 @@ from pathlib import Path
 
 from darkpy.config import Config, NetOptions
 from darkpy.layers import Layer
+from darkpy.layers.route import RouteLayer
 from darkpy.network.share import ALONE, Place, divisors, share_of
 
 ALWAYS_FITS = 1 << 28  # bytes; the interpreter and the compiler take about as much
@@ -36,7 +37,10 @@ def _parameters(layers: list[Layer]) -> int:
 
 def _maps(layers: list[Layer]) -> list[int]:
     """The floats of one image, and of each layer's output for it. Dropout keeps its mask too."""
-    outputs = [*layers, *(layer for layer in layers if layer.kind == "dropout")]
+    routes = [layer for layer in layers if isinstance(layer, RouteLayer)]
+    nested = {route.sources[route.inner] for route in routes if route.inner is not None}
+    outputs = [layer for layer in layers if layer.index not in nested]
+    outputs += [layer for layer in layers if layer.kind == "dropout"]
     return [layers[0].input_shape.size, *(math.prod(each.shape.in_memory(1)) for each in outputs)]
 
 

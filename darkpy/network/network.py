@@ -19,7 +19,7 @@ from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import LossLayer
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network import divergence, footprint, inputs, reference
-from darkpy.network.fusion import fuse_pooling
+from darkpy.network.fusion import fuse
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
 from darkpy.network.passes import InferencePass, TrainingPass, output_of
@@ -53,7 +53,8 @@ class Network:
         self.layers = build_layers(config, classes)
         self.outputs = self.layers[-1].shape.size
         footprint.check_inference_fits(config, self.layers)
-        fuse_pooling(self.layers, enabled=not plain)
+        if not plain:
+            fuse(self.layers)
         self.optimiser = Optimiser(config.net)
         self.parameters = Parameters(self.layers, self.seed, self.optimiser.state_names)
         for layer in self.layers:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from darkpy.kernels import tape, twins
 from darkpy.kernels.convolution import choice, correlate, fast
 from darkpy.kernels.convolution.filters import Filters
+from darkpy.kernels.convolution.strassen import Strassen
 from darkpy.kernels.convolution.winograd import Winograd
 from darkpy.kernels.maps import Maps
 from darkpy.kernels.target import whole_vectors
@@ -79,7 +80,7 @@ def test_every_winograd_tile(size, stride, piece):
     for tile in (side - piece + 1 for side in choice.SIDES if side > piece):
 
         def forced(phases, *_, tile=tile):
-            return [Winograd(*phase.geometry, tile, piece) for phase in phases]
+            return [Winograd(*phase.geometry, tile, piece=piece) for phase in phases]
 
         with mock.patch.object(correlate, "choose_methods", forced):
             for groups, wants_dx in ((1, True), (2, False)):
@@ -94,6 +95,22 @@ def test_every_winograd_tile(size, stride, piece):
                     2,
                     wants_dx,
                 )
+
+
+@pytest.mark.parametrize("splits", choice.SPLITS)
+@pytest.mark.parametrize(
+    "images, side, channels, filters, padding, threads, wants_dx",
+    [
+        (3, 7, 64, 192, 0, 2, True),
+        (2, 12, 320, 64, 2, 3, False),
+        (1, 3, 448, 576, 0, 2, True),  # so few pixels that the blocks are fleeting
+        (5, 16, 128, 64, 0, 1, True),
+    ],
+)
+def test_strassen(splits, images, side, channels, filters, padding, threads, wants_dx):
+    with mock.patch.object(correlate, "choose_methods", lambda *_: [Strassen(1, 1, splits=splits)]):
+        window = Window(1, 1, 1, padding)
+        check(images, side, side + 1, channels, filters, window, 1, threads, wants_dx)
 
 
 @pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
@@ -128,3 +145,15 @@ def test_winograd_is_chosen_only_where_it_pays():
 
     assert chosen(64, 32).startswith("winograd")
     assert chosen(1, 32) == chosen(64, 1) == "direct"
+
+
+def test_strassen_is_chosen_only_to_train_wide_layers_of_whole_piles():
+    def chosen(channels, filters, training=True):
+        weights = Filters(np.zeros((1, 1, channels, filters), np.float32), None, filters, 1)
+        phases = fast.forward_phases(Window(1, 1, 1, 0))
+        method = choice.choose_methods(phases, weights, (32, 16, 16), training)[0]
+        return method.name, method.splits
+
+    assert chosen(2048, 512) == ("strassen", (4, 2))
+    assert chosen(512, 2048) == ("strassen", (2, 4))
+    assert chosen(64, 32) == chosen(2047, 512) == chosen(2048, 512, False) == ("direct", (1, 1))

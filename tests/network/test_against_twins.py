@@ -41,6 +41,28 @@ SQUEEZE = """
 [shortcut] from=10 activation=linear
 [maxpool] size=3 stride=2
 """
+# Routes that nest on either side and in the middle, twice in one route, and in two routes; and a
+# shortcut, which hands one gradient to two of them.
+DENSE = """
+[net] batch=3 width=6 height=5 channels=3
+[conv] filters=32 size=3 pad=1 batch_normalize=1 activation=leaky
+[conv] filters=16 activation=leaky
+[route] layers=-1,-2
+[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=leaky
+[route] layers=-2,-1
+[conv] filters=16 activation=linear
+[route] layers=-1,-2,0
+[conv] filters=48 activation=tanh
+[route] layers=-1,4
+[shortcut] from=6 activation=linear
+[conv] filters=16 size=3 pad=1 activation=leaky
+[route] layers=-1,6,6
+[conv] filters=16 activation=leaky
+[route] layers=-1,-2,8
+[maxpool] size=2 stride=2
+[connected] output=4 activation=linear
+[softmax]
+"""
 ENDINGS = [
     "[softmax] groups=2 temperature=3",
     "[softmax] [cost]",
@@ -98,6 +120,13 @@ def check(text, threads=2, plain=False):
 @pytest.mark.parametrize("plain", [False, True])
 def test_a_mixed_net(threads, plain):
     check(MIXED, threads, plain)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_routes_nested_in_routes(threads):
+    inners = {layer.index: layer.inner for layer in build(DENSE).layers if layer.kind == "route"}
+    assert inners == {2: None, 4: 0, 6: None, 8: 1, 11: 1, 13: 1}
+    check(DENSE, threads)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

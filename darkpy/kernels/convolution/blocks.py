@@ -47,12 +47,18 @@ class Blocks:
             self.sums = [list(self._allocate(borrow)) for _ in range(members)]
         if members > 1:
             taps = self.phase.geometry[:2]
-            shapes = [(*taps, b.panels.shape[3], length(b.outputs)) for b in self.sums[0]]
+            deep, wide = self.method.splits
+            shapes = [
+                (*taps, b.panels.shape[3] * deep, length(b.outputs) * wide) for b in self.sums[0]
+            ]
             self.unpacked = [[borrow(*shape) for shape in shapes] for _ in range(members)]
 
     def _allocate(self, allocate: Callable[..., Floats]) -> Iterator[Block]:
         matrices, taps = self.method.layout
-        for inputs, outputs in self.sector.bands:
+        deep, wide = self.method.splits
+        for band in self.sector.bands:
+            inputs = _scaled(_moved(band.inputs, -self.sector.inputs.start), 1 / deep)
+            outputs = _scaled(_moved(band.outputs, -self.sector.outputs.start), 1 / wide)
             depth, step = self.filters.depth(inputs), length(outputs)
             if self.fleeting:
                 step = round_up(
@@ -62,11 +68,8 @@ class Blocks:
                 for run, width in self.method.panel_runs(min(step, outputs.stop - first)):
                     size = taps * depth * length(run)
                     panels = allocate(matrices, staggered(size))[:, :size]
-                    yield Block(
-                        _moved(inputs, -self.sector.inputs.start),
-                        _moved(run, first - self.sector.outputs.start),
-                        panels.reshape(matrices, -1, taps, depth, width),
-                    )
+                    panels = panels.reshape(matrices, -1, taps, depth, width)
+                    yield Block(inputs, _moved(run, first), panels)
 
     def pack(self, member: int, members: int) -> None:
         """The member's own blocks, or its share of the common ones."""
@@ -101,7 +104,8 @@ class Blocks:
             return
         for number, block in enumerate(self.sums[0] if self.sums else self._in_scratch()):
             for rows, band in self._pieces(block, member, members):
-                terms = [self.unpacked[m][number][:, :, rows] for m in sorted(self.started)]
+                inputs = _scaled(rows, self.method.splits[0])
+                terms = [self.unpacked[m][number][:, :, inputs] for m in sorted(self.started)]
                 with self.filters.write(self.phase, band) as gradient:
                     copy(terms[0] if terms else None, gradient)
                     for term in terms[1:]:
@@ -121,15 +125,23 @@ class Blocks:
 
     def _pieces(self, block: Block, member: int, members: int) -> Iterator[tuple[slice, Band]]:
         """A member's share of a block's inputs, a few at a time: in the block, and in the layer."""
-        depth, outputs = block.panels.shape[3], _moved(block.outputs, self.sector.outputs.start)
+        depth, (deep, wide) = block.panels.shape[3], self.method.splits
+        outputs = _moved(_scaled(block.outputs, wide), self.sector.outputs.start)
         mine = tape.share(range(0, depth, LANES), member, members)
-        step = round_up(
-            max(1, PIECE_FLOATS // (math.prod(self.phase.geometry[:2]) * length(outputs))), LINE
-        )
+        per_row = math.prod(self.phase.geometry[:2]) * deep * length(outputs)
+        step = round_up(max(1, PIECE_FLOATS // per_row), LINE)
         for first in range(mine.start, mine.stop, step) if mine else ():
             rows = slice(first, min(first + step, mine.stop, depth))
-            yield rows, Band(_moved(rows, self.sector.inputs.start + block.inputs.start), outputs)
+            inputs = _moved(
+                _scaled(_moved(rows, block.inputs.start), deep), self.sector.inputs.start
+            )
+            yield rows, Band(inputs, outputs)
 
 
 def _moved(part: slice, by: int) -> slice:
     return slice(part.start + by, part.stop + by)
+
+
+def _scaled(part: slice, factor: float) -> slice:
+    """Between a layer's channels and a Block's, which differ by the method's `splits`."""
+    return slice(int(part.start * factor), int(part.stop * factor))

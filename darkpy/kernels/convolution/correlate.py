@@ -25,7 +25,7 @@ from darkpy.kernels.strips import Part, Source, cut_strips, read_padded, size_of
 from darkpy.kernels.target import round_up
 
 WORKING_FLOATS = 1 << 15  # a strip's input, output and workspace together
-MIN_TILES = 32  # in a strip, so that weights from beyond the cache are worth fetching
+MIN_TILES = 64  # in a strip, so that weights from beyond the cache are worth fetching
 
 
 @dataclass
@@ -49,7 +49,9 @@ class Correlation:
     out: Floats | None = None  # where to keep the output, if anywhere
     partner: Source | None = None  # like the output; the gradient is that of sum(output * partner)
     row_step: int = 1  # emit needs strips that start at multiples of this
-    touched: list[Floats] = field(default_factory=list)  # other maps that emit reads or writes
+    touched: list[Floats | None] = field(
+        default_factory=list
+    )  # other maps that emit reads or writes
 
     def __post_init__(self) -> None:
         images, height, width, _ = self.shape
@@ -104,7 +106,7 @@ class Correlation:
         return team
 
     def _is_heavy(self, sector: Sector) -> bool:
-        return math.prod(self.method.layout) * sector.weights > CACHED_FLOATS // 2
+        return self.method.swelling * sector.weights > CACHED_FLOATS // 2
 
     def _strips(self, team: _Team, member: int) -> list[tuple[slice, slice]]:
         if team.fleeting:
@@ -123,7 +125,7 @@ class Correlation:
         """Roughly what a strip will read and write."""
         arrays = [*self.source.arrays(), *(self.partner.arrays() if self.partner else [])]
         for maps in (*arrays, *self.touched, self.out):
-            if maps is not None and maps.flags.c_contiguous:
+            if maps is not None:
                 top, bottom = (y * maps.shape[1] // self.rows for y in (rows.start, rows.stop))
                 yield maps[images, top : bottom + 1]
 
@@ -137,7 +139,7 @@ class Correlation:
                 blocks = team.blocks[phase]
                 loaded = blocks.method.load(inputs[phase])
                 if self.partner:
-                    partner = self.partner.read_into_corner(part, self._in_whole_tiles(part))
+                    partner = self._read_partner(self.partner, part)
                     add = member in blocks.started
                     blocks.method.accumulate(loaded, partner, blocks.gradient(member), add)
                 if self.emit:
@@ -164,6 +166,13 @@ class Correlation:
         ys, xs = map(_covering, zip(*needs.values()))
         strip = read_padded(self.source, images, ys, xs, channels)
         return {p: strip[:, _within(ys, y), _within(xs, x)] for p, (y, x) in needs.items()}
+
+    def _read_partner(self, partner: Source, part: Part) -> Floats:
+        """A method with tiles transforms them into its own scratch, so it needs no copy."""
+        size = self._in_whole_tiles(part)
+        if self.method.tile > 1 and size == size_of(part, self.shape):
+            return partner.read(part, "corner")
+        return partner.read_into_corner(part, size)
 
     def _in_whole_tiles(self, part: Part) -> tuple[int, int, int, int]:
         images, rows, columns, channels = size_of(part, self.shape)

@@ -37,7 +37,7 @@ def convolve_backward(x: Maps, filters: Filters, window: Window, dz: Source) -> 
         return Correlation(x, filters, forward_phases(window), dz.shape, True, partner=dz).record()
     flipped, phases = replace(filters, backward=True), backward_phases(window)
     earlier, receive = x.gradient, x.receiver()
-    touched = [array for array in (earlier, x.gradient) if array is not None]
+    touched = [x.gradient] if earlier is x.gradient else [earlier, x.gradient]
     return Correlation(
         dz, flipped, phases, x.shape, True, receive, partner=x, touched=touched
     ).record()

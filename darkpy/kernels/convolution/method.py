@@ -1,5 +1,6 @@
 """What every way of correlating offers: a window of weights slid over a padded strip of input."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,6 +35,7 @@ class Method:
     stride_y: int = 1
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
+    splits: tuple[int, int] = (1, 1)  # so many inputs, and outputs, make one of a Block's
 
     @property
     def name(self) -> str:
@@ -43,6 +45,11 @@ class Method:
     def layout(self) -> tuple[int, int]:
         """A Block's matrices and taps."""
         return 1, self.rows * self.columns
+
+    @property
+    def swelling(self) -> float:
+        """The floats in Blocks for each pair of an input and an output."""
+        return math.prod(self.layout) / math.prod(self.splits)
 
     def reach(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns of the strip under that many outputs."""

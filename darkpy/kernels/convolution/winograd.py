@@ -10,14 +10,14 @@ and a window at stride 2 into its even and odd rows and columns. Missing taps ar
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 
 from darkpy.kernels.convolution.method import Block, Method, accumulate_columns, multiply_columns
 from darkpy.kernels.convolution.winograd_matrices import Matrix, apply, matrix
 from darkpy.kernels.jit import vector_kernel
-from darkpy.kernels.memory import Floats, scratch, staggered
+from darkpy.kernels.memory import Floats, scratch, scratch_stack
 from darkpy.kernels.moves import clear, copy, windows
 from darkpy.kernels.simd import View, loop
 from darkpy.kernels.target import LANES, whole_vectors
@@ -47,7 +47,7 @@ def _transform(source: View, target: View, *, weights: Matrix) -> None:
 
 @dataclass(frozen=True)
 class Winograd(Method):
-    piece: int = 3  # the side of a piece of the window
+    piece: int = field(default=3, kw_only=True)  # the side of a piece of the window
 
     @property
     def name(self) -> str:
@@ -136,10 +136,8 @@ class Winograd(Method):
     def _points(self, name: str, tiles: Floats, pieces: int = 1) -> Floats:
         """Scratch for transformed tiles: (side * side, images, down, across, pieces, channels)."""
         images, down, across, _, _, channels = tiles.shape
-        count, depth = images * down * across, whole_vectors(channels)
-        pitch = staggered(pieces * depth)
-        flat = scratch(name, self.side**2, staggered(count * pitch))[:, : count * pitch]
-        grid = flat.reshape(-1, images, down, across, pitch)[..., : pieces * depth]
+        depth = whole_vectors(channels)
+        grid = scratch_stack(name, self.side**2, images, down, across, pieces * depth)
         return grid.reshape(-1, images, down, across, pieces, depth)
 
     def _as_squares(self, points: Floats) -> Floats:
