@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from darkpy.runs.folder import Run as Run
     from darkpy.runs.record import Epoch as Epoch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "train": "api",

@@ -32,6 +32,7 @@ AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to si
 @click.option("-t", "top", type=click.IntRange(min=1), metavar="K", help="Override DATA's `top`.")
 @click.option("-topk", is_flag=True, help="After training, print top-1 and top-k accuracy.")
 @click.option("-dont_show", "-nogpu", is_flag=True, expose_value=False, help="Accepted; no effect.")
+@click.option("-gpus", "-i", metavar="N", expose_value=False, help="Accepted; no effect.")
 @options.settings
 @options.seed
 @options.threads
@@ -91,6 +92,8 @@ def classifier(
 
 def resizing_as_darknet(config: Config) -> Config:
     unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
+    if config.net.interpolation != "bilinear":  # which is all that Darknet's resizing can do
+        unsaid.pop("antialias", None)
     return config.with_net(**unsaid)
 
 
@@ -107,21 +110,21 @@ def train(
     """Returns the final weights."""
     from darkpy.runs.folder import LAST
     from darkpy.terminal.progress import watching
-    from darkpy.training.backup import Backup
     from darkpy.training.loop import train_network
     from darkpy.training.starting import NothingToTrain, Start, new_session
 
-    copies = Backup(backup or Path("backup"), base=config.path.name.partition(".")[0])
-    start = Start(config, data, weights, None, seed, threads, plain, keep_seen=not clear)
+    base = (backup or Path("backup")) / (config.path.name.partition(".")[0] or "net")
+    start = Start(
+        config, data, weights, None, seed, threads, plain, keep_seen=not clear, backup=base
+    )
     try:
         with watching() as watcher, new_session(start, watcher.progress) as session:
-            session.after_checkpoint = copies.update
             run = train_network(session, watcher)
     except NothingToTrain as reason:
         log.warning("%s, so nothing is trained; -clear starts the schedule again", reason)
         return weights
     print_outcome(run)
-    click.echo(printable(f"The final weights are also in {copies.final}"))
+    click.echo(printable(f"The final weights are also in {base}_final.weights"))
     return str(run.path / LAST)
 
 

@@ -1,5 +1,7 @@
 """Where Darknet would train a cfg differently, and the lines that make darkpy do as it does."""
 
+import math
+
 from darkpy.config.parser import Config
 
 
@@ -9,11 +11,19 @@ def darknet_notes(config: Config) -> list[str]:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
     if not net.max_crop and net.min_crop < 2 * net.width:
         notes.append(f"Darknet zooms in unasked; for that, add `max_crop={2 * net.width}` to [net]")
-    if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"] and not net.adam:
-        # Twice the gradient is twice the rate, with the decay's share kept as it was.
+    causes = {}  # of a larger gradient, each with its factor
+    if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:
+        causes["[cost] follows [softmax]"] = 2.0
+    for layer in config.layers:
+        if layer.kind == "softmax" and (temperature := layer.number("temperature", 1)) != 1:
+            causes["[softmax] has a temperature"] = temperature
+    if causes and not net.adam:
+        # That is a higher rate, with the decay's share kept as it was.
+        factor = math.prod(causes.values())
         notes.append(
-            "Darknet doubles the gradient when [cost] follows [softmax]; for that, set "
-            f"`learning_rate={2 * net.learning_rate:g}` and `decay={net.decay / 2:g}`"
+            f"Darknet's gradient is {factor:g} times as large when {' and '.join(causes)}; "
+            f"for that, set `learning_rate={factor * net.learning_rate:g}` "
+            f"and `decay={net.decay / factor:g}`"
         )
     if net.adam:
         notes.append("Darknet runs SGD on a CPU even with adam=1; for that, set `adam=0`")

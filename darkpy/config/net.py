@@ -117,6 +117,9 @@ def read_input(net: Section) -> dict[str, Any]:
     std = per_channel(net, "std", 1, channels)
     if std != "auto" and min(std) <= 0:
         raise net.error("`std` must be above 0", "std")
+    antialias = net.flag("antialias", True)
+    if not antialias and net.text("interpolation", "bilinear") == "bicubic":
+        net.ignore("interpolation", "with antialias=0")
     return {
         "width": width,
         "height": height,
@@ -124,7 +127,7 @@ def read_input(net: Section) -> dict[str, Any]:
         "resize": net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
         "crop_fraction": net.number("crop_fraction", 1, 0.1, 1),
         "interpolation": net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
-        "antialias": net.flag("antialias", True),
+        "antialias": antialias,
         "mean": per_channel(net, "mean", 0, channels),
         "std": std,
         "test_flip": net.flag("test_flip", False),

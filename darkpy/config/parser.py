@@ -34,6 +34,10 @@ class Config:
         """Whether a layer says `output=classes` or `filters=classes`."""
         return any("classes" in section.values().values() for section in self.layers)
 
+    def folder_for(self, key: str) -> Path:
+        """Where a relative path in [net] starts: where it was written down, or typed."""
+        return Path() if self.net_section.is_overridden(key) else self.path.parent
+
     def with_net(self, **changes: object) -> "Config":
         """A copy with other [net] values, checked as if they had been given with --set."""
         section = override(self.net_section, changes)

@@ -89,6 +89,10 @@ class Section:
         self.asked.setdefault(key, None)
         return key in self.entries
 
+    def is_overridden(self, key: str) -> bool:
+        """Whether its value comes from --set, and not from the file."""
+        return key in self.entries and not self.entries[key].number
+
     def text(self, key: str, default: str | None = None) -> str:
         value = self._value(key, default)
         return str(default) if value is None else value

@@ -1,19 +1,18 @@
 """Darknet's .data files, with their lists of images and of labels."""
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
 from darkpy.data.listing import Listing, Listings, listed, make_listing, resolve
+from darkpy.data.path_labels import match_labels
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
 
+SUFFIXES = (".data", ".dataset")
 LIST_KEYS = {"train": "train", "valid": "validation", "test": "test"}
 OTHER_KEYS = {"classes", "labels", "names", "backup", "top", "results", "eval", "map"}
 REFUSED_KEYS = {"tree": "label trees", "leaves": "label trees", "tag": "several labels an image"}
@@ -48,12 +47,17 @@ def read_data_file(path: Path) -> DataFile:
     count = section.integer("classes", minimum=1) if "classes" in entries else None
     labels_line = entries.get("labels") or entries["names"]
     classes = _read_names(labels_line, folders, count)
-    if len(set(classes)) < len(classes):
+    if entries.keys() & LIST_KEYS and len(set(classes)) < len(classes):  # names alone may repeat
         twice = next(name for name in classes if classes.count(name) > 1)
         raise labels_line.error(f"the label `{twice}` is listed twice", mark=labels_line.value)
+    names = classes
+    if "names" in entries and os.path.isfile(resolve(entries["names"].value, folders)):
+        names = _read_names(entries["names"], folders, len(classes))
+    elif "names" in entries:  # Darknet opens it only to predict
+        section.warn("there is no such file, so the labels serve as names", "names")
     return DataFile(
         classes=classes,
-        names=_read_names(entries.get("names", labels_line), folders, len(classes)),
+        names=names,
         backup=Path(entries["backup"].value.replace("\\", "/")) if "backup" in entries else None,
         top=section.integer("top", 1, minimum=1),
         lists={split: entries[key] for key, split in LIST_KEYS.items() if key in entries},
@@ -68,7 +72,8 @@ def read_lists(path: Path) -> Listings:
     listings: Listings = {key: partial(_read_list, line, data) for key, line in data.lists.items()}
     if "test" in listings:
         try:
-            listings["test"]()
+            if not any(map(os.path.isfile, listings["test"]().images)):
+                raise DarkpyError("none of its images is there")
         except DarkpyError as error:  # Darknet's test lists need no labels, nor even to exist
             log.warning(f"the test list is left out: {str(error).splitlines()[0]}")
             del listings["test"]
@@ -111,54 +116,3 @@ def _read_list(line: Line, data: DataFile) -> Listing:
             "help: put each in a folder named as its label, or make the label a word of its name"
         )
     return make_listing(str(path), images, [found[0] for found in labels], names, data.classes)
-
-
-def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
-    """For each path, the labels that fit it best: one, if all is well.
-
-    Darknet takes every label that is a substring of the path, so that `rain` fits all of train/.
-    Here a label must be a whole folder name or, failing that, whole words.
-    """
-    by_words = defaultdict(list)
-    for label in classes:
-        by_words[_words(label)].append(label)
-    exact, longest = set(classes), max(map(len, by_words))
-
-    def as_whole(text: str) -> list[str]:
-        return [text] if text in exact else by_words.get(_words(text), [])
-
-    def as_words(text: str) -> list[str]:
-        words, spans = _words(text), {}
-        for start in range(len(words)):
-            for stop in range(start + 1, min(start + longest, len(words)) + 1):
-                *first, last = words[start:stop]
-                for form in (last, last.removesuffix("s"), last.removesuffix("es")):
-                    if (*first, form) in by_words:
-                        spans[start, stop] = by_words[(*first, form)]
-                        break
-        found = {
-            label
-            for (start, stop), labels in spans.items()
-            if sum(a <= start and stop <= b for a, b in spans) == 1  # `dog` yields to `hot dog`
-            for label in [label for label in labels if label in text] or labels
-        }
-        return sorted(found)
-
-    # Folders that all images share, such as /home/cat, say nothing about any one of them.
-    parts = [path.replace("\\", "/").split("/") for path in paths]
-    shared = len(os.path.commonprefix([part[:-1] for part in parts]))
-
-    def candidates(part: list[str]) -> Iterator[list[str]]:
-        own_folders = part[shared:-1][::-1]
-        yield from map(as_whole, own_folders or part[-2:-1])
-        yield as_words(os.path.splitext(part[-1])[0])
-        yield from map(as_words, own_folders)
-
-    return [next(filter(None, candidates(part)), []) for part in parts]
-
-
-@lru_cache(maxsize=1024)
-def _words(text: str) -> tuple[str, ...]:
-    """`img12_hotDog` has the words img, 12, hot and dog."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
-    return tuple(re.findall(r"\d+|[^\W\d_]+", spaced.lower())) or (text,)

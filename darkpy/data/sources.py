@@ -8,7 +8,7 @@ from typing import Any
 
 from darkpy.data.arrays import read_arrays, read_npz
 from darkpy.data.binary import read_cifar, read_idx_folder
-from darkpy.data.darknet import read_lists
+from darkpy.data.darknet import SUFFIXES, read_lists
 from darkpy.data.folders import read_folders
 from darkpy.data.listing import Listings
 from darkpy.data.named import NAMES, read_named
@@ -19,7 +19,7 @@ from darkpy.errors import DarkpyError, log
 Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
 
 READERS = {
-    (".data",): read_lists,
+    SUFFIXES: read_lists,
     (".csv", ".tsv"): read_table,
     (".npz",): read_npz,
     (".tar.gz", ".tgz", ".tar"): read_cifar,

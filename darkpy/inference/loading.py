@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darkpy.config import Config, find_cfg, load_config
-from darkpy.config.parser import spell
+from darkpy.config.parser import read_sections, spell
 from darkpy.data.names import imagenet_names
 from darkpy.data.sources import Source, locate
 from darkpy.errors import DarkpyError, check_paths, log
@@ -22,7 +22,10 @@ from darkpy.shell import command
 
 PathLike = str | os.PathLike[str]
 ASSUMED_CLASSES = 10
-INPUT_KEYS = ("resize", "crop_fraction", "interpolation", "antialias", "mean", "std")
+INPUT_KEYS = (
+    "width", "height", "channels", "resize", "crop_fraction", "interpolation", "antialias",
+    "mean", "std",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -83,26 +86,30 @@ def choose_for_cfg(config: Config, file: Path | None, owner: Run | None, trained
 
 
 def with_input_as_trained(config: Config, weights: Path) -> Config:
-    """A run may have prepared its pictures by keys that the cfg lacks, such as those of --set."""
+    """A run may have prepared its pictures otherwise than its cfg says, as with --set. Its values
+    replace those that the cfg lacks, or still has as the run found them."""
     run = finding.run_that_wrote(weights)
     if run is None:
         return config
-    trained, section = run.config().net, config.net_section
-    values = {key: getattr(trained, key) for key in INPUT_KEYS}
-    for key, value in values.items():
-        if key in section and getattr(config.net, key) not in (value, "auto"):
+    trained, section, changes = run.config().net, config.net_section, {}
+    now, then = section.values(), read_sections(run.record.cfg_text, "")[0].values()
+    for key in INPUT_KEYS:
+        value = getattr(trained, key)
+        if key not in section or (now[key] == then.get(key) and not section.is_overridden(key)):
+            changes[key] = value
+        elif getattr(config.net, key) not in (value, "auto"):
             section.warn(f"these weights were trained with `{key}={spell(value)}`", key)
-    return config.with_net(**{key: values[key] for key in values if key not in section})
+    return config.with_net(**changes)
 
 
 def pretrained_of(config: Config) -> PathLike | None:
-    """The cfg's `pretrained` key, in which a path is relative to the cfg."""
+    """What the `pretrained` key names."""
     given = config.net.pretrained
     if not given or is_on_hub(given):
         return given or None
-    path = config.path.parent / Path(given.replace("\\", "/")).expanduser()
+    path = config.folder_for("pretrained") / Path(given.replace("\\", "/")).expanduser()
     if not os.path.exists(path):
-        help = "give a path relative to the cfg, or hf:OWNER/NAME"
+        help = "give a path, which in a cfg is relative to it, or hf:OWNER/NAME"
         raise config.net_section.error(f"there are no weights at {path}", "pretrained", help)
     return path
 
@@ -186,12 +193,12 @@ def build_model(
 
 
 def data_source(config: Config, data: Source | None) -> Source | None:
-    """DATA as given, or else the cfg's `data` key, which is relative to the cfg."""
+    """DATA as given, or else the cfg's `data` key."""
     if isinstance(data, str | Path):
         return locate(data)
     if data is None and config.net.data:
         try:
-            return locate(config.net.data, config.path.parent)
+            return locate(config.net.data, config.folder_for("data"))
         except DarkpyError as error:
             message, _, advice = str(error).partition("\nhelp: ")
             raise config.net_section.error(message, "data", advice) from None

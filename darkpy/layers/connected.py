@@ -19,7 +19,7 @@ from darkpy.layers.param import Param, make_vector
 def make_connected_layer(section: Section, site: Site) -> ChannelwiseLayer:
     channels, height, width = site.input
     inputs, outputs = site.input.size, site.count(section, "output")
-    scale = site.weight_scale(inputs)
+    scale = site.weight_scale(section, inputs)
     weights = Param(
         (outputs, inputs),
         (height, width, channels, whole_vectors(outputs)),  # a row for each input, as maps lie

@@ -63,7 +63,7 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
 
     darknet_shape = (filters, channels // groups, size, size)
     inputs = math.prod(darknet_shape[1:])
-    scale = site.weight_scale(inputs)
+    scale = site.weight_scale(section, inputs)
     weights = Param(
         darknet_shape,
         (size, size, channels // groups, whole_vectors(filters)),

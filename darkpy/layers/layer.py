@@ -92,9 +92,9 @@ class Site:
     def input(self) -> Shape:
         return self.earlier[-1].shape if self.earlier else self.image
 
-    def weight_scale(self, inputs: int) -> float:
+    def weight_scale(self, section: Section, inputs: int) -> float:
         """More inputs, smaller first weights: their sum then keeps its size from layer to layer."""
-        return self.init_scale * math.sqrt(2 / inputs)
+        return section.number("init_scale", self.init_scale, minimum=0) * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
         """A number of outputs, which may be given as `classes`."""

@@ -75,40 +75,41 @@ def load_weights(net: Network, path: str | Path) -> None:
     net.seen = file.seen
 
 
-def start_from_weights(net: Network, path: str | Path, classes: int | None = None) -> int:
+def start_from_weights(
+    net: Network, path: str | Path, classes: int | None = None, other_classes: bool = False
+) -> int:
     """Load a starting point for training, and return the images that it has seen.
 
-    The file may end between layers, or come from a model with another number of classes.
-    `classes` is that number, if it is known.
+    The file may end between layers, or come from a model of other classes. `classes` is their
+    number, if it is known; `other_classes` says that they differ, even if their number does not.
     """
     if is_safetensors(path):
-        arrays = read_tensors(Path(path), net.layers, to_train=True)
-        for (index, name), array in arrays.items():
-            if loads((net.layers[index], name)):
-                net.layers[index].params[name].values = array
-        if net.config.net.keep_statistics:  # else a run on other pictures finds its own, quickly
-            entries = [(net.layers[index], name) for index, name in arrays]
-            net.mark_loaded(
-                entry[0] for entry in entries if entry[1] in STATISTICS and loads(entry)
-            )
-        return 0
-    file, layers = WeightsFile.open(Path(path)), net.layers
-    seen, layout = file.seen, file.fit(layers, lengths=range(len(layers), 0, -1))
-    if layout is None:
+        arrays, seen = read_tensors(Path(path), net.layers, to_train=True), 0
+    else:
+        arrays, seen = read_start(net, WeightsFile.open(Path(path)), classes, other_classes)
+    wanted = {
+        (i, name): array for (i, name), array in arrays.items() if loads((net.layers[i], name))
+    }
+    # Unless they are kept, a hub model's statistics soon give way to those of the new pictures.
+    assign(net, wanted, settled=net.config.net.keep_statistics or not is_safetensors(path))
+    return seen
+
+
+def read_start(
+    net: Network, file: "WeightsFile", classes: int | None, other_classes: bool
+) -> tuple[Arrays, int]:
+    layers = net.layers
+    layout = file.fit(layers, lengths=range(len(layers), 0, -1))
+    if layout and (last := layout[-1][0].index) < layout_of(layers)[-1][0].index:
+        log.info("%s holds layers 0 to %d; the later layers are new", file.path, last)
+    elif layout is None or other_classes:
         found = file.fit_body(layers)
         if found is None or classes not in (None, found[1]):
             raise file.mismatch(net.config, layers)
-        layout, old_classes = found
-        message = (
-            "%s has %d classes: its body is loaded, the head is new, and the schedule restarts"
-        )
-        log.info(message, path, old_classes)
-        seen = 0
-    elif (last := layout[-1][0].index) < layout_of(layers)[-1][0].index:
-        log.info("%s holds layers 0 to %d; the later layers are new", path, last)
-    wanted = {(layer.index, name) for layer, name in filter(loads, layout)}
-    assign(net, {key: array for key, array in file.read(layout).items() if key in wanted})
-    return seen
+        outcome = "its body is loaded, the head is new, and the schedule restarts"
+        log.info("%s has %d other classes: %s", file.path, found[1], outcome)
+        return file.read(found[0]), 0
+    return file.read(layout), file.seen
 
 
 def count_classes(config: Config, path: str | Path) -> int | None:
@@ -146,10 +147,11 @@ def write_partial(config: Config, source: str | Path, out: str | Path, count: in
         partial.write(encode(stored, seen=0))
 
 
-def assign(net: Network, arrays: Arrays) -> None:
+def assign(net: Network, arrays: Arrays, settled: bool = True) -> None:
     for (index, name), array in arrays.items():
         net.layers[index].params[name].values = array
-    net.mark_loaded(net.layers[index] for index, name in arrays if name == "rolling_mean")
+    if settled:
+        net.mark_loaded(net.layers[index] for index, name in arrays if name == "rolling_mean")
 
 
 def layout_of(layers: list[Layer]) -> Layout:

@@ -8,7 +8,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Record:
     step_seconds: float = 0.0  # the part of it spent on training steps
     saved_at: float = 0.0  # Unix time
     ranks: int = 1  # the MPI ranks that it began with, each with `threads`
+    backup: str | None = None  # since format 2: where `classifier train` puts its copies
     format: int = FORMAT
 
     @property
@@ -74,4 +75,5 @@ class Record:
         fields = json.loads(text)
         if fields["format"] > FORMAT:
             raise ValueError(f"it has format {fields['format']}, which needs a newer darkpy")
-        return cls(**fields | {"history": [Epoch(**epoch) for epoch in fields["history"]]})
+        history = [Epoch(**epoch) for epoch in fields["history"]]
+        return cls(**fields | {"history": history, "format": FORMAT})

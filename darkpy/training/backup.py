@@ -9,8 +9,9 @@ from darkpy.runs.folder import LAST, Run
 
 
 class Backup:
-    def __init__(self, folder: Path, base: str) -> None:
-        self.last, self.final = folder / f"{base}_last.weights", folder / f"{base}_final.weights"
+    def __init__(self, base: Path) -> None:
+        folder = base.parent
+        self.last, self.final = Path(f"{base}_last.weights"), Path(f"{base}_final.weights")
         self.written: set[Path] = set()
         try:  # now, and not hours later at the first checkpoint
             folder.mkdir(parents=True, exist_ok=True)

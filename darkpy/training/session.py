@@ -1,7 +1,7 @@
 """A run while it trains: the bookkeeping that the loop leaves to others."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
@@ -16,6 +16,7 @@ from darkpy.network.weights import weights_bytes
 from darkpy.runs.folder import BEST, LAST, Run, first_not_finite
 from darkpy.runs.record import Epoch
 from darkpy.shell import command
+from darkpy.training.backup import Backup
 from darkpy.training.team import current_team
 
 CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
@@ -35,7 +36,7 @@ class Session:
         self._best_recall, first = max(recalls, default=(-1.0, 0))
         self._improved_in = -first
         self.best_evaluation: Evaluation | None = None  # unknown just after resuming
-        self.after_checkpoint: Callable[[Run], None] = lambda run: None
+        self.backup: Backup | None = None
         self._seen = Seen.in_training(dataset).to_bytes()
         self._published_best: bytes | None = None
         self._began = perf_counter() - self.record.seconds
@@ -102,7 +103,8 @@ class Session:
         with advice_to_resume(self.run):
             self.run.write_state(state, self.best_weights, self._seen)
             publish(self.run, self.net, self.best_weights, self._published_best)
-            self.after_checkpoint(self.run)
+            if self.backup:
+                self.backup.update(self.run)
         self._published_best = self.best_weights
         self._saved = perf_counter()
         self._saving_seconds = self._saved - started

@@ -9,6 +9,7 @@ from darkpy.config import Config, parse_config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
 from darkpy.data.batches import Batches
+from darkpy.data.darknet import SUFFIXES
 from darkpy.data.dataset import Dataset, open_dataset
 from darkpy.data.progress import Progress
 from darkpy.data.sources import Source
@@ -24,12 +25,14 @@ from darkpy.inference.loading import (
     with_normalisation,
 )
 from darkpy.inference.model import Model, check_classifier
+from darkpy.layers.layer import head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, locked, new_run
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Record
+from darkpy.training.backup import Backup
 from darkpy.training.session import Session, advice_to_resume, publish
 from darkpy.training.team import current_team
 
@@ -56,6 +59,7 @@ class Start:
     threads: int | None = None
     plain: bool = False
     keep_seen: bool = False  # as Darknet: take up the schedule where the weights file left it
+    backup: Path | None = None  # as Darknet: also write this path with _last.weights and _final
 
 
 @contextmanager
@@ -67,22 +71,24 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     check_network(config, start.seed, start.threads)
     if start.out:
         check_free(start.out)
+    backup = Backup(start.backup) if start.backup else None
     source = data_source(config, start.data)
     if source is None:
         message = "this cfg names no data to train on"
         raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
     origin = start.weights or pretrained_of(config)
     weights, weights_run = find_weights(origin) if origin else (None, None)
-    config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
-
-    for_darknet = config.net.max_batches and not config.net.data  # no key of darkpy's own
-    if for_darknet or (isinstance(source, str) and source.endswith(".data")):
+    if is_for_darknet(config, source):
         for note in darknet_notes(config):
             log.info(note)
+    config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
 
     dataset = open_dataset(source, config.net, threads, progress)
     config = with_normalisation(config, *dataset.normalisation(config.net))
     net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
+    if all(layer.frozen for layer in net.layers if layer.params):
+        advice = "a layer with weights must come after the last `stopbackward`"
+        raise head_of(net.layers).section.error("no layer can learn", help=advice)
     if config.net.patience and not dataset.validation:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
     if net.share.mini_batch == 1 and any("scales" in layer.params for layer in net.layers):
@@ -92,11 +98,17 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         )
         config.net_section.warn(message, "batch")
     if weights:
-        seen = start_from_weights(net, weights, len(weights_run.labels) if weights_run else None)
+        old = weights_run.labels if weights_run else None
+        other_classes = bool(old and not same_classes(old, dataset.classes))
+        seen = start_from_weights(net, weights, len(old) if old else None, other_classes)
         if start.keep_seen and start.weights:
             net.iteration, net.seen = seen // config.net.batch, seen
     if 0 < net.config.net.max_batches <= net.iteration:
         raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
+    if net.iteration:
+        log.info("going on from iteration %d; -clear starts the schedule again", net.iteration)
+    if not weights and any(layer.frozen and layer.params for layer in net.layers):
+        log.warning("no weights are given, so the frozen layers keep their random ones")
 
     data = source if isinstance(source, str) else None
     spellable = data and data.isprintable() and not COMMENT.search(data)
@@ -121,11 +133,13 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         start_iteration=net.iteration,
         iteration=net.iteration,
         last_iteration=net.config.net.max_batches,
+        backup=str(start.backup.absolute()) if start.backup else None,
     )
     with new_run(config.name, start.out) as run:
         run.record = record
         session = Session(run, net, dataset, batches)
         session.save_checkpoint()  # from here on, the run can be resumed
+        session.backup = backup
         yield session
 
 
@@ -173,9 +187,27 @@ def resumed_session(
             elif threads != record.threads:
                 log.info("it began with %d threads, so rounding will differ", record.threads)
         session = Session(run, net, dataset, batches, best)
+        if record.backup and Path(record.backup).parent.is_dir():
+            session.backup = Backup(Path(record.backup))
+        elif record.backup:
+            log.warning("%s is gone, so it gets no copies", Path(record.backup).parent)
         with advice_to_resume(run):
             publish(run, net, best)
         yield session
+
+
+def is_for_darknet(config: Config, source: Source) -> bool:
+    """Whether Darknet could train this: on its own lists, or by a cfg without darkpy's keys."""
+    if isinstance(source, str) and source.lower().endswith(SUFFIXES):
+        return True
+    counts_batches = config.net.max_batches and not config.net_section.is_overridden("max_batches")
+    return bool(counts_batches and not config.net.data)
+
+
+def same_classes(old: list[str], new: list[str]) -> bool:
+    """Whether a head still serves: some may have been renamed, but not all, and none has moved."""
+    kept = [before == after for before, after in zip(old, new) if after in old]
+    return len(old) == len(new) and bool(kept) and all(kept)
 
 
 def check_network(config: Config, seed: int, threads: int | None) -> None:

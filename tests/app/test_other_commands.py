@@ -75,7 +75,7 @@ def darknet_project(project, shapes):
 
 def test_darknets_commands(cli, darknet_project, shapes):
     last, final = darknet_project / "s_last.weights", darknet_project / "s_final.weights"
-    done = cli("classifier", "train", "s.data", "s.v1.cfg", "-dont_show", "-topk")
+    done = cli("classifier", "train", "s.data", "s.v1.cfg", "-dont_show", "-topk", "-gpus", "0,1")
     assert all(line in done.stderr for line in ("`flip=1`", "`max_crop=24`", "`learning_rate=0.1`"))
     weights = final.read_bytes()
     assert last.read_bytes() == weights
@@ -91,11 +91,23 @@ def test_darknets_commands(cli, darknet_project, shapes):
 
     train = ("classifier", "train", "s.data", "s.v1.cfg", final)
     assert "-clear" in cli(*train).stderr and final.read_bytes() == weights
-    cli(*train, "--set", "max_batches=100")
+    assert "going on from iteration 90" in cli(*train, "--set", "max_batches=100").stderr
     assert [epoch.iteration for epoch in darkpy.Run("weights/s.v1-2").history] == [100]
     assert (darknet_project / "s_final-2.weights").read_bytes() == weights
     cli(*train, "-clear", "--set", "max_batches=5")
     assert darkpy.load("s.v1.cfg", final).seen == 5 * 8
+
+
+def test_a_resumed_classifier_run_keeps_backup_up_to_date(cli, darknet_project):
+    cli("classifier", "train", "s.data", "s.v1.cfg", "--set", "max_batches=5")
+    run = darkpy.resume("weights/s.v1", overrides={"max_batches": 9})
+    for name in ("s_last.weights", "s_final.weights"):
+        assert (darknet_project / name).read_bytes() == (run.path / "last.weights").read_bytes()
+    assert darkpy.load("s.v1.cfg", darknet_project / "s_final-2.weights").seen == 5 * 8
+
+    shutil.rmtree(darknet_project)
+    assert darkpy.resume(run.path, overrides={"max_batches": 11}).record.finished
+    assert not darknet_project.exists()
 
 
 def test_partial_makes_a_start_for_training(cli, project, trained):

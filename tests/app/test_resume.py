@@ -16,6 +16,7 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.network.weights import weights_bytes
 from darkpy.runs.claiming import locked
+from darkpy.runs.record import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -152,9 +153,11 @@ def test_a_damaged_or_newer_state_is_refused(trained):
         darkpy.resume(trained)
 
 
-def test_a_run_of_format_1_opens_and_resumes(project):
-    """The fixture was written by the first release, in mid-epoch. Never write it again."""
-    run = shutil.copytree(FIXTURES / "run-format-1", project / "old")
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_run_of_every_format_opens_and_resumes(format, project):
+    """Each fixture was written by its release, in mid-epoch. Never write one again."""
+    fixture = FIXTURES / f"run-format-{format}"
+    run = shutil.copytree(fixture, project / "old")
     data = FIXTURES / "bars.npz"
     assert darkpy.load(run).labels == ["across", "down"]
     assert darkpy.test(run, data).split == "validation"
@@ -164,5 +167,5 @@ def test_a_run_of_format_1_opens_and_resumes(project):
     assert weights_bytes(net) == (run / "last.weights").read_bytes()
 
     first, second, third, fourth = darkpy.resume(run, data).history
-    assert [first, second] == Run(FIXTURES / "run-format-1").history
+    assert [first, second] == Run(fixture).history
     assert fourth.iteration == 20 and fourth.loss < third.loss < second.loss

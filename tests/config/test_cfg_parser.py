@@ -196,3 +196,9 @@ def test_notes_give_the_lines_that_restore_darknets_behaviour():
     for line in ("flip=1", "max_crop=16", "learning_rate=0.02", "decay=5e-05"):
         assert f"`{line}`" in notes
     assert darknet_notes(built(with_keys("flip=0", "max_crop=8"))) == []
+    assert "`learning_rate=0.06`" in darknet_notes(built(CLEAN + "temperature=3\n[cost]"))[-1]
+
+
+def test_bicubic_is_not_silently_ignored(caplog):
+    assert built(with_keys("antialias=0", "interpolation=bicubic")).net.interpolation == "bilinear"
+    assert "`interpolation` has no effect with antialias=0" in caplog.text

@@ -9,8 +9,9 @@ from data_helpers import class_of, everything, fill, net, noise, save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data.darknet import match_labels, read_data_file
+from darkpy.data.darknet import read_data_file
 from darkpy.data.dataset import class_names, open_dataset, open_split
+from darkpy.data.path_labels import match_labels
 from darkpy.data.sources import read_source
 from darkpy.errors import DarkpyError
 
@@ -217,6 +218,11 @@ def test_faulty_npz(tmp_path, arrays, message):
         ("cat dog", {"d/cat/dog.jpg": "cat", "d/dogs/1.jpg": "dog", "d/cat_dog.jpg": "cat dog"}),
         ("cat dog", {"/home/cat/d/dog1.jpg": "dog", "/home/cat/d/1.jpg": ""}),
         ("cat dog", {"d/cat/dog.jpg": "cat", "d/cat/2.jpg": "cat"}),
+        ("person noperson", {"d/NoPerson_3.jpg": "noperson", "d/no-person/5.jpg": "noperson"}),
+        ("c1 c10", {"d/c1_0.png": "c1", "d/c_10_1.png": "c10"}),
+        ("cat dog", {"d/cats/dog_toy.jpg": "cat", "d/my_cats/dog.jpg": "cat dog"}),
+        ("cat dog", {"d/cats_dogs/dog.jpg": "dog", "d/my_cats/cat_and_dog.jpg": "cat"}),
+        ("0 1", {"class_0/1.jpg": "0 1", "class_1/1.jpg": "1", "class_1/7.jpg": "1"}),
         ("a A", {"d/1_a.png": "a", "d/2_A.png": "A", "d/A/3.png": "A"}),
         ("n0144 猫", {"d/n0144_1.JPEG": "n0144", "d/猫1.jpg": "猫"}),
     ],
@@ -251,6 +257,20 @@ def test_a_darknet_project_from_any_folder(project, monkeypatch, folder):
     assert data.classes == ["sun", "rain"] and data.train.labels.tolist() == [1, 0, 0]
     assert class_of(data, "validation") == {"train/rain=2.png": "rain"} and data.test is None
     assert read_data_file(project).names == ["Sunny day", "Rainy day"]
+
+
+def test_files_that_darknet_would_not_open_need_not_be_usable(project, caplog):
+    (project.parent / "names.list").unlink()
+    (project.parent / "none.list").write_text("gone/sun.png")
+    data = open_dataset(project.rename(project.with_suffix(".dataset")), net())
+    assert data.test is None and "none of its images" in caplog.text
+    assert read_data_file(project.with_suffix(".dataset")).names == ["sun", "rain"]
+
+
+def test_names_may_repeat_where_no_list_is_matched_with_them(project):
+    (project.parent / "names.list").write_text("crane\ncrane\n")
+    project.write_text("names=names.list")
+    assert read_data_file(project).names == ["crane", "crane"]
 
 
 def test_validating_needs_no_training_list(project):
