@@ -49,6 +49,8 @@ class NetOptions:
     batch: int  # images per update, a multiple of subdivisions
     subdivisions: int
     momentum: float
+    nesterov: bool
+    bias_rate: float
     decay: float
     adam: bool
     b1: float
@@ -56,6 +58,7 @@ class NetOptions:
     eps: float
     label_smooth_eps: float
     init_scale: float
+    identity_init: bool
     rolling_rate: float
     # Schedule
     max_batches: int  # 0 if not given, and likewise epochs; never both
@@ -152,13 +155,14 @@ def read_optimiser(net: Section) -> dict[str, Any]:
         net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
         net.correct("batch", batch)
     adam = net.flag("adam", False)
-    if not adam:
-        for key in ("b1", "b2", "eps"):
-            net.ignore(key, "without adam=1")
+    for key in ("nesterov",) if adam else ("b1", "b2", "eps"):
+        net.ignore(key, "with adam=1" if adam else "without adam=1")
     return {
         "batch": batch,
         "subdivisions": subdivisions,
         "momentum": fraction(net, "momentum", 0.9),
+        "nesterov": net.flag("nesterov", False),
+        "bias_rate": net.number("bias_rate", 1, 0),
         "decay": net.number("decay", 0.0001, 0),
         "adam": adam,
         "b1": fraction(net, "b1", 0.9),
@@ -166,6 +170,7 @@ def read_optimiser(net: Section) -> dict[str, Any]:
         "eps": positive(net, "eps", 1e-7),
         "label_smooth_eps": fraction(net, "label_smooth_eps", 0),
         "init_scale": net.number("init_scale", 1, 0),
+        "identity_init": net.flag("identity_init", False),
         "rolling_rate": net.number("rolling_rate", 0.01, 0.01, 1),
     }
 

@@ -12,14 +12,19 @@ RATE, MEAN_CORRECTION, SQUARE_CORRECTION = range(3)  # the entries of `step`
 
 @vector_kernel
 def sgd_step(
-    w: View, gradient: View, velocity: View, step: View, factor: Vec, momentum: Vec, decay: Vec
-) -> None:
-    """velocity = momentum * velocity + gradient + decay * w;  w -= rate * factor * velocity."""
+    w: View, gradient: View, velocity: View, step: View, factor: Vec, momentum: Vec, decay: Vec,
+    *, nesterov: bool,
+) -> None:  # fmt: skip
+    """d = gradient + decay * w;  velocity = momentum * velocity + d;  w -= rate * velocity.
+
+    Nesterov's rule looks a step ahead: it moves by momentum * velocity + d instead.
+    """
     rate = step.spread(RATE) * factor
     for i in loop(w.shape[0], step=LANES):
         weight = w[i]
-        velocity[i] = moved = fma(momentum, velocity[i], fma(decay, weight, gradient[i]))
-        w[i] = fma(-rate, moved, weight)
+        d = fma(decay, weight, gradient[i])
+        velocity[i] = v = fma(momentum, velocity[i], d)
+        w[i] = fma(-rate, fma(momentum, v, d) if nesterov else v, weight)
 
 
 @vector_kernel

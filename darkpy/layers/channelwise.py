@@ -96,9 +96,11 @@ def backward_channelwise(
 
 
 def update_channelwise(layer: ChannelwiseLayer, optimiser: Optimiser) -> None:
-    for name in ("biases", "scales"):
-        if name in layer.params:  # as in Darknet, neither decays
-            optimiser.step(layer.params[name], layer.learning_rate, decays=False)
+    """As in Darknet, neither biases nor scales decay."""
+    bias_rate = optimiser.net.bias_rate if layer.batch_normalize else 1
+    optimiser.step(layer.params["biases"], layer.learning_rate * bias_rate, decays=False)
+    if layer.batch_normalize:
+        optimiser.step(layer.params["scales"], layer.learning_rate, decays=False)
 
 
 def reference_channelwise(

@@ -64,13 +64,21 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
     darknet_shape = (filters, channels // groups, size, size)
     inputs = math.prod(darknet_shape[1:])
     scale = site.weight_scale(section, inputs)
+    batch_normalize = section.flag("batch_normalize", False)
+    copies_input = site.net.identity_init and batch_normalize and bool(site.earlier)
+
+    def draw(rng: np.random.Generator) -> Floats:
+        w = rng.standard_normal(darknet_shape, np.float32)
+        if copies_input:
+            _start_as_identity(w.reshape(groups, -1, *darknet_shape[1:]), math.sqrt(inputs / 2))
+        return scale * w
+
     weights = Param(
         darknet_shape,
         (size, size, channels // groups, whole_vectors(filters)),
         lambda stored: stored[..., :filters].transpose(3, 2, 0, 1),
-        lambda rng: scale * rng.standard_normal(darknet_shape, np.float32),
+        draw,
     )
-    batch_normalize = section.flag("batch_normalize", False)
     batchnorm = channelwise.make_batchnorm_params(filters) if batch_normalize else {}
     remarks = f", {groups} groups" * (groups > 1) + ", batchnorm" * batch_normalize
     return ConvolutionalLayer(
@@ -129,6 +137,13 @@ def reference_convolutional_layer(
 ) -> Doubles:
     z = twins.convolve(x, values["weights"], layer.window, layer.groups)
     return channelwise.reference_channelwise(layer, values, training, z)
+
+
+def _start_as_identity(w: Floats, one: float) -> None:
+    """Have filter i pass channel i on as it is. w is (groups, filters, channels, size, size)."""
+    copying, middle = np.arange(min(w.shape[1:3])), w.shape[3] // 2
+    w[:, copying] = 0
+    w[:, copying, copying, middle, middle] = one
 
 
 def _columns(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.config import Section
+from darkpy.config import NetOptions, Section
 from darkpy.errors import DarkpyError
 from darkpy.kernels.activations import ACTIVATIONS
 from darkpy.kernels.maps import Maps
@@ -83,10 +83,13 @@ class LossLayer(Layer):
 class Site:
     """Where a layer is being made: what its `make_` function may know of the network."""
 
-    image: Shape
+    net: NetOptions
     earlier: list[Layer]
     classes: int | None
-    init_scale: float
+
+    @property
+    def image(self) -> Shape:
+        return Shape(self.net.channels, self.net.height, self.net.width)
 
     @property
     def input(self) -> Shape:
@@ -94,7 +97,7 @@ class Site:
 
     def weight_scale(self, section: Section, inputs: int) -> float:
         """More inputs, smaller first weights: their sum then keeps its size from layer to layer."""
-        return section.number("init_scale", self.init_scale, minimum=0) * math.sqrt(2 / inputs)
+        return section.number("init_scale", self.net.init_scale, minimum=0) * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
         """A number of outputs, which may be given as `classes`."""

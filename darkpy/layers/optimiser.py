@@ -32,4 +32,5 @@ class Optimiser:
             eps = net.eps / net.batch
             optimisers.adam_step(*arrays, self.numbers, factor, net.b1, net.b2, eps, net.decay)
         else:
-            optimisers.sgd_step(*arrays, self.numbers, factor, net.momentum, net.decay * decays)
+            constants = factor, net.momentum, net.decay * decays
+            optimisers.sgd_step(*arrays, self.numbers, *constants, nesterov=net.nesterov)

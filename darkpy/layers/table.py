@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import Any
 
 from darkpy.config import Config, Section
-from darkpy.layers.layer import Layer, LossLayer, Shape, Site, head_of
+from darkpy.layers.layer import Layer, LossLayer, Site, head_of
 
 KINDS = (
     "activation",
@@ -44,7 +44,7 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     """Check a cfg's layers and work out their shapes. Nothing is allocated yet."""
     net = config.net
     layers: list[Layer] = []
-    site = Site(Shape(net.channels, net.height, net.width), layers, classes, net.init_scale)
+    site = Site(net, layers, classes)
     for section in config.layers:
         section.check_kind(LAYER_TYPES)
         if layers and isinstance(layers[-1], LossLayer) and section.kind != "cost":

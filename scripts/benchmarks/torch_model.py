@@ -212,6 +212,8 @@ def make_optimiser(model):
             if tensor.requires_grad:
                 decay = net.decay if name == "weights" or net.adam else 0
                 rate = net.learning_rate * layer.spec.learning_rate
+                if name == "biases" and "scales" in layer.tensors():
+                    rate *= net.bias_rate
                 groups.setdefault((rate, decay), []).append(tensor)
     groups = [
         {"params": tensors, "lr": rate, "weight_decay": decay}
@@ -219,4 +221,4 @@ def make_optimiser(model):
     ]
     if net.adam:  # Darknet adds eps to gradients that are summed over the batch
         return torch.optim.Adam(groups, betas=(net.b1, net.b2), eps=net.eps / net.batch, fused=True)
-    return torch.optim.SGD(groups, momentum=net.momentum, fused=True)
+    return torch.optim.SGD(groups, momentum=net.momentum, nesterov=net.nesterov, fused=True)

@@ -61,6 +61,20 @@ def test_the_update_follows_darknets_formulas(adam):
             )
 
 
+def test_nesterov_looks_ahead_and_only_batchnorms_biases_get_the_bias_rate():
+    net = build("nesterov=1 bias_rate=4")
+    velocity = {p: 0 for _, _, p in trainable(net)}
+    for _ in range(3):
+        before = {p: p.values.astype(float) for p in velocity}
+        net.train_step(X, LABELS)
+        for layer, name, p in trainable(net):
+            rate = 0.4 if (layer.index, name) == (0, "biases") else 0.1
+            d = p.gradient + 0.01 * before[p] * (name == "weights")
+            velocity[p] = 0.9 * velocity[p] + d
+            expected = -rate * (0.9 * velocity[p] + d)
+            np.testing.assert_allclose(p.values - before[p], expected, rtol=1e-3, atol=1e-6)
+
+
 def test_subdivisions_add_up_to_the_whole_batch():
     whole, cut = build(bn=0), build("subdivisions=4", bn=0)
     for _ in range(2):
@@ -158,6 +172,21 @@ def test_initial_weights_are_darknets_times_init_scale():
     conv, connected = (layer.params["weights"].values for layer in Network(config(text)).layers)
     assert conv.std() == pytest.approx(3 * (2 / 200) ** 0.5, rel=0.03)
     assert connected.max() == pytest.approx(3 * (2 / 2450) ** 0.5, rel=0.01)
+
+
+def test_identity_init_has_hidden_filters_pass_their_channels_on():
+    layers = "".join(
+        f" [conv] filters={n} groups={groups} size=3 pad=1 batch_normalize={bn} activation=linear"
+        for n, groups, bn in [(4, 1, 1), (6, 1, 1), (4, 2, 1), (3, 1, 0)]
+    )
+    keys = "[net] width=6 height=6 channels=2 init_scale=2 identity_init="
+    net, usual = (Network(config(f"{keys}{flag}{layers}")) for flag in (1, 0))
+    first, second, third, _ = net.reference_outputs(X)
+    np.testing.assert_allclose(second[:, :4], 2 * first, rtol=1e-4)
+    np.testing.assert_allclose(third, 2 * second[:, [0, 1, 3, 4]], rtol=1e-4)
+    for index, random in ((0, slice(None)), (1, slice(4, 6)), (3, slice(None))):
+        ours, theirs = (n.layers[index].params["weights"].values[random] for n in (net, usual))
+        assert (ours == theirs).all()
 
 
 def test_divergence_names_the_first_bad_layer_and_changes_no_weight():

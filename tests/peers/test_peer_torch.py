@@ -56,6 +56,7 @@ def test_sgd_on_the_workloads(name):
     "keys",
     [
         {"decay": 0.5, "momentum": 0.5},
+        {"nesterov": 1, "bias_rate": 8, "decay": 0.5},
         {"subdivisions": 2},
         {"label_smooth_eps": 0.2},
         {"adam": 1, "decay": 0.1, "eps": 0.01},
