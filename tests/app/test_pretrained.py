@@ -221,7 +221,7 @@ def test_the_crop_is_that_of_resizing_and_then_cutting_the_centre(size):
     want = image.resize((width, height), Image.BICUBIC).crop((left, top, left + 224, top + 224))
     view = View.of(load_config(bundled_cfgs()["resnet18"], {"resize": "crop"}).net)
     # Pillow rounds after each of its two passes, and their order depends on the sizes.
-    assert abs(preprocess(np.asarray(image), view) - np.asarray(want, int)).max() <= 2
+    assert abs(preprocess(np.asarray(image), view) - np.asarray(want, int)).max() <= 1
 
 
 @pytest.mark.parametrize(
