@@ -18,7 +18,8 @@ from darkpy.runs.record import Epoch
 from darkpy.terminal.progress import watching
 from darkpy.training.finishing import is_complete
 from darkpy.training.loop import train_network
-from darkpy.training.starting import Start, new_session, resumed_session
+from darkpy.training.resuming import resumed_session
+from darkpy.training.starting import Start, new_session
 
 
 def train(

@@ -60,6 +60,7 @@ def classifier(
     """
     from darkpy.config import load_config
     from darkpy.data.darknet import read_data_file
+    from darkpy.data.names import moves_a_class
     from darkpy.inference import loading
     from darkpy.layers import build_layers
 
@@ -79,9 +80,7 @@ def classifier(
     file, run = loading.find_weights(weights or loading.trained_run_of(config.path))
     config = resizing_as_darknet(loading.with_input_as_trained(config, file))
     net = loading.build_model(loading.Choice(config, file, run), data, threads=threads, plain=plain)
-    trained = run.record.labels if run and run.has_state else listed.classes
-    # A class may have been renamed since, but it cannot have moved to another output.
-    if run and any(old != new and new in trained for old, new in zip(trained, listed.classes)):
+    if run and run.has_state and moves_a_class(run.record.labels, listed.classes):
         raise DarkpyError(f"{run.path} was trained on other labels than those of {data}")
     net.labels, top = listed.names, min(top or listed.top, net.outputs)
     if action == "predict":

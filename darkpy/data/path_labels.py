@@ -48,9 +48,13 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
 
     def labels_of(part: list[str]) -> list[str]:
         own_folders = part[shared:-1][::-1]
-        if named := next(filter(None, map(as_whole, own_folders or part[-2:-1])), None):
+        if named := next(filter(None, map(as_whole, own_folders)), None):
             return named
         by_file = as_words(os.path.splitext(part[-1])[0])
+        if not own_folders:  # cat/dog_toy.jpg is a cat, but faces/noface.jpg need not be a face
+            parent = "".join(part[-2:-1])
+            is_label = _joined(_words(parent)) in by_spelling
+            return as_whole(parent) if is_label else by_file or as_whole(parent)
         by_folder = next(filter(None, map(as_words, own_folders)), [])
         if by_file and len(by_folder) == 1:  # class_0/1.jpg could be either, so neither wins
             return by_folder if by_folder[0] in by_file else sorted(by_file + by_folder)

@@ -87,18 +87,24 @@ def choose_for_cfg(config: Config, file: Path | None, owner: Run | None, trained
 
 def with_input_as_trained(config: Config, weights: Path) -> Config:
     """A run may have prepared its pictures otherwise than its cfg says, as with --set. Its values
-    replace those that the cfg lacks, or still has as the run found them."""
+    replace those that `config` lacks, and those that its own cfg file has kept since."""
     run = finding.run_that_wrote(weights)
     if run is None:
         return config
     trained, section, changes = run.config().net, config.net_section, {}
-    now, then = section.values(), read_sections(run.record.cfg_text, "")[0].values()
+    is_its_cfg = str(config.path.resolve()) == run.record.cfg_path
+    then = read_sections(run.record.cfg_text, "")[0].values() if is_its_cfg else {}
     for key in INPUT_KEYS:
         value = getattr(trained, key)
-        if key not in section or (now[key] == then.get(key) and not section.is_overridden(key)):
+        if key not in section:
             changes[key] = value
         elif getattr(config.net, key) not in (value, "auto"):
-            section.warn(f"these weights were trained with `{key}={spell(value)}`", key)
+            remark = f"these weights were trained with `{key}={spell(value)}`"
+            if section.text(key) == then.get(key) and not section.is_overridden(key):
+                changes[key] = value
+                log.info("%s, so that is used", remark)
+            else:
+                section.warn(remark, key)
     return config.with_net(**changes)
 
 

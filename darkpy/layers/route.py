@@ -46,13 +46,14 @@ def make_route_layer(section: Section, site: Site) -> RouteLayer:
 def forward_route_layer(layer: RouteLayer, run: Pass, *xs: Maps) -> Maps:
     if len(xs) == layer.groups == 1:
         return xs[0]
-    wide, before, after = None if layer.inner is None else xs[layer.inner].saved, *layer.margins
     *pixels, channels = layer.shape.in_memory(xs[0].shape[0])
+    before, after = layer.margins
     to_copy = list(_pieces(layer, xs))
-    if layer.inner is None or wide is None:
-        wide = borrow(*pixels, before + channels + after)
-    else:
+    if layer.inner is not None and xs[layer.inner].saved is not None:
+        wide = xs[layer.inner].saved  # the buffer of the outermost route
         del to_copy[layer.inner]
+    else:
+        wide = borrow(*pixels, before + channels + after)
     y = wide[..., before : before + channels]
     for part in parallel_strips(y.shape, whole_pixels=True):
         if layer.shape.channels < y.shape[3]:

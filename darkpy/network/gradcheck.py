@@ -66,10 +66,11 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
     if not errors:
         raise DarkpyError(f"no layer of {net.config.path} learns, so there is nothing to check")
     for layer in net.layers:
-        for name in sorted(layer.params.keys() & {"biases", "scales"}):
-            # Their starting values, 0 and 1, would hide mistakes and put sums right on a kink.
-            param = layer.params[name]
-            param.values = param.values + rng.uniform(-0.3, 0.3, param.shape).astype(np.float32)
+        for name, param in layer.params.items():
+            # Starting values of 0 and 1 would hide mistakes and put sums right on a kink.
+            if name in ("biases", "scales") or (name == "weights" and not param.values.any()):
+                limit = 0.3 if name != "weights" else param.values[0].size ** -0.5
+                param.values = param.values + rng.uniform(-limit, limit, param.shape).astype("f")
 
     # A nudge can still carry a value over a kink or a tie, which spoils the comparison for one
     # batch of images. A wrong gradient is wrong for all, so each layer keeps its best attempt.

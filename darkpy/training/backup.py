@@ -1,5 +1,7 @@
 """The copies of a run's weights that Darknet's users look for in their `backup` folder."""
 
+import filecmp
+import os
 import tempfile
 from pathlib import Path
 
@@ -31,3 +33,17 @@ class Backup:
             with write_atomically(path) as file:
                 file.write(weights)
             self.written.add(path)
+
+    @classmethod
+    def resumed(cls, run: Run) -> "Backup | None":
+        """The backup that a run began with. A run that has moved may have to do without."""
+        if not run.record.backup:
+            return None
+        base = Path(run.record.backup)
+        if not os.access(base.parent, os.W_OK):
+            log.warning("%s is gone or read-only, so it gets no copies", base.parent)
+            return None
+        backup, last = cls(base), run.path / LAST
+        if backup.last.is_file() and last.is_file() and filecmp.cmp(backup.last, last, False):
+            backup.written.add(backup.last)  # this run's own, so it need not be kept
+        return backup

@@ -1,16 +1,17 @@
-"""Setting up a Session: a new one, or the rest of an old one."""
+"""Setting up the Session of a new run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from darkpy.config import Config, parse_config
+from darkpy.config import Config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
 from darkpy.data.batches import Batches
 from darkpy.data.darknet import SUFFIXES
 from darkpy.data.dataset import Dataset, open_dataset
+from darkpy.data.names import moves_a_class
 from darkpy.data.progress import Progress
 from darkpy.data.sources import Source
 from darkpy.errors import DarkpyError, log
@@ -29,18 +30,11 @@ from darkpy.layers.layer import head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
-from darkpy.runs.claiming import check_free, locked, new_run
-from darkpy.runs.folder import Run
+from darkpy.runs.claiming import check_free, new_run
 from darkpy.runs.record import Record
 from darkpy.training.backup import Backup
-from darkpy.training.session import Session, advice_to_resume, publish
+from darkpy.training.session import Session
 from darkpy.training.team import current_team
-
-# A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
-FIXED_KEYS = (
-    "width height channels resize crop_fraction interpolation antialias mean std "
-    "freeze batch adam data validation group"
-)
 
 
 class NothingToTrain(DarkpyError):
@@ -143,59 +137,6 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         yield session
 
 
-@contextmanager
-def resumed_session(
-    folder: Path,
-    data: Source | None,
-    overrides: Mapping[str, object],
-    threads: int | None,
-    progress: Progress,
-) -> Iterator[Session]:
-    with locked(folder):
-        run = Run(folder)  # read under the lock, as its last owner left it
-        record, team = run.record, current_team()
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
-        config = amended_config(run, overrides)
-        check_network(config, record.seed, threads)
-        threads = threads or record.asked_threads or team.default_threads()
-        source = data_source(config, record.data if data is None else data)
-        if source is None:
-            raise DarkpyError(
-                f"{folder} was trained on arrays\nhelp: pass them to darkpy.resume(run, data=...)"
-            )
-        dataset = open_dataset(source, config.net, threads, progress, record.held_out)
-        if changes := dataset.changes_since(record.fingerprint):
-            raise DarkpyError(
-                f"the data has changed since {folder} began: {'; '.join(changes)}\n"
-                f"help: put it back, or start a new run from this one with --weights {folder}"
-            )
-        net, batches = prepare(config, dataset, record.seed, threads, record.plain, team.place)
-        state, best = run.read_state()
-        net.restore(state)
-
-        if config.net != run.config().net:
-            amend(record, config, net.config.net.max_batches, overrides)
-        if isinstance(source, str):
-            record.data = source
-        if not record.finished:
-            log.info("resuming %s from iteration %d", folder, record.iteration)
-            if team.place.ranks != record.ranks:
-                log.info(
-                    "it began with %d MPI ranks, so results will differ a little", record.ranks
-                )
-            elif threads != record.threads:
-                log.info("it began with %d threads, so rounding will differ", record.threads)
-        session = Session(run, net, dataset, batches, best)
-        if record.backup and Path(record.backup).parent.is_dir():
-            session.backup = Backup(Path(record.backup))
-        elif record.backup:
-            log.warning("%s is gone, so it gets no copies", Path(record.backup).parent)
-        with advice_to_resume(run):
-            publish(run, net, best)
-        yield session
-
-
 def is_for_darknet(config: Config, source: Source) -> bool:
     """Whether Darknet could train this: on its own lists, or by a cfg without darkpy's keys."""
     if isinstance(source, str) and source.lower().endswith(SUFFIXES):
@@ -206,8 +147,7 @@ def is_for_darknet(config: Config, source: Source) -> bool:
 
 def same_classes(old: list[str], new: list[str]) -> bool:
     """Whether a head still serves: some may have been renamed, but not all, and none has moved."""
-    kept = [before == after for before, after in zip(old, new) if after in old]
-    return len(old) == len(new) and bool(kept) and all(kept)
+    return len(old) == len(new) and bool(set(old) & set(new)) and not moves_a_class(old, new)
 
 
 def check_network(config: Config, seed: int, threads: int | None) -> None:
@@ -216,31 +156,6 @@ def check_network(config: Config, seed: int, threads: int | None) -> None:
     net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
     check_classifier(config)
     check_training_fits(config, net.layers, current_team().place)
-
-
-def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
-    before = run.config()
-    after = parse_config(run.record.model_cfg, before.path, overrides)
-    for key in FIXED_KEYS.split():
-        if getattr(after.net, key) != getattr(before.net, key):
-            raise DarkpyError(
-                f"`{key}` cannot change in the middle of a run\n"
-                f"help: start a new run from this one with --weights {run.path}"
-            )
-    return after
-
-
-def amend(record: Record, config: Config, last: int, overrides: Mapping[str, object]) -> None:
-    """Take new settings into the record. The schedule is then that of the new length."""
-    if 0 < last <= record.iteration:
-        if not record.finished:
-            raise DarkpyError(
-                f"the run is at iteration {record.iteration}; it cannot end at {last}"
-            )
-        return
-    settings = ", ".join(f"{key}={value}" for key, value in overrides.items())
-    record.amendments.append(f"{settings} from iteration {record.iteration}")
-    record.model_cfg, record.last_iteration, record.finished = config.render(), last, False
 
 
 def prepare(

@@ -104,6 +104,7 @@ def test_a_resumed_classifier_run_keeps_backup_up_to_date(cli, darknet_project):
     for name in ("s_last.weights", "s_final.weights"):
         assert (darknet_project / name).read_bytes() == (run.path / "last.weights").read_bytes()
     assert darkpy.load("s.v1.cfg", darknet_project / "s_final-2.weights").seen == 5 * 8
+    assert not (darknet_project / "s_last-2.weights").exists()
 
     shutil.rmtree(darknet_project)
     assert darkpy.resume(run.path, overrides={"max_batches": 11}).record.finished

@@ -223,6 +223,7 @@ def test_faulty_npz(tmp_path, arrays, message):
         ("cat dog", {"d/cats/dog_toy.jpg": "cat", "d/my_cats/dog.jpg": "cat dog"}),
         ("cat dog", {"d/cats_dogs/dog.jpg": "dog", "d/my_cats/cat_and_dog.jpg": "cat"}),
         ("0 1", {"class_0/1.jpg": "0 1", "class_1/1.jpg": "1", "class_1/7.jpg": "1"}),
+        ("face noface", {"d/faces/1_noface.jpg": "noface", "d/faces/2_face.jpg": "face"}),
         ("a A", {"d/1_a.png": "a", "d/2_A.png": "A", "d/A/3.png": "A"}),
         ("n0144 猫", {"d/n0144_1.JPEG": "n0144", "d/猫1.jpg": "猫"}),
     ],

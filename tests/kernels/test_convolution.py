@@ -113,6 +113,15 @@ def test_strassen(splits, images, side, channels, filters, padding, threads, wan
         check(images, side, side + 1, channels, filters, window, 1, threads, wants_dx)
 
 
+def test_strassen_backward_through_a_stride():
+    def forced(phases, filters, *rest):
+        usual = choice.choose_methods(phases, filters, *rest)
+        return [Strassen(1, 1)] if filters.backward else usual
+
+    with mock.patch.object(correlate, "choose_methods", forced):
+        check(2, 9, 12, 64, 128, Window(1, 2, 2, 0))
+
+
 @pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
 def test_depthwise(size, stride):
     check(3, 10, 17, 20, 20, Window(size, stride, stride, size // 2 * 2), groups=20, threads=3)

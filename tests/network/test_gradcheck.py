@@ -48,12 +48,13 @@ def test_no_false_alarm_when_rounding_crosses_kinks(monkeypatch):
     assert all(check.passed for check in gradcheck(config(body).with_net(width=24, height=24)))
 
 
-def test_a_gradient_that_is_a_thousandth_too_large_fails(monkeypatch):
+@pytest.mark.parametrize("init_scale", [1, 0])  # a head of zeros would pass no gradient back
+def test_a_gradient_that_is_a_thousandth_too_large_fails(init_scale, monkeypatch):
     def gradient(param):
         return param.read(param.grad) * (1.001 if len(param.shape) == 4 else 1)
 
     monkeypatch.setattr(Param, "gradient", property(gradient))
-    checks = gradcheck(config("[conv] filters=8 activation=relu"))
+    checks = gradcheck(config("[conv] filters=8 activation=relu").with_net(init_scale=init_scale))
     assert [check.passed for check in checks] == [False, True]
 
 

@@ -57,8 +57,8 @@ class Blocks:
         matrices, taps = self.method.layout
         deep, wide = self.method.splits
         for band in self.sector.bands:
-            inputs = _scaled(_moved(band.inputs, -self.sector.inputs.start), 1 / deep)
-            outputs = _scaled(_moved(band.outputs, -self.sector.outputs.start), 1 / wide)
+            inputs = _scaled(_moved(band.inputs, -self.sector.inputs.start), over=deep)
+            outputs = _scaled(_moved(band.outputs, -self.sector.outputs.start), over=wide)
             depth, step = self.filters.depth(inputs), length(outputs)
             if self.fleeting:
                 step = round_up(
@@ -142,6 +142,6 @@ def _moved(part: slice, by: int) -> slice:
     return slice(part.start + by, part.stop + by)
 
 
-def _scaled(part: slice, factor: float) -> slice:
+def _scaled(part: slice, times: int = 1, over: int = 1) -> slice:
     """Between a layer's channels and a Block's, which differ by the method's `splits`."""
-    return slice(int(part.start * factor), int(part.stop * factor))
+    return slice(part.start * times // over, part.stop * times // over)

@@ -49,9 +49,7 @@ class Correlation:
     out: Floats | None = None  # where to keep the output, if anywhere
     partner: Source | None = None  # like the output; the gradient is that of sum(output * partner)
     row_step: int = 1  # emit needs strips that start at multiples of this
-    touched: list[Floats | None] = field(
-        default_factory=list
-    )  # other maps that emit reads or writes
+    touched: list[Floats | None] = field(default_factory=list)  # what else emit reads or writes
 
     def __post_init__(self) -> None:
         images, height, width, _ = self.shape
