@@ -84,7 +84,9 @@ def test_other_vector_widths(variables, preamble, lanes):
 
     if lanes == target.LANES or (lanes == 8 and not (X86 and target.LANES == 16)):
         pytest.skip("the other tests run at this width, or this CPU cannot")
-    files = [str(TESTS / "network" / "test_against_twins.py"), "-k", "mixed"]
+    files = [str(TESTS / "network" / "test_against_twins.py")]
+    files += [str(TESTS / "kernels" / "test_convolution.py")]
+    files += ["-k", "mixed or nested or strassen"]
     program = (
         f"import sys, pytest; from darkpy.kernels import target; {preamble or 'pass'}; "
         f"assert target.LANES == {lanes}; sys.exit(pytest.main(['-q', '-x', *{files}]))"
