@@ -123,7 +123,8 @@ def train(
         log.warning("%s, so nothing is trained; -clear starts the schedule again", reason)
         return weights
     print_outcome(run)
-    click.echo(printable(f"The final weights are also in {base}_final.weights"))
+    assert session.backup
+    click.echo(printable(f"The final weights are also in {session.backup.final}"))
     return str(run.path / LAST)
 
 

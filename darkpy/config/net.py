@@ -155,8 +155,11 @@ def read_optimiser(net: Section) -> dict[str, Any]:
         net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
         net.correct("batch", batch)
     adam = net.flag("adam", False)
-    for key in ("nesterov",) if adam else ("b1", "b2", "eps"):
-        net.ignore(key, "with adam=1" if adam else "without adam=1")
+    if adam:
+        net.ignore("nesterov", "with adam=1")
+    else:
+        for key in ("b1", "b2", "eps"):
+            net.ignore(key, "without adam=1")
     return {
         "batch": batch,
         "subdivisions": subdivisions,

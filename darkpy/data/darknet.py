@@ -28,6 +28,10 @@ class DataFile:
     folders: list[Path]  # where its relative paths may start
 
 
+def is_data_file(source: object) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(SUFFIXES)
+
+
 def read_data_file(path: Path) -> DataFile:
     section = Section("data", Line(str(path), 1, ""))
     for line in meaningful_lines(read_text(path), str(path)):

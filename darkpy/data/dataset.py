@@ -10,7 +10,7 @@ from darkpy.config import NetOptions
 from darkpy.data.appearance import Appearance, features, measure_appearance
 from darkpy.data.cache import Cache
 from darkpy.data.copies import exact_copies, merge, near_copies
-from darkpy.data.darknet import SUFFIXES, read_data_file
+from darkpy.data.darknet import is_data_file, read_data_file
 from darkpy.data.holdout import choose_held_out, group_shots
 from darkpy.data.images import View
 from darkpy.data.listing import Listing, listed
@@ -177,8 +177,8 @@ def class_names(source: Source) -> list[str]:
     """The data's classes, without decoding or downloading anything."""
     if isinstance(source, str) and source in NAMES:
         return CLASSES[source]
-    if isinstance(source, str | Path) and str(source).lower().endswith(SUFFIXES):
-        return read_data_file(Path(source)).classes
+    if is_data_file(source):
+        return read_data_file(Path(str(source))).classes
     readers = read_source(source)
     return (readers.get("train") or next(iter(readers.values())))().classes
 

@@ -36,8 +36,8 @@ def fuse_pooling(layers: list[Layer]) -> None:
                 and readers[layer.index] == 1
                 and ACTIVATIONS[layer.activation].rising
             )
-            layer.pool = following.window if following.fused else None
-            following.algorithm = "fused" if following.fused else ""
+            if following.fused:
+                layer.pool, following.algorithm = following.window, "fused"
 
 
 def nest_routes(layers: list[Layer]) -> None:

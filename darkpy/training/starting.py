@@ -9,7 +9,7 @@ from darkpy.config import Config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
 from darkpy.data.batches import Batches
-from darkpy.data.darknet import SUFFIXES
+from darkpy.data.darknet import is_data_file
 from darkpy.data.dataset import Dataset, open_dataset
 from darkpy.data.names import moves_a_class
 from darkpy.data.progress import Progress
@@ -139,10 +139,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
 
 def is_for_darknet(config: Config, source: Source) -> bool:
     """Whether Darknet could train this: on its own lists, or by a cfg without darkpy's keys."""
-    if isinstance(source, str) and source.lower().endswith(SUFFIXES):
-        return True
     counts_batches = config.net.max_batches and not config.net_section.is_overridden("max_batches")
-    return bool(counts_batches and not config.net.data)
+    return is_data_file(source) or bool(counts_batches and not config.net.data)
 
 
 def same_classes(old: list[str], new: list[str]) -> bool:

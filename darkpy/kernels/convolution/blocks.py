@@ -127,15 +127,13 @@ class Blocks:
         """A member's share of a block's inputs, a few at a time: in the block, and in the layer."""
         depth, (deep, wide) = block.panels.shape[3], self.method.splits
         outputs = _moved(_scaled(block.outputs, wide), self.sector.outputs.start)
+        first_input = self.sector.inputs.start + block.inputs.start * deep
         mine = tape.share(range(0, depth, LANES), member, members)
         per_row = math.prod(self.phase.geometry[:2]) * deep * length(outputs)
         step = round_up(max(1, PIECE_FLOATS // per_row), LINE)
         for first in range(mine.start, mine.stop, step) if mine else ():
             rows = slice(first, min(first + step, mine.stop, depth))
-            inputs = _moved(
-                _scaled(_moved(rows, block.inputs.start), deep), self.sector.inputs.start
-            )
-            yield rows, Band(inputs, outputs)
+            yield rows, Band(_moved(_scaled(rows, deep), first_input), outputs)
 
 
 def _moved(part: slice, by: int) -> slice:

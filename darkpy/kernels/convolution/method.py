@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,7 +35,8 @@ class Method:
     stride_y: int = 1
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
-    splits: tuple[int, int] = (1, 1)  # so many inputs, and outputs, make one of a Block's
+    # So many of the layer's inputs, and of its outputs, make one of a Block's.
+    splits: tuple[int, int] = field(default=(1, 1), kw_only=True)
 
     @property
     def name(self) -> str:

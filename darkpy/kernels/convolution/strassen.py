@@ -7,7 +7,7 @@ the other. That makes 4 x 4 x 2 products of blocks, and 26 products of sums of b
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import combinations
 
@@ -74,7 +74,7 @@ def _combine(
 @dataclass(frozen=True)
 class Strassen(Method):
     tile: int = 2
-    splits: tuple[int, int] = (4, 2)
+    splits: tuple[int, int] = field(default=(4, 2), kw_only=True)
 
     @property
     def layout(self) -> tuple[int, int]:

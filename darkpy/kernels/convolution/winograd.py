@@ -10,7 +10,7 @@ and a window at stride 2 into its even and odd rows and columns. Missing taps ar
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
@@ -47,7 +47,7 @@ def _transform(source: View, target: View, *, weights: Matrix) -> None:
 
 @dataclass(frozen=True)
 class Winograd(Method):
-    piece: int = field(default=3, kw_only=True)  # the side of a piece of the window
+    piece: int = 3  # the side of a piece of the window
 
     @property
     def name(self) -> str:
