@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from darkpy.config import load_config
-from darkpy.data.sources import Source
+from darkpy.data.sources.readers import Source
 from darkpy.errors import DarkpyError, check_paths, check_type, log
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.loading import PathLike, build_model, choose

@@ -14,8 +14,8 @@ from benchmarks import commands, scaling, steps
 from benchmarks.race import Settings
 from benchmarks.tables import describe_machine
 
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError
-from darkpy.kernels.threads import default_threads
 
 SUITES = {
     "gemm": steps.gemm,

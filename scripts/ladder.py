@@ -10,19 +10,20 @@ from unittest.mock import patch
 
 import numpy as np
 
-from darkpy.kernels import tape, target, twins
-from darkpy.kernels.convolution import correlate, fast
-from darkpy.kernels.convolution.direct import Direct
-from darkpy.kernels.convolution.filters import Filters
-from darkpy.kernels.convolution.winograd import Winograd
-from darkpy.kernels.gemm import gemm
-from darkpy.kernels.im2col import record_im2col
-from darkpy.kernels.jit import kernel
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import zeros
-from darkpy.kernels.pooling import max_pool, pooled_part, pooling_strips
-from darkpy.kernels.threads import default_threads
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.convolution import correlate, fast
+from darkpy.engine.kernels.convolution.direct import Direct
+from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.convolution.winograd import Winograd
+from darkpy.engine.kernels.gemm import gemm
+from darkpy.engine.kernels.im2col import record_im2col
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.pooling import max_pool, pooled_part, pooling_strips
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime import tape, target
+from darkpy.engine.runtime.jit import kernel
+from darkpy.engine.runtime.memory import zeros
+from darkpy.engine.runtime.threads import default_threads
 
 IMAGES, SIDE, CHANNELS, FILTERS = 32, 64, 32, 32
 WINDOW = Window(size=3, stride_y=1, stride_x=1, padding=2)

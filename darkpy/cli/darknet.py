@@ -59,8 +59,8 @@ def classifier(
     darkpy classifier predict cfg/pets.data cfg/pets.cfg backup/pets_final.weights cat.jpg
     """
     from darkpy.config import load_config
-    from darkpy.data.darknet import read_data_file
     from darkpy.data.names import moves_a_class
+    from darkpy.data.sources.darknet import read_data_file
     from darkpy.inference import loading
     from darkpy.layers import build_layers
 
@@ -91,7 +91,7 @@ def classifier(
 
 def resizing_as_darknet(config: Config) -> Config:
     unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
-    if config.net.interpolation != "bilinear":  # which is all that Darknet's resizing can do
+    if config.net.input.interpolation != "bilinear":  # which is all that Darknet's resizing can do
         unsaid.pop("antialias", None)
     return config.with_net(**unsaid)
 
@@ -129,7 +129,7 @@ def train(
 
 
 def valid(net: Model, data: Path, classes: list[str], has_list: bool, top: int) -> None:
-    from darkpy.data.dataset import open_dataset, open_split
+    from darkpy.data.splits.dataset import open_dataset, open_split
     from darkpy.inference.evaluation import evaluate
     from darkpy.terminal.progress import watching
 

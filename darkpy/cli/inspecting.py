@@ -42,7 +42,7 @@ def inspect(
     darkpy inspect 7.png
     darkpy inspect 7.png --model lenet --untrained
     """
-    from darkpy.data import images
+    from darkpy.data.pictures import images
     from darkpy.files import free_path, write_atomically
     from darkpy.inference.inspecting import look_inside
     from darkpy.inference.loading import build_model, choose

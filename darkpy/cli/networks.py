@@ -166,7 +166,7 @@ def bench(
 
     config, classes = read_network(cfg, settings, None)
     net = Network(with_normalisation(config, 0, 1), classes, threads=threads, plain=plain)
-    timed, batch = profile(net, seconds), config.net.batch
+    timed, batch = profile(net, seconds), config.net.optimiser.batch
     total = timed.update_seconds + sum(t.forward_seconds + t.backward_seconds for t in timed.layers)
     layers = [
         asdict(t) | {"gflops": t.gflops, "share": (t.forward_seconds + t.backward_seconds) / total}

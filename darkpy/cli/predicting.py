@@ -70,7 +70,7 @@ def predict(
     darkpy predict 7.png
     darkpy predict photos/ --model weights/small --csv > labels.csv
     """
-    from darkpy.data.folders import list_images
+    from darkpy.data.sources.folders import list_images
     from darkpy.inference.explaining import write_explanation
     from darkpy.inference.loading import build_model, choose
 

@@ -9,22 +9,24 @@ def darknet_notes(config: Config) -> list[str]:
     net, notes = config.net, []
     if "flip" not in config.net_section:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
-    if not net.max_crop and net.min_crop < 2 * net.width:
-        notes.append(f"Darknet zooms in unasked; for that, add `max_crop={2 * net.width}` to [net]")
+    if not net.augmentation.max_crop and net.augmentation.min_crop < 2 * net.input.width:
+        notes.append(
+            f"Darknet zooms in unasked; for that, add `max_crop={2 * net.input.width}` to [net]"
+        )
     causes = {}  # of a larger gradient, each with its factor
     if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:
         causes["[cost] follows [softmax]"] = 2.0
     for layer in config.layers:
         if layer.kind == "softmax" and (temperature := layer.number("temperature", 1)) != 1:
             causes["[softmax] has a temperature"] = temperature
-    if causes and not net.adam:
+    if causes and not net.optimiser.adam:
         # That is a higher rate, with the decay's share kept as it was.
         factor = math.prod(causes.values())
         notes.append(
             f"Darknet's gradient is {factor:g} times as large when {' and '.join(causes)}; "
-            f"for that, set `learning_rate={factor * net.learning_rate:g}` "
-            f"and `decay={net.decay / factor:g}`"
+            f"for that, set `learning_rate={factor * net.schedule.learning_rate:g}` "
+            f"and `decay={net.optimiser.decay / factor:g}`"
         )
-    if net.adam:
+    if net.optimiser.adam:
         notes.append("Darknet runs SGD on a CPU even with adam=1; for that, set `adam=0`")
     return notes

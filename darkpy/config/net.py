@@ -1,12 +1,18 @@
-"""The [net] section: input, optimiser, schedule, data and augmentation. See docs/cfg.md."""
+"""Reading and checking the keys of [net]. options.py has the types that they fill."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
 
+from darkpy.config.options import (
+    AugmentationOptions,
+    DatasetOptions,
+    InputOptions,
+    NetOptions,
+    OptimiserOptions,
+    PerChannel,
+    ScheduleOptions,
+    StartOptions,
+)
 from darkpy.config.section import Section
-
-PerChannel = tuple[float, ...] | Literal["auto"]
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 MAX_RATIO = 100  # by which augmentation may scale anything, up or down
@@ -25,93 +31,20 @@ POLICIES = {
 }
 
 
-@dataclass(frozen=True)
-class NetOptions:
-    """The checked values of [net], each under the name of its key."""
-
-    # Input
-    width: int
-    height: int
-    channels: int
-    resize: str
-    crop_fraction: float
-    interpolation: str
-    antialias: bool
-    mean: PerChannel
-    std: PerChannel
-    test_flip: bool  # inference averages over the image and its mirror image
-    # Starting point
-    pretrained: str  # "" if not given, and likewise names
-    names: str
-    freeze: bool
-    keep_statistics: bool
-    # Optimiser
-    batch: int  # images per update, a multiple of subdivisions
-    subdivisions: int
-    momentum: float
-    nesterov: bool
-    bias_rate: float
-    decay: float
-    adam: bool
-    b1: float
-    b2: float
-    eps: float
-    label_smooth_eps: float
-    init_scale: float
-    identity_init: bool
-    rolling_rate: float
-    # Schedule
-    max_batches: int  # 0 if not given, and likewise epochs; never both
-    epochs: int
-    patience: int  # stop after this many epochs without a better validation score; 0 = never
-    learning_rate: float
-    policy: str
-    burn_in: int
-    power: float
-    step: int
-    scale: float
-    steps: tuple[int, ...]
-    scales: tuple[float, ...]
-    gamma: float
-    learning_rate_min: float
-    sgdr_cycle: int  # 0 = max_batches
-    sgdr_mult: int
-    # Data
-    data: str  # "" if not given
-    validation: float | None  # None if not given
-    group: str
-    balance: bool
-    # Augmentation
-    min_crop: int  # 0 if not given, and likewise max_crop
-    max_crop: int
-    aspect: float
-    angle: float
-    flip: bool
-    shift: int
-    hue: float
-    saturation: float
-    exposure: float
-    blur: int
-    cutout: int
-    mixup: bool
-    cutmix: bool
-    mosaic: bool
-
-
 def read_net_options(net: Section) -> NetOptions:
     options = NetOptions(
-        **read_input(net),
-        **read_start(net),
-        **read_optimiser(net),
-        **read_schedule(net),
-        **read_data(net),
-        **read_augmentation(net),
+        read_input(net),
+        read_start(net),
+        read_optimiser(net),
+        read_schedule(net),
+        read_dataset(net),
+        read_augmentation(net),
     )
     net.check_keys()
     return options
 
 
-def read_input(net: Section) -> dict[str, Any]:
+def read_input(net: Section) -> InputOptions:
     width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
     channels = net.integer("channels", None, 1, MAX_CHANNELS)
     inputs = width * height * channels
@@ -123,30 +56,32 @@ def read_input(net: Section) -> dict[str, Any]:
     antialias = net.flag("antialias", True)
     if not antialias and net.text("interpolation", "bilinear") == "bicubic":
         net.ignore("interpolation", "with antialias=0")
-    return {
-        "width": width,
-        "height": height,
-        "channels": channels,
-        "resize": net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
-        "crop_fraction": net.number("crop_fraction", 1, 0.1, 1),
-        "interpolation": net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
-        "antialias": antialias,
-        "mean": per_channel(net, "mean", 0, channels),
-        "std": std,
-        "test_flip": net.flag("test_flip", False),
-    }
+    return InputOptions(
+        width=width,
+        height=height,
+        channels=channels,
+        resize=net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        crop_fraction=net.number("crop_fraction", 1, 0.1, 1),
+        interpolation=net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
+        antialias=antialias,
+        mean=per_channel(net, "mean", 0, channels),
+        std=std,
+        test_flip=net.flag("test_flip", False),
+    )
 
 
-def read_start(net: Section) -> dict[str, Any]:
-    return {
-        "pretrained": net.text("pretrained", ""),
-        "names": net.choice("names", None, ["imagenet"]) if "names" in net else "",
-        "freeze": net.flag("freeze", False),
-        "keep_statistics": net.flag("keep_statistics", False),
-    }
+def read_start(net: Section) -> StartOptions:
+    return StartOptions(
+        pretrained=net.text("pretrained", ""),
+        names=net.choice("names", None, ["imagenet"]) if "names" in net else "",
+        freeze=net.flag("freeze", False),
+        keep_statistics=net.flag("keep_statistics", False),
+        init_scale=net.number("init_scale", 1, 0),
+        identity_init=net.flag("identity_init", False),
+    )
 
 
-def read_optimiser(net: Section) -> dict[str, Any]:
+def read_optimiser(net: Section) -> OptimiserOptions:
     batch, subdivisions = net.integer("batch", 1, 1, MAX_BATCH), net.integer("subdivisions", 1, 1)
     if subdivisions > batch:
         raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
@@ -160,25 +95,23 @@ def read_optimiser(net: Section) -> dict[str, Any]:
     else:
         for key in ("b1", "b2", "eps"):
             net.ignore(key, "without adam=1")
-    return {
-        "batch": batch,
-        "subdivisions": subdivisions,
-        "momentum": fraction(net, "momentum", 0.9),
-        "nesterov": net.flag("nesterov", False),
-        "bias_rate": net.number("bias_rate", 1, 0),
-        "decay": net.number("decay", 0.0001, 0),
-        "adam": adam,
-        "b1": fraction(net, "b1", 0.9),
-        "b2": fraction(net, "b2", 0.999),
-        "eps": positive(net, "eps", 1e-7),
-        "label_smooth_eps": fraction(net, "label_smooth_eps", 0),
-        "init_scale": net.number("init_scale", 1, 0),
-        "identity_init": net.flag("identity_init", False),
-        "rolling_rate": net.number("rolling_rate", 0.01, 0.01, 1),
-    }
+    return OptimiserOptions(
+        batch=batch,
+        subdivisions=subdivisions,
+        momentum=fraction(net, "momentum", 0.9),
+        nesterov=net.flag("nesterov", False),
+        bias_rate=net.number("bias_rate", 1, 0),
+        decay=net.number("decay", 0.0001, 0),
+        adam=adam,
+        b1=fraction(net, "b1", 0.9),
+        b2=fraction(net, "b2", 0.999),
+        eps=positive(net, "eps", 1e-7),
+        label_smooth_eps=fraction(net, "label_smooth_eps", 0),
+        rolling_rate=net.number("rolling_rate", 0.01, 0.01, 1),
+    )
 
 
-def read_schedule(net: Section) -> dict[str, Any]:
+def read_schedule(net: Section) -> ScheduleOptions:
     max_batches, epochs = net.integer("max_batches", 0, 0), net.integer("epochs", 0, 0)
     if max_batches and epochs:
         message = "`epochs` and `max_batches` both say how long to train"
@@ -200,60 +133,60 @@ def read_schedule(net: Section) -> dict[str, Any]:
         net.warn(f"only the first {len(steps)} of `scales` have a step", "scales")
         scales = scales[: len(steps)]
         net.correct("scales", ",".join(map(str, scales)))
-    return {
-        "max_batches": max_batches,
-        "epochs": epochs,
-        "patience": net.integer("patience", 0, 0),
-        "learning_rate": net.number("learning_rate", 0.001, 0),
-        "policy": policy,
-        "burn_in": net.integer("burn_in", 0, 0),
-        "power": net.number("power", 4, 0),
-        "step": net.integer("step", 1, 1),
-        "scale": net.number("scale", 1, 0),
-        "steps": steps,
-        "scales": scales,
-        "gamma": positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1),
-        "learning_rate_min": net.number("learning_rate_min", 1e-5, 0),
-        "sgdr_cycle": net.integer("sgdr_cycle", 0, 0),
-        "sgdr_mult": net.integer("sgdr_mult", 2, 1),
-    }
+    return ScheduleOptions(
+        max_batches=max_batches,
+        epochs=epochs,
+        patience=net.integer("patience", 0, 0),
+        learning_rate=net.number("learning_rate", 0.001, 0),
+        policy=policy,
+        burn_in=net.integer("burn_in", 0, 0),
+        power=net.number("power", 4, 0),
+        step=net.integer("step", 1, 1),
+        scale=net.number("scale", 1, 0),
+        steps=steps,
+        scales=scales,
+        gamma=positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1),
+        learning_rate_min=net.number("learning_rate_min", 1e-5, 0),
+        sgdr_cycle=net.integer("sgdr_cycle", 0, 0),
+        sgdr_mult=net.integer("sgdr_mult", 2, 1),
+    )
 
 
-def read_data(net: Section) -> dict[str, Any]:
+def read_dataset(net: Section) -> DatasetOptions:
     group = net.text("group", "")
     try:
         re.compile(group)
     except (re.error, OverflowError, RecursionError) as error:
         message = f"`group` must be `folder` or a regular expression: {error}"
         raise net.error(message, "group") from None
-    return {
-        "data": net.text("data", ""),
-        "validation": fraction(net, "validation", 0.1) if "validation" in net else None,
-        "group": "folder" if group.lower() == "folder" else group,
-        "balance": net.flag("balance", False),
-    }
+    return DatasetOptions(
+        data=net.text("data", ""),
+        validation=fraction(net, "validation", 0.1) if "validation" in net else None,
+        group="folder" if group.lower() == "folder" else group,
+        balance=net.flag("balance", False),
+    )
 
 
-def read_augmentation(net: Section) -> dict[str, Any]:
+def read_augmentation(net: Section) -> AugmentationOptions:
     min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
     if 0 < max_crop < min_crop:
         raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
-    return {
-        "min_crop": min_crop,
-        "max_crop": max_crop,
-        "aspect": ratio(net, "aspect"),
-        "angle": net.number("angle", 0, 0, 360),
-        "flip": net.flag("flip", False),
-        "shift": net.integer("shift", 0, 0, MAX_SIDE),
-        "hue": net.number("hue", 0, 0, 360),
-        "saturation": ratio(net, "saturation"),
-        "exposure": ratio(net, "exposure"),
-        "blur": net.integer("blur", 0, 0),
-        "cutout": net.integer("cutout", 0, 0, MAX_SIDE),
-        "mixup": net.flag("mixup", False),
-        "cutmix": net.flag("cutmix", False),
-        "mosaic": net.flag("mosaic", False),
-    }
+    return AugmentationOptions(
+        min_crop=min_crop,
+        max_crop=max_crop,
+        aspect=ratio(net, "aspect"),
+        angle=net.number("angle", 0, 0, 360),
+        flip=net.flag("flip", False),
+        shift=net.integer("shift", 0, 0, MAX_SIDE),
+        hue=net.number("hue", 0, 0, 360),
+        saturation=ratio(net, "saturation"),
+        exposure=ratio(net, "exposure"),
+        blur=net.integer("blur", 0, 0),
+        cutout=net.integer("cutout", 0, 0, MAX_SIDE),
+        mixup=net.flag("mixup", False),
+        cutmix=net.flag("cutmix", False),
+        mosaic=net.flag("mosaic", False),
+    )
 
 
 def crop_limit(net: Section, end: str) -> int:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from darkpy.config.lookup import find_cfg
-from darkpy.config.net import NetOptions, read_net_options
+from darkpy.config.net import read_net_options
+from darkpy.config.options import NetOptions
 from darkpy.config.section import Line, Section
 from darkpy.config.vocabulary import SECTION_ALIASES
 from darkpy.errors import DarkpyError, check_type

@@ -1,7 +1,8 @@
-"""From a user's files to batches of pixels.
+"""From a user's files to batches of pixels, in stages.
 
-sources    finds a reader: named, binary, folders, tables, arrays or darknet. Each gives Listings
-images     turns one picture into the net's input; cache does so once for a whole Listing
-dataset    divides the result into Splits, with the help of copies and holdout
-batches    shuffles the training Split, and has augment vary it
+sources/       list the images and their classes, with a reader for each format
+pictures/      turn each picture into the net's input, once
+splits/        divide the images into training, validation and test
+augmentation/  vary the training images at random
+batches.py     shuffles the training images, and hands them out
 """

@@ -1,15 +1,14 @@
 """Training batches. Each depends on the seed and its iteration alone, so a run can resume."""
 
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.data.augment import Augmenter, describe_augmentation, mixed_targets
-from darkpy.data.copies import rows_by_value
-from darkpy.data.split import Split
-from darkpy.data.variations import draw_plan, mixes
+from darkpy.data.augmentation.augment import Augmenter, describe_augmentation, mixed_targets
+from darkpy.data.augmentation.variations import draw_plan, mixes
+from darkpy.data.splits.copies import rows_by_value
+from darkpy.data.splits.split import Split
 
 SHUFFLE, AUGMENT = 0, 1  # two streams of random numbers
 WHOLE = slice(None)
@@ -28,20 +27,22 @@ class Batches:
     ) -> None:
         """`part` says which of each batch's samples are wanted. They do not depend on it."""
         self.split, self.net, self.classes, self.seed = split, net, classes, seed % 2**64
-        self.per_epoch = -(-len(split) // net.batch)  # the last batch wraps round to the first
-        self._per_block = max(1, PLANNED_AT_ONCE // net.batch)
+        self.per_epoch = -(
+            -len(split) // net.optimiser.batch
+        )  # the last batch wraps round to the first
+        self._per_block = max(1, PLANNED_AT_ONCE // net.optimiser.batch)
         self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
         self._block = lru_cache(maxsize=1)(self._draw_block)
         self._mixes = bool(mixes(net))  # then any sample may need any other, so all are made
         self._made, self._kept = (WHOLE, part) if self._mixes else (part, WHOLE)
-        made = replace(net, batch=len(range(net.batch)[self._made]))
-        self._in_order = np.arange(made.batch)
+        made = net.with_batch(len(range(net.optimiser.batch)[self._made]))
+        self._in_order = np.arange(made.optimiser.batch)
 
         pixels = split.pixels
         self._streamed = not pixels.complete
         self._source = pixels.held
         if self._streamed:
-            self._source = np.empty((made.batch, *pixels.view.shape), pixels.held.dtype)
+            self._source = np.empty((made.optimiser.batch, *pixels.view.shape), pixels.held.dtype)
         self._augmenter = None
         if describe_augmentation(net):
             self._augmenter = Augmenter(made, self._source, split.mean_and_std()[0], threads)
@@ -75,11 +76,13 @@ class Batches:
         """Rows and labels, each (per_epoch, batch)."""
         rng = np.random.default_rng([SHUFFLE, epoch, self.seed])
         order = np.arange(len(self.split))
-        if self.net.balance:  # a small class is repeated; of a large one, each epoch sees a part
+        if (
+            self.net.dataset.balance
+        ):  # a small class is repeated; of a large one, each epoch sees a part
             classes = rows_by_value(self.split.labels)
             share = -(-len(order) // len(classes))
             order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
-        order = np.resize(rng.permutation(order), (self.per_epoch, self.net.batch))
+        order = np.resize(rng.permutation(order), (self.per_epoch, self.net.optimiser.batch))
         return self.split.rows[order], self.split.labels[order]
 
     def _draw_block(self, epoch: int, block: int) -> np.ndarray:

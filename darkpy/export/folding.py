@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darkpy.kernels.batchnorm import EPSILON
+from darkpy.engine.kernels.batchnorm import EPSILON
 from darkpy.layers import Layer
 from darkpy.network import Network
 
@@ -24,5 +24,5 @@ def folded(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
 
 def input_factor_and_offset(net: Network) -> tuple[np.ndarray, np.ndarray]:
     """(x - mean) / std, in the same form."""
-    mean, std = np.array(net.config.net.mean), np.array(net.config.net.std)
+    mean, std = np.array(net.config.net.input.mean), np.array(net.config.net.input.std)
     return 1 / std, -mean / std

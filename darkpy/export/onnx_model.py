@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 import darkpy
-from darkpy.data.images import View, least_side
+from darkpy.data.pictures.images import View, least_side
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.onnx_graph import ACTIVATIONS, Graph
 from darkpy.files import write_atomically
@@ -21,9 +21,9 @@ OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 
 def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     g = Graph()
     y = all_layers(g, net, "images")
-    if net.config.net.test_flip:
+    if net.config.net.input.test_flip:
         g.scope = "mirror"
-        mirrored = g("Gather", "images", np.arange(net.config.net.width)[::-1], axis=3)
+        mirrored = g("Gather", "images", np.arange(net.config.net.input.width)[::-1], axis=3)
         y = g("Mul", g("Add", y, all_layers(g, net, mirrored)), 0.5)
 
     last = net.layers[-1]

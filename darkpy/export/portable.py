@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.config.parser import render_section
-from darkpy.data.images import View
 from darkpy.data.names import imagenet_names
+from darkpy.data.pictures.images import View
 from darkpy.errors import DarkpyError, log
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.support import follows_connected, obstacles
@@ -131,9 +131,9 @@ def write_portable(net: Network, names: list[str] | None, out: Path) -> list[Pat
             log.warning(
                 "%s would get layer %d, [%s], wrong: %s", programs, layer.index, layer.kind, cause
             )
-    if net.config.net.test_flip:
+    if net.config.net.input.test_flip:
         log.warning("these files do not average over the mirror image, as `test_flip` does")
-    options = {"batch": 1, **keys_of(net.config.net, "width", "height", "channels", "resize")}
+    options = {"batch": 1, **keys_of(net.config.net.input, "width", "height", "channels", "resize")}
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
     options |= {} if view.antialias else {"antialias": 0}

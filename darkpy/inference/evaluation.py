@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.data.progress import Progress, silent
-from darkpy.data.split import Split
+from darkpy.data.splits.split import Split
 from darkpy.inference.model import Model
 
 TINY = np.finfo(np.float32).tiny  # a probability that has underflowed to 0 still has a loss

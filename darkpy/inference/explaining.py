@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from darkpy.data.images import View, preprocess_with_size
+from darkpy.data.pictures.images import View, preprocess_with_size
 from darkpy.files import free_path, write_atomically
 from darkpy.inference.model import Model
 from darkpy.network.saliency import feature_gradient

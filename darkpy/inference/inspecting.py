@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darkpy.kernels.twins import ACTIVATIONS, Doubles
+from darkpy.engine.kernels.twins import ACTIVATIONS, Doubles
 from darkpy.network import Network
 from darkpy.network.reference import before_activation, normalised, values_of
 

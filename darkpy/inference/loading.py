@@ -8,11 +8,11 @@ from pathlib import Path
 from darkpy.config import Config, find_cfg, load_config
 from darkpy.config.parser import read_sections, spell
 from darkpy.data.names import imagenet_names
-from darkpy.data.sources import Source, locate
+from darkpy.data.sources.readers import Source, locate
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, check_paths, log
 from darkpy.inference.hub import fetch, is_on_hub
 from darkpy.inference.model import Model
-from darkpy.kernels.threads import default_threads
 from darkpy.layers import build_layers
 from darkpy.network.tensors import is_safetensors
 from darkpy.network.weights import count_classes, load_weights, start_from_weights
@@ -80,7 +80,7 @@ def choose_for_cfg(config: Config, file: Path | None, owner: Run | None, trained
         raise untrained(config.path)
     if file and (trained or not pretrained):
         config = with_input_as_trained(config, file)
-    if file and is_safetensors(file) and config.net.crop_fraction < 1:  # as they were trained
+    if file and is_safetensors(file) and config.net.input.crop_fraction < 1:  # as they were trained
         config = config.with_net(resize=config.net_section.text("resize", "crop"))
     return Choice(config, file, owner, is_start=bool(pretrained) and not trained)
 
@@ -91,14 +91,14 @@ def with_input_as_trained(config: Config, weights: Path) -> Config:
     run = finding.run_that_wrote(weights)
     if run is None:
         return config
-    trained, section, changes = run.config().net, config.net_section, {}
+    trained, section, changes = run.config().net.input, config.net_section, {}
     is_its_cfg = str(config.path.resolve()) == run.record.cfg_path
     then = read_sections(run.record.cfg_text, "")[0].values() if is_its_cfg else {}
     for key in INPUT_KEYS:
         value = getattr(trained, key)
         if key not in section:
             changes[key] = value
-        elif getattr(config.net, key) not in (value, "auto"):
+        elif getattr(config.net.input, key) not in (value, "auto"):
             remark = f"these weights were trained with `{key}={spell(value)}`"
             if section.text(key) == then.get(key) and not section.is_overridden(key):
                 changes[key] = value
@@ -110,7 +110,7 @@ def with_input_as_trained(config: Config, weights: Path) -> Config:
 
 def pretrained_of(config: Config) -> PathLike | None:
     """What the `pretrained` key names."""
-    given = config.net.pretrained
+    given = config.net.start.pretrained
     if not given or is_on_hub(given):
         return given or None
     path = config.folder_for("pretrained") / Path(given.replace("\\", "/")).expanduser()
@@ -202,9 +202,9 @@ def data_source(config: Config, data: Source | None) -> Source | None:
     """DATA as given, or else the cfg's `data` key."""
     if isinstance(data, str | Path):
         return locate(data)
-    if data is None and config.net.data:
+    if data is None and config.net.dataset.data:
         try:
-            return locate(config.net.data, config.folder_for("data"))
+            return locate(config.net.dataset.data, config.folder_for("data"))
         except DarkpyError as error:
             message, _, advice = str(error).partition("\nhelp: ")
             raise config.net_section.error(message, "data", advice) from None
@@ -220,7 +220,7 @@ def own_source(config: Config) -> Source | None:
 
 def cfg_names(config: Config, weights: Path | None) -> list[str] | None:
     """What the cfg's `names` key stands for, unless the weights have another number of classes."""
-    if not (config.net.names and weights):
+    if not (config.net.start.names and weights):
         return None
     names = imagenet_names()
     classes = count_classes(config, weights) or build_layers(config)[-1].shape.size
@@ -228,7 +228,7 @@ def cfg_names(config: Config, weights: Path | None) -> list[str] | None:
 
 
 def known_labels(config: Config, data: Source | None) -> list[str] | None:
-    from darkpy.data.dataset import class_names  # slow, and a run knows its own
+    from darkpy.data.splits.dataset import class_names  # slow, and a run knows its own
 
     source = own_source(config) if data is None else data_source(config, data)
     return None if source is None else class_names(source)
@@ -251,14 +251,14 @@ def class_count(
 def resolve_normalisation(choice: Choice, data: Source | None, threads: int | None) -> Config:
     """Put numbers in the place of mean=auto and std=auto."""
     config, net = choice.config, choice.config.net
-    if "auto" not in (net.mean, net.std):
+    if "auto" not in (net.input.mean, net.input.std):
         return config
     if choice.run:
-        trained = choice.run.config().net
+        trained = choice.run.config().net.input
         return with_normalisation(config, trained.mean, trained.std)
     source = own_source(config) or (None if data is None else data_source(config, data))
     if source is not None:
-        from darkpy.data.dataset import open_dataset
+        from darkpy.data.splits.dataset import open_dataset
 
         if choice.weights:
             log.info("no run tells these weights' mean and std, so `auto` measures the data")
@@ -267,7 +267,7 @@ def resolve_normalisation(choice: Choice, data: Source | None, threads: int | No
     if choice.weights:
         raise config.net_section.error(
             "`auto` needs the data that these weights were trained on",
-            "mean" if net.mean == "auto" else "std",
+            "mean" if net.input.mean == "auto" else "std",
             "use the run folder as the model: its model.cfg has the numbers",
         )
     return with_normalisation(config, 0, 1)
@@ -277,5 +277,5 @@ def with_normalisation(config: Config, mean: object, std: object) -> Config:
     """Replace each `auto`, and leave given numbers as they are."""
     found = {"mean": mean, "std": std}
     return config.with_net(
-        **{key: found[key] for key in found if getattr(config.net, key) == "auto"}
+        **{key: found[key] for key in found if getattr(config.net.input, key) == "auto"}
     )

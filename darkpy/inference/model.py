@@ -13,10 +13,10 @@ from PIL import Image
 
 from darkpy.config import Config
 from darkpy.config.section import suggest
-from darkpy.data import images as pictures
-from darkpy.data.appearance import unlike_training
-from darkpy.data.decoding import preprocess_all
-from darkpy.data.images import Picture, UnreadableImage, View
+from darkpy.data.pictures import images as pictures
+from darkpy.data.pictures.appearance import unlike_training
+from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.images import Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
@@ -68,7 +68,9 @@ class Model(Network):
     def chunk(self) -> int:
         """How many images to read before running the network on them."""
         net = self.config.net
-        return int(np.clip(2**22 // (net.width * net.height * net.channels), 1, 512))
+        return int(
+            np.clip(2**22 // (net.input.width * net.input.height * net.input.channels), 1, 512)
+        )
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
         check_type("path", path, str | os.PathLike, "a path")

@@ -1,10 +1,10 @@
 """Which images a model is tested on: never its training images, unless they are asked for."""
 
-from darkpy.data.dataset import class_names, is_runs_own_data, open_dataset, open_split
 from darkpy.data.progress import Progress
-from darkpy.data.seen import Seen
-from darkpy.data.sources import Source, read_source
-from darkpy.data.split import Split
+from darkpy.data.sources.readers import Source, read_source
+from darkpy.data.splits.dataset import class_names, is_runs_own_data, open_dataset, open_split
+from darkpy.data.splits.seen import Seen
+from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.loading import data_source, own_source
 from darkpy.inference.model import Model

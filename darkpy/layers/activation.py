@@ -1,9 +1,9 @@
 """[activation]: an activation function on its own."""
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.twins import Doubles
 from darkpy.layers.layer import Layer, Pass, Site, gradient_of, read_activation
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.pointwise import add_over_pixels
-from darkpy.kernels.reshaping import cleared
-from darkpy.kernels.strips import parallel_strips, per_image
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.pointwise import add_over_pixels
+from darkpy.engine.kernels.reshaping import cleared
+from darkpy.engine.kernels.strips import parallel_strips, per_image
+from darkpy.engine.kernels.twins import Doubles
 from darkpy.layers.layer import Layer, Pass, Shape, Site, gradient_of
 
 

@@ -1,8 +1,8 @@
 """[batchnorm]: batch normalisation on its own. The arithmetic is in channelwise.py."""
 
 from darkpy.config import Section
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.twins import Doubles
 from darkpy.layers import channelwise
 from darkpy.layers.channelwise import ChannelwiseLayer
 from darkpy.layers.layer import Pass, Site

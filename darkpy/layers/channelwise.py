@@ -12,14 +12,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darkpy.kernels import batchnorm, tape, twins
-from darkpy.kernels.maps import Maps, ZGradient, make_sums
-from darkpy.kernels.memory import Floats, zeros
-from darkpy.kernels.moves import copy
-from darkpy.kernels.pointwise import add_moments
-from darkpy.kernels.strips import Part, parallel_strips
-from darkpy.kernels.twins import Doubles
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels import batchnorm, twins
+from darkpy.engine.kernels.maps import Maps, ZGradient, make_sums
+from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.pointwise import add_moments
+from darkpy.engine.kernels.strips import Part, parallel_strips
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import Floats, zeros
 from darkpy.layers.layer import Layer, Pass
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Param, make_vector
@@ -97,7 +98,7 @@ def backward_channelwise(
 
 def update_channelwise(layer: ChannelwiseLayer, optimiser: Optimiser) -> None:
     """As in Darknet, neither biases nor scales decay."""
-    bias_rate = optimiser.net.bias_rate if layer.batch_normalize else 1
+    bias_rate = optimiser.net.optimiser.bias_rate if layer.batch_normalize else 1
     optimiser.step(layer.params["biases"], layer.learning_rate * bias_rate, decays=False)
     if layer.batch_normalize:
         optimiser.step(layer.params["scales"], layer.learning_rate, decays=False)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels.gemm import gemm
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import borrow
-from darkpy.kernels.reshaping import without_padding
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.gemm import gemm
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.reshaping import without_padding
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import borrow
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers import channelwise
 from darkpy.layers.channelwise import ChannelwiseLayer
 from darkpy.layers.layer import Pass, Shape, Site, read_activation

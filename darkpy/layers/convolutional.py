@@ -14,19 +14,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.convolution import fast
-from darkpy.kernels.convolution.filters import Filters
-from darkpy.kernels.gemm import gemm
-from darkpy.kernels.im2col import record_col2im, record_im2col
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import Floats, borrow
-from darkpy.kernels.moves import clear
-from darkpy.kernels.pooling import max_pool, pooled_part
-from darkpy.kernels.strips import Part
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.twins import Doubles
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.convolution import fast
+from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.gemm import gemm
+from darkpy.engine.kernels.im2col import record_col2im, record_im2col
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import clear
+from darkpy.engine.kernels.pooling import max_pool, pooled_part
+from darkpy.engine.kernels.strips import Part
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime.memory import Floats, borrow
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers import channelwise
 from darkpy.layers.layer import Pass, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
@@ -65,7 +65,7 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
     inputs = math.prod(darknet_shape[1:])
     scale = site.weight_scale(section, inputs)
     batch_normalize = section.flag("batch_normalize", False)
-    copies_input = site.net.identity_init and batch_normalize and bool(site.earlier)
+    copies_input = site.net.start.identity_init and batch_normalize and bool(site.earlier)
 
     def draw(rng: np.random.Generator) -> Floats:
         w = rng.standard_normal(darknet_shape, np.float32)

@@ -6,13 +6,13 @@ After a softmax it does nothing, for that has a loss of its own.
 from dataclasses import dataclass
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.losses import COSTS, cost
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import zeros
-from darkpy.kernels.reshaping import flatten, unflatten
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.losses import COSTS, cost
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.reshaping import flatten, unflatten
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import zeros
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers.layer import LossLayer, Pass, Site
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.reshaping import cleared
-from darkpy.kernels.sampling import crop, draw_crop
-from darkpy.kernels.tape import parallel_slices
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.reshaping import cleared
+from darkpy.engine.kernels.sampling import crop, draw_crop
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.tape import parallel_slices
 from darkpy.layers.layer import Layer, Pass, Shape, Site, gradient_of
 
 

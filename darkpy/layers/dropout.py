@@ -6,13 +6,13 @@ The survivors are scaled up to keep the mean, so inference has nothing to do.
 from dataclasses import dataclass, field
 
 from darkpy.config import Section
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import LINE, Floats, scratch_maps, zeros
-from darkpy.kernels.pointwise import multiply_elements
-from darkpy.kernels.sampling import draw_mask
-from darkpy.kernels.strips import parallel_strips
-from darkpy.kernels.tape import parallel_slices
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.pointwise import multiply_elements
+from darkpy.engine.kernels.sampling import draw_mask
+from darkpy.engine.kernels.strips import parallel_strips
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import LINE, Floats, scratch_maps, zeros
+from darkpy.engine.runtime.tape import parallel_slices
 from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions, Section
+from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import Floats, borrow, zeros
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.errors import DarkpyError
-from darkpy.kernels.activations import ACTIVATIONS
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import Floats, borrow, zeros
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.twins import Doubles
 from darkpy.layers.param import Param
 
 
@@ -89,7 +89,7 @@ class Site:
 
     @property
     def image(self) -> Shape:
-        return Shape(self.net.channels, self.net.height, self.net.width)
+        return Shape(self.net.input.channels, self.net.input.height, self.net.input.width)
 
     @property
     def input(self) -> Shape:
@@ -97,7 +97,9 @@ class Site:
 
     def weight_scale(self, section: Section, inputs: int) -> float:
         """More inputs, smaller first weights: their sum then keeps its size from layer to layer."""
-        return section.number("init_scale", self.net.init_scale, minimum=0) * math.sqrt(2 / inputs)
+        return section.number("init_scale", self.net.start.init_scale, minimum=0) * math.sqrt(
+            2 / inputs
+        )
 
     def count(self, section: Section, key: str) -> int:
         """A number of outputs, which may be given as `classes`."""

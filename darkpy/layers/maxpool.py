@@ -1,12 +1,12 @@
 """[maxpool]: keep the largest value in each window. Only that one gets a gradient."""
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import scratch_maps
-from darkpy.kernels.moves import clear
-from darkpy.kernels.pooling import max_pool, max_unpool, pooling_strips
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import clear
+from darkpy.engine.kernels.pooling import max_pool, max_unpool, pooling_strips
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import scratch_maps
 from darkpy.layers.layer import Pass, Site, gradient_of
 from darkpy.layers.windows import PoolLayer, make_pool_layer
 

@@ -1,23 +1,24 @@
 """Darknet's two update rules, as the layers' `update_` functions use them."""
 
 from darkpy.config import NetOptions
-from darkpy.kernels import optimisers, tape
-from darkpy.kernels.memory import LINE, zeros
+from darkpy.engine.kernels import optimisers
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import LINE, zeros
 from darkpy.layers.param import Param
 
 
 class Optimiser:
     def __init__(self, net: NetOptions) -> None:
         self.net = net
-        self.state_names = ("mean", "square") if net.adam else ("velocity",)
+        self.state_names = ("mean", "square") if net.optimiser.adam else ("velocity",)
         self.numbers = zeros(3)  # read by the recorded kernels
 
     def set_rate(self, rate: float, updates: int) -> None:
         """Before update number `updates`, counted from 1 since the state was zero."""
         self.numbers[optimisers.RATE] = rate
-        if self.net.adam:
-            self.numbers[optimisers.MEAN_CORRECTION] = 1 / (1 - self.net.b1**updates)
-            self.numbers[optimisers.SQUARE_CORRECTION] = 1 / (1 - self.net.b2**updates)
+        if self.net.optimiser.adam:
+            self.numbers[optimisers.MEAN_CORRECTION] = 1 / (1 - self.net.optimiser.b1**updates)
+            self.numbers[optimisers.SQUARE_CORRECTION] = 1 / (1 - self.net.optimiser.b2**updates)
 
     def step(self, param: Param, factor: float, decays: bool) -> None:
         """Record the current thread's share of one parameter's update."""
@@ -28,9 +29,19 @@ class Optimiser:
         ]
         if not mine:
             return
-        if net.adam:  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
-            eps = net.eps / net.batch
-            optimisers.adam_step(*arrays, self.numbers, factor, net.b1, net.b2, eps, net.decay)
+        if (
+            net.optimiser.adam
+        ):  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
+            eps = net.optimiser.eps / net.optimiser.batch
+            optimisers.adam_step(
+                *arrays,
+                self.numbers,
+                factor,
+                net.optimiser.b1,
+                net.optimiser.b2,
+                eps,
+                net.optimiser.decay,
+            )
         else:
-            constants = factor, net.momentum, net.decay * decays
-            optimisers.sgd_step(*arrays, self.numbers, *constants, nesterov=net.nesterov)
+            constants = factor, net.optimiser.momentum, net.optimiser.decay * decays
+            optimisers.sgd_step(*arrays, self.numbers, *constants, nesterov=net.optimiser.nesterov)

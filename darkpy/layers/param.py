@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.errors import DarkpyError
-from darkpy.kernels.memory import Floats
-from darkpy.kernels.target import whole_vectors
 
 Draw = Callable[[np.random.Generator], ArrayLike]
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import borrow
-from darkpy.kernels.moves import clear, copy
-from darkpy.kernels.strips import ALL, parallel_strips
-from darkpy.kernels.target import LANES
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import clear, copy
+from darkpy.engine.kernels.strips import ALL, parallel_strips
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import borrow
+from darkpy.engine.runtime.target import LANES
 from darkpy.layers.layer import Layer, Pass, Site, gradient_of
 
 

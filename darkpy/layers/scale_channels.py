@@ -1,13 +1,13 @@
 """[scale_channels]: the previous layer gives a factor for each channel of an earlier one."""
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import scratch_maps
-from darkpy.kernels.pointwise import add_over_pixels, multiply_elements
-from darkpy.kernels.reshaping import cleared
-from darkpy.kernels.strips import parallel_strips, per_image
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.pointwise import add_over_pixels, multiply_elements
+from darkpy.engine.kernels.reshaping import cleared
+from darkpy.engine.kernels.strips import parallel_strips, per_image
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import scratch_maps
 from darkpy.layers.layer import Layer, Pass, Shape, Site, gradient_of, read_activation
 
 

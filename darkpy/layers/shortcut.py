@@ -8,14 +8,14 @@ that both have are added, and the rest of x passes as it is.
 from dataclasses import dataclass
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import Floats, borrow, zeros
-from darkpy.kernels.pointwise import mix
-from darkpy.kernels.reshaping import cleared
-from darkpy.kernels.strips import ALL, Part, parallel_strips, part_within
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.pointwise import mix
+from darkpy.engine.kernels.reshaping import cleared
+from darkpy.engine.kernels.strips import ALL, Part, parallel_strips, part_within
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import Floats, borrow, zeros
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers.layer import Layer, Pass, Shape, Site, gradient_of, read_activation
 
 

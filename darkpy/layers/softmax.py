@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.kernels import twins
-from darkpy.kernels.losses import cross_entropy, softmax
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import zeros
-from darkpy.kernels.reshaping import flatten, unflatten
-from darkpy.kernels.tape import parallel_slices
-from darkpy.kernels.twins import Doubles
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.losses import cross_entropy, softmax
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.reshaping import flatten, unflatten
+from darkpy.engine.kernels.twins import Doubles
+from darkpy.engine.runtime.memory import zeros
+from darkpy.engine.runtime.tape import parallel_slices
 from darkpy.layers.layer import LossLayer, Pass, Shape, Site
 
 

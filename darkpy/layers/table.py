@@ -51,12 +51,12 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
             message = f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
             raise section.error(message)
         layers.append(_make_layer(section, site))
-    if net.test_flip and layers[-1].shape[1:] != (1, 1):
+    if net.input.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
         raise config.net_section.error(message, "test_flip")
     if classes is not None and layers[-1].shape.size != classes:
         raise _wrong_outputs(layers, classes)
-    for layer in layers[: head_of(layers).index] if net.freeze else ():
+    for layer in layers[: head_of(layers).index] if net.start.freeze else ():
         layer.frozen = True
     return layers
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from darkpy.config import Section
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels.window import Window
 from darkpy.layers.layer import Layer, Shape, Site
 
 MAX_WINDOW = 256  # a convolution's size and padding

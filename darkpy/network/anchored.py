@@ -8,7 +8,7 @@ no derivative.
 
 import numpy as np
 
-from darkpy.kernels.twins import ACTIVATIONS, Doubles
+from darkpy.engine.kernels.twins import ACTIVATIONS, Doubles
 from darkpy.layers.layer import LossLayer
 from darkpy.network import Network
 from darkpy.network.inputs import fill_targets
@@ -24,7 +24,7 @@ class AnchoredPass:
         self.layers = net.layers[: self.last.index]
         self.values = [values_of(layer) for layer in self.layers]
         self.targets = np.empty((len(x), net.outputs), np.float32)
-        fill_targets(labels, net.config.net.label_smooth_eps, self.targets)
+        fill_targets(labels, net.config.net.optimiser.label_smooth_eps, self.targets)
         self.outputs = {-1: normalised(x, net.config.net)}
         self.shifts = []  # for each layer: before its activation, and after
         for layer in self.layers:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions
+from darkpy.engine.runtime.memory import Floats
 from darkpy.errors import DarkpyError
-from darkpy.kernels.memory import Floats
 from darkpy.layers import Layer
 
 
@@ -44,7 +44,7 @@ def explain(layers: list[Layer], net: NetOptions, x: Floats, iteration: int) -> 
     help = "lower `learning_rate`, add `burn_in`, or set `batch_normalize=1`"
     if not np.isfinite(x).all():
         help = "the input itself holds NaN or infinity"
-    elif net.init_scale > 1:
+    elif net.start.init_scale > 1:
         help = "set `init_scale` back to 1, or " + help
     message = (
         f"training diverged in iteration {iteration}: the loss is not finite, and "

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from darkpy.config import Config, NetOptions
@@ -25,7 +24,7 @@ def inference_bytes(layers: list[Layer]) -> int:
 def training_bytes(layers: list[Layer], net: NetOptions, place: Place = ALONE) -> int:
     """Every output is kept for the backward pass; of their gradients, only about two at a time."""
     share, maps = share_of(net, place), _maps(layers)
-    copies = TRAINING_COPIES + 2 * net.adam + (share.subdivisions > 1)
+    copies = TRAINING_COPIES + 2 * net.optimiser.adam + (share.subdivisions > 1)
     fed = layers[0].input_shape.size + layers[-1].shape.size  # augmented bytes, and targets
     floats = share.mini_batch * (sum(maps) + 2 * max(maps)) + share.images * fed
     return 4 * (copies * _parameters(layers) + floats)
@@ -58,9 +57,9 @@ def check_training_fits(config: Config, layers: list[Layer], place: Place = ALON
     if need <= ALWAYS_FITS or need <= (room := usable_bytes(place.on_host)):
         return
     help = "no `subdivisions` would fit: lower `batch`, `width` and `height`, or use a smaller net"
-    for count in divisors(net.batch):
+    for count in divisors(net.optimiser.batch):
         if (
-            less := training_bytes(layers, replace(net, subdivisions=count), place)
+            less := training_bytes(layers, net.with_batch(net.optimiser.batch, count), place)
         ) <= OFFERED * room:
             help = f"`subdivisions={count}` would fit, in about {spell_bytes(less)}"
             break

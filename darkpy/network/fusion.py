@@ -11,8 +11,8 @@ kernels/convolution/choice.py picks each convolution's method.
 from collections import Counter
 from itertools import pairwise
 
-from darkpy.kernels.activations import ACTIVATIONS
-from darkpy.kernels.target import LANES
+from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.runtime.target import LANES
 from darkpy.layers.convolutional import ConvolutionalLayer
 from darkpy.layers.layer import Layer
 from darkpy.layers.route import RouteLayer

@@ -10,8 +10,8 @@ import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.config.parser import render_section
+from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.errors import DarkpyError, log
-from darkpy.kernels.activations import ACTIVATIONS
 from darkpy.layers import Layer, build_layers
 from darkpy.network import Network
 from darkpy.network.anchored import AnchoredPass
@@ -49,7 +49,7 @@ def gradcheck(
 
 def shrunk(config: Config, classes: int | None) -> Config:
     """The cfg for smaller images, if its layers allow them."""
-    width, height = min(config.net.width, SIDE), min(config.net.height, SIDE)
+    width, height = min(config.net.input.width, SIDE), min(config.net.input.height, SIDE)
     smaller = config.with_net(width=width, height=height, inputs=None)
     try:
         build_layers(smaller, classes)
@@ -88,7 +88,7 @@ def learnt(layer: Layer) -> list[str]:
 
 def attempt(net: Network, layers: list[Layer], rng: np.random.Generator) -> list[float]:
     """Each layer's largest error on one batch of random images."""
-    x = rng.random((net.config.net.batch, *net.layers[0].input_shape), np.float32)
+    x = rng.random((net.config.net.optimiser.batch, *net.layers[0].input_shape), np.float32)
     labels = rng.integers(net.outputs, size=len(x))
     net.forward_train(x, labels)
     twin = AnchoredPass(net, x, labels)

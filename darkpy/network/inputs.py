@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions
+from darkpy.engine.kernels.feed import feed
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import LINE, Floats, zeros
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.errors import DarkpyError
-from darkpy.kernels import tape
-from darkpy.kernels.feed import feed
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import LINE, Floats, zeros
-from darkpy.kernels.target import whole_vectors
 from darkpy.layers import Layer
 
 FULL_SCALE = {"B": 255, "H": 65535, "f": 1}  # by dtype
@@ -33,11 +33,12 @@ def options_for(first: Layer, net: NetOptions) -> NetOptions:
         return net
     channels, height, width = first.input_shape
     mean, std = (0.0,) * channels, (1.0,) * channels
-    return replace(net, channels=channels, height=height, width=width, mean=mean, std=std)
+    maps = replace(net.input, channels=channels, height=height, width=width, mean=mean, std=std)
+    return replace(net, input=maps)
 
 
 def check_planar(x: Any, net: NetOptions) -> Images:
-    expected = (net.channels, net.height, net.width)
+    expected = (net.input.channels, net.input.height, net.input.width)
     if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or x.shape[1:] != expected:
         raise _wrong_array(x, "float32 in 0..1", expected)
     if x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
@@ -46,7 +47,7 @@ def check_planar(x: Any, net: NetOptions) -> Images:
 
 
 def check_channels_last(x: Any, net: NetOptions) -> Images:
-    expected = (net.height, net.width, net.channels)
+    expected = (net.input.height, net.input.width, net.input.channels)
     known = isinstance(x, np.ndarray) and x.dtype.char in FULL_SCALE and x.dtype.isnative
     if not known or x.shape[1:] != expected:
         raise _wrong_array(x, "uint8, uint16 or float32", expected)
@@ -88,8 +89,8 @@ class Entrance:
     def __init__(self, net: NetOptions, first: Layer, count: int, threads: int) -> None:
         # A dense product takes channels one by one, so there the few of an image need no padding.
         dense = first.index == 0 and "weights" in first.params and getattr(first, "groups", 1) == 1
-        pitch = net.channels if dense else whole_vectors(net.channels)
-        self.maps = Maps(zeros(count, net.height, net.width, pitch), net.channels)
+        pitch = net.input.channels if dense else whole_vectors(net.input.channels)
+        self.maps = Maps(zeros(count, net.input.height, net.input.width, pitch), net.input.channels)
         self.net, self.threads = net, threads
         self.address, self.rows = np.zeros(1, np.int64), np.zeros(count, np.int64)
         self.tapes: dict[tuple[str, bool], tape.Tape] = {}
@@ -101,10 +102,10 @@ class Entrance:
 
     def record(self, dtype: str, planar: bool) -> tape.Tape:
         count, height, width, pitch = self.maps.shape
-        mean, std = np.array(self.net.mean), np.array(self.net.std)
+        mean, std = np.array(self.net.input.mean), np.array(self.net.input.std)
         affine = np.array([1 / (FULL_SCALE[dtype] * std), -mean / std], np.float32)
         out, like, pixels = self.maps.z.reshape(count, -1), np.zeros(1, dtype), height * width
-        layout = {"channels": self.net.channels, "pitch": pitch, "planar": int(planar)}
+        layout = {"channels": self.net.input.channels, "pitch": pitch, "planar": int(planar)}
         with tape.record(self.threads) as self.tapes[dtype, planar]:
             for mine in tape.parallel_slices(count * pixels, LINE):
                 feed(self.address, like, self.rows, affine, mine.start, mine.stop, out, **layout)

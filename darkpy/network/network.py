@@ -10,11 +10,11 @@ import numpy as np
 
 from darkpy.config import Config
 from darkpy.config.schedule import rate_at
+from darkpy.engine.kernels.batchnorm import rolling_rate
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.threads import MAX_THREADS, default_threads
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
-from darkpy.kernels.batchnorm import rolling_rate
-from darkpy.kernels.memory import Floats
-from darkpy.kernels.threads import MAX_THREADS, default_threads
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import LossLayer
 from darkpy.layers.optimiser import Optimiser
@@ -45,7 +45,7 @@ class Network:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise DarkpyError(f"the seed must be an integer from 0, not {seed!r}")
         for key in ("mean", "std"):
-            if getattr(config.net, key) == "auto":
+            if getattr(config.net.input, key) == "auto":
                 help = "load the run's folder, whose model.cfg has the numbers, or write them here"
                 raise config.net_section.error(f"`{key}=auto` needs training data", key, help)
         self.config, self.seed, self.plain = config, int(seed), plain
@@ -90,11 +90,11 @@ class Network:
     @property
     def iteration(self) -> int:
         """The updates done so far, which is the position in the schedule."""
-        return self.seen // self.config.net.batch
+        return self.seen // self.config.net.optimiser.batch
 
     @iteration.setter
     def iteration(self, iteration: int) -> None:
-        self.seen = iteration * self.config.net.batch
+        self.seen = iteration * self.config.net.optimiser.batch
 
     # Inference
 
@@ -114,7 +114,7 @@ class Network:
                 rows = np.arange(first, min(first + self._images_at_once, count))
                 recorded, mine = self._inference(len(rows)), result[first : first + len(rows)]
                 mine[:] = recorded.run(images, rows)
-                if self.config.net.test_flip:
+                if self.config.net.input.test_flip:
                     mine[:] = (mine + recorded.run(images.mirrored(rows), rows - first)) / 2
                 self._latest = images
         return result.reshape(count, shape.size) if shape.size == shape.channels else result
@@ -179,7 +179,7 @@ class Network:
         """The third part: move the parameters, now that no gradient depends on them any more."""
         self._updates += 1
         self.iteration += 1
-        self.rate = rate_at(self.config.net, self.iteration, self.seed)
+        self.rate = rate_at(self.config.net.schedule, self.iteration, self.seed)
         self.optimiser.set_rate(self.rate, self._updates)
         self.training.update.run()
         self.parameters.note_change()
@@ -207,7 +207,7 @@ class Network:
         """Mini-batches share their buffers, so all but the last go backward here as well."""
         net, recorded, total = self.config.net, self.training, 0.0
         parts, seed = self.share.subdivisions, self.seed + self.share.place.rank
-        inputs.fill_targets(labels, net.label_smooth_eps, self._targets)
+        inputs.fill_targets(labels, net.optimiser.label_smooth_eps, self._targets)
         self._latest, count = recorded, len(recorded.targets)
         self.parameters.note_change()  # the rolling statistics will move
         for part in range(parts):
@@ -217,16 +217,16 @@ class Network:
             mine = slice(part * count, (part + 1) * count)
             recorded.targets[:] = self._targets[mine]
             recorded.key[0] = _mix(seed, self.iteration * parts + part)
-            recorded.rolling_rates.fill(net.rolling_rate)
+            recorded.rolling_rates.fill(net.optimiser.rolling_rate)
             early_rate = rolling_rate(self._updates * parts + part)
-            recorded.rolling_rates[self._fresh] = max(early_rate, net.rolling_rate)
+            recorded.rolling_rates[self._fresh] = max(early_rate, net.optimiser.rolling_rate)
             recorded.entrance.fill(images, rows[mine])
             recorded.tape.run(0, recorded.backward_start)
             total += np.add.reduce(recorded.losses)
             if not math.isfinite(total):
                 break
         self._backward_due = True
-        return float(total) / net.batch
+        return float(total) / net.optimiser.batch
 
     def _backward(self, part: int) -> None:
         self.training.tape.run(self.training.backward_start)
@@ -272,7 +272,7 @@ class Network:
 
     def _keep_loaded_statistics(self) -> None:
         """`keep_statistics` is for loaded ones only: a new layer has none to normalise by."""
-        if self.config.net.keep_statistics:
+        if self.config.net.start.keep_statistics:
             for layer in self.layers:
                 layer.keep_statistics = not self._fresh[layer.index]
             self._use(self._used)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from darkpy.engine.runtime.memory import LINE, Floats, zeros
+from darkpy.engine.runtime.target import round_up
 from darkpy.errors import DarkpyError
-from darkpy.kernels.memory import LINE, Floats, zeros
-from darkpy.kernels.target import round_up
 from darkpy.layers import Layer, Param
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.kernels import tape
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import LINE, Floats, zeros
-from darkpy.kernels.moves import copy
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import copy
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import LINE, Floats, zeros
 from darkpy.layers.layer import Layer, Pass
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network import plan
@@ -55,7 +55,14 @@ class TrainingPass:
         self.losses, self.key = zeros(count, dtype=np.float64), zeros(1, dtype=np.int64)
         self.rolling_rates = zeros(layers[-1].index + 1)
         run = Pass(
-            True, plain, True, net.batch, self.targets, self.losses, self.key, self.rolling_rates
+            True,
+            plain,
+            True,
+            net.optimiser.batch,
+            self.targets,
+            self.losses,
+            self.key,
+            self.rolling_rates,
         )
         with tape.record(threads) as self.tape:
             self.outputs, self.forward_stages = plan.record_forward(layers, run, self.entrance.maps)

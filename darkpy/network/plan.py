@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from darkpy.kernels import tape
-from darkpy.kernels.maps import Maps
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.runtime import tape
 from darkpy.layers.layer import Layer, LossLayer, Pass
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import function

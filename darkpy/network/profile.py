@@ -38,8 +38,16 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
     """Time training steps on random images, for about that long. It changes the net's weights."""
     net.prepare_training()  # first, as it refuses a batch that does not fit
     options, rng = net.config.net, np.random.default_rng(0)
-    x = rng.random((options.batch, options.channels, options.height, options.width), np.float32)
-    labels, start = rng.integers(net.outputs, size=options.batch), net.state()
+    x = rng.random(
+        (
+            options.optimiser.batch,
+            options.input.channels,
+            options.input.height,
+            options.input.width,
+        ),
+        np.float32,
+    )
+    labels, start = rng.integers(net.outputs, size=options.optimiser.batch), net.state()
 
     def step() -> None:
         net.forward_train(x, labels)
@@ -61,17 +69,20 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
         products = 1 + (layer.index in backward) * (
             1 + any(i in backward for i in range(layer.index))
         )
-        both = forward * options.subdivisions, backward.get(layer.index, 0.0) * options.subdivisions
+        both = (
+            forward * options.optimiser.subdivisions,
+            backward.get(layer.index, 0.0) * options.optimiser.subdivisions,
+        )
         rows.append(
             LayerTime(
                 layer.index,
                 layer.kind,
                 layer.algorithm,
                 *both,
-                layer.flops * products * options.batch,
+                layer.flops * products * options.optimiser.batch,
             )
         )
-    return Profile(rows, update, step_seconds, options.batch / step_seconds)
+    return Profile(rows, update, step_seconds, options.optimiser.batch / step_seconds)
 
 
 def _medians(actions: list[Callable[[], None]], seconds: float) -> list[float]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.kernels.twins import Doubles, per_channel
+from darkpy.engine.kernels.twins import Doubles, per_channel
 from darkpy.layers.layer import Layer, LossLayer
 from darkpy.layers.table import function
 from darkpy.network.inputs import fill_targets
@@ -26,13 +26,15 @@ def loss(layers: list[Layer], net: NetOptions, x: np.ndarray, labels: Any, value
     """The mean loss of one mini-batch in training."""
     layer = next(layer for layer in layers if isinstance(layer, LossLayer))
     targets = np.empty((len(x), layer.shape.size), np.float32)
-    fill_targets(labels, net.label_smooth_eps, targets)
+    fill_targets(labels, net.optimiser.label_smooth_eps, targets)
     scores = _forward(layers[: layer.index], net, x, True, values)[layer.index - 1]
     return float(layer.reference_loss(scores, targets.astype(np.float64)).mean())
 
 
 def normalised(x: np.ndarray, net: NetOptions) -> Doubles:
-    return (x.astype(np.float64) - per_channel(np.array(net.mean))) / per_channel(np.array(net.std))
+    return (x.astype(np.float64) - per_channel(np.array(net.input.mean))) / per_channel(
+        np.array(net.input.std)
+    )
 
 
 def values_of(layer: Layer) -> dict[str, Doubles]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import Floats
 from darkpy.errors import DarkpyError
-from darkpy.kernels import tape
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.memory import Floats
 from darkpy.layers.layer import Pass
 from darkpy.network import inputs, plan
 from darkpy.network.network import Network

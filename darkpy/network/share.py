@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from darkpy.config import NetOptions
+from darkpy.engine.runtime import tape
 from darkpy.errors import DarkpyError
-from darkpy.kernels import tape
 
 
 class Place(NamedTuple):
@@ -32,13 +32,13 @@ class Share(NamedTuple):
 
 def share_of(net: NetOptions, place: Place = ALONE) -> Share:
     """An even part of the batch, in equal mini-batches as near to the cfg's size as they can be."""
-    if net.batch < place.ranks:
+    if net.optimiser.batch < place.ranks:
         raise DarkpyError(
-            f"a batch of {net.batch} cannot be shared among {place.ranks} ranks\n"
+            f"a batch of {net.optimiser.batch} cannot be shared among {place.ranks} ranks\n"
             "help: start fewer ranks, or raise `batch`"
         )
-    mine = tape.share(range(net.batch), place.rank, place.ranks)
-    wanted = net.batch // net.subdivisions
+    mine = tape.share(range(net.optimiser.batch), place.rank, place.ranks)
+    wanted = net.optimiser.batch // net.optimiser.subdivisions
     size = min(divisors(len(mine)), key=lambda size: max(size / wanted, wanted / size))
     return Share(place, slice(mine.start, mine.stop), len(mine), len(mine) // size)
 

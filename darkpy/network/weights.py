@@ -91,7 +91,7 @@ def start_from_weights(
         (i, name): array for (i, name), array in arrays.items() if loads((net.layers[i], name))
     }
     # Unless they are kept, a hub model's statistics soon give way to those of the new pictures.
-    assign(net, wanted, settled=net.config.net.keep_statistics or not is_safetensors(path))
+    assign(net, wanted, settled=net.config.net.start.keep_statistics or not is_safetensors(path))
     return seen
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.data.dataset import NOTABLE_IMBALANCE
+from darkpy.data.splits.dataset import NOTABLE_IMBALANCE
 from darkpy.inference.evaluation import Evaluation
 from darkpy.runs.record import Epoch
 
@@ -32,11 +32,14 @@ def on_learning(evidence: Evidence) -> Iterator[str]:
     """At most one finding, since each of these would explain the ones below it."""
     net, train, validation = evidence.net, evidence.train, evidence.validation
     judged, length = validation or train, f"epochs={2 * evidence.history[-1].epoch}"
-    rates = f"learning_rate={net.learning_rate / 5:.2g} or {net.learning_rate * 5:.2g}"
+    rate = net.schedule.learning_rate
+    rates = f"learning_rate={rate / 5:.2g} or {rate * 5:.2g}"
     favourite = one_answer(judged)
     if favourite is not None and one_answer(train) is not None:
         remedy = (
-            "balance=1" if evidence.imbalance >= NOTABLE_IMBALANCE and not net.balance else rates
+            "balance=1"
+            if evidence.imbalance >= NOTABLE_IMBALANCE and not net.dataset.balance
+            else rates
         )
         yield (
             f"It always gives one class: nearly every image is called `{favourite}`, so it is "
@@ -52,8 +55,9 @@ def on_learning(evidence: Evidence) -> Iterator[str]:
         yield (
             f"It is overfitting: {train.accuracy:.0%} right on training images, but "
             f"{validation.accuracy:.0%} on new ones{guessing}. More images help most. Or try "
-            f"shift={max(2 * net.shift, net.width // 16, 1)}, "
-            f"cutout={max(2 * net.cutout, net.width // 4)} or decay={max(4 * net.decay, 5e-4):.2g}."
+            f"shift={max(2 * net.augmentation.shift, net.input.width // 16, 1)}, "
+            f"cutout={max(2 * net.augmentation.cutout, net.input.width // 4)} "
+            f"or decay={max(4 * net.optimiser.decay, 5e-4):.2g}."
         )
     elif is_improving(evidence.history):
         yield f"It was still improving when training ended. Try {length}."
@@ -64,7 +68,7 @@ def on_data(evidence: Evidence) -> Iterator[str]:
     if evidence.imbalance >= NOTABLE_IMBALANCE:
         judged = validation or evidence.train
         worst = min((c for c in judged.classes if c.images), key=lambda c: c.recall)
-        remedy = "Judge it by recall." if evidence.net.balance else "Try balance=1."
+        remedy = "Judge it by recall." if evidence.net.dataset.balance else "Try balance=1."
         yield (
             f"The classes are imbalanced, {evidence.imbalance:.0f} to 1, so accuracy can flatter: "
             f"the lowest recall is {worst.recall:.0%}, for `{worst.name}`. {remedy}"

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.data.split import Split
+from darkpy.data.splits.split import Split
 from darkpy.inference.evaluation import Evaluation
 from darkpy.report.pictures import thumbnail
 from darkpy.runs.folder import RESULTS, Run

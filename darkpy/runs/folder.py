@@ -78,7 +78,7 @@ class Run:
     def images_per_second(self) -> float:
         """Over the training steps alone."""
         record = self.record
-        images = (record.iteration - record.start_iteration) * self.config().net.batch
+        images = (record.iteration - record.start_iteration) * self.config().net.optimiser.batch
         return images / record.step_seconds if images else 0.0
 
     @property

@@ -9,7 +9,7 @@ from time import perf_counter
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from darkpy.data.augment import describe_augmentation
+from darkpy.data.augmentation.augment import describe_augmentation
 from darkpy.report.summary import spell_seconds, summarise
 from darkpy.runs.record import Epoch
 from darkpy.terminal.messages import printable, printed_log, say
@@ -102,7 +102,7 @@ class Display(Watcher):
             parts = [f"loss {self.loss_sum / self.steps:.4f}"]
             if record.history and (accuracy := record.history[-1].validation_accuracy) is not None:
                 parts.append(f"validation {accuracy:.2%}")
-            parts.append(f"{rate * self.session.net.config.net.batch:,.0f} images/s")
+            parts.append(f"{rate * self.session.net.config.net.optimiser.batch:,.0f} images/s")
             if record.last_iteration:
                 parts.append(f"{spell_seconds((record.last_iteration - iteration) / rate)} left")
             self.meter.show("  ".join(parts), iteration, record.last_iteration)

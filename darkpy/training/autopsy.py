@@ -22,7 +22,7 @@ def autopsy_if_diverged(session: Session) -> Iterator[None]:
             save_evidence(session, error)
         except DarkpyError as failure:  # it must not hide the news
             log.warning("the batch is not saved: %s", failure)
-        rate = f"learning_rate={session.net.config.net.learning_rate / 10:.2g}"
+        rate = f"learning_rate={session.net.config.net.schedule.learning_rate / 10:.2g}"
         resume = command("train", "--resume", session.run.path, "--set", rate)
         log.info("the last good checkpoint is kept; `%s` goes on from it", resume)
         raise

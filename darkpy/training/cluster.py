@@ -22,13 +22,13 @@ from mpi4py.util import pkl5
 
 from darkpy import __version__
 from darkpy.data.batches import Batches
-from darkpy.data.dataset import open_dataset
-from darkpy.data.split import Split
+from darkpy.data.splits.dataset import open_dataset
+from darkpy.data.splits.split import Split
+from darkpy.engine.runtime import tape, target
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
-from darkpy.kernels import tape, target
-from darkpy.kernels.threads import default_threads
 from darkpy.network import Diverged
 from darkpy.network.share import Place
 from darkpy.training.interruption import Interruption

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from darkpy.data.augment import describe_augmentation
+from darkpy.data.augmentation.augment import describe_augmentation
 from darkpy.data.batches import Batches
-from darkpy.data.images import View
+from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
-from darkpy.data.split import Split
+from darkpy.data.splits.split import Split
 from darkpy.errors import log
 from darkpy.inference.model import Model
 from darkpy.layers.layer import Layer, LossLayer
@@ -58,7 +58,7 @@ def body_length(layers: list[Layer]) -> int:
 def obstacle(session: Session, body_end: Layer) -> str | None:
     if augmentation := describe_augmentation(session.net.config.net):
         return f"the augmentation ({', '.join(augmentation)})"
-    if session.net.config.net.test_flip:
+    if session.net.config.net.input.test_flip:
         return "test_flip"
     if session.team.place.ranks > 1:
         return "MPI"

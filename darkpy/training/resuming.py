@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from darkpy.config import Config, parse_config
-from darkpy.data.dataset import open_dataset
 from darkpy.data.progress import Progress
-from darkpy.data.sources import Source
+from darkpy.data.sources.readers import Source
+from darkpy.data.splits.dataset import open_dataset
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.loading import data_source
 from darkpy.runs.claiming import locked
@@ -57,7 +57,7 @@ def resumed_session(
         net.restore(state)
 
         if config.net != run.config().net:
-            amend(record, config, net.config.net.max_batches, overrides)
+            amend(record, config, net.config.net.schedule.max_batches, overrides)
         if isinstance(source, str):
             record.data = source
         if not record.finished:
@@ -79,7 +79,7 @@ def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
     before = run.config()
     after = parse_config(run.record.model_cfg, before.path, overrides)
     for key in FIXED_KEYS.split():
-        if getattr(after.net, key) != getattr(before.net, key):
+        if after.net.by_key()[key] != before.net.by_key()[key]:
             raise DarkpyError(
                 f"`{key}` cannot change in the middle of a run\n"
                 f"help: start a new run from this one with --weights {run.path}"

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from time import perf_counter
 
 from darkpy.data.batches import Batches
-from darkpy.data.dataset import Dataset
-from darkpy.data.seen import Seen
+from darkpy.data.splits.dataset import Dataset
+from darkpy.data.splits.seen import Seen
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.evaluation import Evaluation
 from darkpy.inference.model import Model
@@ -82,7 +82,7 @@ class Session:
         return epoch
 
     def _out_of_patience(self, epoch: Epoch) -> bool:
-        patience = self.net.config.net.patience
+        patience = self.net.config.net.schedule.patience
         if patience and self.dataset.validation and epoch.epoch - self._improved_in >= patience:
             log.info("stopping early: no epoch has been better than epoch %d", self._improved_in)
             return True

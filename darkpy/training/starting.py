@@ -9,11 +9,11 @@ from darkpy.config import Config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
 from darkpy.data.batches import Batches
-from darkpy.data.darknet import is_data_file
-from darkpy.data.dataset import Dataset, open_dataset
 from darkpy.data.names import moves_a_class
 from darkpy.data.progress import Progress
-from darkpy.data.sources import Source
+from darkpy.data.sources.darknet import is_data_file
+from darkpy.data.sources.readers import Source
+from darkpy.data.splits.dataset import Dataset, open_dataset
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
 from darkpy.inference.hub import is_on_hub
@@ -83,7 +83,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     if all(layer.frozen for layer in net.layers if layer.params):
         advice = "a layer with weights must come after the last `stopbackward`"
         raise head_of(net.layers).section.error("no layer can learn", help=advice)
-    if config.net.patience and not dataset.validation:
+    if config.net.schedule.patience and not dataset.validation:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
     if net.share.mini_batch == 1 and any("scales" in layer.params for layer in net.layers):
         message = (
@@ -96,8 +96,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         other_classes = bool(old and not same_classes(old, dataset.classes))
         seen = start_from_weights(net, weights, len(old) if old else None, other_classes)
         if start.keep_seen and start.weights:
-            net.iteration, net.seen = seen // config.net.batch, seen
-    if 0 < net.config.net.max_batches <= net.iteration:
+            net.iteration, net.seen = seen // config.net.optimiser.batch, seen
+    if 0 < net.config.net.schedule.max_batches <= net.iteration:
         raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
     if net.iteration:
         log.info("going on from iteration %d; -clear starts the schedule again", net.iteration)
@@ -110,7 +110,9 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         cfg_path=str(config.path.resolve()),
         cfg_text=cfg_text,
         model_cfg=config.with_net(data=data if spellable else None).render(net.outputs),
-        auto_keys=[key for key in ("mean", "std") if getattr(start.config.net, key) == "auto"],
+        auto_keys=[
+            key for key in ("mean", "std") if getattr(start.config.net.input, key) == "auto"
+        ],
         labels=dataset.classes,
         data=data,
         fingerprint=dataset.fingerprint(),
@@ -126,7 +128,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         start_weights=str(origin if is_on_hub(origin) else weights.absolute()) if weights else None,
         start_iteration=net.iteration,
         iteration=net.iteration,
-        last_iteration=net.config.net.max_batches,
+        last_iteration=net.config.net.schedule.max_batches,
         backup=str(start.backup.absolute()) if start.backup else None,
     )
     with new_run(config.name, start.out) as run:
@@ -139,8 +141,10 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
 
 def is_for_darknet(config: Config, source: Source) -> bool:
     """Whether Darknet could train this: on its own lists, or by a cfg without darkpy's keys."""
-    counts_batches = config.net.max_batches and not config.net_section.is_overridden("max_batches")
-    return is_data_file(source) or bool(counts_batches and not config.net.data)
+    counts_batches = config.net.schedule.max_batches and not config.net_section.is_overridden(
+        "max_batches"
+    )
+    return is_data_file(source) or bool(counts_batches and not config.net.dataset.data)
 
 
 def same_classes(old: list[str], new: list[str]) -> bool:
@@ -161,8 +165,8 @@ def prepare(
 ) -> tuple[Model, Batches]:
     classes, share = len(dataset.classes), share_of(config.net, place)
     batches = Batches(dataset.train, config.net, classes, seed, threads, share.part)
-    if config.net.epochs:
-        config = config.with_net(max_batches=config.net.epochs * batches.per_epoch)
+    if config.net.schedule.epochs:
+        config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)
     net.labels, net.share = dataset.classes, share
     check_training_fits(config, net.layers, place)  # now that the classes are known

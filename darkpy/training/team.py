@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from darkpy.data.split import Split
+from darkpy.data.splits.split import Split
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
-from darkpy.kernels.threads import default_threads
 from darkpy.network.share import ALONE
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """The cfgs that the benchmark times."""
 
-import dataclasses
 import random
 from pathlib import Path
 
@@ -40,9 +39,9 @@ def prepare(settings: Settings, config: Config) -> Config:
     """A copy on disk that needs no data, with a rate at which random labels do not diverge."""
     net = config.net
     config = config.with_net(
-        mean=0.5 if net.mean == "auto" else net.mean,
-        std=0.25 if net.std == "auto" else net.std,
-        learning_rate=min(net.learning_rate, 0.001),
+        mean=0.5 if net.input.mean == "auto" else net.input.mean,
+        std=0.25 if net.input.std == "auto" else net.input.std,
+        learning_rate=min(net.schedule.learning_rate, 0.001),
         max_batches=1_000_000,
         pretrained=None,
         keep_statistics=None,  # torch_model.py always takes the batch's
@@ -60,7 +59,7 @@ def title(config: Config) -> str:
 def describe(config: Config) -> dict:
     """A network as plain data, from which torch_model.py builds the same one."""
     return {
-        "net": dataclasses.asdict(config.net),
+        "net": config.net.by_key(),
         "layers": [describe_layer(layer) for layer in build_layers(config)],
     }
 

@@ -60,7 +60,7 @@ def whole_training(settings: Settings) -> None:
 
 
 def whole_and_step_rates(settings: Settings, config: Config) -> list[float]:
-    data = write_noise(settings, config, config.net.height, config.net.width)
+    data = write_noise(settings, config, config.net.input.height, config.net.input.width)
     with Contender(settings, **darkpy_entry(config)) as alone:
         iterations = max(round(2 / alone.run(0.5)["seconds"]), 10)
         command = ["train", config.path, "--data", data, "--set", f"max_batches={iterations}"]
@@ -70,7 +70,7 @@ def whole_and_step_rates(settings: Settings, config: Config) -> list[float]:
             return json.loads(output)["images_per_second"]
 
         def step() -> float:
-            return config.net.batch / alone.run(1)["seconds"]
+            return config.net.optimiser.batch / alone.run(1)["seconds"]
 
         return list(in_turns(settings, {"whole": whole, "step": step}).values())
 

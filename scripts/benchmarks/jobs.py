@@ -29,7 +29,7 @@ def matrices(m, n, k, ta, tb):
 
 
 def darkpy_gemm(threads, m, n, k, ta, tb):
-    from darkpy.kernels.gemm import gemm
+    from darkpy.engine.kernels.gemm import gemm
 
     a, b, c = matrices(m, n, k, ta, tb)
     return lambda: gemm(ta, tb, m, n, k, 1.0, a, a.shape[1], b, b.shape[1], 0.0, c, n)
@@ -50,7 +50,7 @@ def darkpy_network(cfg, threads):
 
 def darkpy_train(threads, cfg):
     net = darkpy_network(cfg, threads)
-    x = random_images(net.config.net.batch, net.layers[0].input_shape)
+    x = random_images(net.config.net.optimiser.batch, net.layers[0].input_shape)
     labels = itertools.cycle(random_labels(len(x), net.outputs))
     return lambda: net.train_step(x, next(labels))
 
@@ -64,7 +64,7 @@ def darkpy_forward(threads, cfg, batch):
 def darkpy_augment(threads, cfg, data):
     from darkpy.config import load_config
     from darkpy.data.batches import Batches
-    from darkpy.data.dataset import open_dataset
+    from darkpy.data.splits.dataset import open_dataset
 
     options = load_config(cfg).net
     dataset = open_dataset(data, options, threads)
@@ -82,7 +82,7 @@ def torch_train(threads, description, mode):
     torch.set_num_threads(threads)
     model = Model(description)
     trainer = Trainer(model, mode)
-    x = torch.from_numpy(random_images(model.net.batch, model.input_shape))
+    x = torch.from_numpy(random_images(model.net.optimiser.batch, model.input_shape))
     x = x.contiguous(memory_format=trainer.layout)
     labels = itertools.cycle(torch.from_numpy(random_labels(len(x), model.outputs)))
     return lambda: trainer.step(x, next(labels))

@@ -49,11 +49,14 @@ def links(settings: Settings) -> None:
     for config in cfgs.chosen(settings, ["mnist", "cifar10"]):
         size = Network(config).parameters.allocate_for_training().nbytes
         heading = (
-            f"`{cfgs.title(config)}`, batch {config.net.batch}, {size / 1e6:.2f} MB of gradients: "
+            f"`{cfgs.title(config)}`, batch {config.net.optimiser.batch}, "
+            f"{size / 1e6:.2f} MB of gradients: "
             "measured steps, and estimated speed-up over one machine"
         )
         table = Table(heading, "machines", "ms for its share", *LINKS)
-        counts = [count for count in (1, 2, 4, 8, 16, 32) if 2 * count <= config.net.batch]
+        counts = [
+            count for count in (1, 2, 4, 8, 16, 32) if 2 * count <= config.net.optimiser.batch
+        ]
         steps = {count: step_seconds(settings, config, count) for count in counts}
         for count, step in steps.items():
             slow, fast = (
@@ -64,7 +67,7 @@ def links(settings: Settings) -> None:
 
 
 def step_seconds(settings: Settings, config: Config, machines: int) -> float:
-    share = config.with_net(batch=-(-config.net.batch // machines), subdivisions=1)
+    share = config.with_net(batch=-(-config.net.optimiser.batch // machines), subdivisions=1)
     return race(settings, {"step": darkpy_entry(cfgs.prepare(settings, share))}, 0.15)["step"]
 
 

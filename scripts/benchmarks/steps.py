@@ -9,7 +9,7 @@ from benchmarks import cfgs
 from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, race
 from benchmarks.tables import Table, has_bfloat16
 from darkpy.config import Config
-from darkpy.kernels.threads import default_threads
+from darkpy.engine.runtime.threads import default_threads
 
 GEMM_SHAPES = [  # M, N, K: square, tall, flat and deep
     (256, 256, 256),
@@ -62,9 +62,12 @@ def compare_training(settings: Settings, heading: str, configs: list[Config]) ->
         entries = {"darkpy": darkpy_entry(config)}
         for mode in modes:
             entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
-        rates = {name: config.net.batch / time for name, time in race(settings, entries).items()}
+        rates = {
+            name: config.net.optimiser.batch / time
+            for name, time in race(settings, entries).items()
+        }
         ratio = rates["darkpy"] / max(rates[mode] for mode in float32)
-        table.add(cfgs.title(config), config.net.batch, *rates.values(), ratio=ratio)
+        table.add(cfgs.title(config), config.net.optimiser.batch, *rates.values(), ratio=ratio)
     table.summarise()
 
 
@@ -104,7 +107,9 @@ def thread_scaling(settings: Settings) -> None:
     table = Table("train_step by threads, images/s", "cfg", "1 thread", f"{many} threads", "ratio")
     for config in cfgs.chosen(settings, [name for name in cfgs.WORKLOADS if name != "mlp"]):
         entries = {str(count): darkpy_entry(config) | {"threads": count} for count in (1, many)}
-        alone, together = (config.net.batch / time for time in race(settings, entries).values())
+        alone, together = (
+            config.net.optimiser.batch / time for time in race(settings, entries).values()
+        )
         table.add(cfgs.title(config), alone, together, ratio=together / alone)
     table.summarise()
 
@@ -129,19 +134,23 @@ def augmentation(settings: Settings) -> None:
     columns = ["cfg", "batch", "augmentation", "train_step", "ratio (lower is better)"]
     table = Table("Augmentation against a step, ms", *columns)
     for config in cfgs.chosen(settings, ["cifar"]):
-        side = max(config.net.max_crop, config.net.width, config.net.height)
+        side = max(
+            config.net.augmentation.max_crop, config.net.input.width, config.net.input.height
+        )
         data = write_noise(settings, config, side, side)
         entries = {
             "augment": {"job": "darkpy_augment", "cfg": str(config.path), "data": str(data)},
             "step": darkpy_entry(config),
         }
         augment, step = (1000 * time for time in race(settings, entries).values())
-        table.add(cfgs.title(config), config.net.batch, augment, step, ratio=augment / step)
+        table.add(
+            cfgs.title(config), config.net.optimiser.batch, augment, step, ratio=augment / step
+        )
 
 
 def write_noise(settings: Settings, config: Config, height: int, width: int) -> Path:
     """A data set of MNIST's length, or of CIFAR-10's bytes if that is less."""
-    shape = height, width, config.net.channels
+    shape = height, width, config.net.input.channels
     count = min(60_000, 150_000_000 // np.prod(shape))
     classes = np.prod(cfgs.describe(config)["layers"][-1]["shape"])
     images = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)

@@ -220,5 +220,10 @@ def make_optimiser(model):
         for (rate, decay), tensors in groups.items()
     ]
     if net.adam:  # Darknet adds eps to gradients that are summed over the batch
-        return torch.optim.Adam(groups, betas=(net.b1, net.b2), eps=net.eps / net.batch, fused=True)
+        return torch.optim.Adam(
+            groups,
+            betas=(net.b1, net.b2),
+            eps=net.eps / net.batch,
+            fused=True,
+        )
     return torch.optim.SGD(groups, momentum=net.momentum, nesterov=net.nesterov, fused=True)

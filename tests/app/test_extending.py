@@ -11,7 +11,7 @@ import pytest
 
 import darkpy
 from darkpy.config import parse_config
-from darkpy.kernels import activations, twins
+from darkpy.engine.kernels import activations, twins
 from darkpy.network.gradcheck import gradcheck
 
 PAGE = (Path(__file__).parents[2] / "docs/contributing.md").read_text(encoding="utf-8")
@@ -70,7 +70,9 @@ def test_a_new_layer_policy_and_data_format_train_together(extended, cli, shapes
 
 
 def test_a_new_activation_passes_the_gradient_check(monkeypatch):
-    name = f"new{zlib.crc32(DIFFS['darkpy/kernels/activations.py'].encode())}"  # for the cache
+    name = (
+        f"new{zlib.crc32(DIFFS['darkpy/engine/kernels/activations.py'].encode())}"  # for the cache
+    )
     for module in (activations, twins):
         added = DIFFS[module.__name__.replace(".", "/") + ".py"].partition("\n+")[2]
         (entry,) = eval("{" + added + "}", vars(module)).values()

@@ -16,7 +16,7 @@ import pytest
 
 from darkpy import DarkpyError
 from darkpy.config import load_config
-from darkpy.data.dataset import open_dataset
+from darkpy.data.splits.dataset import open_dataset
 from darkpy.inference.loading import with_normalisation
 from darkpy.layers import build_layers
 from darkpy.network import Network, footprint
@@ -177,7 +177,7 @@ def test_the_summaries_of_many_images_stay_off_the_heap(project, shapes, as_arra
     small = open_dataset(str(shapes), net)
     source = (small.train.images(slice(None)), small.train.labels) if as_arrays else str(shapes)
     expected = open_dataset(source, net)
-    monkeypatch.setattr("darkpy.data.cache.SUMMARIES_IN_MEMORY", 10)
+    monkeypatch.setattr("darkpy.data.pictures.cache.SUMMARIES_IN_MEMORY", 10)
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
     for _ in ("decoded", "cached"):
         large = open_dataset(source, net)

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +16,9 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.config import load_config
 from darkpy.data.batches import Batches
-from darkpy.data.dataset import open_dataset
-from darkpy.kernels.target import LANES, X86
-from darkpy.kernels.threads import default_threads
+from darkpy.data.splits.dataset import open_dataset
+from darkpy.engine.runtime.target import LANES, X86
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.network.share import Place, share_of
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
@@ -149,7 +148,7 @@ def test_a_batch_is_shared_as_evenly_as_it_goes(project):
 
 @pytest.mark.parametrize("keys", [{"shift": 0}, {"shift": 2}, {"mixup": True}])
 def test_a_part_of_a_batch_is_that_of_the_whole(project, shapes, keys):
-    net = replace(load_config("tiny").net, **keys)
+    net = load_config("tiny", keys).net
     split = open_dataset(str(shapes), net).train
     images, rows, labels = Batches(split, net, 3, 0).get(17)
     some, their_rows, their_labels = Batches(split, net, 3, 0, part=slice(3, 8)).get(17)

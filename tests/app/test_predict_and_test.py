@@ -190,7 +190,7 @@ def test_a_cfg_with_a_runs_weights_prepares_pictures_as_the_run_did(project, sha
         assert darkpy.load(cfg, weights).predict(picture) == darkpy.load(run).predict(picture)
 
     cfg.write_text(cfg.read_text().replace("[net]", "[net]\nresize=letterbox"))
-    assert darkpy.load(cfg, run).config.net.resize == "letterbox"
+    assert darkpy.load(cfg, run).config.net.input.resize == "letterbox"
     assert "were trained with `resize=crop`" in caplog.text
 
 

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 import darkpy
 from darkpy.config import bundled_cfgs, load_config, parse_config
-from darkpy.data.images import View, preprocess
 from darkpy.data.names import imagenet_names
+from darkpy.data.pictures.images import View, preprocess
 from darkpy.inference.evaluation import Evaluation
 from darkpy.layers import build_layers
 from darkpy.network import Network

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import darkpy
-from darkpy.kernels import native
+from darkpy.engine.runtime import native
 
 forks = pytest.mark.skipif(os.name == "nt", reason="forks")
 model = None  # forked workers find it here

@@ -7,7 +7,7 @@ import pytest
 
 from darkpy.config import parse_config, vocabulary
 from darkpy.config.net import POLICIES
-from darkpy.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.layers import build_layers
 from darkpy.layers.table import LAYER_TYPES
 

@@ -139,44 +139,48 @@ def test_a_cfg_without_layers_is_an_error(text):
 
 def test_paths_keep_their_case_spaces_and_signs():
     config = built(with_keys("data = My Photos/a#1;b=猫 # a comment"))
-    assert config.net.data == "My Photos/a#1;b=猫"
+    assert config.net.dataset.data == "My Photos/a#1;b=猫"
     assert parse_config(config.render()).net == config.net
 
 
 def test_the_first_of_two_keys_wins_with_a_warning(caplog):
-    assert built(with_keys("decay=0.5", "decay=0.25")).net.decay == 0.5
+    assert built(with_keys("decay=0.5", "decay=0.25")).net.optimiser.decay == 0.5
     assert "my.cfg:2" in caplog.text and "line 3" in caplog.text
 
 
 def test_warnings_come_once_and_not_again_from_the_rendered_cfg(caplog):
     text = with_keys("letter_box=1", "steps=5", "subdivisions=3", "flip=2", "B1=0.5")
     config = built(text).with_net(mean=0.5)
-    assert (config.net.batch, config.net.flip, len(caplog.records)) == (3, True, 5)
+    assert (config.net.optimiser.batch, config.net.augmentation.flip, len(caplog.records)) == (
+        3,
+        True,
+        5,
+    )
     assert built(config.render()).net == config.net
     assert len(caplog.records) == 5
 
 
 def test_overrides_replace_keys_and_their_rivals():
     config = built(CLEAN, Epochs="3", adam="true", b1="0.5")
-    assert (config.net.epochs, config.net.max_batches) == (3, 0)
+    assert (config.net.schedule.epochs, config.net.schedule.max_batches) == (3, 0)
     assert "B1=0.5" in config.render()
-    assert config.with_net(max_batches=7).net.epochs == 0
+    assert config.with_net(max_batches=7).net.schedule.epochs == 0
     with pytest.raises(DarkpyError, match=r"(?s)--set bach=2: .*`batch`\?"):
         built(CLEAN, bach="2")
 
 
 def test_resolved_values_survive_rendering_exactly():
     config = parse_config(with_keys("mean=auto").replace("output=3", "output=classes"))
-    assert config.net.mean == "auto" and config.has_open_classes
+    assert config.net.input.mean == "auto" and config.has_open_classes
     config = config.with_net(mean=(1 / 3, 1e-9, 0.0), std=0.1 + 0.2)
     again = parse_config(config.render(classes=7))
-    assert again.net == config.net and again.net.std == (0.1 + 0.2,) * 3
+    assert again.net == config.net and again.net.input.std == (0.1 + 0.2,) * 3
     assert again.layers[-2].values() == {"output": "7"}
 
 
 def test_ratios_override_the_crop_range():
     net = built(with_keys("min_crop=9", "min_ratio=1.5", "max_ratio=2")).net
-    assert (net.min_crop, net.max_crop) == (12, 16)
+    assert (net.augmentation.min_crop, net.augmentation.max_crop) == (12, 16)
 
 
 def test_a_name_means_the_local_cfg_and_else_the_bundled_one(tmp_path, monkeypatch):
@@ -200,5 +204,8 @@ def test_notes_give_the_lines_that_restore_darknets_behaviour():
 
 
 def test_bicubic_is_not_silently_ignored(caplog):
-    assert built(with_keys("antialias=0", "interpolation=bicubic")).net.interpolation == "bilinear"
+    assert (
+        built(with_keys("antialias=0", "interpolation=bicubic")).net.input.interpolation
+        == "bilinear"
+    )
     assert "`interpolation` has no effect with antialias=0" in caplog.text

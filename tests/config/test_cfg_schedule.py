@@ -8,7 +8,7 @@ from darkpy.config.schedule import rate_at
 
 def options(keys):
     lines = f"[net] width=1 height=1 channels=1 learning_rate=2 {keys} [softmax]".split()
-    return parse_config("\n".join(lines)).net
+    return parse_config("\n".join(lines)).net.schedule
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from data_helpers import everything, net, noise, photo, save
 
-from darkpy.data.augment import Augmenter, describe_augmentation
+from darkpy.data.augmentation.augment import Augmenter, describe_augmentation
+from darkpy.data.augmentation.variations import draw_plan
 from darkpy.data.batches import Batches
-from darkpy.data.dataset import open_dataset
-from darkpy.data.images import View
-from darkpy.data.variations import draw_plan
+from darkpy.data.pictures.images import View
+from darkpy.data.splits.dataset import open_dataset
 
 EVERYTHING = {"min_crop": 7, "max_crop": 12, "aspect": 0.75, "angle": 20, "flip": 1, "shift": 2}
 EVERYTHING |= {"hue": 0.1, "saturation": 1.5, "exposure": 0.75, "blur": 3, "cutout": 3}

@@ -14,9 +14,9 @@ from data_helpers import everything, idx_bytes, net, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data import named
-from darkpy.data.dataset import class_names, open_dataset, open_split
-from darkpy.data.sources import locate, read_source
+from darkpy.data.sources import named
+from darkpy.data.sources.readers import locate, read_source
+from darkpy.data.splits.dataset import class_names, open_dataset, open_split
 from darkpy.errors import DarkpyError
 
 IMAGES, LABELS = noise(0, (20, 8, 8)), np.arange(20) % 10
@@ -122,7 +122,7 @@ def test_cifar(tmp_path, hundred, form):
     ],
 )
 def test_bad_cifar_archives(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr("darkpy.data.binary.MAX_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr("darkpy.data.sources.binary.MAX_UNPACKED_BYTES", 100_000)
     (tmp_path / "c.tar.gz").write_bytes(tar_bytes(files))
     with pytest.raises(DarkpyError, match=message):
         read_all(tmp_path / "c.tar.gz")

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ImageEnhance
 
-from darkpy.data import decoding
 from darkpy.data.batches import Batches
-from darkpy.data.copies import merge
-from darkpy.data.dataset import is_runs_own_data, open_dataset, open_split
-from darkpy.data.holdout import choose_held_out
-from darkpy.data.images import View, preprocess
+from darkpy.data.pictures import decoding
+from darkpy.data.pictures.images import View, preprocess
+from darkpy.data.splits.copies import merge
+from darkpy.data.splits.dataset import is_runs_own_data, open_dataset, open_split
+from darkpy.data.splits.holdout import choose_held_out
 from darkpy.errors import DarkpyError
 
 

@@ -8,10 +8,10 @@ import pytest
 from data_helpers import noise, photo, save
 from PIL import Image
 
-from darkpy.data.appearance import features, measure_appearance, unlike_training
-from darkpy.data.decoding import preprocess_all
-from darkpy.data.folders import list_images
-from darkpy.data.images import UnreadableImage, View, invert, preprocess, stack
+from darkpy.data.pictures.appearance import features, measure_appearance, unlike_training
+from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.images import UnreadableImage, View, invert, preprocess, stack
+from darkpy.data.sources.folders import list_images
 from darkpy.errors import DarkpyError
 
 RGB, GREY = View(8, 8, 3), View(8, 8, 1)
@@ -113,7 +113,7 @@ def test_exif_rotation(tmp_path, name):
 def test_a_large_photo_is_antialiased_and_decoded_small(tmp_path, monkeypatch):
     stripes = np.tile(np.array([0, 0, 255], np.uint8), (1500, 667))
     path = save(tmp_path / "x.jpg", stripes, quality=95)
-    monkeypatch.setattr("darkpy.data.images.MAX_PIXELS", stripes.size // 50)
+    monkeypatch.setattr("darkpy.data.pictures.images.MAX_PIXELS", stripes.size // 50)
     assert abs(preprocess(path, View(64, 64, 1)) - 85.0).max() < 4
 
 

@@ -9,10 +9,10 @@ from data_helpers import class_of, everything, fill, net, noise, save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data.darknet import read_data_file
-from darkpy.data.dataset import class_names, open_dataset, open_split
-from darkpy.data.path_labels import match_labels
-from darkpy.data.sources import read_source
+from darkpy.data.sources.darknet import read_data_file
+from darkpy.data.sources.path_labels import match_labels
+from darkpy.data.sources.readers import read_source
+from darkpy.data.splits.dataset import class_names, open_dataset, open_split
 from darkpy.errors import DarkpyError
 
 ALL = net(validation=0)

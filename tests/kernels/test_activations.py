@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from darkpy.kernels import tape, twins
-from darkpy.kernels.activations import ACTIVATIONS
-from darkpy.kernels.pointwise import activate, activate_backward
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.pointwise import activate, activate_backward
+from darkpy.engine.runtime import tape
 
 
 def value_and_slope(name, x):

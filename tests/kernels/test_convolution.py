@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.kernels import tape, twins
-from darkpy.kernels.convolution import choice, correlate, fast
-from darkpy.kernels.convolution.filters import Filters
-from darkpy.kernels.convolution.strassen import Strassen
-from darkpy.kernels.convolution.winograd import Winograd
-from darkpy.kernels.maps import Maps
-from darkpy.kernels.target import whole_vectors
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.convolution import choice, correlate, fast
+from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.convolution.strassen import Strassen
+from darkpy.engine.kernels.convolution.winograd import Winograd
+from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.target import whole_vectors
 
 
 def padded(array, axes, fill):

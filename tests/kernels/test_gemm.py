@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darkpy import DarkpyError, gemm, im2col
-from darkpy.kernels import tape, twins
-from darkpy.kernels.window import Window
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime import tape
 
 sizes = st.integers(0, 20) | st.integers(21, 600)
 

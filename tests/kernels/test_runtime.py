@@ -10,18 +10,18 @@ import numpy as np
 import pytest
 
 from darkpy.config import parse_config
-from darkpy.kernels import tape
-from darkpy.kernels.memory import borrow
-from darkpy.kernels.moves import copy
-from darkpy.kernels.strips import parallel_strips
-from darkpy.kernels.target import X86
+from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.strips import parallel_strips
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import borrow
+from darkpy.engine.runtime.target import X86
 
 TESTS = Path(__file__).parents[1]
 PROGRAM = """
 import sys
 import numpy as np
-from darkpy.kernels.jit import vector_kernel
-from darkpy.kernels.tape import run_now
+from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.runtime.tape import run_now
 import amount
 
 @vector_kernel
@@ -80,7 +80,7 @@ def test_kernels_run_without_a_writable_cache(start):
     ids=["avx512", "avx2", "generic"],
 )
 def test_other_vector_widths(variables, preamble, lanes):
-    from darkpy.kernels import target
+    from darkpy.engine.runtime import target
 
     if lanes == target.LANES or (lanes == 8 and not (X86 and target.LANES == 16)):
         pytest.skip("the other tests run at this width, or this CPU cannot")
@@ -88,7 +88,7 @@ def test_other_vector_widths(variables, preamble, lanes):
     files += [str(TESTS / "kernels" / "test_convolution.py")]
     files += ["-k", "mixed or nested or strassen"]
     program = (
-        f"import sys, pytest; from darkpy.kernels import target; {preamble or 'pass'}; "
+        f"import sys, pytest; from darkpy.engine.runtime import target; {preamble or 'pass'}; "
         f"assert target.LANES == {lanes}; sys.exit(pytest.main(['-q', '-x', *{files}]))"
     )
     done = subprocess.run(
@@ -98,7 +98,7 @@ def test_other_vector_widths(variables, preamble, lanes):
 
 
 def test_helpers_go_to_sleep_when_idle():
-    from darkpy.kernels.threads import _crew
+    from darkpy.engine.runtime.threads import _crew
 
     x = np.ones(64, np.float32)
     with tape.run_now(3):
@@ -144,7 +144,7 @@ def test_strips_cover_the_maps_once_and_evenly(threads, images):
 @pytest.mark.parametrize("threads", [3, 8, 64])
 @pytest.mark.parametrize("batch, side, filters", [(2, 56, 128), (16, 14, 256), (64, 32, 32)])
 def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch):
-    from darkpy.kernels.convolution import correlate
+    from darkpy.engine.kernels.convolution import correlate
     from darkpy.network import Network
 
     work, run_strip = np.zeros(threads), correlate.Correlation._run_strip

@@ -16,7 +16,7 @@ import sys
 import numpy as np
 from test_against_twins import ENDINGS, MIXED, SQUEEZE, check, draw_cfg
 
-from darkpy.kernels import memory, tape
+from darkpy.engine.runtime import memory, tape
 from darkpy.network import inputs, parameters
 
 PAGE, LINE_BYTES = mmap.PAGESIZE, 4 * memory.LINE

@@ -88,7 +88,7 @@ def check(text, threads=2, plain=False):
                 param.values = values * (
                     1 if "variance" in name else rng.choice([-1, 1], param.shape)
                 )
-    x = rng.random((net.config.net.batch, *net.layers[0].input_shape), np.float32)
+    x = rng.random((net.config.net.optimiser.batch, *net.layers[0].input_shape), np.float32)
     labels = rng.integers(net.outputs, size=len(x))
 
     output = net.forward(x)

@@ -3,7 +3,6 @@
 import math
 import struct
 from contextlib import suppress
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_against_twins import MIXED, SQUEEZE, build
 
-from darkpy.config import NetOptions, load_config, parse_config
+from darkpy.config import load_config, parse_config
 from darkpy.config.net import POLICIES
 from darkpy.config.schedule import rate_at
 from darkpy.errors import DarkpyError
@@ -21,7 +20,7 @@ from darkpy.network.footprint import training_bytes
 from darkpy.network.weights import load_weights, start_from_weights, weights_bytes
 
 CFGS = [MIXED.split(), f"{SQUEEZE} [softmax] [cost]".split()]  # as lists of lines
-NET_KEYS = [*(field.name for field in fields(NetOptions)), "min_ratio", "max_ratio", "inputs"]
+NET_KEYS = [*load_config("mnist").net.by_key(), "min_ratio", "max_ratio", "inputs"]
 LAYER_KEYS = sorted({line.partition("=")[0] for lines in CFGS for line in lines if "=" in line})
 LAYER_KEYS += ["stride_x", "padding", "temperature", "type", "stopbackward", "output", "scale"]
 NUMBERS = [*map(str, [0, 1, 2, 3, -1, -99, 0.5, 255, 2**16, 2**31 - 1, 2**32, 3e38, -3e38, 1e-320])]
@@ -41,7 +40,7 @@ def use(read):
         layers = build_layers(config, 7 if config.has_open_classes else None)
         assert all(min(layer.shape) >= 1 for layer in layers)
         assert training_bytes(layers, config.net) > 0
-        assert not any(math.isnan(rate_at(config.net, step, 0)) for step in (1, 2, 5000))
+        assert not any(math.isnan(rate_at(config.net.schedule, step, 0)) for step in (1, 2, 5000))
         assert parse_config(config.render()).net == config.net
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from darkpy.config import parse_config
+from darkpy.engine.kernels import twins
+from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.errors import DarkpyError
-from darkpy.kernels import twins
-from darkpy.kernels.activations import ACTIVATIONS
 from darkpy.layers import build_layers
 from darkpy.layers.param import Param
 from darkpy.layers.table import LAYER_TYPES

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="protects pages with mpr
 # A kernel that is given a buffer one float longer than it is.
 STRAY = """
 import guards, numpy as np
-from darkpy.kernels import moves, tape
+from darkpy.engine.kernels import moves
+from darkpy.engine.runtime import tape
 regions = guards.Guards()
 regions.start(upper={upper})
 buffer = regions.zeros(40)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from darkpy.config import parse_config
-from darkpy.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.network import Network
 
 STEM = "[conv] filters=6 size=3 pad=1 batch_normalize=1 activation=leaky"

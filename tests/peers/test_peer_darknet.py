@@ -105,15 +105,15 @@ def write_project(folder, size):
     (folder / "valid.list").write_text("\n".join(paths[1::2]) + "\n")
     (folder / "labels.list").write_text("\n".join(PHOTOS) + "\n")
     keys = "classes=4 train=train.list valid=valid.list labels=labels.list backup=backup top=2"
-    (folder / "net.data").write_text("\n".join(keys.split()))
+    (folder / "net.dataset.data").write_text("\n".join(keys.split()))
     (folder / "net.cfg").write_text("\n".join(CLASSIFIER.split()))
 
 
 @pytest.mark.parametrize("size, gap", [((24, 24), 0), ((80, 60), 0.01)])
 def test_darknet_validates_a_model_that_darkpy_trained(size, gap, cli, tmp_path):
     write_project(tmp_path, size)
-    cli("classifier", "train", "net.data", "net.cfg")
-    valid = ["classifier", "valid", "net.data", "net.cfg", "backup/net_final.weights"]
+    cli("classifier", "train", "net.dataset.data", "net.cfg")
+    valid = ["classifier", "valid", "net.dataset.data", "net.cfg", "backup/net_final.weights"]
     outputs = (
         cli(*valid).stdout,
         subprocess.check_output(["darknet", *valid], cwd=tmp_path, text=True),

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from programs import STOCK, darknet_forward, opencv_forward
 
 from darkpy.config import bundled_cfgs, load_config
-from darkpy.data.images import View, preprocess
+from darkpy.data.pictures.images import View, preprocess
 from darkpy.export import export
 from darkpy.layers.table import LAYER_TYPES
 from darkpy.network import Network

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 import darkpy
-from darkpy.data.images import View, preprocess
+from darkpy.data.pictures.images import View, preprocess
 from darkpy.export import export
 
 pytestmark = pytest.mark.peer

@@ -27,7 +27,7 @@ def check_three_steps(net, tolerance):
     model, rng = torch_twin(net), np.random.default_rng(0)
     trainer = Trainer(model)
     start = [{name: param.values for name, param in layer.params.items()} for layer in net.layers]
-    for x in np.split(images_for(net, 3 * net.config.net.batch), 3):
+    for x in np.split(images_for(net, 3 * net.config.net.optimiser.batch), 3):
         labels = rng.integers(net.outputs, size=len(x))
         net.train_step(x, labels)
         trainer.step(torch.from_numpy(x).double(), torch.from_numpy(labels))

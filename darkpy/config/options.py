@@ -1,0 +1,121 @@
+"""The values of [net], in six groups. Each field has the name of its key; see docs/cfg.md."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+PerChannel = tuple[float, ...] | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """How a picture becomes the net's input."""
+
+    width: int
+    height: int
+    channels: int
+    resize: str
+    crop_fraction: float
+    interpolation: str
+    antialias: bool
+    mean: PerChannel
+    std: PerChannel
+    test_flip: bool  # inference averages over the image and its mirror image
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    """The weights that training starts from."""
+
+    pretrained: str  # "" if not given, and likewise names
+    names: str
+    freeze: bool
+    keep_statistics: bool
+    init_scale: float
+    identity_init: bool
+
+
+@dataclass(frozen=True)
+class OptimiserOptions:
+    """How gradients are gathered, and how they move the weights."""
+
+    batch: int  # images per update, a multiple of subdivisions
+    subdivisions: int
+    momentum: float
+    nesterov: bool
+    bias_rate: float
+    decay: float
+    adam: bool
+    b1: float
+    b2: float
+    eps: float
+    label_smooth_eps: float
+    rolling_rate: float
+
+
+@dataclass(frozen=True)
+class ScheduleOptions:
+    """How long training lasts, and its learning rate on the way."""
+
+    max_batches: int  # 0 if not given, and likewise epochs; never both
+    epochs: int
+    patience: int  # stop after this many epochs without a better validation score; 0 = never
+    learning_rate: float
+    policy: str
+    burn_in: int
+    power: float
+    step: int
+    scale: float
+    steps: tuple[int, ...]
+    scales: tuple[float, ...]
+    gamma: float
+    learning_rate_min: float
+    sgdr_cycle: int  # 0 = max_batches
+    sgdr_mult: int
+
+
+@dataclass(frozen=True)
+class DatasetOptions:
+    """Which images are used, and how they are divided."""
+
+    data: str  # "" if not given
+    validation: float | None  # None if not given
+    group: str
+    balance: bool
+
+
+@dataclass(frozen=True)
+class AugmentationOptions:
+    """How training images are varied."""
+
+    min_crop: int  # 0 if not given, and likewise max_crop
+    max_crop: int
+    aspect: float
+    angle: float
+    flip: bool
+    shift: int
+    hue: float
+    saturation: float
+    exposure: float
+    blur: int
+    cutout: int
+    mixup: bool
+    cutmix: bool
+    mosaic: bool
+
+
+@dataclass(frozen=True)
+class NetOptions:
+    input: InputOptions
+    start: StartOptions
+    optimiser: OptimiserOptions
+    schedule: ScheduleOptions
+    dataset: DatasetOptions
+    augmentation: AugmentationOptions
+
+    def by_key(self) -> dict[str, Any]:
+        """Every value, under the name of its key."""
+        return {key: value for group in vars(self).values() for key, value in vars(group).items()}
+
+    def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
+        optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)
+        return replace(self, optimiser=optimiser)

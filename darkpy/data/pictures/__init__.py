@@ -1,0 +1,1 @@
+"""Stage 2: from a picture to the net's input, decoded once and cached."""

@@ -1,0 +1,254 @@
+"""Decode each image once, into a file that later runs map into memory.
+
+An entry is two files, named by what was decoded and by the state that its files were in:
+KEY-STATE.pixels has the raw images, as many as fit; KEY-STATE.npz, written last, has the rest.
+"""
+
+import hashlib
+import io
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import platformdirs
+
+from darkpy.data.pictures.decoding import Decoded, decode_all
+from darkpy.data.pictures.images import UnreadableImage, View, widen
+from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
+from darkpy.data.progress import Progress
+from darkpy.data.sources.arrays import unflatten
+from darkpy.data.sources.listing import Listing
+from darkpy.errors import DarkpyError, log
+from darkpy.files import write_atomically
+
+VERSION = 1  # raise it whenever preprocessing or the summaries change
+DEFAULT_LIMIT_GB = 10
+SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DARKPY_CACHE_DIR") or platformdirs.user_cache_dir("darkpy"))
+
+
+def cache_limit() -> int:
+    text = os.environ.get("DARKPY_CACHE_GB") or DEFAULT_LIMIT_GB
+    try:
+        return max(0, int(float(text) * 1e9))
+    except (ValueError, OverflowError):
+        raise DarkpyError(f"DARKPY_CACHE_GB must be a number of gigabytes, not {text}") from None
+
+
+class _NeedsSixteenBits(Exception):
+    """A deep image turned up among 8-bit ones."""
+
+
+class Cache:
+    """Serves one data set, whose splits therefore do not push each other out."""
+
+    def __init__(self, view: View, threads: int, progress: Progress) -> None:
+        self.view, self.threads, self.progress = view, threads, progress
+        self.folder = cache_folder() / "images"
+        self.in_use: set[str] = set()
+
+    def load(self, listing: Listing, stored: View | None = None) -> Pixels:
+        """The listing's images as the net sees them, or larger, as `stored`."""
+        stored = stored or self.view
+        if isinstance(listing.images, np.ndarray) and listing.images.ndim == 2:
+            listing = replace(listing, images=unflatten(listing, self.view))
+        if isinstance(listing.images, np.ndarray) and stored.leaves_alone(listing.images.shape[1:]):
+            return self._as_they_are(listing, listing.images, stored)
+
+        stamps = np.fromiter(map(_stamp, listing.images), np.uint64, len(listing))
+        key = _digest(repr((VERSION, listing.origin, self.view, stored)).encode()).hex()
+        name = f"{key}-{_digest(stamps.tobytes() + str(cache_limit()).encode()).hex()}"
+        self.in_use.add(name)
+        entry = self._open(name, listing, stored)
+        if entry and not self._has_mended_images(entry[0]):
+            return entry[0]
+        earlier = (self._open(p.stem, listing, stored) for p in self.folder.glob(f"{key}-*.npz"))
+        builder = _Builder(self, listing, stored, stamps, next(filter(None, earlier), None))
+        try:
+            pixels = self._write(name, builder)
+        except (OSError, DarkpyError) as error:
+            log.warning(f"images will be decoded again at each use, without a cache: {error}")
+            return builder.build(io.BytesIO(), room=0)
+        if not pixels.complete:
+            log.warning(
+                f"{len(listing) - len(pixels.held):,} images of {listing.origin} do not fit in the "
+                "cache, and will be decoded at each use; DARKPY_CACHE_GB sets its size"
+            )
+        return pixels
+
+    def new_summaries(self, count: int) -> np.ndarray:
+        kind = summary_type(self.view.channels)
+        if count > SUMMARIES_IN_MEMORY:
+            with suppress(OSError):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=self.folder) as file:
+                    # Really written, because a full disk under a mapped hole ends the process.
+                    file.writelines(bytes(count) for _ in range(kind.itemsize))
+                    file.flush()
+                    return np.asarray(np.memmap(file, kind, "r+", shape=count))
+        return np.empty(count, kind)
+
+    def _as_they_are(self, listing: Listing, images: np.ndarray, stored: View) -> Pixels:
+        summaries = self.new_summaries(len(images))
+        step = chunk_length(stored)
+        for start in range(0, len(images), step):
+            chunk = images[start : start + step]
+            sizes = np.tile((stored.width, stored.height), (len(chunk), 1))
+            summaries[start : start + step] = summarise(chunk, sizes, self.view)
+        return Pixels(listing, stored, images, summaries, {}, self.threads)
+
+    def _open(self, name: str, listing: Listing, view: View) -> tuple[Pixels, np.ndarray] | None:
+        """An entry and its images' stamps; None if it is missing or damaged."""
+        index_path, pixels_path = self.folder / f"{name}.npz", self.folder / f"{name}.pixels"
+        try:
+            with index_path.open("rb") as file, np.load(file) as index:
+                facts = json.loads(str(index["facts"]))
+                stamps = index["stamps"]
+                summaries = self.new_summaries(len(stamps))
+                summaries[:] = index["summaries"]
+            held = _map(pixels_path, facts["dtype"], facts["held"], view)
+        except Exception:  # on damaged files, zipfile and numpy raise many kinds
+            return None
+        with suppress(OSError):
+            os.utime(pixels_path)  # the least recently used entries go first
+        return Pixels(listing, view, held, summaries, dict(facts["problems"]), self.threads), stamps
+
+    def _has_mended_images(self, pixels: Pixels) -> bool:
+        """A read can fail for reasons that pass, such as a network drive's."""
+        pictures = (pixels.listing.images[row] for row in pixels.problems)
+        results = decode_all(pictures, pixels.view, self.threads)
+        return any(not isinstance(result, UnreadableImage) for _, result in results)
+
+    def _write(self, name: str, builder: "_Builder") -> Pixels:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the pictures may be private
+        room = self._make_room(name, builder.size)
+        with write_atomically(self.folder / f"{name}.pixels") as file:
+            pixels = builder.build(file, room)
+            held = file.tell() // (pixels.held.itemsize * math.prod(pixels.view.shape))
+        dtype = pixels.held.dtype.name
+        facts = json.dumps({"dtype": dtype, "held": held, "problems": [*pixels.problems.items()]})
+        with write_atomically(self.folder / f"{name}.npz") as file:
+            np.savez(file, facts=facts, stamps=builder.stamps, summaries=pixels.summaries)
+        builder.earlier = None  # Windows cannot delete a file that is still mapped
+        for path in self.folder.glob(f"{name.partition('-')[0]}-*"):
+            if path.stem not in self.in_use:
+                with suppress(OSError):
+                    path.unlink()
+        return replace(pixels, held=_map(self.folder / f"{name}.pixels", dtype, held, pixels.view))
+
+    def _make_room(self, name: str, wanted: int) -> int:
+        """Delete old entries until `wanted` bytes fit, and return how many bytes of pixels may."""
+        key = name.partition("-")[0]  # this key's files are about to be replaced
+        files = {p: p.stat() for p in self.folder.iterdir() if not p.name.startswith(key)}
+        room = cache_limit() - sum(status.st_size for status in files.values())
+        for path in sorted(files, key=lambda p: files[p].st_mtime):
+            if room < wanted and path.stem not in self.in_use:
+                with suppress(OSError):
+                    path.unlink()
+                    room += files[path].st_size
+        return min(room, shutil.disk_usage(self.folder).free // 2)
+
+
+class _Builder:
+    """Decodes a listing, apart from the images that an earlier entry has unchanged."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        listing: Listing,
+        view: View,
+        stamps: np.ndarray,
+        earlier: tuple[Pixels, np.ndarray] | None,
+    ) -> None:
+        self.cache, self.listing, self.view = cache, listing, view
+        self.stamps, self.earlier = stamps, earlier
+        self.index_size = len(listing) * (summary_type(view.channels).itemsize + 8) + 2048
+        self.size = self.index_size + len(listing) * math.prod(view.shape)
+
+    def build(self, file: IO[bytes], room: int) -> Pixels:
+        """Write as many images as fit in `room` bytes. What is returned holds none of them."""
+        try:
+            return self._build(file, room - self.index_size, np.dtype(np.uint8))
+        except _NeedsSixteenBits:
+            file.seek(0)
+            file.truncate()
+            return self._build(file, room - self.index_size, np.dtype(np.uint16))
+
+    def _build(self, file: IO[bytes], room: int, dtype: np.dtype) -> Pixels:
+        count, step = len(self.listing), chunk_length(self.view)
+        capacity = room // (dtype.itemsize * math.prod(self.view.shape))
+        summaries = self.cache.new_summaries(count)
+        problems, results = {}, self._results()
+        for start in range(0, count, step):
+            images = np.zeros((min(step, count - start), *self.view.shape), dtype)
+            sizes = np.ones((len(images), 2), np.int32)
+            for i, result in zip(range(len(images)), results, strict=False):
+                if isinstance(result, UnreadableImage):
+                    problems[start + i] = result.reason
+                elif result[0].itemsize > dtype.itemsize:
+                    raise _NeedsSixteenBits
+                else:
+                    images[i], sizes[i] = widen(result[0], dtype), result[1]
+                if i % 32 == 0 or sizes[i, 0] > 500:
+                    self.cache.progress("decoding images", start + i, count)
+            summaries[start : start + step] = summarise(images, sizes, self.cache.view)
+            file.write(images[: max(0, capacity - start)].tobytes())
+        self.cache.progress("decoding images", count, count)
+        nothing = np.empty((0, *self.view.shape), dtype)
+        return Pixels(self.listing, self.view, nothing, summaries, problems, self.cache.threads)
+
+    def _results(self) -> Iterator[Decoded]:
+        old_rows = {}
+        if self.earlier:
+            old, old_stamps = self.earlier
+            rows = enumerate(old_stamps[: len(old.held)].tolist())
+            old_rows = {stamp: row for row, stamp in rows if row not in old.problems}
+        stamps = self.stamps.tolist()
+        new = (p for p, s in zip(self.listing.images, stamps, strict=True) if s not in old_rows)
+        decoded = decode_all(new, self.view, self.cache.threads)
+        for stamp in stamps:
+            if (row := old_rows.get(stamp)) is None:
+                yield next(decoded)[1]
+            else:
+                yield _narrowest(old.held[row]), old.summaries["size"][row]
+
+
+def _narrowest(image: np.ndarray) -> np.ndarray:
+    """Undo `widen`, so that an entry does not stay deep after its deep images have gone."""
+    return image if image.itemsize == 1 or (image % 257).any() else image.astype(np.uint8)
+
+
+def _map(path: Path, dtype: str, count: int, view: View) -> np.ndarray:
+    if count == 0:  # an empty file cannot be mapped
+        return np.empty((0, *view.shape), dtype)
+    return np.asarray(np.memmap(path, dtype, "r", shape=(count, *view.shape)))
+
+
+def _stamp(picture: str | np.ndarray) -> int:
+    """A number that changes whenever the picture does."""
+    if isinstance(picture, np.ndarray):
+        facts = repr((picture.shape, picture.itemsize)).encode() + picture.tobytes()
+    else:
+        try:
+            status = os.stat(picture)
+            facts = (
+                f"{picture!r} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+            )
+        except (OSError, ValueError):
+            facts = b"missing"
+    return int.from_bytes(_digest(facts), "little")
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=8).digest()

@@ -1,0 +1,240 @@
+"""The one way from a picture to the net's input, for training, testing and prediction alike."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from darkpy.data.pictures.colour import deep_colour, to_planes
+from darkpy.errors import DarkpyError
+
+if TYPE_CHECKING:
+    from darkpy.config import NetOptions
+
+Picture = str | os.PathLike | Image.Image | np.ndarray
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
+SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
+
+# Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImage(DarkpyError):
+    def __init__(self, name: str, reason: str):
+        super().__init__(f"cannot read {name}: {reason}")
+        self.path, self.reason = name, reason
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        """multiprocessing.Pool waits for ever on an error that it cannot unpickle."""
+        return type(self), (self.path, self.reason)
+
+
+@dataclass(frozen=True)
+class View:
+    """How a net sees pictures."""
+
+    width: int
+    height: int
+    channels: int
+    resize: str = "stretch"  # or letterbox, or crop
+    interpolation: str = "bilinear"  # or bicubic
+    crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
+    antialias: bool = True  # without it, pictures are resized as Darknet does
+
+    @classmethod
+    def of(cls, net: NetOptions) -> View:
+        fraction = net.input.crop_fraction if net.input.resize == "crop" else 1
+        rule = net.input.resize, net.input.interpolation, fraction, net.input.antialias
+        return cls(net.input.width, net.input.height, net.input.channels, *rule)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def leaves_alone(self, shape: tuple[int, ...]) -> bool:
+        """Whether a picture of this (H, W, C) is seen just as it is."""
+        return shape == self.shape and self.crop_fraction == 1
+
+
+def preprocess(picture: Picture, view: View) -> np.ndarray:
+    """(H, W, C) uint8, or uint16 for a picture with more than 8 bits."""
+    return preprocess_with_size(picture, view)[0]
+
+
+def preprocess_with_size(picture: Picture, view: View) -> tuple[np.ndarray, tuple[int, int]]:
+    """As `preprocess`, and the picture's own upright width and height."""
+    if not isinstance(picture, Picture):
+        kind = type(picture).__name__
+        raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
+    try:
+        decoded, size = _decode(picture, view)
+        if isinstance(decoded, np.ndarray) and view.leaves_alone(decoded.shape):
+            return decoded, size
+        planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
+    except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
+        name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image"
+        raise UnreadableImage(name, _reason(error)) from None
+    pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
+    if pixels.dtype != np.uint8:
+        pixels = np.rint(pixels).clip(0, 65535).astype(np.uint16)
+    return pixels.reshape(view.shape), size
+
+
+def stack(images: Sequence[np.ndarray]) -> np.ndarray:
+    """(n, H, W, C), with 16 bits if any image has them."""
+    dtype = np.result_type(*{image.dtype for image in images})
+    return np.array([widen(image, dtype) for image in images])
+
+
+def widen(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The same brightness in `dtype`: 255 * 257 = 65535."""
+    return pixels if pixels.dtype == dtype else pixels.astype(np.uint16) * np.uint16(257)
+
+
+def invert(images: np.ndarray) -> np.ndarray:
+    """The negative: dark on light becomes light on dark."""
+    return np.iinfo(images.dtype).max - images
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+    if isinstance(picture, np.ndarray):
+        if picture.dtype not in (np.uint8, np.uint16) or picture.ndim not in (2, 3):
+            given = f"{picture.dtype} {picture.shape}"
+            raise ValueError(f"an array must be uint8 or uint16, (H, W) or (H, W, C), not {given}")
+        if picture.size == 0:  # as a crop outside the frame gives
+            raise ValueError(f"the array is empty, of shape {picture.shape}")
+        return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
+    if isinstance(picture, Image.Image):
+        filename = getattr(picture, "filename", "")
+        if not (filename and getattr(picture, "tile", None) and picture.tell() == 0):
+            if not picture.width * picture.height:
+                raise ValueError("it has no pixels")
+            upright = ImageOps.exif_transpose(picture)
+            return upright, upright.size
+        picture = filename  # opened but not yet read: give it the same treatment as its file
+
+    status = os.stat(picture)
+    if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
+        raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "not a file")
+    if status.st_size > SMALL_FILE:
+        with open(picture, "rb") as file:
+            return _decode_file(file, status.st_size, view)
+    with open(picture, "rb", buffering=0) as small_file:
+        data = small_file.read(status.st_size)
+    if (pixels := _decode_plain_jpeg(data, view)) is not None:
+        return pixels, (pixels.shape[1], pixels.shape[0])
+    return _decode_file(io.BytesIO(data), len(data), view)
+
+
+def _decode_file(
+    file: io.BufferedReader | io.BytesIO, length: int, view: View
+) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+    image: Image.Image = Image.open(file, formats=FORMATS)
+    width, height = image.size
+    # libjpeg would paint the rest grey. Each 8x8 block takes at least a bit.
+    if image.format == "JPEG" and width * height > 64 * 8 * length:
+        raise ValueError(f"its header says {width}x{height}, which {length:,} bytes cannot hold")
+    # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
+    reduced = image.draft(None, (least_side(view),) * 2)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    if (deep := deep_colour(image, file)) is not None:
+        return deep, (deep.shape[1], deep.shape[0])
+    if reduced and (box := reduced[1])[2:] != image.size:  # its last pixels are partly padding
+        image = image.resize((int(box[2]), int(box[3])), Image.Resampling.BILINEAR, box)
+    stored_size = image.size
+    ImageOps.exif_transpose(image, in_place=True)
+    return image, (width, height) if image.size == stored_size else (height, width)
+
+
+def least_side(view: View) -> int:
+    """Reduced decoding stops well above the net's size, and leaves the rest to a proper filter."""
+    side = max(view.width, view.height)
+    return side + min(side, 100) if view.antialias else 65_535  # no JPEG is larger
+
+
+def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
+    """A shortcut to `_decode_file`'s pixels, for a small JPEG that needs no turning or reducing.
+
+    Pillow parses headers in Python, which takes ten times as long as decoding 32x32 pixels.
+    simplejpeg calls the same libjpeg-turbo directly.
+    """
+    if sys.version_info >= (3, 15):  # simplejpeg has no wheel for it, so setup.cfg leaves it out
+        return None
+    if b"Exif\0" in data or b"Orientation" in data:
+        return None
+    import simplejpeg
+
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        small = max(width, height) < min(2 * least_side(view), 2048)
+        if small and colours in ("Gray", "YCbCr"):
+            return simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
+    except (ValueError, KeyError):
+        pass  # another format, or damaged: Pillow will tell
+    return None
+
+
+def _fit(image: Image.Image, view: View) -> Image.Image:
+    """Resize by the view's rule."""
+    size = view.width, view.height
+    if view.crop_fraction < 1:
+        return _resize(image, size, view, _inner_box(image.size, view))
+    if image.size == size:
+        return image
+    if view.resize == "stretch":
+        return _resize(image, size, view)
+    if view.resize == "crop":
+        width = min(image.width, image.height * view.width / view.height)
+        height = min(image.height, image.width * view.height / view.width)
+        left, top = (image.width - width) / 2, (image.height - height) / 2
+        return _resize(image, size, view, (left, top, left + width, top + height))
+    scale = min(view.width / image.width, view.height / image.height)
+    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
+    corner = (view.width - width) // 2, (view.height - height) // 2
+    canvas.paste(_resize(image, (width, height), view), corner)
+    return canvas
+
+
+def _resize(
+    image: Image.Image, size: tuple[int, int], view: View, box: Box | None = None
+) -> Image.Image:
+    if view.antialias:  # Pillow's filters widen as it shrinks
+        return image.resize(size, Image.Resampling[view.interpolation.upper()], box)
+    # Darknet cuts whole pixels, aligns the corners, and blends two neighbours along each axis.
+    left, top, right, bottom = box or (0, 0, *image.size)
+    original = pixels = np.asarray(image)
+    for start, length, count in [(top, bottom - top, size[1]), (left, right - left, size[0])]:
+        position = int(start) + np.linspace(0, max(1, round(length)) - 1, count)
+        before, after = pixels[position.astype(int)].T, pixels[np.ceil(position).astype(int)].T
+        pixels = (before * (1 - position % 1) + after * (position % 1)).T.swapaxes(0, 1)
+    return Image.fromarray(np.rint(pixels).astype(original.dtype))
+
+
+def _inner_box(size: tuple[int, int], view: View) -> Box:
+    """What timm and torchvision keep: they scale to cover a larger frame, and cut whole pixels."""
+    own, frame = np.array(size), np.array([view.width, view.height])
+    scaled = (np.floor(frame / view.crop_fraction)[:, None] * own // own[:, None]).max(axis=0)
+    corner = np.rint((scaled - frame) / 2)
+    left, top, right, bottom = (np.array([corner, corner + frame]) * own / scaled).ravel().tolist()
+    return left, top, right, bottom

@@ -1,0 +1,105 @@
+"""The decoded images of a Listing, and a few numbers that sum up each one."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.images import UnreadableImage, View, preprocess, widen
+from darkpy.data.sources.listing import Listing
+
+THUMBNAIL = 16  # pixels a side
+
+
+@dataclass(frozen=True)
+class Pixels:
+    listing: Listing
+    view: View
+    held: np.ndarray  # (k, H, W, C): the first k images. The others are decoded when needed
+    summaries: np.ndarray  # (n,) of summary_type
+    problems: dict[int, str]  # why each unreadable image is so
+    threads: int
+
+    @property
+    def complete(self) -> bool:
+        return len(self.held) == len(self.listing)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """(len(rows), H, W, C), a copy."""
+        if self.complete:
+            return self.held[rows]
+        images = np.empty((len(rows), *self.view.shape), self.held.dtype)
+        is_held = rows < len(self.held)
+        images[is_held] = self.held[rows[is_held]]
+        images[~is_held] = self.decode(rows[~is_held], self.view)
+        return images
+
+    def decode(self, rows: np.ndarray, view: View) -> np.ndarray:
+        """Straight from the files, which were readable at the start."""
+        images = np.empty((len(rows), *view.shape), self.held.dtype)
+        pictures = (self.listing.images[row] for row in rows)
+        for i, (_, image) in enumerate(preprocess_all(pictures, view, self.threads)):
+            if isinstance(image, UnreadableImage):
+                raise image
+            images[i] = widen(image, images.dtype)
+        return images
+
+
+def summary_type(channels: int) -> np.dtype:
+    return np.dtype(
+        [
+            ("size", np.int32, 2),  # the original's width and height
+            ("checksum", np.uint32, 2),
+            ("mean", np.float32, (channels,)),  # of pixels in 0..1
+            ("mean_square", np.float32, (channels,)),
+            ("thumbnail", np.uint8, THUMBNAIL**2),  # grey, spread over 0..255
+        ]
+    )
+
+
+def chunk_length(view: View) -> int:
+    """How many images to work on at once: enough to spare Python, few enough to stay in cache."""
+    return max(1, (1 << 17) // (view.width * view.height * view.channels))
+
+
+def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
+    """Sum up images (n, H, W, C) whose originals had `sizes` (n, 2) and are seen through `view`."""
+    n, height, width, channels = images.shape
+    summaries = np.zeros(n, summary_type(channels))
+    summaries["size"] = sizes
+    summaries["checksum"] = [(zlib.crc32(image), zlib.adler32(image)) for image in images]
+    if view.resize == "crop" and images.shape[1:] != view.shape:
+        images = np.array([_centre(*pair, view) for pair in zip(images, sizes, strict=True)])
+    x = images.reshape(n, height, width * channels).astype(np.float32)
+    white = float(np.iinfo(images.dtype).max)
+
+    bands = _box_filter(height) @ x  # (n, 16, W * C): the means of 16 bands of rows
+    by_channel = np.tile(np.eye(channels, dtype=np.float32) / width, (width, 1))  # (W * C, C)
+    summaries["mean"] = np.einsum("nyx->nx", bands) @ by_channel / THUMBNAIL / white
+    summaries["mean_square"] = np.einsum("nyx,nyx->nx", x, x) @ by_channel / height / white**2
+
+    grey = (bands @ _box_filter(width).T.repeat(channels, axis=0)).reshape(n, -1)  # (n, 256)
+    grey -= grey.min(axis=1, keepdims=True)
+    contrast = grey.max(axis=1, keepdims=True)
+    summaries["thumbnail"] = grey * np.where(contrast > 0.5, 255 / np.maximum(contrast, 0.5), 0)
+    return summaries
+
+
+@cache
+def _box_filter(length: int) -> np.ndarray:
+    """(16, length): row i averages the i-th sixteenth of `length` pixels."""
+    edges = np.linspace(0, length, THUMBNAIL + 1, dtype=np.float32)[:, None]
+    covered = (edges - np.arange(length, dtype=np.float32)).clip(0, 1)
+    return np.diff(covered, axis=0) * (THUMBNAIL / length)
+
+
+def _centre(whole: np.ndarray, size: np.ndarray, view: View) -> np.ndarray:
+    """The part that `view` crops, of a picture that was stored whole for augmentation's sake."""
+    height, width, channels = whole.shape
+    wider = size[0] * view.height / (size[1] * view.width)
+    left, top = int(width * max(0, 1 - 1 / wider) / 2), int(height * max(0, 1 - wider) / 2)
+    if left == top == 0:
+        return whole
+    return preprocess(whole[top : height - top, left : width - left], View(width, height, channels))

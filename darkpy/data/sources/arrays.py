@@ -1,0 +1,142 @@
+"""Images and labels held in arrays: from Python, from .npz files and from tables of pixels."""
+
+import math
+import re
+import zipfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkpy.data.pictures.images import View
+from darkpy.data.sources.listing import (
+    MAX_UNPACKED_BYTES,
+    SPLIT_NAMES,
+    Listing,
+    Listings,
+    make_listing,
+)
+from darkpy.errors import DarkpyError
+
+GAPS = ("", "nan", "<NA>")  # how numpy and pandas spell a missing label
+
+
+def read_npz(path: Path) -> Listings:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {role: np.asarray(file[k]) for k in file.files if (role := _role(k))}
+            found = ", ".join(file.files)
+    except Exception as error:  # on damaged files, zipfile and numpy raise many kinds
+        raise DarkpyError(
+            f"cannot read {path}: {error}\n"
+            "help: save arrays of numbers or strings, not of Python objects, with numpy.savez"
+        ) from None
+    splits = {split for split, _ in arrays}
+    if not splits or len(arrays) != 2 * len(splits):
+        raise DarkpyError(
+            f"{path} holds {found or 'no arrays'}\n"
+            "help: it needs x_train and y_train, and may have x_val, y_val, x_test and y_test"
+        )
+    return read_array_splits({s: (arrays[s, "x"], arrays[s, "y"]) for s in splits}, str(path))
+
+
+def read_array_splits(splits: Mapping[str, tuple[np.ndarray, Any]], origin: str) -> Listings:
+    # One scale for all splits: a dark test set must not be taken for one in 0..1.
+    white = max(_white(images, origin) for images, _ in splits.values())
+    return {
+        name: partial(read_arrays, *arrays, f"{origin} ({name})", white)
+        for name, arrays in splits.items()
+    }
+
+
+def _role(key: str) -> tuple[str, str] | None:
+    """x_train and train_images are both ("train", "x"); a plain y is ("train", "y")."""
+    words = set(re.split(r"[_-]", key.lower()))
+    split = next((SPLIT_NAMES[word] for word in sorted(words) if word in SPLIT_NAMES), "train")
+    part = {"x": "x", "images": "x", "y": "y", "labels": "y"}.get("".join(words - set(SPLIT_NAMES)))
+    return (split, part) if part else None
+
+
+def read_arrays(images: Any, labels: Any, origin: str, white: int | None = None) -> Listing:
+    """`white` is the value of a white pixel; by default the values tell."""
+    try:
+        images, labels = np.asarray(images), np.asarray(labels)
+    except ValueError:
+        raise DarkpyError(f"{origin}: the images, or the labels, are not all one shape") from None
+    images = _to_integers(images, white or _white(images, origin))
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
+        images = images.transpose(0, 2, 3, 1)  # channels came first, as PyTorch has them
+    names, classes = _class_names(labels, origin)
+    return make_listing(origin, np.ascontiguousarray(images), names, classes=classes)
+
+
+def unflatten(listing: Listing, view: View) -> np.ndarray:
+    """Flat rows of pixels as (n, H, W, 1): of the net's size if that fits, or else square."""
+    rows = np.asarray(listing.images)
+    count = rows.shape[1]
+    for height, width in [(view.height, view.width), (math.isqrt(count),) * 2]:
+        if height * width == count:
+            return rows.reshape(-1, height, width, 1)
+    raise DarkpyError(
+        f"{listing.origin} has {count:,} values an image, which is neither a square nor the net's "
+        f"{view.width}x{view.height} in grey\n"
+        "help: set width and height to fit; for colour, save an .npz of shape (n, H, W, 3)"
+    )
+
+
+def _white(images: np.ndarray, origin: str) -> int:
+    if images.dtype.kind not in "buif" or images.ndim not in (2, 3, 4) or images.size == 0:
+        raise DarkpyError(
+            f"{origin}: images must be numbers of shape (n, H, W) or (n, H, W, C), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
+    if images.dtype in (np.uint8, np.uint16):
+        return int(np.iinfo(images.dtype).max)
+    low, high = float(images.min()), float(images.max())
+    # Resizing leaves floats a rounding error over the top, which must not change the scale.
+    white = next((white for white in (1, 255) if high <= white * 1.001), 65535)
+    unclear = images.dtype.kind == "f" and (1.001 < high < 2 or 255.255 < high < 510)
+    if unclear or not 0 <= low <= high <= 65535:
+        raise DarkpyError(
+            f"{origin}: pixels run from {low:g} to {high:g}, not within 0..1 or 0..255\n"
+            "help: give them unnormalised, and let the cfg's mean and std do that"
+        )
+    return white
+
+
+def _to_integers(images: np.ndarray, white: int) -> np.ndarray:
+    """uint8 where that loses nothing, or else uint16."""
+    if images.dtype in (np.uint8, np.uint16):
+        return images
+    deep = np.empty(images.shape, np.uint16)
+    fits_a_byte = True
+    for start in range(0, len(images), 256):  # in pieces, to need no second copy in floats
+        piece = images[start : start + 256].astype(np.float32) * (65535 / white)
+        deep[start : start + 256] = np.rint(piece).clip(0, 65535)
+        fits_a_byte = fits_a_byte and not (deep[start : start + 256] % 257).any()
+    return deep.astype(np.uint8) if fits_a_byte else deep  # the low byte of 257 * v is v
+
+
+def _class_names(labels: np.ndarray, origin: str) -> tuple[list[str], list[str] | None]:
+    """Each image's class; and all classes, where the labels are one-hot and so say how many."""
+    if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif":
+        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise DarkpyError(f"{origin}: each row of one-hot labels needs one 1, and 0 elsewhere")
+        return list(map(str, labels.argmax(axis=1))), list(map(str, range(labels.shape[1])))
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise DarkpyError(f"{origin}: labels of shape {labels.shape} are not one for each image")
+    if labels.dtype.kind == "f":
+        if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
+            raise DarkpyError(f"{origin}: labels must be whole numbers, strings or one-hot rows")
+        labels = labels.astype(np.int64)
+    values = labels.ravel().tolist()
+    if gaps := [i for i, v in enumerate(values) if v is None or str(v) in GAPS]:
+        raise DarkpyError(f"{origin}: {len(gaps):,} images have no label, the first is #{gaps[0]}")
+    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values], None

@@ -1,0 +1,159 @@
+"""The binary formats of MNIST (IDX) and CIFAR."""
+
+import gzip
+import math
+import re
+import struct
+import tarfile
+import zlib
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, make_listing
+from darkpy.errors import DarkpyError
+
+IDX_NAME = re.compile(r"(.*?)(train|t10k|test)[-_]images[-._]idx3[-._]ubyte(\.gz)?", re.IGNORECASE)
+CIFAR_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin")
+CIFAR_CLASSES = {1: "batches.meta.txt", 2: "fine_label_names.txt"}  # by label bytes in a record
+PICKLED_CIFAR = {"data_batch_1", "batches.meta", "meta"}
+DAMAGED = (OSError, EOFError, zlib.error, tarfile.TarError)
+
+
+def read_idx_folder(folder: Path, classes: list[str] | None = None) -> Listings:
+    """Empty if the folder holds no IDX files."""
+    found: dict[str, re.Match] = {}
+    for path in sorted(folder.iterdir()):  # an unzipped file comes before its .gz, and wins
+        if (name := IDX_NAME.fullmatch(path.name)) and path.is_file() and path.name[0] != ".":
+            first = found.setdefault("train" if name[2].lower() == "train" else "test", name)
+            if first[1] != name[1]:
+                raise DarkpyError(
+                    f"{folder} holds two data sets, {first[0]} and {name[0]}\n"
+                    "help: give each a folder of its own"
+                )
+    return {
+        split: partial(_read_idx_pair, folder / name[0], name[1] + name[2], classes)
+        for split, name in found.items()
+    }
+
+
+def _read_idx_pair(path: Path, prefix: str, classes: list[str] | None) -> Listing:
+    pattern = re.compile(re.escape(prefix) + r"[-_]labels[-._]idx1[-._]ubyte(\.gz)?", re.IGNORECASE)
+    partners = [
+        p for p in sorted(path.parent.iterdir()) if pattern.fullmatch(p.name) and p.is_file()
+    ]
+    if not partners:
+        raise DarkpyError(f"{path} has no labels\nhelp: put {prefix}-labels-idx1-ubyte beside it")
+    return _numbered(str(path), read_idx(path, 3)[..., None], read_idx(partners[0], 1), classes)
+
+
+def read_idx(path: Path, dimensions: int) -> np.ndarray:
+    """An IDX file is 0, 0, 8 (for uint8), the number of dimensions, their sizes, the values."""
+    header_size = 4 + 4 * dimensions
+    try:
+        with path.open("rb") as raw:
+            zipped = raw.peek(2).startswith(b"\x1f\x8b")
+            file = gzip.GzipFile(fileobj=raw) if zipped else raw
+            header = file.read(header_size)
+            if len(header) < header_size or header[:4] != bytes([0, 0, 8, dimensions]):
+                raise DarkpyError(f"{path} is not an IDX file of bytes in {dimensions} dimensions")
+            shape = struct.unpack(f">{dimensions}I", header[4:])
+            size = math.prod(shape)
+            if zipped and size > MAX_UNPACKED_BYTES:
+                raise DarkpyError(
+                    f"{path} says that it holds {size:,} bytes; the limit for a compressed file "
+                    f"is {MAX_UNPACKED_BYTES:,}\nhelp: if that size is right, unzip the file"
+                )
+            values = bytearray()  # grows with what is really there, whatever the header says
+            while zipped and len(values) <= size and (piece := file.read(1 << 20)):
+                values += piece
+        actual = len(values) if zipped else path.stat().st_size - header_size
+        if actual != size or size == 0:
+            raise DarkpyError(
+                f"{path} is damaged: its header promises {' x '.join(map(str, shape))} bytes, and "
+                f"{'more' if actual > size else f'{actual:,}'} follow\nhelp: copy or fetch it again"
+            )
+        if zipped:
+            return np.frombuffer(values, np.uint8).reshape(shape)
+        return np.asarray(np.memmap(path, np.uint8, "r", header_size, shape))
+    except DAMAGED as error:
+        raise DarkpyError(f"cannot read {path}: {error}") from None
+
+
+def read_cifar(path: Path) -> Listings:
+    """From a folder or an archive; empty if it holds no CIFAR batches."""
+    try:
+        files = _cifar_folder(path) if path.is_dir() else _cifar_archive(path)
+    except DAMAGED as error:
+        raise DarkpyError(f"cannot read {path}: {error}") from None
+    batches: dict[str, list[str]] = {}
+    for name in sorted(filter(CIFAR_BATCH.fullmatch, files)):
+        batches.setdefault("test" if name.startswith("test") else "train", []).append(name)
+    if not batches and PICKLED_CIFAR & set(files):
+        raise DarkpyError(
+            f"{path} is CIFAR's Python version, whose pickles can run code when they are read\n"
+            "help: use the binary version from https://www.cs.toronto.edu/~kriz/cifar.html"
+        )
+    return {split: partial(_read_batches, path, names, files) for split, names in batches.items()}
+
+
+def _is_cifar(name: str) -> bool:
+    return bool(CIFAR_BATCH.fullmatch(name)) or name in {*CIFAR_CLASSES.values(), *PICKLED_CIFAR}
+
+
+def _cifar_folder(folder: Path) -> dict[str, bytes]:
+    for inner in [folder, *sorted(folder.glob("cifar-10*-b*")), *folder.glob("cifar-100-python")]:
+        if paths := [path for path in inner.glob("*") if _is_cifar(path.name) and path.is_file()]:
+            _check_size(folder, sum(path.stat().st_size for path in paths))
+            return {path.name: path.read_bytes() for path in paths}
+    return {}
+
+
+def _cifar_archive(path: Path) -> dict[str, bytes]:
+    """Members are read into memory; nothing is ever unpacked onto the disk."""
+    files, total = {}, 0
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = PurePosixPath(member.name.replace("\\", "/"))
+            if name.is_absolute() or ".." in name.parts:
+                raise DarkpyError(f"{path} holds {member.name}, a path outside its own folder")
+            total += tarfile.BLOCKSIZE + member.size
+            _check_size(path, total)
+            if member.isfile() and _is_cifar(name.name) and (file := archive.extractfile(member)):
+                files[name.name] = file.read()
+    return files
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise DarkpyError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
+
+
+def _read_batches(path: Path, names: list[str], files: dict[str, bytes]) -> Listing:
+    """A record is a label (in CIFAR-100, a coarse and a fine one), then 32x32 R, G and B planes."""
+    label_bytes = 2 if names[0] in ("train.bin", "test.bin") else 1
+    record = label_bytes + 3 * 32 * 32
+    for name in names:
+        if not files[name] or len(files[name]) % record:
+            raise DarkpyError(
+                f"{path / name} is damaged: {len(files[name]):,} bytes are not a whole number "
+                f"of {record:,}-byte records\nhelp: copy or fetch it again"
+            )
+    batches = [np.frombuffer(files[name], np.uint8).reshape(-1, record) for name in names]
+    labels = np.concatenate([batch[:, label_bytes - 1] for batch in batches])
+    images = np.empty((len(labels), 32, 32, 3), np.uint8)
+    for channel in range(3):
+        planes = [batch[:, label_bytes:].reshape(-1, 3, 32, 32)[:, channel] for batch in batches]
+        np.concatenate(planes, out=images[..., channel])
+    classes = files.get(CIFAR_CLASSES[label_bytes], b"").decode("utf-8-sig", "replace").split()
+    return _numbered(str(path / names[0]), images, labels, classes)
+
+
+def _numbered(
+    origin: str, images: np.ndarray, labels: np.ndarray, classes: list[str] | None
+) -> Listing:
+    if classes and labels.max() >= len(classes):
+        raise DarkpyError(f"{origin} has the label {labels.max()}, but {len(classes)} class names")
+    names = classes or [str(number) for number in range(256)]
+    return make_listing(origin, images, [names[label] for label in labels.tolist()], None, classes)

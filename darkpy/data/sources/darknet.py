@@ -1,0 +1,122 @@
+"""Darknet's .data files, with their lists of images and of labels."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from darkpy.config.parser import add_entry, meaningful_lines
+from darkpy.config.section import Line, Section, suggest
+from darkpy.data.sources.listing import Listing, Listings, listed, make_listing, resolve
+from darkpy.data.sources.path_labels import match_labels
+from darkpy.errors import DarkpyError, log
+from darkpy.files import read_text
+
+SUFFIXES = (".data", ".dataset")
+LIST_KEYS = {"train": "train", "valid": "validation", "test": "test"}
+OTHER_KEYS = {"classes", "labels", "names", "backup", "top", "results", "eval", "map"}
+REFUSED_KEYS = {"tree": "label trees", "leaves": "label trees", "tag": "several labels an image"}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    classes: list[str]
+    names: list[str]  # for display, one per class
+    backup: Path | None
+    top: int
+    lists: dict[str, Line]  # by split
+    folders: list[Path]  # where its relative paths may start
+
+
+def is_data_file(source: object) -> bool:
+    return isinstance(source, str | Path) and str(source).lower().endswith(SUFFIXES)
+
+
+def read_data_file(path: Path) -> DataFile:
+    section = Section("data", Line(str(path), 1, ""))
+    for line in meaningful_lines(read_text(path), str(path)):
+        if line.text.startswith("["):
+            raise line.error("a .data file has no sections", "the .data file comes before the cfg")
+        add_entry(section, line)
+        if (feature := REFUSED_KEYS.get(line.key)) and line.value != "0":
+            raise line.error(f"darkpy does not support {feature}", mark=line.key)
+        if line.key not in (known := {*LIST_KEYS, *OTHER_KEYS}) | set(REFUSED_KEYS):
+            raise line.error(f"there is no key `{line.key}`", suggest(line.key, known), line.key)
+    entries = section.entries
+    if "labels" not in entries and "names" not in entries:
+        raise DarkpyError(f"{path} names no labels\nhelp: add a line like `labels=labels.list`")
+    # Darknet's rule is the working directory, which is often the one above cfg/ or data/.
+    folders = [Path.cwd(), path.absolute().parent, path.absolute().parent.parent]
+
+    count = section.integer("classes", minimum=1) if "classes" in entries else None
+    labels_line = entries.get("labels") or entries["names"]
+    classes = _read_names(labels_line, folders, count)
+    if entries.keys() & LIST_KEYS and len(set(classes)) < len(classes):  # names alone may repeat
+        twice = next(name for name in classes if classes.count(name) > 1)
+        raise labels_line.error(f"the label `{twice}` is listed twice", mark=labels_line.value)
+    names = classes
+    if "names" in entries and os.path.isfile(resolve(entries["names"].value, folders)):
+        names = _read_names(entries["names"], folders, len(classes))
+    elif "names" in entries:  # Darknet opens it only to predict
+        section.warn("there is no such file, so the labels serve as names", "names")
+    return DataFile(
+        classes=classes,
+        names=names,
+        backup=Path(entries["backup"].value.replace("\\", "/")) if "backup" in entries else None,
+        top=section.integer("top", 1, minimum=1),
+        lists={split: entries[key] for key, split in LIST_KEYS.items() if key in entries},
+        folders=folders,
+    )
+
+
+def read_lists(path: Path) -> Listings:
+    data = read_data_file(path)
+    if not data.lists:
+        raise DarkpyError(f"{path} names no images\nhelp: add a line like `train=train.list`")
+    listings: Listings = {key: partial(_read_list, line, data) for key, line in data.lists.items()}
+    if "test" in listings:
+        try:
+            if not any(map(os.path.isfile, listings["test"]().images)):
+                raise DarkpyError("none of its images is there")
+        except DarkpyError as error:  # Darknet's test lists need no labels, nor even to exist
+            log.warning(f"the test list is left out: {str(error).splitlines()[0]}")
+            del listings["test"]
+    return listings
+
+
+def _read_lines(line: Line, folders: list[Path]) -> tuple[Path, list[str]]:
+    """The file that `line` names, and the lines in it that are not blank."""
+    path = Path(resolve(line.value, folders))
+    if not os.path.isfile(path):
+        advice = "a path starts from the working directory, or from the .data file's folder"
+        raise line.error(f"there is no file {line.value}", advice, line.value)
+    lines = [text.strip() for text in read_text(path).split("\n") if text.strip()]
+    if not lines:
+        raise line.error(f"{path} is empty", mark=line.value)
+    return path, lines
+
+
+def _read_names(line: Line, folders: list[Path], count: int | None) -> list[str]:
+    path, names = _read_lines(line, folders)
+    if count and len(names) < count:
+        raise line.error(f"{path} has {len(names)} names for {count} classes", mark=line.value)
+    return names[:count]
+
+
+def _read_list(line: Line, data: DataFile) -> Listing:
+    path, lines = _read_lines(line, data.folders)
+    lines = [text.removeprefix('"').removesuffix('"') for text in lines]  # Explorer's Copy as path
+    folders = [Path.cwd(), path.parent, *data.folders[1:]]
+    images = [resolve(text, folders) for text in lines]
+    names = [text.replace("\\", "/") for text in lines]
+    labels = match_labels(images, data.classes)
+    if unclear := [
+        f"{name}: {' or '.join(found) or 'no label'}"
+        for name, found in zip(names, labels, strict=True)
+        if len(found) != 1
+    ]:
+        raise DarkpyError(
+            f"{path}: cannot tell the label of {len(unclear):,} images:{listed(unclear)}\n"
+            "help: put each in a folder named as its label, or make the label a word of its name"
+        )
+    return make_listing(str(path), images, [found[0] for found in labels], names, data.classes)

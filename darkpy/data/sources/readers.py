@@ -1,0 +1,62 @@
+"""From what the user gives as DATA to the reader for it."""
+
+import difflib
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from darkpy.data.progress import Progress, silent
+from darkpy.data.sources.arrays import read_arrays, read_npz
+from darkpy.data.sources.binary import read_cifar, read_idx_folder
+from darkpy.data.sources.darknet import SUFFIXES, read_lists
+from darkpy.data.sources.folders import read_folders
+from darkpy.data.sources.listing import Listings
+from darkpy.data.sources.named import NAMES, read_named
+from darkpy.data.sources.tables import read_table
+from darkpy.errors import DarkpyError, log
+
+Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
+
+READERS = {
+    SUFFIXES: read_lists,
+    (".csv", ".tsv"): read_table,
+    (".npz",): read_npz,
+    (".tar.gz", ".tgz", ".tar"): read_cifar,
+}
+KINDS = (
+    "a folder of class folders, IDX files or CIFAR batches; a .csv, .npz or .data file; "
+    f"or one of {', '.join(NAMES)}"
+)
+
+
+def locate(data: str | Path, base: Path = Path()) -> str:
+    """A data set's name, or an absolute path. A name wins over a folder of that name."""
+    if isinstance(data, str) and data.lower() in NAMES:
+        if (base / data).exists():
+            log.info(f"`{data}` means darkpy's own data set; for the one here, write ./{data}")
+        return data.lower()
+    for spelling in (str(data), str(data).replace("\\", "/")):
+        if spelling and os.path.exists(path := base / os.path.expanduser(spelling)):
+            return os.path.abspath(path)
+    nearest = difflib.get_close_matches(str(data), NAMES, 1)
+    advice = f"did you mean `{nearest[0]}`?" if nearest else f"data is {KINDS}"
+    raise DarkpyError(f"there is no data at {base / data}\nhelp: {advice}")
+
+
+def read_source(source: Source, progress: Progress = silent) -> Listings:
+    if not isinstance(source, str | os.PathLike):
+        if not isinstance(source, tuple | list) or len(source) != 2:
+            raise DarkpyError("data is a name, a path, or a pair of arrays: (images, labels)")
+        return {"train": partial(read_arrays, source[0], source[1], "the data")}
+    if source in NAMES:
+        return read_named(str(source), progress)
+    path = Path(locate(Path(source)))
+    if path.is_dir():
+        if not os.access(path, os.R_OK):
+            raise DarkpyError(f"cannot read {path}: Permission denied")
+        return read_idx_folder(path) or read_cifar(path) or read_folders(path)
+    for suffixes, reader in READERS.items():
+        if path.name.lower().endswith(suffixes) and (listings := reader(path)):
+            return listings
+    raise DarkpyError(f"{path} is not a data set that darkpy reads\nhelp: data is {KINDS}")

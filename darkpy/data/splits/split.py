@@ -1,0 +1,63 @@
+"""One of a data set's parts: training, validation or test."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from darkpy.data.pictures.images import View
+from darkpy.data.pictures.pixels import Pixels
+from darkpy.data.splits.copies import rows_by_value
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str  # train, validation or test
+    view: View  # the net's. For augmentation, training images may be stored larger
+    pixels: Pixels
+    rows: np.ndarray  # which of the pixels' images belong here; all are readable
+    unreadable: list[tuple[str, str]]  # the name of each image that is left out, and the reason
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.pixels.listing.labels[self.rows]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [self.pixels.listing.names[row] for row in self.rows.tolist()]
+
+    def summaries(self, field: str, indices: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.pixels.summaries[field][self.rows[indices]]
+
+    def images(self, indices: np.ndarray | list[int] | slice) -> np.ndarray:
+        """(k, H, W, C), exactly as `preprocess` gives them."""
+        rows = self.rows[indices]
+        if self.pixels.view == self.view:
+            return self.pixels.take(rows)
+        return self.pixels.decode(rows, self.view)
+
+    def batches(self, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Images and labels, in order. The last batch may be smaller."""
+        for start in range(0, len(self), size):
+            yield self.images(slice(start, start + size)), self.labels[start : start + size]
+
+    def class_checksums(self) -> dict[str, list[int]]:
+        """For each class, how many images it has and a checksum of their pixels."""
+        checksums, classes = self.summaries("checksum").astype("<u4"), self.pixels.listing.classes
+        return {
+            classes[self.labels[rows[0]]]: [len(rows), zlib.crc32(checksums[rows].data)]
+            for rows in rows_by_value(self.labels)
+        }
+
+    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each channel, for pixels in 0..1."""
+        mean = self.summaries("mean").mean(axis=0, dtype=np.float64)
+        mean_square = self.summaries("mean_square").mean(axis=0, dtype=np.float64)
+        variance = mean_square - mean**2
+        constant = variance <= 1e-6 * mean_square  # to rounding error: there is nothing to scale
+        return mean, np.sqrt(np.where(constant, 1, variance))

@@ -1,0 +1,118 @@
+"""Depthwise convolution, where each channel has its own window and meets no other channel.
+
+There is no matrix product to be had, so a vector simply holds neighbouring channels. A few
+neighbouring pixels are done together, because their windows overlap and share their loads.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from darkpy.engine.kernels.convolution.method import Block, Method
+from darkpy.engine.kernels.lookahead import wish_list, write_fetch
+from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.simd import (
+    ZERO,
+    Int,
+    Variable,
+    Vec,
+    View,
+    fma,
+    loop,
+    loop_in_groups,
+    where,
+)
+from darkpy.engine.runtime.target import LANES
+
+Geometry = tuple[int, int, int, int]  # a window's height and width, and its strides down and across
+
+
+def _taps(
+    strip: View, y: Int, x: Int, count: int, geometry: Geometry
+) -> Iterator[tuple[int, int, int, Vec]]:
+    """Load each input under `count` windows once, and give it to all as (pixel, ky, kx, value)."""
+    height, width, down, across = geometry
+    for ky in range(height):
+        row = strip.at(y * down + ky)
+        for column in range((count - 1) * across + width):
+            users = [i for i in range(count) if 0 <= column - i * across < width]
+            value = row[x * across + column, 0]
+            yield from ((i, ky, column - i * across, value) for i in users)
+
+
+@vector_kernel
+def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: Geometry) -> None:
+    """out[n, y, x, c] = sum over ky, kx of strip[n, y*down + ky, x*across + kx, c] * w[ky, kx, c]
+
+    The weights of one vector of channels stay in registers for a whole row.
+    """
+    for n in loop(out.shape[0]):
+        for y in loop(out.shape[1]):
+            for c in loop(out.shape[3], step=LANES):
+                w = {tap: weights[(*tap, c)] for tap in np.ndindex(geometry[:2])}
+                for x, count in loop_in_groups(out.shape[2], (3, 1)):
+                    write_fetch(wishes, lines=2)
+                    sums = [ZERO] * count
+                    for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
+                        sums[i] = fma(value, w[ky, kx], sums[i])
+                    for i in range(count):
+                        out[n, y, x + i, c] = sums[i]
+
+
+@vector_kernel
+def _accumulate(
+    strip: View, d_out: View, gradient: View, add: Int, wishes: View, *, geometry: Geometry
+) -> None:
+    """gradient[ky, kx, c] (+)= sum of strip[n, y*down + ky, x*across + kx, c] * d_out[n, y, x, c]
+
+    The sums of one vector of channels stay in registers for the whole strip.
+    """
+    for c in loop(d_out.shape[3], step=LANES):
+        sums = {
+            tap: Variable(where(add > 0, gradient[(*tap, c)], ZERO))
+            for tap in np.ndindex(geometry[:2])
+        }
+        for n in loop(d_out.shape[0]):
+            for y in loop(d_out.shape[1]):
+                for x, count in loop_in_groups(d_out.shape[2], (3, 1)):
+                    write_fetch(wishes, lines=2)
+                    d = [d_out[n, y, x + i, c] for i in range(count)]
+                    for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
+                        sums[ky, kx].value = fma(value, d[i], sums[ky, kx].value)
+        for tap, total in sums.items():
+            gradient[(*tap, c)] = total.value
+
+
+class Depthwise(Method):
+    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
+        return (self.rows * self.columns + 2) * outputs / LANES
+
+    def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
+        return [(slice(0, outputs), outputs)]
+
+    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+        for _, c, panels in weights:
+            _multiply(
+                loaded[..., c],
+                self._taps(panels),
+                out[..., c],
+                wish_list(),
+                geometry=self._geometry,
+            )
+
+    def accumulate(
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+    ) -> None:
+        for _, c, panels in gradient:
+            taps = self._taps(panels)
+            _accumulate(
+                loaded[..., c], d_out[..., c], taps, int(add), wish_list(), geometry=self._geometry
+            )
+
+    @property
+    def _geometry(self) -> Geometry:
+        return self.rows, self.columns, self.stride_y, self.stride_x
+
+    def _taps(self, panels: Floats) -> Floats:
+        return panels.reshape(self.rows, self.columns, -1)

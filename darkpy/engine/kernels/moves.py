@@ -1,0 +1,147 @@
+"""Kernels that only move numbers: copy, clear, transpose, gather and scatter."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from darkpy.engine.runtime.jit import kernel, vector_kernel
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.simd import ZERO, Int, View, loop, when, where
+from darkpy.engine.runtime.target import LANES
+
+
+def merge_axes(*views: Any, axes: int = 3) -> tuple[Any, ...]:
+    """The same 4-D views, with as much as possible moved into the last of their first `axes`.
+
+    Fewer, longer loops cost less. A None among the views stays None.
+    """
+    real = [view for view in views if view is not None]
+    lengths, inner = list(real[0].shape), axes - 1
+    steps = [view.strides[inner] for view in real]
+    for outer in reversed(range(inner)):
+        strides = [view.strides[outer] for view in real]
+        if lengths[inner] == 1 and axes < 4:  # the fourth axis has to stay contiguous
+            steps = strides
+        elif lengths[outer] > 1 and strides != [step * lengths[inner] for step in steps]:
+            break
+        lengths[inner], lengths[outer] = lengths[inner] * lengths[outer], 1
+    return tuple(None if view is None else view.reshape(lengths, copy=False) for view in views)
+
+
+def windows(maps: Floats, size: tuple[int, int], stride: tuple[int, int]) -> Floats:
+    """(n, H, W, C) seen as (n, windows down, windows across, *size, C), with nothing copied."""
+    (images, height, width, channels), (image, row, column, channel) = maps.shape, maps.strides
+    counts = (height - size[0]) // stride[0] + 1, (width - size[1]) // stride[1] + 1
+    steps = image, row * stride[0], column * stride[1], row, column, channel
+    return as_strided(maps, (images, *counts, *size, channels), steps)
+
+
+@vector_kernel
+def _copy(source: View | None, target: View, *, add: bool) -> None:
+    """target (a, b, c, length) = source, or 0; or += source. Whole vectors, then the ragged end."""
+    images, rows, columns, length = target.shape
+    whole = length // LANES * LANES
+    for n in loop(images):
+        for y in loop(rows):
+            for x in loop(columns):
+                out = target.at(n, y, x)
+                for i in loop(whole, step=LANES):
+                    value = source[n, y, x, i] if source else ZERO
+                    out[i] = out[i] + value if add else value
+                done = whole
+                if not add:  # a last vector that overlaps the others does for the ragged end
+                    with when(whole > 0):
+                        out[length - LANES] = source[n, y, x, length - LANES] if source else ZERO
+                    done = where(whole > 0, length, 0)
+                for i in loop(length, done):
+                    value = source.spread(n, y, x, i) if source else ZERO
+                    out.store_one(i, out.spread(i) + value if add else value)
+
+
+def copy(source: Floats | None, target: Floats, add: bool = False) -> None:
+    """target = source, or target += source. Both have up to four axes; the last is contiguous."""
+    if target.size:
+        views = [None if v is None else v[(None,) * (4 - v.ndim)] for v in (source, target)]
+        _copy(*merge_axes(*views, axes=4), add=add)
+
+
+def clear(target: Floats) -> None:
+    copy(None, target)
+
+
+@vector_kernel
+def clear_border(maps: View, top: Int, bottom: Int, left: Int, right: Int) -> None:
+    """Zero (images, H, W, C) outside rows top:bottom and columns left:right.
+
+    Stores are whole vectors, and may run on into the next pixel: fill the inside afterwards.
+    """
+    images, rows, columns, channels = maps.shape
+
+    def zero(n: Int, ys: tuple[Any, Any], xs: tuple[Any, Any]) -> None:
+        for y in loop(ys[1], ys[0]):
+            for x in loop(xs[1], xs[0]):
+                for c in loop(channels, step=LANES):
+                    maps[n, y, x, c] = ZERO
+
+    for n in loop(images):
+        zero(n, (0, top), (0, columns))
+        zero(n, (top, bottom), (0, left))
+        zero(n, (top, bottom), (right, columns))
+        zero(n, (bottom, rows), (0, columns))
+
+
+def write_transposed_square(source: View, source_step: Int, target: View, target_step: Int) -> None:
+    """Emit a transpose of LANES x LANES floats, in registers: swap ever larger corner blocks."""
+    rows = [source[source_step * i] for i in range(LANES)]
+    size = 1
+    while size < LANES:
+        upper = [j - size + LANES if j & size else j for j in range(LANES)]
+        lower = [j + LANES if j & size else j + size for j in range(LANES)]
+        for i in range(LANES):
+            if not i & size:
+                a, b = rows[i], rows[i + size]
+                rows[i], rows[i + size] = a.shuffle(b, upper), a.shuffle(b, lower)
+        size *= 2
+    for i in range(LANES):
+        target[target_step * i] = rows[i]
+
+
+def write_transpose(
+    source: View, step: Int, target: View, target_step: Int, m: Int, n: Int
+) -> None:
+    """Emit target[j, i] = source[i, j] for an m x n source. The steps are from row to row."""
+    whole_m, whole_n = m // LANES * LANES, n // LANES * LANES
+    for i in loop(whole_m, step=LANES):
+        for j in loop(whole_n, step=LANES):
+            write_transposed_square(
+                source.skip(i * step + j), step, target.skip(j * target_step + i), target_step
+            )
+    for rows, columns in (((m, whole_m), (n, 0)), ((whole_m, 0), (n, whole_n))):  # ragged edges
+        for i in loop(*rows):
+            for j in loop(*columns):
+                target.store_one(j * target_step + i, source.skip(i * step + j).spread())
+
+
+@vector_kernel
+def transpose(source: View, target: View) -> None:
+    """target[a, b, j, i] = source[a, b, i, j]. Squares turn in registers: all access is by row."""
+    for a in loop(source.shape[0]):
+        for b in loop(source.shape[1]):
+            steps = source.strides[2], target.strides[2]
+            write_transpose(source.at(a, b), steps[0], target.at(a, b), steps[1], *source.shape[2:])
+
+
+@kernel
+def gather(source: Floats, positions: np.ndarray, target: Floats) -> None:
+    """target[i] = source[positions[i]], or 0 where the position is negative. All are flat."""
+    for i in range(len(target)):
+        target[i] = source[positions[i]] if positions[i] >= 0 else 0
+
+
+@kernel
+def scatter(source: Floats, positions: np.ndarray, target: Floats) -> None:
+    """The reverse of gather: target[positions[i]] = source[i]."""
+    for i in range(len(source)):
+        if positions[i] >= 0:
+            target[positions[i]] = source[i]

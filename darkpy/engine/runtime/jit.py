@@ -1,0 +1,184 @@
+"""Two decorators that turn a Python function into a native kernel.
+
+`@kernel` has numba compile the function as it stands; `@vector_kernel` runs it on the types of
+simd.py. Calling either one does no arithmetic: it adds the call to the tape being recorded. A
+kernel is compiled anew for each mix of argument types, and for each value of its keyword
+arguments, which are constants. Natively all have one form: `void kernel(int64 *arguments)`.
+"""
+
+import inspect
+import itertools
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba.extending import intrinsic, register_jitable
+
+from darkpy.engine.runtime import native, simd, tape
+from darkpy.engine.runtime.simd import F32, F64, I64, Int, View
+
+# No allocation and no exceptions, so the code runs without numba's runtime or the interpreter.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
+_ELEMENTS = {"f": F32, "d": F64, "l": I64, "q": I64}
+ENTRY = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
+
+inline = register_jitable(forceinline=True, **_OPTIONS)  # for helpers that a @kernel calls
+
+
+class Kernel:
+    """A function that is compiled on first use, and recorded when called."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.__doc__ = function.__doc__
+        self._addresses: dict[Any, int] = {}
+
+    def __call__(self, *args: Any, **constants: Any) -> None:
+        tape.current().add(*self.bind(*args, **constants), args)
+
+    def bind(self, *args: Any, **constants: Any) -> tuple[int, list[int]]:
+        """The address of the variant for these arguments, and the arguments as 64-bit words."""
+        kinds: list[Any] = []
+        words: list[int] = []
+        for arg in args:
+            if isinstance(arg, np.ndarray):
+                kinds.append(self._add_array(arg, words))
+            elif isinstance(arg, float | np.floating):
+                kinds.append("float")
+                words += struct.unpack("q", struct.pack("d", arg))
+            elif arg is None:
+                kinds.append(None)
+            else:
+                kinds.append("int")
+                words.append(arg)
+        key = (*kinds, *constants.items())
+        if key not in self._addresses:
+            self._addresses[key] = native.load(
+                self.function.__name__,
+                Path(inspect.getfile(self.function)),
+                repr(key),
+                lambda symbol: native.optimise(self._build(symbol, kinds, constants)),
+            )
+        return self._addresses[key], words
+
+    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
+        raise NotImplementedError
+
+
+class kernel(Kernel):
+    """A numba function of arrays, ints and floats. Its constants are ints, and come last."""
+
+    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
+        # numba's array: two owners (none here), size, item size, data, shape, strides
+        words += (0, 0, array.size, array.itemsize, array.ctypes.data, *array.shape, *array.strides)
+        return array.dtype.char, array.ndim, "C" if array.flags.c_contiguous else "A"
+
+    def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
+        scalars = {"int": numba.int64, "float": numba.float64}
+        signature = (
+            *(
+                scalars.get(kind)
+                or numba.types.Array(numba.from_dtype(np.dtype(kind[0])), *kind[1:])
+                for kind in kinds
+            ),
+            *(numba.types.literal(value) for value in constants.values()),
+        )
+        options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+        jitted = numba.njit(signature, **options)(self.function)
+        module = binding.parse_assembly(jitted.inspect_llvm(signature))
+        compiled: Any = jitted.overloads[signature]
+        body = module.get_function(compiled.fndesc.mangled_name)
+
+        # numba's functions take a result slot and an error slot, then their arguments, flattened.
+        known = {"i64": I64, "double": F64}
+        types = [known.get(str(arg.type), I64.as_pointer()) for arg in body.arguments]
+        builder, next_word = _start_entry(symbol)
+        slots = [builder.alloca(I64), builder.alloca(I64)]
+        passed = [next_word(kind) for kind in types[2 : len(types) - len(constants)]]
+        callee = ir.Function(builder.module, ir.FunctionType(ir.IntType(32), types), body.name)
+        builder.call(callee, [*slots, *passed, *map(I64, constants.values())])
+        builder.ret_void()
+        module.link_in(binding.parse_assembly(str(builder.module)))
+        for function in module.functions:
+            if not function.is_declaration and function.name != symbol:
+                function.linkage = "internal"
+        return module
+
+
+class vector_kernel(Kernel):
+    """A function of Views, Ints and Vecs. None stays None, and constants may be anything."""
+
+    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
+        words += (array.ctypes.data, *array.shape, *array.strides)
+        return (
+            array.dtype.char,
+            array.ndim,
+            array.strides[-1] == array.itemsize or array.shape[-1] == 1,
+        )
+
+    def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
+        builder, next_word = _start_entry(symbol)
+
+        def argument(kind: Any) -> Any:
+            if kind is None:
+                return None
+            if kind == "int":
+                return Int(next_word(I64))
+            if kind == "float":
+                return simd.spread(builder.fptrunc(next_word(F64), F32))
+            code, ndim, contiguous = kind
+            pointer = next_word(_ELEMENTS[code].as_pointer())
+            shape = tuple(Int(next_word(I64)) for _ in range(ndim))
+            size = I64(np.dtype(code).itemsize)
+            strides = tuple(
+                Int(builder.sdiv(next_word(I64), size, flags=["exact"])) for _ in range(ndim)
+            )
+            return View(pointer, shape, (*strides[:-1], Int.like(1)) if contiguous else strides)
+
+        with simd.writing_to(builder):
+            self.function(*map(argument, kinds), **constants)
+        builder.ret_void()
+        return binding.parse_assembly(str(builder.module))
+
+
+def _start_entry(symbol: str) -> tuple[ir.IRBuilder, Callable[[ir.Type], ir.Value]]:
+    """An empty entry function, and a function that loads its next argument word."""
+    function = ir.Function(ir.Module(symbol), ENTRY, symbol)
+    function.attributes.add("nounwind")
+    builder = ir.IRBuilder(function.append_basic_block("entry"))
+    positions = itertools.count()
+
+    def next_word(kind: ir.Type) -> ir.Value:
+        word = builder.gep(function.args[0], [I64(next(positions))])
+        return builder.load(builder.bitcast(word, kind.as_pointer()))
+
+    return builder, next_word
+
+
+def vector_code(function: Callable[..., Int | None]) -> Any:
+    """Let a @kernel call simd.py code. Arrays arrive as bare pointers, the rest as Ints."""
+
+    @intrinsic
+    def call(_: Any, *types: Any) -> Any:
+        def write(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
+            def argument(kind: Any, value: ir.Value) -> View | Int:
+                if isinstance(kind, numba.types.Array):
+                    data = context.make_array(kind)(context, builder, value).data
+                    return View(data, (), (Int.like(1),))
+                return Int(context.cast(builder, value, kind, numba.int64))
+
+            values = numba.core.cgutils.unpack_tuple(builder, packed[0])
+            with simd.writing_to(builder):
+                result = function(*map(argument, types, values))
+            return I64(0) if result is None else result.ir
+
+        return numba.int64(numba.types.StarArgTuple.from_types(types)), write
+
+    return call

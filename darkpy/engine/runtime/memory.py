@@ -1,0 +1,70 @@
+"""Buffers, aligned to cache lines. All are allocated while a tape is recorded, none as it runs."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from darkpy.engine.runtime.tape import current
+from darkpy.engine.runtime.target import round_up
+
+Floats = NDArray[np.float32]
+LINE = 16  # floats in a cache line
+_scratch: dict[tuple[int, str], Floats] = {}
+
+
+def zeros(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A buffer of its own, for values that must last."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 8 * LINE, np.uint8)  # room to align, and for a vector to run over the end
+    start = -raw.ctypes.data % (4 * LINE)
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def borrow(*shape: int) -> Floats:
+    """A buffer with anything in it, for as long as Python holds on to it or to a view of it.
+
+    After that, later stages of the tape get the same memory. So a layer's input is reused once
+    the layer has read it, and in training once its backward pass is recorded.
+    """
+    assert current().lane is None, "lanes run at once, so they cannot take turns with a buffer"
+    blocks, size = current().blocks, math.prod(shape)
+    free = [block for block in blocks if block[1]() is None and block[0].size >= size]
+    if free:
+        block = min(free, key=lambda block: block[0].size)
+    else:
+        block = [zeros(size), None]
+        blocks.append(block)
+    lease = np.frombuffer(block[0].data, np.float32)  # views keep this alive, not the block
+    block[1] = weakref.ref(lease)
+    return lease[:size].reshape(shape)
+
+
+def scratch(name: str, *shape: int) -> Floats:
+    """The current lane's workspace of that name. Every call reuses it, so it stays in cache."""
+    key, size = (current().lane or 0, name), math.prod(shape)
+    space = _scratch.get(key)
+    if space is None or space.size < size + LINE:  # a vector may run over the end
+        space = _scratch[key] = zeros(1 << (size + LINE).bit_length())
+    return space[:size].reshape(shape)
+
+
+def staggered(floats: int) -> int:
+    """A stride of at least `floats` that spreads over the cache, as powers of two do not."""
+    return floats if floats < 4 * LINE else round_up(floats, LINE) | LINE
+
+
+def scratch_maps(name: str, images: int, height: int, width: int, channels: int) -> Floats:
+    return scratch(name, images, height, width, staggered(channels))[..., :channels]
+
+
+def scratch_stack(
+    name: str, count: int, images: int, height: int, width: int, channels: int
+) -> Floats:
+    """So many `scratch_maps`, one after another."""
+    pitch = staggered(channels)
+    size = images * height * width * pitch
+    flat = scratch(name, count, staggered(size))[:, :size]
+    return flat.reshape(count, images, height, width, pitch)[..., :channels]
