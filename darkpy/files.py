@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -10,6 +11,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from darkpy.errors import DarkpyError
+
+if sys.platform != "win32":
+    import fcntl
+
+TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
@@ -27,24 +33,52 @@ def read_text(path: Path, limit: int | None = None) -> str:
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
+        file = open_temporary(path.parent)
         try:
-            with partial.open("xb") as file:
+            with file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
                 if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
-                    import fcntl
-
                     with suppress(OSError):  # not every file system can do it
                         fcntl.fcntl(file, fcntl.F_FULLFSYNC)
-            partial.replace(path)
+                if sys.platform == "win32":  # which cannot rename an open file
+                    file.close()
+                os.replace(file.name, path)
             sync_folder(path.parent)
         finally:
-            partial.unlink(missing_ok=True)
+            Path(file.name).unlink(missing_ok=True)
     except OSError as error:
         raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
+
+
+def open_temporary(folder: Path) -> BinaryIO:
+    """A new file that `remove_leftovers` spares for as long as it is open."""
+    while True:
+        file = (folder / f".{uuid.uuid4().hex}.partial").open("xb")
+        if sys.platform != "win32":  # where an open file cannot be deleted anyway
+            with suppress(OSError):  # on a drive without locks, no leftover is ever removed
+                fcntl.flock(file, fcntl.LOCK_EX)
+        if os.path.exists(file.name):  # else it was taken for a leftover before it was locked
+            return file
+        file.close()
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files that `write_atomically` left in `folder` when it was killed.
+
+    A writer's lock ends with its process, so a file that can be locked has no writer.
+    """
+    for path in folder.glob(".*.partial"):
+        if TEMPORARY_NAME.fullmatch(path.name) and path.is_file() and not path.is_symlink():
+            with suppress(OSError):  # it is still being written, is gone, or is another user's
+                if sys.platform == "win32":
+                    path.unlink()
+                else:
+                    with path.open("r+b") as file:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        path.unlink()
 
 
 def sync_folder(folder: Path) -> None:

@@ -53,6 +53,7 @@ threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all usable cores."
 )
 plain = click.option("--plain", is_flag=True, help="Only im2col and gemm, with nothing fused.")
+force = click.option("--force", is_flag=True, help="Replace a file that is there.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
