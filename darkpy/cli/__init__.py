@@ -1,6 +1,5 @@
 """The `darkpy` command. Each command imports what it needs when it runs, so --help is quick."""
 
-import io
 import sys
 from typing import Any
 
@@ -10,30 +9,30 @@ from darkpy import __version__
 from darkpy.cli import darknet, inspecting, networks, predicting, training
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
+from darkpy.terminal.streams import guarded_streams
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of a day's work
 
-    def invoke(self, ctx: click.Context) -> Any:
-        """Run a command, and turn what is not darkpy's own fault into a message and a status."""
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):  # names may be in any script, or in none
-                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Run a command. A fault in the user's files or machine becomes a message and a status."""
         try:
-            with printed_log():
-                return super().invoke(ctx)
-        except KeyboardInterrupt:
-            sys.exit(130)
-        except BrokenPipeError:  # as in `darkpy predict ... | head`, which click ends quietly
-            raise
+            with guarded_streams(), printed_log():
+                return super().main(*args, **kwargs)
         except (DarkpyError, OSError) as error:
             message = str(error)
         except MemoryError:
             message = "out of memory\nhelp: raise `subdivisions`, or lower `width` and `height`"
         say(message if ": error: " in message.partition("\n")[0] else f"error: {message}")
         sys.exit(1)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # which click would give the status of a fault
+            sys.exit(130)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

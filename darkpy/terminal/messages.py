@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from darkpy.errors import log
+from darkpy.terminal.streams import Forgiving
 
 # Characters that steer a terminal, or turn the direction of the text around them.
 CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -18,7 +19,8 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr, flush=True)
+    lines = map(printable, message.split("\n"))
+    print(*lines, sep="\n", file=Forgiving(sys.stderr), flush=True)
 
 
 class Printer(logging.Handler):

@@ -14,8 +14,8 @@ Entries = Iterable[dict[str, Any]]  # path, and either error or label, probabili
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*$)")  # but -1 is only a number
 
 
-def others(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """The runners-up. Under a threshold, the answer need not be the likeliest class."""
+def runners_up(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """The guesses other than the answer, which under a threshold need not be the first."""
     answer = {"label": entry["label"], "probability": entry["probability"]}
     return [guess for guess in entry["top"] if guess != answer][: len(entry["top"]) - 1]
 
@@ -24,7 +24,7 @@ def print_table(entries: Entries, labels: list[str]) -> None:
     width = min(max(map(len, labels)), 24)
     for entry in entries:
         if "error" not in entry:
-            rest = ", ".join(f"{g['label']} {g['probability']:.1%}" for g in others(entry))
+            rest = ", ".join(f"{g['label']} {g['probability']:.1%}" for g in runners_up(entry))
             line = f"{entry['label']:{width}}  {entry['probability']:6.1%}  {entry['path']}"
             print(printable(f"{line}  (then {rest})" if rest else line))
 
@@ -37,7 +37,7 @@ def print_csv(entries: Entries, top: int) -> None:
         if "error" in entry:
             cells = [*[""] * 2 * top, entry["error"]]
         else:
-            guesses = [entry, *others(entry)]
+            guesses = [entry, *runners_up(entry)]
             cells = [x for g in guesses for x in (g["label"], f"{g['probability']:.6f}")] + [""]
         table.writerow(map(as_text, [entry["path"], *cells]))
 

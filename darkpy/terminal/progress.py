@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -13,6 +14,7 @@ from darkpy.data.augmentation.augment import describe_augmentation
 from darkpy.report.summary import spell_seconds, summarise
 from darkpy.runs.record import Epoch
 from darkpy.terminal.messages import printable, printed_log, say
+from darkpy.terminal.streams import Forgiving, fill_closed_descriptors
 from darkpy.terminal.tables import layer_table
 from darkpy.training.loop import Watcher
 from darkpy.training.session import Session
@@ -25,9 +27,10 @@ class Meter:
     """One line that says how far the work at hand is."""
 
     def __init__(self) -> None:
+        stderr: Any = Forgiving(sys.stderr)
         # Without soft_wrap, a command printed above the bar would be broken into two lines.
-        console = Console(stderr=True, force_jupyter=False, soft_wrap=True)
-        self.live = sys.stderr.isatty() and console.is_interactive
+        console = Console(file=stderr, force_jupyter=False, soft_wrap=True)
+        self.live = stderr.isatty() and console.is_interactive
         self.interval = 0.2 if self.live else 15.0
         self.due = perf_counter() + min(self.interval, 2)  # quick work is not worth a line
         self.bar = Progress(
@@ -121,12 +124,14 @@ class Display(Watcher):
             parts.append(f"validation loss {epoch.validation_loss:.4f}")
             parts.append(f"accuracy {epoch.validation_accuracy:6.2%}")
         say("  ".join([*parts, spell_seconds(epoch.seconds)]))
-        if not self.meter.live:  # that line said enough for a while
+        if not self.meter.live:  # the epoch's line stands in for the next line of progress
             self.meter.due = perf_counter() + self.meter.interval
 
 
 @contextmanager
 def watching(quiet: bool = False) -> Iterator[Watcher]:
+    """Yield the watcher that shows progress and notes, or with `quiet` one that shows nothing."""
+    fill_closed_descriptors()
     if quiet:
         yield Watcher()
         return

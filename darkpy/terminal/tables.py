@@ -15,6 +15,7 @@ from rich.text import Text
 
 from darkpy.report import summary
 from darkpy.terminal.messages import printable
+from darkpy.terminal.streams import Forgiving
 
 if TYPE_CHECKING:
     from darkpy.inference.evaluation import Evaluation
@@ -33,7 +34,7 @@ def table(
         grid.add_column(Text(printable(column)), justify=side, overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(str(cell))) for cell in row))  # Text: names are not markup
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    width = shutil.get_terminal_size().columns if Forgiving(sys.stdout).isatty() else 10_000
     text = io.StringIO()
     Console(file=text, width=width, color_system=None, force_jupyter=False).print(grid)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
