@@ -11,26 +11,24 @@ ABSENT = "(default)"
 
 
 def compare(runs: list[Run]) -> list[dict[str, Any]]:
-    """A row for each run, with the settings on which the runs of its cfg do not all agree.
+    """A row for each run, with the settings in which it differs from comparable runs.
 
-    Different cfgs differ in nearly everything, so of those only the names are given, unless they
-    have the same sequence of layers, as an edited copy does.
+    Runs of one cfg are compared by their [net] keys. Runs with the same sequence of layers, as
+    edited copies have, are compared by their layers' keys too. Other runs differ in nearly
+    everything, so only their cfg and data are given.
     """
     settings = [settings_of(run) for run in runs]
     families = defaultdict(list)
     for own in settings:
         families["cfg", own["cfg"]].append(own)
         families["layers", own["layers"]].append(own)
+    varying_in = {family: varying(members) for family, members in families.items()}
+    origins = varying([{key: own[key] for key in ("cfg", "data")} for own in settings])
 
     rows = []
     for run, own in zip(runs, settings):
-        alike = families["layers", own["layers"]]
-        same_cfg = families["cfg", own["cfg"]]
-        keys = [
-            *varying([{key: other[key] for key in ("cfg", "data")} for other in settings]),
-            *(key for key in varying(same_cfg) if "." not in key),  # layers that line up: below
-            *varying(alike),
-        ]
+        net_keys = [key for key in varying_in["cfg", own["cfg"]] if "." not in key]
+        keys = [*origins, *net_keys, *varying_in["layers", own["layers"]]]
         test = read_results(run)["evaluations"].get("test", {})
         rows.append(
             {
@@ -49,7 +47,7 @@ def settings_of(run: Run) -> dict[str, str]:
     """[net] keys by name, and the layers' keys as NUMBER.KEY."""
     record, config = run.record, run.config()
     settings = config.net_section.values()
-    settings |= dict.fromkeys(record.auto_keys, "auto")  # their numbers only follow from the data
+    settings |= dict.fromkeys(record.auto_keys, "auto")  # the measured numbers are no setting
     settings |= {
         "cfg": Path(record.cfg_path).name,
         "data": record.data or "arrays",
@@ -63,6 +61,7 @@ def settings_of(run: Run) -> dict[str, str]:
 
 
 def varying(group: list[dict[str, str]]) -> list[str]:
+    """The keys whose value is not the same throughout the group."""
     keys = dict.fromkeys(key for settings in group for key in settings)
     return [key for key in keys if len({settings.get(key) for settings in group}) > 1]
 

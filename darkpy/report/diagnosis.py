@@ -29,7 +29,7 @@ def diagnose(evidence: Evidence) -> list[str]:
 
 
 def on_learning(evidence: Evidence) -> Iterator[str]:
-    """At most one finding, since each of these would explain the ones below it."""
+    """Only the first finding that applies, since it would explain those that follow it."""
     net, train, validation = evidence.net, evidence.train, evidence.validation
     judged, length = validation or train, f"epochs={2 * evidence.history[-1].epoch}"
     rate = net.schedule.learning_rate

@@ -1,4 +1,4 @@
-"""report.html: one file, which asks for nothing from outside."""
+"""report.html: one file, which fetches nothing and holds no absolute path."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ import jinja2
 from darkpy.layers import build_layers
 from darkpy.report import summary
 from darkpy.report.charts import line_chart
+from darkpy.report.paths import relative_form, shorten, shorten_results, shorten_settings
 from darkpy.report.results import write_results
 from darkpy.runs.folder import MODEL_CFG, REPORT, Run
 from darkpy.runs.record import Epoch
@@ -15,6 +16,7 @@ from darkpy.shell import command
 
 
 def write_report(run: Run, results: dict[str, Any]) -> None:
+    results = shorten_results(results)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -24,8 +26,10 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
     )
     templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
     templates.filters["thousands"] = lambda number: f"{number:,}"
+    templates.filters |= {"shorten": shorten, "shorten_settings": shorten_settings}
     page = templates.get_template("report.html").render(
         name=run.path.resolve().name,
+        folder=shorten(run.path),
         record=run.record,
         seconds=summary.spell_seconds(run.record.seconds),
         results=results,
@@ -37,7 +41,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
     )
     run.write(REPORT, page)
-    write_results(run, results)  # last, as it is the sign that the report is complete
+    write_results(run, results)  # last, since report.json marks the report as complete
 
 
 def curves(history: list[Epoch]) -> dict[str, str]:
@@ -71,10 +75,13 @@ def threshold_chart(trade_off: dict[str, Any]) -> str:
 
 
 def reproducing_command(run: Run) -> str:
-    """It names the run's own copy of the cfg, which no later edit can change."""
+    """The command names the run's own copy of the cfg, which no later edit can change."""
     record = run.record
-    words: list[object] = ["train", run.path / MODEL_CFG, "--data", record.data or "DATA"]
-    words += ["--weights", record.start_weights] if record.start_weights else []
+    words: list[object] = ["train", Path(shorten(run.path), MODEL_CFG)]
+    data = record.data or "DATA"
+    if relative_form(data) or not run.config().net.dataset.data:  # else only the cfg tells where
+        words += ["--data", shorten(data)]
+    words += ["--weights", shorten(record.start_weights)] if record.start_weights else []
     words += ["--seed", record.seed, "--threads", record.threads]
     launcher = f"mpiexec -n {record.ranks} " if record.ranks > 1 else ""
     return launcher + command(*words, *["--plain"] * record.plain)

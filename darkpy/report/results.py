@@ -1,6 +1,6 @@
-"""What the report needs of the data and the weights, kept in the run as report.json.
+"""The figures and pictures that the report is made from, kept in the run as report.json.
 
-With it, `darkpy test` can add its results to the page without the training data at hand.
+With that file, `darkpy test` can add its results to the page without the training data at hand.
 """
 
 import json
@@ -36,7 +36,7 @@ def write_results(run: Run, results: dict[str, Any]) -> None:
 
 
 def describe(result: Evaluation, split: Split) -> dict[str, Any]:
-    """One section of the report."""
+    """The report's section on one split: its figures, and its most confident mistakes."""
     classes = len(result.names)
     wrong = np.flatnonzero(result.labels != result.predicted)
     worst = wrong[np.argsort(-result.confidence[wrong], kind="stable")[:MISTAKES]]
@@ -65,7 +65,7 @@ def describe(result: Evaluation, split: Split) -> dict[str, Any]:
 
 
 def trade_off(result: Evaluation, wanted: int) -> dict[str, Any]:
-    """Misses and false alarms, if one of two classes is answered from each threshold up."""
+    """The misses and false alarms at each threshold for `wanted`, which is one of two classes."""
     is_wanted = result.labels == wanted
     probability = np.where(is_wanted, result.likelihood, 1 - result.likelihood)
     hits, others = probability[is_wanted], probability[~is_wanted]

@@ -11,7 +11,7 @@ COLUMNS = ("#", "layer", "", "activation", "output", "parameters", "FLOPs", "mem
 
 
 def summarise(layers: Sequence[Layer]) -> dict[str, Any]:
-    """FLOPs are for one image going forward. Memory is its float32 outputs and the parameters."""
+    """FLOPs count one image's forward pass. Memory counts its outputs, and the parameters."""
     rows: list[dict[str, Any]] = []
     for layer in layers:
         params = layer.params.values()
