@@ -99,4 +99,9 @@ def numbered(folder: Path, name: str, suffix: str = "") -> Iterator[Path]:
 
 
 def free_path(folder: Path, name: str, suffix: str) -> Path:
-    return next(path for path in numbered(folder, name, suffix) if not path.exists())
+    return next(free_paths(folder, name, suffix))
+
+
+def free_paths(folder: Path, name: str, suffix: str) -> Iterator[Path]:
+    """The numbered paths at which there is nothing, not even a broken link."""
+    return (path for path in numbered(folder, name, suffix) if not os.path.lexists(path))

@@ -71,7 +71,7 @@ def predict(
     darkpy predict photos/ --model weights/small --csv > labels.csv
     """
     from darkpy.data.sources.folders import list_images
-    from darkpy.inference.explaining import write_explanation
+    from darkpy.inference.explaining import ExplanationFolder, draw_explanation
     from darkpy.inference.loading import build_model, choose
 
     if as_csv and as_json:
@@ -79,9 +79,10 @@ def predict(
     net = build_model(choose(model, weights), threads=threads, plain=plain)
     top = min(top or (5 if as_json else 1), net.outputs)
     images = list_images(paths)
-    if explain:  # its pictures are not to be classified in their turn
-        own = explain.resolve()
-        images = iter([p for p in images if p in paths or Path(p).parent.resolve() != own])
+    explanations = ExplanationFolder(explain) if explain else None
+    if explanations:  # earlier explanations are not classified, unless they are named
+        named = set(paths)
+        images = iter([path for path in images if path in named or not explanations.holds(path)])
     counts = Counter[str]()
 
     def entries() -> Iterator[dict[str, Any]]:
@@ -104,10 +105,9 @@ def predict(
                 entry["remark"] = result.remark
                 if counts["unlike"] <= REMARKS_SHOWN:
                     log.warning("%s is %s", path, result.remark)
-            if explain and pixels is not None:
-                entry["explanation"] = str(
-                    write_explanation(net, path, pixels, result.output, explain)
-                )
+            if explanations and pixels is not None:
+                picture = draw_explanation(net, path, pixels, result.output)
+                entry["explanation"] = str(explanations.save(picture, Path(path).stem))
             yield entry
 
     if as_json:
@@ -134,8 +134,17 @@ def predict(
     type=click.Path(dir_okay=False, path_type=Path),
     help="NAME.onnx, or NAME.weights for that file and NAME.cfg.",
 )
+@click.option(
+    "--for",
+    "program",
+    type=click.Choice(["darknet", "opencv"], case_sensitive=False),
+    help="The program that is to read a .weights export. Default: darknet.",
+)
 @options.weights
-def export(model: str | None, out: Path, weights: str | None) -> None:
+@options.force
+def export(
+    model: str | None, out: Path, program: str | None, weights: str | None, force: bool
+) -> None:
     """Write a model for ONNX Runtime, OpenCV or Darknet.
 
     MODEL is a run folder or a cfg, by default the latest run.
@@ -150,7 +159,8 @@ def export(model: str | None, out: Path, weights: str | None) -> None:
 
     choice = choose(model, weights)
     refuse_to_lose_weights(out, choice.weights)
+    if out.suffix.lower() == ".weights":  # even --force spares the cfg that the weights need
+        refuse_to_lose_weights(out.with_suffix(".cfg"), choice.config.path)
     net = build_model(choice)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    for path in export(net, net.labels, out):
+    for path in export(net, net.labels, out, program, force):
         click.echo(printable(str(path)))

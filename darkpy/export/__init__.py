@@ -12,16 +12,28 @@ if TYPE_CHECKING:
     from darkpy.network import Network
 
 
-def export(net: Network, names: list[str] | None, out: Path) -> list[Path]:
-    """Write the form that the suffix of `out` names, and return the files written."""
+def export(
+    net: Network,
+    names: list[str] | None,
+    out: Path,
+    program: str | None = None,
+    force: bool = False,
+) -> list[Path]:
+    """Write the form that the suffix of `out` names, and return the files written.
+
+    program  "darknet" or "opencv": which is to read a .weights export
+    force    replace files other than an untouched export too
+    """
     if out.suffix.lower() == ".weights":
         from darkpy.export.portable import write_portable
 
-        return write_portable(net, names, out)
+        return write_portable(net, names, out, program, force)
     if out.suffix.lower() != ".onnx":
         raise DarkpyError(f"cannot export to {out}\nhelp: end the name in .onnx or .weights")
+    if program:
+        raise DarkpyError(f"--for is for a .weights export\nhelp: leave it out to write {out}")
     if find_spec("onnx") is None:
         raise DarkpyError("exporting to ONNX needs the onnx package\nhelp: pip install onnx")
     from darkpy.export.onnx_model import write_onnx
 
-    return write_onnx(net, names, out)
+    return write_onnx(net, names, out, force)

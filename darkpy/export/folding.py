@@ -23,6 +23,6 @@ def folded(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
 
 
 def input_factor_and_offset(net: Network) -> tuple[np.ndarray, np.ndarray]:
-    """(x - mean) / std, in the same form."""
+    """The input's normalisation, (x - mean) / std, as x * factor + offset."""
     mean, std = np.array(net.config.net.input.mean), np.array(net.config.net.input.std)
     return 1 / std, -mean / std

@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 import darkpy
 from darkpy.data.pictures.images import View, least_side
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.onnx_graph import ACTIVATIONS, Graph
+from darkpy.export.replacing import check_replaceable, digest
 from darkpy.files import write_atomically
 from darkpy.network import Network
 
 OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 reads it too
 
 
-def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
+def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) -> list[Path]:
+    if not force:
+        check_replaceable(out, is_untouched)
     g = Graph()
     y = all_layers(g, net, "images")
     if net.config.net.input.test_flip:
@@ -50,9 +53,25 @@ def write_onnx(net: Network, names: list[str] | None, out: Path) -> list[Path]:
     if names:
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)
+    content = model.SerializeToString()
+    out.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(out) as file:
-        file.write(model.SerializeToString())
+        file.writelines([content, seal(content)])
     return [out]
+
+
+def seal(content: bytes) -> bytes:
+    """The file's last bytes: one more entry of metadata, with the digest of all before it.
+
+    Protocol buffers read two messages in a row as one, and join their lists.
+    """
+    ending = ModelProto()
+    helper.set_model_props(ending, {"sha256": digest(content)})
+    return ending.SerializeToString()
+
+
+def is_untouched(file: bytes) -> bool:
+    return file.endswith(seal(file[: -len(seal(b""))]))
 
 
 def all_layers(g: Graph, net: Network, images: str) -> str:

@@ -1,7 +1,7 @@
 """A .weights and .cfg pair that leaves Darknet and OpenCV as little as possible to get wrong.
 
 Batchnorm is folded into the weights, and every key is written out, since the programs' defaults
-differ. What they lack or misread is rebuilt from layers that they know, wherever that can be done.
+differ. A layer that they lack or misread is rebuilt from layers that they know, if it can be.
 """
 
 from pathlib import Path
@@ -12,14 +12,14 @@ import numpy as np
 from darkpy.config.parser import render_section
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
-from darkpy.errors import DarkpyError, log
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
-from darkpy.export.support import follows_connected, obstacles
+from darkpy.export.replacing import check_replaceable, digest
+from darkpy.export.support import check_support, follows_connected
 from darkpy.files import write_atomically
 from darkpy.network import Network
 from darkpy.network.weights import encode
 
-MARK = "# Exported by darkpy."
+HEADING = "# Exported by darkpy. It takes RGB or grey in 0..1.\n"
 
 
 class Portable:
@@ -117,30 +117,45 @@ def strides(window: Any) -> dict[str, int]:
     return keys_of(window, "stride_x", "stride_y")
 
 
-def write_portable(net: Network, names: list[str] | None, out: Path) -> list[Path]:
-    cfg = out.with_suffix(".cfg")
-    exported_before = cfg.is_file() and cfg.read_bytes().startswith(MARK.encode())
-    if not exported_before and (taken := [path for path in (out, cfg) if path.exists()]):
-        raise DarkpyError(
-            f"{taken[0]} exists, and is not an earlier export\nhelp: choose another name"
-        )
+def write_portable(
+    net: Network, names: list[str] | None, out: Path, program: str | None, force: bool
+) -> list[Path]:
+    portable, cfg = Portable(net), out.with_suffix(".cfg")
+    check_support(net, portable.sections, portable.origins, program)
+    if not force:
+        check_replaceable(cfg, is_untouched_cfg)
+        check_replaceable(out, lambda old: cfg.exists() and weights_line(old) in cfg.read_bytes())
 
-    portable = Portable(net)
-    for (kind, keys), layer in zip(portable.sections, portable.origins):
-        for programs, cause in obstacles(kind, keys, layer, net.layers):
-            log.warning(
-                "%s would get layer %d, [%s], wrong: %s", programs, layer.index, layer.kind, cause
-            )
-    if net.config.net.input.test_flip:
-        log.warning("these files do not average over the mirror image, as `test_flip` does")
+    sections = [("net", net_keys(net, names)), *portable.sections]
+    text = "\n".join([HEADING, *(render_section(*section) for section in sections)])
+    weights = encode(portable.arrays, net.seen)
+    content = text.encode() + b"\n" + weights_line(weights)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(out) as weights_file, write_atomically(cfg) as cfg_file:
+        weights_file.write(weights)
+        cfg_file.write(content + last_line(content))
+    return [out, cfg]
+
+
+def weights_line(weights: bytes) -> bytes:
+    """A .weights file has no room for its own digest, so a comment in the cfg holds it."""
+    return f"# SHA-256 of the weights: {digest(weights)}\n".encode()
+
+
+def last_line(content: bytes) -> bytes:
+    return f"# SHA-256 of the lines above: {digest(content)}\n".encode()
+
+
+def is_untouched_cfg(file: bytes) -> bool:
+    return file.endswith(last_line(file[: -len(last_line(b""))]))
+
+
+def net_keys(net: Network, names: list[str] | None) -> dict[str, Any]:
+    """The new [net] section: the input's size, and what darkpy needs to prepare pictures."""
     options = {"batch": 1, **keys_of(net.config.net.input, "width", "height", "channels", "resize")}
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
     options |= {} if view.antialias else {"antialias": 0}
     options |= {"crop_fraction": view.crop_fraction} if view.crop_fraction < 1 else {}
     options |= {"names": "imagenet"} if names == imagenet_names() else {}
-    blocks = [render_section(*section) for section in [("net", options), *portable.sections]]
-    with write_atomically(out) as weights_file, write_atomically(cfg) as cfg_file:
-        weights_file.write(encode(portable.arrays, net.seen))
-        cfg_file.write("\n".join([f"{MARK} It takes RGB or grey in 0..1.", *blocks]).encode())
-    return [out, cfg]
+    return options

@@ -3,18 +3,55 @@
 from collections.abc import Iterator
 from typing import Any
 
+from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer
+from darkpy.network import Network
 
 DARKNET, OPENCV, BOTH = "Darknet", "OpenCV", "Darknet and OpenCV"
 OPENCV_ACTIVATIONS = {"linear", "relu", "leaky", "logistic", "tanh", "swish", "mish"}
 FORK_ACTIVATIONS = {"relu6", "swish", "mish", "hard_mish", "gelu"}  # AlexeyAB's; else run as relu
 UNKNOWN_TO = {"local_avgpool": BOTH, "scale_channels": DARKNET, "crop": OPENCV}
+SOFTMAX_OF_MAP = "its input is larger than 1x1"  # OpenCV runs this, but over each pixel alone
+
+
+def check_support(
+    net: Network,
+    sections: list[tuple[str, dict[str, Any]]],
+    origins: list[Layer],
+    program: str | None,
+) -> None:
+    """Raise unless `program` runs these sections as darkpy runs `net`.
+
+    If none is named, Darknet must run them right, and OpenCV must run them right or refuse them.
+    """
+    if net.config.net.input.test_flip:
+        raise DarkpyError(
+            "Darknet and OpenCV would give other answers than darkpy: they lack `test_flip`\n"
+            "help: export to .onnx, which has it. Or copy the cfg without that line, and export "
+            "the copy with --weights"
+        )
+    faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}}  # by cause: the first such layer
+    for (kind, keys), layer in zip(sections, origins):
+        for programs, cause in obstacles(kind, keys, layer, net.layers):
+            for name in faults if programs == BOTH else [programs]:
+                fault = f"{name} would get layer {layer.index}, [{layer.kind}], wrong: {cause}"
+                faults[name].setdefault(cause, fault)
+
+    reader, other = (OPENCV, DARKNET) if program == "opencv" else (DARKNET, OPENCV)
+    if program is None and not faults[DARKNET] and SOFTMAX_OF_MAP in faults[OPENCV]:
+        reader, other = OPENCV, DARKNET
+    if faults[reader]:
+        instead = "" if faults[other] else f", or for {other} alone with --for {other.lower()}"
+        raise DarkpyError("\n".join([*faults[reader].values(), f"help: export to .onnx{instead}"]))
+    if program is None:
+        for fault in faults[OPENCV].values():
+            log.warning("these files are for Darknet only. %s", fault)
 
 
 def obstacles(
     kind: str, keys: dict[str, Any], layer: Any, layers: list[Layer]
 ) -> Iterator[tuple[str, str]]:
-    """Who would get a section of the portable cfg wrong, and why. `layer` is where it came from."""
+    """The programs that would get one exported section wrong, and why. It was made from `layer`."""
     activation = keys.get("activation", "linear")
     if activation in FORK_ACTIVATIONS:
         yield DARKNET, f"activation={activation}"
@@ -30,13 +67,16 @@ def obstacles(
         yield OPENCV, "unequal shapes, `alpha` or `beta`"
     if kind == "connected" and opencv_lost_the_size(layers[: layer.index]):
         yield OPENCV, "it loses track of the input's size at an earlier [route] or [scale_channels]"
-    if kind == "softmax" and (layer.groups > 1 or layer.input_shape[1:] != (1, 1)):
-        yield OPENCV, "`groups`, or an input larger than 1x1"
+    if kind == "softmax" and layer.groups > 1:
+        yield OPENCV, "`groups`"
+    if kind == "softmax" and layer.input_shape[1:] != (1, 1):
+        yield OPENCV, SOFTMAX_OF_MAP
     if kind not in ("connected", "dropout", "softmax") and follows_connected(layer, layers):
         yield OPENCV, "it needs maps, and [connected] gives none"
 
 
 def follows_connected(layer: Layer, layers: list[Layer]) -> bool:
+    """Whether a layer reads the flat output of a [connected], directly or value by value."""
     sources = [layers[index] for index in layer.sources if index >= 0]
     return any(
         source.kind == "connected"
@@ -49,7 +89,7 @@ def follows_connected(layer: Layer, layers: list[Layer]) -> bool:
 
 
 def opencv_lost_the_size(earlier: list[Layer]) -> bool:
-    """OpenCV takes these two layers to keep the width and height of the layer before."""
+    """OpenCV assumes that [route] and [scale_channels] keep the previous layer's map size."""
     lost = False
     for before, layer in zip(earlier, earlier[1:]):
         if layer.kind in ("route", "scale_channels") and layer.shape[1:] != before.shape[1:]:

@@ -13,6 +13,7 @@ from darkpy.data.splits.split import Split
 from darkpy.inference.model import Model
 
 TINY = np.finfo(np.float32).tiny  # a probability that has underflowed to 0 still has a loss
+MATRIX_CLASSES = 1000  # beyond this, JSON lists the confusions that occur, in place of a matrix
 
 
 @dataclass(frozen=True)
@@ -101,14 +102,15 @@ class Evaluation:
         n = len(self.names)
         return np.bincount(self.labels * n + self.predicted, minlength=n * n).reshape(n, n)
 
-    def commonest_confusions(self, count: int) -> list[tuple[str, str, int]]:
-        """(true class, predicted class, images)"""
+    def commonest_confusions(self, count: int | None = None) -> list[tuple[str, str, int]]:
+        """(true class, predicted class, images) for the `count` commonest mistakes, or for all."""
         wrong = self.labels != self.predicted
         pairs = Counter(zip(self.labels[wrong].tolist(), self.predicted[wrong].tolist()))
         return [(self.names[a], self.names[b], n) for (a, b), n in pairs.most_common(count)]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        """What `darkpy test --json` prints."""
+        figures = {
             "split": self.split,
             "accuracy": self.accuracy,
             "interval": self.interval,
@@ -116,8 +118,12 @@ class Evaluation:
             "images": self.images,
             "unreadable": self.unreadable,
             "classes": [asdict(result) for result in self.classes],
-            "confusion": self.confusion.tolist(),
         }
+        if len(self.names) <= MATRIX_CLASSES:
+            return figures | {"confusion": self.confusion.tolist()}
+        keys = ("label", "predicted", "images")
+        confusions = [dict(zip(keys, row)) for row in self.commonest_confusions()]
+        return figures | {"confusion": None, "confusions": confusions}
 
 
 def evaluate(

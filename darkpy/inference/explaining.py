@@ -1,17 +1,20 @@
 """Grad-CAM (Selvaraju et al., 2017): where in a picture the evidence for a class lies."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from darkpy.data.pictures.images import View, preprocess_with_size
-from darkpy.files import free_path, write_atomically
+from darkpy.files import free_paths, write_atomically
 from darkpy.inference.model import Model
 from darkpy.network.saliency import feature_gradient
 
 SIDE = 448  # an overlay's longer edge is about this long
+SOFTWARE = "darkpy predict --explain"  # written into each overlay, to tell it from other pictures
 
 
 def heat_map(model: Model, pixels: np.ndarray, output: int) -> np.ndarray:
@@ -30,10 +33,8 @@ def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:
     return Image.blend(picture, glow, 0.45)
 
 
-def write_explanation(
-    model: Model, path: str, pixels: np.ndarray, output: int, folder: Path
-) -> Path:
-    """Write NAME.png into the folder, or NAME-2.png and so on: no file is ever replaced."""
+def draw_explanation(model: Model, path: str, pixels: np.ndarray, output: int) -> Image.Image:
+    """The picture at `path`, with the heat map of class number `output` laid over it."""
     heat, view = heat_map(model, pixels, output), View.of(model.config.net)
     zoom = max(SIDE // max(view.width, view.height), 1)
     large = replace(view, width=zoom * view.width, height=zoom * view.height, channels=3)
@@ -45,8 +46,29 @@ def write_explanation(
         scale = max(picture.size) / max(original_size)
         width, height = (max(round(scale * side), 1) for side in original_size)
         picture = picture.resize((width, height))
-    folder.mkdir(parents=True, exist_ok=True)
-    target = free_path(folder, Path(path).stem, ".png")
-    with write_atomically(target) as file:
-        picture.save(file, "PNG", compress_level=3)
-    return target
+    return picture
+
+
+class ExplanationFolder:
+    """Saves pictures as NAME.png, NAME-2.png and so on, and never replaces a file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.free: dict[str, Iterator[Path]] = {}  # by name, so that no path is tried twice
+
+    def save(self, picture: Image.Image, name: str) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        target = next(self.free.setdefault(name, free_paths(self.folder, name, ".png")))
+        about = PngImagePlugin.PngInfo()
+        about.add_text("Software", SOFTWARE)
+        with write_atomically(target) as file:
+            picture.save(file, "PNG", compress_level=3, pnginfo=about)
+        return target
+
+    def holds(self, path: str) -> bool:
+        """Whether `path` is an explanation that was saved in this folder."""
+        if Path(path).parent.resolve() == self.folder.resolve():
+            unreadable = suppress(OSError, ValueError, SyntaxError)  # SyntaxError: not a PNG
+            with unreadable, PngImagePlugin.PngImageFile(path) as picture:
+                return picture.info.get("Software") == SOFTWARE
+        return False

@@ -18,11 +18,13 @@ from darkpy.data.pictures.appearance import unlike_training
 from darkpy.data.pictures.decoding import preprocess_all
 from darkpy.data.pictures.images import Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
+from darkpy.layers import Param
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.folder import Run
 
 P = TypeVar("P", bound=Picture)
+SOFT_ZERO = 1e-4  # the width of the rounded corner at 0 in `scores_to_probabilities`
 
 
 class Guess(NamedTuple):
@@ -54,6 +56,35 @@ class Model(Network):
         self.labels = [str(number) for number in range(self.outputs)]
         self.knows_labels = False  # whether they came with the weights, and not from some data
         self.run: Run | None = None  # where the weights come from
+        self._random: set[Param] = set()  # weights that have been neither assigned nor trained
+        for layer in self.layers:
+            if "weights" in layer.params:
+                self._watch(layer.params["weights"])
+
+    def _watch(self, weights: Param) -> None:
+        """Keep `weights` in `_random` until values other than its own first draw are assigned."""
+        note_change, initialise = weights.changed, weights.initialise
+
+        def changed() -> None:
+            note_change()
+            self._random.discard(weights)
+
+        def draw_and_stay_random() -> None:
+            if weights.seed is not None:
+                initialise()
+                self._random.add(weights)
+
+        self._random.add(weights)
+        vars(weights).update(changed=changed, initialise=draw_and_stay_random)
+
+    def update(self) -> None:
+        super().update()
+        self._random.clear()
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether every layer's weights have been loaded, assigned or trained."""
+        return not self._random
 
     def __repr__(self) -> str:
         return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
@@ -85,7 +116,8 @@ class Model(Network):
                 "the network's outputs are not finite: its weights have grown too large\n"
                 "help: train with a lower `learning_rate`"
             )
-        return outputs
+        has_softmax = any(layer.kind == "softmax" for layer in self.layers)
+        return outputs if has_softmax else scores_to_probabilities(outputs)
 
     def predict(
         self,
@@ -115,7 +147,12 @@ class Model(Network):
         threshold: float | tuple[str, float] | None = None,
         invert: bool = False,
     ) -> Iterator[tuple[P, np.ndarray | None, Prediction | UnreadableImage]]:
-        """As `predict`, in bounded memory: each picture, what the net saw of it, and the answer."""
+        """As `predict`, in bounded memory. Yields each picture, its pixels, and the answer."""
+        if not self.has_weights:
+            raise DarkpyError(
+                f"{self.config.path.name} is untrained, so its answers would be random\n"
+                "help: train it, or load a run folder, or give darkpy.load the weights too"
+            )
         check_type("top", top, Integral, "an integer")
         if top < 1:
             raise DarkpyError(f"top must be at least 1, not {top}")
@@ -144,12 +181,14 @@ class Model(Network):
             chosen = order[0]
             if rule:
                 wanted, least = rule
-                chosen = wanted if row[wanted] >= least else order[chosen == wanted]
+                others = (k for k in order if k != wanted)
+                chosen = wanted if row[wanted] >= least else next(others, wanted)
             guesses = [Guess(self.labels[k], float(row[k])) for k in order[:top]]
             label, probability = self.labels[chosen], float(row[chosen])
             yield pixels, Prediction(label, probability, guesses, chosen, remark)
 
     def _read_threshold(self, given: float | tuple[str, float] | None) -> tuple[int, float] | None:
+        """The number of the class, and the least probability at which it is the answer."""
         if given is None:
             return None
         number = given[1] if isinstance(given, tuple) and len(given) == 2 else given
@@ -166,6 +205,17 @@ class Model(Network):
         if not 0 <= least <= 1:
             raise DarkpyError(f"a threshold is a probability from 0 to 1, not {least}")
         return self.labels.index(label), least
+
+
+def scores_to_probabilities(scores: np.ndarray) -> np.ndarray:
+    """(n, classes) outputs of a net that ends in [cost] -> probabilities in the same order.
+
+    Such a net learns to output 1 for the right class and 0 for the others, but nothing keeps it
+    within those. So each class gets its share of the positive outputs. The weight below is nearly
+    max(score, 0), up to a factor, but never quite 0, so that negative scores keep their order.
+    """
+    weights = np.exp(np.arcsinh(scores.astype(np.float64) / SOFT_ZERO))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def as_many(images: Picture | Iterable[Picture]) -> Iterable[Picture]:

@@ -1,9 +1,10 @@
-"""What `export` writes gives darkpy's answers elsewhere, or darkpy has said that it will not."""
+"""What `export` writes gives darkpy's answers elsewhere, and it refuses what would not."""
 
 import json
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from programs import STOCK, darknet_forward, opencv_forward
 
 from darkpy.config import bundled_cfgs, load_config
 from darkpy.data.pictures.images import View, preprocess
+from darkpy.errors import DarkpyError
 from darkpy.export import export
 from darkpy.layers.table import LAYER_TYPES
 from darkpy.network import Network
@@ -60,9 +62,17 @@ def test_onnx_metadata_holds_the_classes_and_the_resize_rule(tmp_path):
 
 
 @pytest.mark.parametrize("name", SMALL_NETS)
-def test_the_portable_pair_is_right_unless_darkpy_says_otherwise(name, tmp_path, caplog):
+def test_the_portable_pair_is_refused_for_just_the_programs_that_get_it_wrong(name, tmp_path):
     net = small_network(name)
-    weights, cfg = export(net, None, tmp_path / "model.weights")
+
+    def is_exported(program):
+        try:
+            return bool(export(net, None, tmp_path / "tried.weights", program))
+        except DarkpyError:
+            return False
+
+    with mock.patch("darkpy.export.portable.check_support"):
+        weights, cfg = export(net, None, tmp_path / "model.weights")
     x = images_for(net, 1)
     ours = net.forward(x)
     again = Network(load_config(cfg))
@@ -71,12 +81,16 @@ def test_the_portable_pair_is_right_unless_darkpy_says_otherwise(name, tmp_path,
 
     def is_right(forward, *more):
         try:
-            return relative_error(forward(cfg, weights, x, *more), ours) < 1e-4
-        except Exception:  # a refusal, a crash, or an output of another size
+            return bool(relative_error(forward(cfg, weights, x, *more), ours) < 1e-4)
+        except ValueError:  # an output of another size
             return False
+        except Exception:  # a refusal or a crash
+            return None
 
-    assert is_right(darknet_forward, net.outputs) == ("Darknet" not in caplog.text)
-    assert is_right(opencv_forward) == ("OpenCV" not in caplog.text)
+    darknet, opencv = is_right(darknet_forward, net.outputs), is_right(opencv_forward)
+    assert is_exported("darknet") == bool(darknet)
+    assert is_exported("opencv") == bool(opencv)
+    assert is_exported(None) == (bool(darknet) and opencv is not False)
 
 
 @pytest.fixture(scope="module")
