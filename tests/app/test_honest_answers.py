@@ -80,12 +80,16 @@ def test_the_scores_of_a_cost_net_become_probabilities_in_order(tmp_path, scores
     assert net.forward(np.zeros((1, 1, 2, 2), np.float32))[0] == pytest.approx(scores)
 
 
-def test_the_test_figures_of_a_cost_net_come_from_probabilities(project):
+def test_the_test_figures_of_a_cost_net_come_from_probabilities(project, shapes):
     cfg = project / "cfg/tiny.cfg"
     cfg.write_text(cfg.read_text().replace("[softmax]", "[cost]"))
     result = darkpy.test(darkpy.train(cfg, threads=1, quiet=True), threads=1, quiet=True)
     assert result.likelihood.min() > 0 and result.confidence.max() <= 1
-    assert result.confidence.min() >= 1 / 3 and result.loss > 0
+    pictures = sorted(shapes.glob("test/*/*.png"))
+    answers = [dict(answer.top) for answer in darkpy.load("weights/tiny").predict(pictures)]
+    assert [sum(answer.values()) for answer in answers] == pytest.approx([1] * len(pictures))
+    likelihoods = [answer[path.parent.name] for answer, path in zip(answers, pictures)]
+    assert result.loss == pytest.approx(-np.log(likelihoods).mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize("classes", [1000, 1001])
