@@ -35,6 +35,7 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""
     try:
         file = open_temporary(path.parent)
+        partial = Path(file.name)
         try:
             with file:
                 yield file
@@ -45,10 +46,10 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
                         fcntl.fcntl(file, fcntl.F_FULLFSYNC)
                 if sys.platform == "win32":  # which cannot rename an open file
                     file.close()
-                os.replace(file.name, path)
+                partial.replace(path)
             sync_folder(path.parent)
         finally:
-            Path(file.name).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
     except OSError as error:
         raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
 
