@@ -7,12 +7,13 @@ from darkpy.config.parser import Config
 
 def darknet_notes(config: Config) -> list[str]:
     net, notes = config.net, []
+    augmentation, largest_zoom = net.augmentation, 2 * net.input.width
     if "flip" not in config.net_section:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
-    if not net.augmentation.max_crop and net.augmentation.min_crop < 2 * net.input.width:
-        notes.append(
-            f"Darknet zooms in unasked; for that, add `max_crop={2 * net.input.width}` to [net]"
-        )
+    if not augmentation.max_crop and augmentation.min_crop < largest_zoom:
+        notes.append(f"Darknet zooms in unasked; for that, add `max_crop={largest_zoom}` to [net]")
+    if augmentation.mixup and (augmentation.cutmix or augmentation.mosaic):
+        notes.append("Darknet drops mixup when cutmix or mosaic is on; for that, set `mixup=0`")
     causes = {}  # of a larger gradient, each with its factor
     if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:
         causes["[cost] follows [softmax]"] = 2.0
@@ -20,7 +21,7 @@ def darknet_notes(config: Config) -> list[str]:
         if layer.kind == "softmax" and (temperature := layer.number("temperature", 1)) != 1:
             causes["[softmax] has a temperature"] = temperature
     if causes and not net.optimiser.adam:
-        # That is a higher rate, with the decay's share kept as it was.
+        # A larger gradient acts as a higher rate. Dividing the decay keeps rate * decay as it was.
         factor = math.prod(causes.values())
         notes.append(
             f"Darknet's gradient is {factor:g} times as large when {' and '.join(causes)}; "

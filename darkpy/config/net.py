@@ -31,6 +31,10 @@ POLICIES = {
 }
 
 
+# AlexeyAB's Darknet numbers the ways of mixing images: `mixup=N` turns on MIXES[N].
+MIXES = ((), ("mixup",), ("cutmix",), ("mosaic",), ("cutmix", "mosaic"))
+
+
 def read_net_options(net: Section) -> NetOptions:
     options = NetOptions(
         read_input(net),
@@ -157,17 +161,18 @@ def read_dataset(net: Section) -> DatasetOptions:
     try:
         re.compile(group)
     except (re.error, OverflowError, RecursionError) as error:
-        message = f"`group` must be `folder` or a regular expression: {error}"
+        message = f"`group` must be `folder`, `none` or a regular expression: {error}"
         raise net.error(message, "group") from None
     return DatasetOptions(
         data=net.text("data", ""),
         validation=fraction(net, "validation", 0.1) if "validation" in net else None,
-        group="folder" if group.lower() == "folder" else group,
+        group=group.lower() if group.lower() in ("folder", "none") else group,
         balance=net.flag("balance", False),
     )
 
 
 def read_augmentation(net: Section) -> AugmentationOptions:
+    mixes = read_mixes(net)
     min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
     if 0 < max_crop < min_crop:
         raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
@@ -183,10 +188,19 @@ def read_augmentation(net: Section) -> AugmentationOptions:
         exposure=ratio(net, "exposure"),
         blur=net.integer("blur", 0, 0),
         cutout=net.integer("cutout", 0, 0, MAX_SIDE),
-        mixup=net.flag("mixup", False),
-        cutmix=net.flag("cutmix", False),
-        mosaic=net.flag("mosaic", False),
+        mixup="mixup" in mixes,
+        cutmix="cutmix" in mixes,
+        mosaic="mosaic" in mixes,
     )
+
+
+def read_mixes(net: Section) -> tuple[str, ...]:
+    """Which of mixup, cutmix and mosaic are on."""
+    number = net.integer("mixup", 0, 0, len(MIXES) - 1)
+    switched_on = tuple(key for key in ("cutmix", "mosaic") if net.flag(key, False))
+    if number > 1 and switched_on:  # as in Darknet, the switches replace the number
+        return switched_on
+    return MIXES[number] + switched_on
 
 
 def crop_limit(net: Section, end: str) -> int:

@@ -79,7 +79,7 @@ class DatasetOptions:
 
     data: str  # "" if not given
     validation: float | None  # None if not given
-    group: str
+    group: str  # "folder", "none" or a regular expression; "" if not given
     balance: bool
 
 
