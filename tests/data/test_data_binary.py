@@ -219,3 +219,22 @@ def test_a_failed_download_leaves_nothing(server, tmp_path, fault):
     assert not list(by_hand.parent.iterdir())
     by_hand.write_bytes(good)
     assert len(read_source("cifar10")["train"]()) == 20
+
+
+def test_a_download_never_replaces_the_users_file(server, tmp_path):
+    mine = tmp_path / "cifar10" / "cifar-10-binary.tar.gz"
+    mine.parent.mkdir()
+    mine.write_bytes(b"my own selection")
+    with pytest.raises(DarkpyError, match="move or delete it"):
+        read_source("cifar10")
+    assert mine.read_bytes() == b"my own selection"
+
+
+def test_only_checked_downloads_are_read_and_leftovers_go(server, tmp_path):
+    folder = tmp_path / "fashion-mnist"
+    folder.mkdir()
+    (folder / "train-images-idx3-ubyte").write_bytes(idx_bytes(255 - IMAGES))
+    leftover = folder / f".{'0' * 32}.partial"
+    leftover.write_bytes(b"half")
+    assert np.array_equal(read_source("fashion-mnist")["train"]().images[..., 0], IMAGES)
+    assert not leftover.exists()

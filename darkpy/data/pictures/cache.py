@@ -2,6 +2,7 @@
 
 An entry is two files, named by what was decoded and by the state that its files were in:
 KEY-STATE.pixels has the raw images, as many as fit; KEY-STATE.npz, written last, has the rest.
+The folder may hold the user's files too, so files of other names are never counted or deleted.
 """
 
 import hashlib
@@ -9,8 +10,11 @@ import io
 import json
 import math
 import os
+import re
 import shutil
+import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +22,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import PIL
 import platformdirs
 
 from darkpy.data.pictures.decoding import Decoded, decode_all
@@ -27,11 +32,15 @@ from darkpy.data.progress import Progress
 from darkpy.data.sources.arrays import unflatten
 from darkpy.data.sources.listing import Listing
 from darkpy.errors import DarkpyError, log
-from darkpy.files import write_atomically
+from darkpy.files import remove_leftovers, write_atomically
 
-VERSION = 1  # raise it whenever preprocessing or the summaries change
+VERSION = 2  # raise it whenever preprocessing or the summaries change
 DEFAULT_LIMIT_GB = 10
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
+ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
+CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times
+COARSE_TIME_NS = 10_000_000  # FAT, and disks that keep whole seconds, store multiples of this
+SAMPLED_BYTES = 65_536  # of a file whose times are coarse
 
 
 def cache_folder() -> Path:
@@ -51,29 +60,36 @@ class _NeedsSixteenBits(Exception):
 
 
 class Cache:
-    """Serves one data set, whose splits therefore do not push each other out."""
+    """The cache as one data set uses it. Loading one split never evicts another of its splits."""
 
     def __init__(self, view: View, threads: int, progress: Progress) -> None:
         self.view, self.threads, self.progress = view, threads, progress
         self.folder = cache_folder() / "images"
         self.in_use: set[str] = set()
+        remove_leftovers(self.folder)
 
     def load(self, listing: Listing, stored: View | None = None) -> Pixels:
-        """The listing's images as the net sees them, or larger, as `stored`."""
+        """The listing's images at the net's size, or at the larger size of the view `stored`."""
         stored = stored or self.view
         if isinstance(listing.images, np.ndarray) and listing.images.ndim == 2:
             listing = replace(listing, images=unflatten(listing, self.view))
         if isinstance(listing.images, np.ndarray) and stored.leaves_alone(listing.images.shape[1:]):
-            return self._as_they_are(listing, listing.images, stored)
+            return self._without_decoding(listing, listing.images, stored)
 
         stamps = np.fromiter(map(_stamp, listing.images), np.uint64, len(listing))
-        key = _digest(repr((VERSION, listing.origin, self.view, stored)).encode()).hex()
+        key = _digest(
+            repr((VERSION, PIL.__version__, listing.origin, self.view, stored)).encode()
+        ).hex()
         name = f"{key}-{_digest(stamps.tobytes() + str(cache_limit()).encode()).hex()}"
         self.in_use.add(name)
         entry = self._open(name, listing, stored)
         if entry and not self._has_mended_images(entry[0]):
             return entry[0]
-        earlier = (self._open(p.stem, listing, stored) for p in self.folder.glob(f"{key}-*.npz"))
+        if isinstance(listing.images, list):
+            # A write during this wait is decoded below, and a later one changes the file's stamp.
+            time.sleep(CLOCK_TICK_NS / 1e9)
+        same_key = {path.stem for path in self._entry_files(key)}
+        earlier = (self._open(other, listing, stored) for other in sorted(same_key))
         builder = _Builder(self, listing, stored, stamps, next(filter(None, earlier), None))
         try:
             pixels = self._write(name, builder)
@@ -99,7 +115,18 @@ class Cache:
                     return np.asarray(np.memmap(file, kind, "r+", shape=count))
         return np.empty(count, kind)
 
-    def _as_they_are(self, listing: Listing, images: np.ndarray, stored: View) -> Pixels:
+    def _entry_files(self, key: str = "") -> dict[Path, os.stat_result]:
+        """The files that darkpy wrote into the folder, or only those of one key."""
+        files = {}
+        for path in self.folder.glob(f"{key}*"):
+            with suppress(OSError):  # another run may have just deleted it
+                if ENTRY_FILE.fullmatch(path.name) and stat.S_ISREG(
+                    (status := path.lstat()).st_mode
+                ):
+                    files[path] = status
+        return files
+
+    def _without_decoding(self, listing: Listing, images: np.ndarray, stored: View) -> Pixels:
         summaries = self.new_summaries(len(images))
         step = chunk_length(stored)
         for start in range(0, len(images), step):
@@ -122,10 +149,11 @@ class Cache:
             return None
         with suppress(OSError):
             os.utime(pixels_path)  # the least recently used entries go first
+            os.utime(index_path)
         return Pixels(listing, view, held, summaries, dict(facts["problems"]), self.threads), stamps
 
     def _has_mended_images(self, pixels: Pixels) -> bool:
-        """A read can fail for reasons that pass, such as a network drive's."""
+        """Whether an unreadable image can now be read, as after a network drive's outage."""
         pictures = (pixels.listing.images[row] for row in pixels.problems)
         results = decode_all(pictures, pixels.view, self.threads)
         return any(not isinstance(result, UnreadableImage) for _, result in results)
@@ -141,7 +169,7 @@ class Cache:
         with write_atomically(self.folder / f"{name}.npz") as file:
             np.savez(file, facts=facts, stamps=builder.stamps, summaries=pixels.summaries)
         builder.earlier = None  # Windows cannot delete a file that is still mapped
-        for path in self.folder.glob(f"{name.partition('-')[0]}-*"):
+        for path in self._entry_files(name.partition("-")[0]):
             if path.stem not in self.in_use:
                 with suppress(OSError):
                     path.unlink()
@@ -150,7 +178,9 @@ class Cache:
     def _make_room(self, name: str, wanted: int) -> int:
         """Delete old entries until `wanted` bytes fit, and return how many bytes of pixels may."""
         key = name.partition("-")[0]  # this key's files are about to be replaced
-        files = {p: p.stat() for p in self.folder.iterdir() if not p.name.startswith(key)}
+        files = {
+            p: status for p, status in self._entry_files().items() if not p.name.startswith(key)
+        }
         room = cache_limit() - sum(status.st_size for status in files.values())
         for path in sorted(files, key=lambda p: files[p].st_mtime):
             if room < wanted and path.stem not in self.in_use:
@@ -161,7 +191,7 @@ class Cache:
 
 
 class _Builder:
-    """Decodes a listing, apart from the images that an earlier entry has unchanged."""
+    """Decodes a listing's images, but copies the unchanged ones from an earlier entry."""
 
     def __init__(
         self,
@@ -177,7 +207,7 @@ class _Builder:
         self.size = self.index_size + len(listing) * math.prod(view.shape)
 
     def build(self, file: IO[bytes], room: int) -> Pixels:
-        """Write as many images as fit in `room` bytes. What is returned holds none of them."""
+        """Write as many images as fit in `room` bytes. The result's `held` is empty."""
         try:
             return self._build(file, room - self.index_size, np.dtype(np.uint8))
         except _NeedsSixteenBits:
@@ -241,13 +271,27 @@ def _stamp(picture: str | np.ndarray) -> int:
         facts = repr((picture.shape, picture.itemsize)).encode() + picture.tobytes()
     else:
         try:
-            status = os.stat(picture)
-            facts = (
-                f"{picture!r} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-            )
+            facts = _file_facts(picture)
         except (OSError, ValueError):
             facts = b"missing"
     return int.from_bytes(_digest(facts), "little")
+
+
+def _file_facts(path: str) -> bytes:
+    """What tells a file from any other that has had its path, without reading all of it.
+
+    Renaming a folder or redirecting a link changes no file's times, so the inode number counts too.
+    """
+    status = os.stat(path)
+    times = status.st_mtime_ns, status.st_ctime_ns
+    facts = f"{path!r} {status.st_ino} {status.st_size} {times}".encode()
+    # Coarse times miss a quick edit, and such disks often make up their inode numbers.
+    if not (times[0] % COARSE_TIME_NS or times[1] % COARSE_TIME_NS) and stat.S_ISREG(
+        status.st_mode
+    ):
+        with open(path, "rb") as file:
+            facts += file.read(SAMPLED_BYTES)
+    return facts
 
 
 def _digest(content: bytes) -> bytes:

@@ -4,29 +4,44 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from darkpy.data.pictures.images import Picture, UnreadableImage, View, preprocess_with_size
+from darkpy.data.pictures.images import (
+    FileContent,
+    Picture,
+    UnreadableImage,
+    View,
+    preprocess_with_size,
+)
 
 P = TypeVar("P", bound=Picture)
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
 
-# Decoders let go of the GIL, but on fewer bytes so briefly that threads only queue for it.
+# Bytes. Decoders release the GIL, but for a smaller file so briefly that threads gain nothing.
 WORTH_A_THREAD = 4096
+LARGEST_SNAPSHOT = 1 << 25  # bytes; a larger file is decoded before the next picture is asked for
 
 
 def preprocess_all(
     pictures: Iterable[P], view: View, threads: int = 1
 ) -> Iterator[tuple[P, np.ndarray | UnreadableImage]]:
-    """Each picture with its pixels, or with the reason why it has none."""
-    for picture, result in decode_all(pictures, view, threads):
+    """Each picture with its pixels, or with the reason why it has none.
+
+    `pictures` may refill one array, PIL image or file for each picture, as a camera does.
+    """
+    for picture, result in decode_all(pictures, view, threads, snapshots=True):
         yield picture, result if isinstance(result, UnreadableImage) else result[0]
 
 
-def decode_all(pictures: Iterable[P], view: View, threads: int) -> Iterator[tuple[P, Decoded]]:
+def decode_all(
+    pictures: Iterable[P], view: View, threads: int, snapshots: bool = False
+) -> Iterator[tuple[P, Decoded]]:
+    """With `snapshots`, each picture is copied or decoded before the next one is asked for."""
     waiting: deque[tuple[P, Future[Decoded] | Decoded]] = deque()
 
     def oldest() -> tuple[P, Decoded]:
@@ -35,8 +50,11 @@ def decode_all(pictures: Iterable[P], view: View, threads: int) -> Iterator[tupl
 
     with ThreadPoolExecutor(threads) as pool:
         for picture in pictures:
+            for_thread = None
             if threads > 1 and _is_worth_a_thread(picture):
-                waiting.append((picture, pool.submit(_decode, picture, view)))
+                for_thread = _snapshot(picture) if snapshots else picture
+            if for_thread is not None:
+                waiting.append((picture, pool.submit(_decode, for_thread, view)))
             else:
                 waiting.append((picture, _decode(picture, view)))
             if len(waiting) > 4 * threads:
@@ -45,7 +63,17 @@ def decode_all(pictures: Iterable[P], view: View, threads: int) -> Iterator[tupl
             yield oldest()
 
 
-def _decode(picture: Picture, view: View) -> Decoded:
+def _snapshot(picture: Picture) -> Picture | FileContent | None:
+    """A copy that a thread can decode later, or None if the picture must be decoded now."""
+    if isinstance(picture, np.ndarray | Image.Image):
+        return picture.copy()
+    with suppress(OSError):  # decoding will report it
+        if os.path.getsize(picture) <= LARGEST_SNAPSHOT:
+            return FileContent(os.fspath(picture), Path(picture).read_bytes())
+    return None
+
+
+def _decode(picture: Picture | FileContent, view: View) -> Decoded:
     try:
         return preprocess_with_size(picture, view)
     except UnreadableImage as problem:

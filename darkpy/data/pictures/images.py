@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Picture = str | os.PathLike | Image.Image | np.ndarray
 Box = tuple[float, float, float, float]  # left, top, right, bottom
+Upright = tuple[Image.Image | np.ndarray, tuple[int, int]]  # decoded, and the original's size
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
@@ -43,8 +44,16 @@ class UnreadableImage(DarkpyError):
 
 
 @dataclass(frozen=True)
+class FileContent:
+    """An image file that has been read but not decoded. The file itself may change meanwhile."""
+
+    path: str
+    content: bytes
+
+
+@dataclass(frozen=True)
 class View:
-    """How a net sees pictures."""
+    """The size and channels that pictures are brought to, and the rule for resizing them."""
 
     width: int
     height: int
@@ -56,36 +65,40 @@ class View:
 
     @classmethod
     def of(cls, net: NetOptions) -> View:
-        fraction = net.input.crop_fraction if net.input.resize == "crop" else 1
-        rule = net.input.resize, net.input.interpolation, fraction, net.input.antialias
-        return cls(net.input.width, net.input.height, net.input.channels, *rule)
+        options = net.input
+        fraction = options.crop_fraction if options.resize == "crop" else 1
+        rule = options.resize, options.interpolation, fraction, options.antialias
+        return cls(options.width, options.height, options.channels, *rule)
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
     def leaves_alone(self, shape: tuple[int, ...]) -> bool:
-        """Whether a picture of this (H, W, C) is seen just as it is."""
+        """Whether a picture of this (H, W, C) needs no resizing or converting."""
         return shape == self.shape and self.crop_fraction == 1
 
 
 def preprocess(picture: Picture, view: View) -> np.ndarray:
-    """(H, W, C) uint8, or uint16 for a picture with more than 8 bits."""
+    """The net's input, (H, W, C) in memory of its own: uint8, or uint16 for a deeper picture."""
     return preprocess_with_size(picture, view)[0]
 
 
-def preprocess_with_size(picture: Picture, view: View) -> tuple[np.ndarray, tuple[int, int]]:
+def preprocess_with_size(
+    picture: Picture | FileContent, view: View
+) -> tuple[np.ndarray, tuple[int, int]]:
     """As `preprocess`, and the picture's own upright width and height."""
-    if not isinstance(picture, Picture):
+    if not isinstance(picture, Picture | FileContent):
         kind = type(picture).__name__
         raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
     try:
         decoded, size = _decode(picture, view)
         if isinstance(decoded, np.ndarray) and view.leaves_alone(decoded.shape):
-            return decoded, size
+            return decoded.copy(), size  # the caller may refill its array
         planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
     except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
-        name = os.fspath(picture) if isinstance(picture, str | os.PathLike) else "the image"
+        source = picture.path if isinstance(picture, FileContent) else picture
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
         raise UnreadableImage(name, _reason(error)) from None
     pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
     if pixels.dtype != np.uint8:
@@ -115,7 +128,7 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+def _decode(picture: Picture | FileContent, view: View) -> Upright:
     if isinstance(picture, np.ndarray):
         if picture.dtype not in (np.uint8, np.uint16) or picture.ndim not in (2, 3):
             given = f"{picture.dtype} {picture.shape}"
@@ -124,13 +137,9 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
             raise ValueError(f"the array is empty, of shape {picture.shape}")
         return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
     if isinstance(picture, Image.Image):
-        filename = getattr(picture, "filename", "")
-        if not (filename and getattr(picture, "tile", None) and picture.tell() == 0):
-            if not picture.width * picture.height:
-                raise ValueError("it has no pixels")
-            upright = ImageOps.exif_transpose(picture)
-            return upright, upright.size
-        picture = filename  # opened but not yet read: give it the same treatment as its file
+        return _decode_pil_image(picture, view)
+    if isinstance(picture, FileContent):
+        return _decode_bytes(picture.content, view)
 
     status = os.stat(picture)
     if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
@@ -139,15 +148,38 @@ def _decode(picture: Picture, view: View) -> tuple[Image.Image | np.ndarray, tup
         with open(picture, "rb") as file:
             return _decode_file(file, status.st_size, view)
     with open(picture, "rb", buffering=0) as small_file:
-        data = small_file.read(status.st_size)
-    if (pixels := _decode_plain_jpeg(data, view)) is not None:
+        return _decode_bytes(small_file.read(status.st_size), view)
+
+
+def _decode_pil_image(image: Image.Image, view: View) -> Upright:
+    """Use the image or the file that it holds open, never its path, which may lead elsewhere."""
+    if not image.width * image.height:
+        raise ValueError("it has no pixels")
+    if getattr(image, "tile", None):  # opened, but not yet decoded
+        file = getattr(image, "fp", None)
+        if file is None or getattr(file, "closed", False):
+            raise ValueError("its file was closed before its pixels were loaded")
+        if image.format in (*FORMATS, "MPO") and image.tell() == 0:  # MPO is a kind of JPEG
+            position = file.tell()
+            file.seek(0)
+            content = file.read()
+            file.seek(position)
+            as_opened = Image.open(io.BytesIO(content), formats=FORMATS)
+            if all(
+                getattr(as_opened, key) == getattr(image, key) for key in ("size", "mode", "info")
+            ):
+                return _decode_bytes(content, view)  # the same pixels as for the file's path
+    upright = ImageOps.exif_transpose(image)
+    return upright, upright.size
+
+
+def _decode_bytes(content: bytes, view: View) -> Upright:
+    if len(content) <= SMALL_FILE and (pixels := _decode_plain_jpeg(content, view)) is not None:
         return pixels, (pixels.shape[1], pixels.shape[0])
-    return _decode_file(io.BytesIO(data), len(data), view)
+    return _decode_file(io.BytesIO(content), len(content), view)
 
 
-def _decode_file(
-    file: io.BufferedReader | io.BytesIO, length: int, view: View
-) -> tuple[Image.Image | np.ndarray, tuple[int, int]]:
+def _decode_file(file: io.BufferedReader | io.BytesIO, length: int, view: View) -> Upright:
     image: Image.Image = Image.open(file, formats=FORMATS)
     width, height = image.size
     # libjpeg would paint the rest grey. Each 8x8 block takes at least a bit.
@@ -167,7 +199,7 @@ def _decode_file(
 
 
 def least_side(view: View) -> int:
-    """Reduced decoding stops well above the net's size, and leaves the rest to a proper filter."""
+    """The shortest side to which a JPEG may be reduced as it is decoded. A filter does the rest."""
     side = max(view.width, view.height)
     return side + min(side, 100) if view.antialias else 65_535  # no JPEG is larger
 
@@ -208,12 +240,17 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
         height = min(image.height, image.width * view.height / view.width)
         left, top = (image.width - width) / 2, (image.height - height) / 2
         return _resize(image, size, view, (left, top, left + width, top + height))
-    scale = min(view.width / image.width, view.height / image.height)
-    width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    left, top, width, height = letterbox_place(image.size, size)
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
-    corner = (view.width - width) // 2, (view.height - height) // 2
-    canvas.paste(_resize(image, (width, height), view), corner)
+    canvas.paste(_resize(image, (width, height), view), (left, top))
     return canvas
+
+
+def letterbox_place(size: Sequence[int], frame: Sequence[int]) -> tuple[int, int, int, int]:
+    """The left, top, width and height that a picture of `size` takes when fitted into `frame`."""
+    scale = min(frame[0] / size[0], frame[1] / size[1])
+    width, height = max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
 
 
 def _resize(
@@ -232,7 +269,7 @@ def _resize(
 
 
 def _inner_box(size: tuple[int, int], view: View) -> Box:
-    """What timm and torchvision keep: they scale to cover a larger frame, and cut whole pixels."""
+    """The central box as timm cuts it: scale to cover a larger frame, then take whole pixels."""
     own, frame = np.array(size), np.array([view.width, view.height])
     scaled = (np.floor(frame / view.crop_fraction)[:, None] * own // own[:, None]).max(axis=0)
     corner = np.rint((scaled - frame) / 2)

@@ -1,4 +1,4 @@
-"""The decoded images of a Listing, and a few numbers that sum up each one."""
+"""The decoded images of a Listing, each with a summary: size, checksum, mean and thumbnail."""
 
 import zlib
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from darkpy.data.pictures.decoding import preprocess_all
-from darkpy.data.pictures.images import UnreadableImage, View, preprocess, widen
+from darkpy.data.pictures.decoding import decode_all
+from darkpy.data.pictures.images import UnreadableImage, View, letterbox_place, preprocess, widen
 from darkpy.data.sources.listing import Listing
 
 THUMBNAIL = 16  # pixels a side
@@ -19,7 +19,7 @@ class Pixels:
     view: View
     held: np.ndarray  # (k, H, W, C): the first k images. The others are decoded when needed
     summaries: np.ndarray  # (n,) of summary_type
-    problems: dict[int, str]  # why each unreadable image is so
+    problems: dict[int, str]  # for the row of each unreadable image, the reason
     threads: int
 
     @property
@@ -27,7 +27,7 @@ class Pixels:
         return len(self.held) == len(self.listing)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """(len(rows), H, W, C), a copy."""
+        """A copy of the images in `rows`, as (len(rows), H, W, C)."""
         if self.complete:
             return self.held[rows]
         images = np.empty((len(rows), *self.view.shape), self.held.dtype)
@@ -37,13 +37,13 @@ class Pixels:
         return images
 
     def decode(self, rows: np.ndarray, view: View) -> np.ndarray:
-        """Straight from the files, which were readable at the start."""
+        """Decode the images in `rows` anew. One that has become unreadable is an error."""
         images = np.empty((len(rows), *view.shape), self.held.dtype)
         pictures = (self.listing.images[row] for row in rows)
-        for i, (_, image) in enumerate(preprocess_all(pictures, view, self.threads)):
-            if isinstance(image, UnreadableImage):
-                raise image
-            images[i] = widen(image, images.dtype)
+        for i, (_, decoded) in enumerate(decode_all(pictures, view, self.threads)):
+            if isinstance(decoded, UnreadableImage):
+                raise decoded
+            images[i] = widen(decoded[0], images.dtype)
         return images
 
 
@@ -81,6 +81,8 @@ def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
     summaries["mean_square"] = np.einsum("nyx,nyx->nx", x, x) @ by_channel / height / white**2
 
     grey = (bands @ _box_filter(width).T.repeat(channels, axis=0)).reshape(n, -1)  # (n, 256)
+    if view.resize == "letterbox":  # the bars would make all pictures alike
+        grey = np.array([_without_bars(*pair) for pair in zip(images, sizes, strict=True)])
     grey -= grey.min(axis=1, keepdims=True)
     contrast = grey.max(axis=1, keepdims=True)
     summaries["thumbnail"] = grey * np.where(contrast > 0.5, 255 / np.maximum(contrast, 0.5), 0)
@@ -93,6 +95,13 @@ def _box_filter(length: int) -> np.ndarray:
     edges = np.linspace(0, length, THUMBNAIL + 1, dtype=np.float32)[:, None]
     covered = (edges - np.arange(length, dtype=np.float32)).clip(0, 1)
     return np.diff(covered, axis=0) * (THUMBNAIL / length)
+
+
+def _without_bars(image: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """(256,): the picture within a letterboxed image, in grey, averaged down to a thumbnail."""
+    left, top, width, height = letterbox_place(size.tolist(), image.shape[1::-1])
+    picture = image[top : top + height, left : left + width].sum(axis=2, dtype=np.float32)
+    return (_box_filter(height) @ picture @ _box_filter(width).T).ravel()
 
 
 def _centre(whole: np.ndarray, size: np.ndarray, view: View) -> np.ndarray:

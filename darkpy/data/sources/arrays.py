@@ -63,7 +63,7 @@ def _role(key: str) -> tuple[str, str] | None:
 
 
 def read_arrays(images: Any, labels: Any, origin: str, white: int | None = None) -> Listing:
-    """`white` is the value of a white pixel; by default the values tell."""
+    """`white` is the value of a white pixel. By default it is inferred from the largest pixel."""
     try:
         images, labels = np.asarray(images), np.asarray(labels)
     except ValueError:
@@ -112,7 +112,7 @@ def _white(images: np.ndarray, origin: str) -> int:
 
 
 def _to_integers(images: np.ndarray, white: int) -> np.ndarray:
-    """uint8 where that loses nothing, or else uint16."""
+    """The images as uint8 where that loses nothing, or else as uint16."""
     if images.dtype in (np.uint8, np.uint16):
         return images
     deep = np.empty(images.shape, np.uint16)

@@ -21,10 +21,15 @@ PICKLED_CIFAR = {"data_batch_1", "batches.meta", "meta"}
 DAMAGED = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
-def read_idx_folder(folder: Path, classes: list[str] | None = None) -> Listings:
-    """Empty if the folder holds no IDX files."""
+def read_idx_folder(folder: Path) -> Listings:
+    """The folder's splits, or none if it holds no IDX files."""
+    return read_idx_files(folder, sorted(folder.iterdir()))
+
+
+def read_idx_files(folder: Path, files: list[Path], classes: list[str] | None = None) -> Listings:
+    """The splits that are made of `files`, which lie in `folder`."""
     found: dict[str, re.Match] = {}
-    for path in sorted(folder.iterdir()):  # an unzipped file comes before its .gz, and wins
+    for path in files:  # an unzipped file comes before its .gz, and wins
         if (name := IDX_NAME.fullmatch(path.name)) and path.is_file() and path.name[0] != ".":
             first = found.setdefault("train" if name[2].lower() == "train" else "test", name)
             if first[1] != name[1]:
@@ -33,16 +38,16 @@ def read_idx_folder(folder: Path, classes: list[str] | None = None) -> Listings:
                     "help: give each a folder of its own"
                 )
     return {
-        split: partial(_read_idx_pair, folder / name[0], name[1] + name[2], classes)
+        split: partial(_read_idx_pair, folder / name[0], name[1] + name[2], files, classes)
         for split, name in found.items()
     }
 
 
-def _read_idx_pair(path: Path, prefix: str, classes: list[str] | None) -> Listing:
+def _read_idx_pair(
+    path: Path, prefix: str, files: list[Path], classes: list[str] | None
+) -> Listing:
     pattern = re.compile(re.escape(prefix) + r"[-_]labels[-._]idx1[-._]ubyte(\.gz)?", re.IGNORECASE)
-    partners = [
-        p for p in sorted(path.parent.iterdir()) if pattern.fullmatch(p.name) and p.is_file()
-    ]
+    partners = [file for file in files if pattern.fullmatch(file.name) and file.is_file()]
     if not partners:
         raise DarkpyError(f"{path} has no labels\nhelp: put {prefix}-labels-idx1-ubyte beside it")
     return _numbered(str(path), read_idx(path, 3)[..., None], read_idx(partners[0], 1), classes)
@@ -82,7 +87,7 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
 
 
 def read_cifar(path: Path) -> Listings:
-    """From a folder or an archive; empty if it holds no CIFAR batches."""
+    """The splits of a folder or an archive, or none if it holds no CIFAR batches."""
     try:
         files = _cifar_folder(path) if path.is_dir() else _cifar_archive(path)
     except DAMAGED as error:

@@ -52,7 +52,7 @@ def read_folders(root: Path) -> Listings:
 
 
 def _has_splits(root: Path) -> bool:
-    """Tell splits from classes: among vehicles, `train` is a class."""
+    """Whether the folders in `root` are splits. A `train` beside `car` and `ship` is a class."""
     folders = _subfolders(root)
     splits = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
     nested = any(_subfolders(folder) for folder in splits)
@@ -128,7 +128,7 @@ def _entries(folder: str | Path) -> list[os.DirEntry]:
 
 
 def _is_image(entry: os.DirEntry) -> bool:
-    """By its name, so that a damaged one gets reported; failing that, by its content."""
+    """Judge a file by its suffix, so that a damaged image gets reported, or else by its content."""
     if entry.name.lower().endswith(IMAGE_SUFFIXES):
         return not entry.is_dir()
     if not entry.is_file():

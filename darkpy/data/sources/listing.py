@@ -57,7 +57,7 @@ class Listing:
         return Listing(origin, images, names, self.labels[rows], self.classes)
 
     def numbered_as(self, classes: list[str], owner: str) -> Listing:
-        """With labels that index `classes`, which are those of `owner`."""
+        """This listing with labels that index `classes`. An error calls those `owner`'s."""
         numbers = {name: number for number, name in enumerate(classes)}
         used = [self.classes[label] for label in np.unique(self.labels)]
         if unknown := [name for name in used if name not in numbers]:
@@ -81,7 +81,7 @@ def make_listing(
     names: list[str] | None = None,
     classes: list[str] | None = None,
 ) -> Listing:
-    """`labels` holds each image's class name."""
+    """A listing from each image's class name, which `labels` holds."""
     if len(images) != len(labels):
         raise DarkpyError(f"{origin} has {len(images):,} images but {len(labels):,} labels")
     classes = classes or sorted_classes(labels)
@@ -96,7 +96,7 @@ def make_listing(
 
 
 def sorted_classes(labels: Iterable[str]) -> list[str]:
-    """In alphabetical order; or, if all are numbers, with 2 before 10."""
+    """The distinct labels in alphabetical order, or in numerical order if all are numbers."""
     classes = sorted(set(labels))
     if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in classes):
         classes.sort(key=int)

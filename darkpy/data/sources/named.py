@@ -1,13 +1,15 @@
 """The data sets known by name: MNIST is in the package, the others are downloaded once."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from darkpy.data.pictures.cache import cache_folder
 from darkpy.data.progress import Progress
-from darkpy.data.sources.binary import read_cifar, read_idx_folder
+from darkpy.data.sources.binary import read_cifar, read_idx_files
 from darkpy.data.sources.listing import Listings
 from darkpy.errors import DarkpyError
+from darkpy.files import remove_leftovers, write_atomically
 
 NAMES = ("mnist", "fashion-mnist", "cifar10")
 URLS = {
@@ -48,13 +50,18 @@ CLASSES = {
 
 def read_named(name: str, progress: Progress) -> Listings:
     if name == "mnist":
-        return read_idx_folder(Path(__file__).parents[1] / "mnist", CLASSES[name])
+        folder = Path(__file__).parents[1] / "mnist"
+        return read_idx_files(folder, sorted(folder.iterdir()), CLASSES[name])
+    for downloadable in URLS:
+        remove_leftovers(cache_folder() / downloadable)
     folder = cache_folder() / name
     paths = [
         _fetch(URLS[name] + file, sha256, folder / file, progress)
         for file, sha256 in SHA256[name].items()
     ]
-    return read_cifar(paths[0]) if name == "cifar10" else read_idx_folder(folder, CLASSES[name])
+    return (
+        read_cifar(paths[0]) if name == "cifar10" else read_idx_files(folder, paths, CLASSES[name])
+    )
 
 
 @dataclass
@@ -78,18 +85,35 @@ class _Bar:
 
 
 def _fetch(url: str, sha256: str, path: Path, progress: Progress) -> Path:
-    """pooch downloads to a temporary name, and keeps the file only if its checksum is right."""
+    """Download a file unless it is there. It gets its name only once its checksum is right."""
     import pooch
 
-    pooch.get_logger().setLevel("WARNING")
-    bar = _Bar(f"downloading {path.name}", progress)
-    downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)
     try:
-        pooch.retrieve(url, f"sha256:{sha256}", path.name, path.parent, downloader=downloader)
-    except (OSError, ValueError) as error:
-        reason = "what came has the wrong checksum" if type(error) is ValueError else error
-        raise DarkpyError(
-            f"cannot download {url}: {reason}\n"
-            f"help: try again, or fetch it by hand and save it as {path}"
-        ) from None
+        if not os.path.lexists(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _download(url, sha256, path, progress)
+        elif pooch.file_hash(str(path)) != sha256:  # so darkpy did not write it
+            raise DarkpyError(
+                f"{path} is not the file at {url}: its checksum is wrong\n"
+                "help: move or delete it, and darkpy will download the right one"
+            )
+    except OSError as error:
+        raise DarkpyError(f"cannot use {path}: {error.strerror}") from None
     return path
+
+
+def _download(url: str, sha256: str, path: Path, progress: Progress) -> None:
+    import pooch
+
+    bar = _Bar(f"downloading {path.name}", progress)
+    with write_atomically(path) as file:
+        try:
+            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)(url, file, None)
+            file.flush()
+            if pooch.file_hash(file.name) != sha256:
+                raise ValueError("what came has the wrong checksum")
+        except (OSError, ValueError) as error:
+            raise DarkpyError(
+                f"cannot download {url}: {error}\n"
+                f"help: try again, or fetch it by hand and save it as {path}"
+            ) from None

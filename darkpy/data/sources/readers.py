@@ -1,4 +1,4 @@
-"""From what the user gives as DATA to the reader for it."""
+"""Choosing the reader for what the user gives as DATA."""
 
 import difflib
 import os

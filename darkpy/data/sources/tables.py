@@ -163,7 +163,7 @@ def _collect(
             continue
         try:
             image = read_image(cells)
-            label = _checked("".join(cells[label_column : label_column + 1]), spellings)
+            label = _checked_label("".join(cells[label_column : label_column + 1]), spellings)
             split = "train" if split_column is None else "".join(cells[split_column:][:1])
             if split.lower() not in SPLIT_NAMES:
                 raise ValueError(f"the split `{split}` is not train, val or test")
@@ -177,8 +177,8 @@ def _collect(
     return splits
 
 
-def _checked(label: str, spellings: dict[str, str]) -> str:
-    """`Cat` beside `cat` is a slip of the hand, and would make a class; `A` beside `a` is not."""
+def _checked_label(label: str, spellings: dict[str, str]) -> str:
+    """Refuse a missing label, and `Cat` beside `cat` as a typing error. `A` beside `a` is fine."""
     if NO_LABEL.fullmatch(label):
         raise ValueError(f"the row has no label{label and ', only ' + label}")
     plain = unicodedata.normalize("NFKC", label).rstrip(".\0")
