@@ -25,23 +25,23 @@ class Batches:
         threads: int = 1,
         part: slice = WHOLE,
     ) -> None:
-        """`part` says which of each batch's samples are wanted. They do not depend on it."""
+        """`part` chooses this process's samples of each batch. It does not change any sample."""
         self.split, self.net, self.classes, self.seed = split, net, classes, seed % 2**64
-        self.per_epoch = -(
-            -len(split) // net.optimiser.batch
-        )  # the last batch wraps round to the first
-        self._per_block = max(1, PLANNED_AT_ONCE // net.optimiser.batch)
+        batch = net.optimiser.batch
+        self.per_epoch = -(-len(split) // batch)  # the last batch is filled up from the first
+        self._per_block = max(1, PLANNED_AT_ONCE // batch)
         self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
         self._block = lru_cache(maxsize=1)(self._draw_block)
-        self._mixes = bool(mixes(net))  # then any sample may need any other, so all are made
+        self._mixes = bool(mixes(net.augmentation))
+        # A mixed sample may need any other sample, so then the whole batch is made and then cut.
         self._made, self._kept = (WHOLE, part) if self._mixes else (part, WHOLE)
-        made = net.with_batch(len(range(net.optimiser.batch)[self._made]))
+        made = net.with_batch(len(range(batch)[self._made]))
         self._in_order = np.arange(made.optimiser.batch)
 
         pixels = split.pixels
-        self._streamed = not pixels.complete
+        self._decodes_each_batch = not pixels.complete
         self._source = pixels.held
-        if self._streamed:
+        if self._decodes_each_batch:
             self._source = np.empty((made.optimiser.batch, *pixels.view.shape), pixels.held.dtype)
         self._augmenter = None
         if describe_augmentation(net):
@@ -56,7 +56,7 @@ class Batches:
         epoch, step = divmod(iteration - 1, self.per_epoch)
         all_rows, all_labels = self._epoch(epoch)
         rows, labels = all_rows[step, self._made], all_labels[step, self._made]
-        if self._streamed:
+        if self._decodes_each_batch:
             self._source[:] = self.split.pixels.take(rows)
             rows = self._in_order
         if self._augmenter is None:
@@ -64,11 +64,11 @@ class Batches:
         block, place = divmod(step, self._per_block)
         plan = self._block(epoch, block)[place, self._made]
         if self._mixes:
-            labels = mixed_targets(self.net, plan, labels, self.classes)
+            labels = mixed_targets(self.net.input, plan, labels, self.classes)
         return self._augmenter.run(plan), self._in_order[self._kept], labels[self._kept]
 
     def names(self, iteration: int) -> list[str]:
-        """Of the images in an iteration's whole batch."""
+        """The names of the images in an iteration's whole batch."""
         epoch, step = divmod(iteration - 1, self.per_epoch)
         return [self.split.pixels.listing.names[row] for row in self._epoch(epoch)[0][step]]
 
@@ -76,9 +76,7 @@ class Batches:
         """Rows and labels, each (per_epoch, batch)."""
         rng = np.random.default_rng([SHUFFLE, epoch, self.seed])
         order = np.arange(len(self.split))
-        if (
-            self.net.dataset.balance
-        ):  # a small class is repeated; of a large one, each epoch sees a part
+        if self.net.dataset.balance:  # a small class repeats, and a large one is seen in part
             classes = rows_by_value(self.split.labels)
             share = -(-len(order) // len(classes))
             order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
@@ -91,5 +89,7 @@ class Batches:
         pixels, rng = self.split.pixels, np.random.default_rng([AUGMENT, epoch, block, self.seed])
         plan = draw_plan(self.net, pixels.summaries["size"][rows.ravel()], pixels.view, rng)
         plan = plan.reshape(rows.shape)
-        plan["row"][:, self._made] = self._in_order if self._streamed else rows[:, self._made]
+        plan["row"][:, self._made] = (
+            self._in_order if self._decodes_each_batch else rows[:, self._made]
+        )
         return plan
