@@ -89,10 +89,11 @@ def test_copies_and_near_copies_stay_on_one_side(tmp_path):
     assert len(data.validation) == 60 and not sides[0] & sides[1]
 
 
-def test_pictures_from_a_fixed_camera_are_not_copies():
+def test_classes_of_one_changing_scene_each_are_validated_with_a_warning(caplog):
     scenes = np.array([photo(0, (16, 16)), photo(1, (16, 16))])[np.arange(100) % 2] // 2
-    data = open_dataset((scenes + noise(0, scenes.shape) // 32, np.arange(100) % 2), net())
+    data = open_dataset((scenes + noise(0, scenes.shape) // 12, np.arange(100) % 2), net())
     assert np.bincount(data.validation.labels).tolist() == [5, 5]
+    assert "holds for that scene alone" in caplog.text
 
 
 @pytest.mark.parametrize("keys", [{}, {"resize": "crop", "max_crop": 48}])

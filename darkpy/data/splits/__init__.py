@@ -1,1 +1,1 @@
-"""Stage 3: training, validation and test images, with copies kept on one side."""
+"""Stage 3: training, validation and test images, with each picture's copies on one side."""

@@ -1,22 +1,27 @@
-"""Finding copies and near-copies: resized, compressed anew, or a little brighter.
+"""Finding copies and near-copies: resized, compressed anew, brightened, mirrored or turned.
 
 Two pictures are near-copies if their thumbnails correlate closely. To avoid trying every pair,
 each thumbnail gets 64 bits that tell on which side of 64 random planes it lies (Charikar's
 SimHash). Alike pictures have alike bits, so sorting by the bits tends to make them neighbours.
+
+The distance between two thumbnails is 1 minus their correlation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 
 from darkpy.data.pictures.pixels import THUMBNAIL
 
-NEAR = 0.05  # 1 - correlation, in a class whose pictures have nothing in common
+NEAR = 0.05  # the largest distance of near-copies, in a class whose pictures have nothing in common
+NEAR_IF_TURNED = 0.01  # smaller, as mirroring and turning give chance eight tries
 SORTS = 16  # each starts from another bit
+TEMPLATES = 2  # each orients the thumbnails for one search for turned copies
+SORTS_IF_TURNED = 2
 NEIGHBOURS = 4
 MOST_DIFFERENT_BITS = 11  # of the farthest near-copies, about 6 differ
-PIECE = 256  # thumbnails in floats at a time
+PIECE = 256  # how many thumbnails are held in floats at a time
 
 
 def exact_copies(checksums: np.ndarray) -> np.ndarray:
@@ -25,15 +30,25 @@ def exact_copies(checksums: np.ndarray) -> np.ndarray:
 
 
 def near_copies(
-    thumbnails_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray
+    thumbnails_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, ceiling: float = NEAR
 ) -> np.ndarray:
-    """A group number for each image, shared by near-copies within a class."""
+    """A group number for each image, shared by near-copies, which are at most `ceiling` apart.
+
+    Only images of one class are compared: a turned 6 is no copy of a 9.
+    """
     near = np.arange(len(labels))
     for rows in rows_by_value(labels):
-        groups = _near_groups(thumbnails_of(rows))
-        # From a fixed camera nearly all pictures look alike, and yet they are not copies.
-        if np.bincount(groups).max() <= 0.8 * len(rows):
-            near[rows] = rows[groups]
+        thumbnails = thumbnails_of(rows)
+        if len(rows) <= PIECE:
+            near[rows] = rows[_compare_all_pairs(thumbnails, ceiling)]
+            continue
+        limits = _distance_limits(thumbnails).clip(max=ceiling)
+        groups = _compare_neighbours(thumbnails, limits, np.arange(len(rows)), SORTS)
+        limits = limits.clip(max=NEAR_IF_TURNED)
+        for template in _templates():
+            oriented = _orient(thumbnails, template)
+            groups = _compare_neighbours(oriented, limits, groups, SORTS_IF_TURNED)
+        near[rows] = rows[groups]
     return near
 
 
@@ -53,20 +68,73 @@ def rows_by_value(values: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(values[order])) + 1)
 
 
-def _near_groups(thumbnails: np.ndarray) -> np.ndarray:
-    count = len(thumbnails)
-    pieces = [thumbnails[start : start + PIECE] for start in range(0, count, PIECE)]
-    typical = sum(_unit(piece).sum(axis=0) for piece in pieces) / count
-    likeness = np.concatenate([_unit(piece) @ typical for piece in pieces])
-    # Where a class is much alike, as trousers in a catalogue are, copies must be nearer still.
-    farthest = NEAR * (1 - likeness).clip(0, 1) ** 1.5
-    sides = [np.packbits((_unit(piece) - typical) @ _planes() > 0, axis=1) for piece in pieces]
+def standardise(thumbnails: np.ndarray) -> np.ndarray:
+    """Give each thumbnail mean 0 and length 1, so that a dot product is a correlation.
+
+    A thumbnail of one flat colour becomes all 0.
+    """
+    x = thumbnails.astype(np.float32)
+    x -= np.einsum("np->n", x)[:, None] / THUMBNAIL**2
+    x /= np.sqrt(np.einsum("np,np->n", x, x)).clip(min=1)[:, None]
+    return x
+
+
+def _in_pieces(thumbnails: np.ndarray) -> Iterator[np.ndarray]:
+    """The standardised thumbnails, a few at a time to save memory."""
+    for start in range(0, len(thumbnails), PIECE):
+        yield standardise(thumbnails[start : start + PIECE])
+
+
+def _mean(thumbnails: np.ndarray) -> np.ndarray:
+    """The mean standardised thumbnail, from an even sample of at most about 2,000."""
+    return standardise(thumbnails[:: 1 + len(thumbnails) // 2048]).mean(axis=0)
+
+
+def _distance_limits(thumbnails: np.ndarray) -> np.ndarray:
+    """For each thumbnail of a class, the distance within which another is its near-copy.
+
+    Where a class is much alike, as trousers in a catalogue are, copies must be nearer still.
+    """
+    mean = _mean(thumbnails)
+    likeness = np.concatenate([piece @ mean for piece in _in_pieces(thumbnails)])
+    return NEAR * (1 - likeness).clip(0, 1) ** 1.5
+
+
+def _compare_all_pairs(thumbnails: np.ndarray, ceiling: float) -> np.ndarray:
+    """The groups of near-copies among a few thumbnails."""
+    x, limits = standardise(thumbnails), _distance_limits(thumbnails).clip(max=ceiling)
+    turned = x.take(_orientations().ravel(), axis=1).reshape(-1, THUMBNAIL**2)  # (n * 8, 256)
+    distances = 1 - (turned @ x.T).reshape(len(x), 8, len(x))
+    pair_limits = np.minimum.outer(limits, limits)
+    alike = distances[:, 0] < pair_limits
+    alike |= distances.min(axis=1) < pair_limits.clip(max=NEAR_IF_TURNED)
+    return _connect(len(x), *np.nonzero(alike))
+
+
+def _orient(thumbnails: np.ndarray, template: np.ndarray) -> np.ndarray:
+    """Mirror and turn each thumbnail so that it fits `template` best.
+
+    A picture and its turned copy then lie the same way, unless two ways fit about equally well.
+    """
+    turned_templates = template[np.argsort(_orientations())].T  # (256, 8): each turned back
+    ways = np.concatenate([(x @ turned_templates).argmax(axis=1) for x in _in_pieces(thumbnails)])
+    oriented = np.empty_like(thumbnails)
+    for way, pixel_order in enumerate(_orientations()):
+        oriented[ways == way] = thumbnails[ways == way].take(pixel_order, axis=1)
+    return oriented
+
+
+def _compare_neighbours(
+    thumbnails: np.ndarray, limits: np.ndarray, groups: np.ndarray, sorts: int
+) -> np.ndarray:
+    """`groups`, further joined by the near-copies that sorting by SimHash brings together."""
+    count, mean = len(thumbnails), _mean(thumbnails)
+    sides = [np.packbits((x - mean) @ _planes() > 0, axis=1) for x in _in_pieces(thumbnails)]
     bits = np.concatenate(sides).view(np.uint64).ravel()
 
     refuted = np.full(count, 65)  # the fewest different bits of any candidate that was no copy
-    groups = np.arange(count)
-    for _ in range(SORTS):
-        bits = bits << np.uint64(64 // SORTS) | bits >> np.uint64(64 - 64 // SORTS)
+    for _ in range(sorts):
+        bits = bits << np.uint64(64 // sorts) | bits >> np.uint64(64 - 64 // sorts)
         order = np.argsort(bits, kind="stable")
         for gap in range(1, NEIGHBOURS + 1):
             a, b = order[:-gap], order[gap:]
@@ -75,7 +143,7 @@ def _near_groups(thumbnails: np.ndarray) -> np.ndarray:
             best = (different < refuted[a]) | (different < refuted[b])
             chosen = best & (different <= MOST_DIFFERENT_BITS) & (groups[a] != groups[b])
             a, b, different = a[chosen], b[chosen], different[chosen]
-            alike = _distances(thumbnails, a, b) < np.minimum(farthest[a], farthest[b])
+            alike = _distances(thumbnails, a, b) < np.minimum(limits[a], limits[b])
             for side in (a[~alike], b[~alike]):
                 refuted[side] = np.minimum(refuted[side], different[~alike])
             groups = _connect(count, groups[a[alike]], groups[b[alike]])[groups]
@@ -86,17 +154,26 @@ def _distances(thumbnails: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarr
     distances = np.empty(len(a))
     for start in range(0, len(a), PIECE):
         some = slice(start, start + PIECE)
-        x, y = _unit(thumbnails[a[some]]), _unit(thumbnails[b[some]])
+        x, y = standardise(thumbnails[a[some]]), standardise(thumbnails[b[some]])
         distances[some] = 1 - np.einsum("np,np->n", x, y)
     return distances
 
 
-def _unit(thumbnails: np.ndarray) -> np.ndarray:
-    """With mean 0 and length 1, so that a dot product is a correlation. A flat one stays all 0."""
-    x = thumbnails.astype(np.float32)
-    x -= np.einsum("np->n", x)[:, None] / THUMBNAIL**2
-    x /= np.sqrt(np.einsum("np,np->n", x, x)).clip(min=1)[:, None]
-    return x
+@cache
+def _orientations() -> np.ndarray:
+    """(8, 256): the order of a thumbnail's pixels in each quarter turn, plain and mirrored."""
+    upright = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
+    sides = upright, np.fliplr(upright)
+    return np.array([np.rot90(side, turns).ravel() for side in sides for turns in range(4)])
+
+
+@cache
+def _templates() -> np.ndarray:
+    """(TEMPLATES, 256): random patterns of 4x4 blocks, so coarse that noise hardly alters a fit."""
+    blocks = np.random.default_rng(1).standard_normal((TEMPLATES, 4, 4), np.float32)
+    return (
+        blocks.repeat(THUMBNAIL // 4, axis=1).repeat(THUMBNAIL // 4, axis=2).reshape(TEMPLATES, -1)
+    )
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The one kind of data set that every source becomes."""
+"""Opening a data set: any source becomes training, validation and test splits."""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from darkpy.config import NetOptions
+from darkpy.config.options import DatasetOptions
 from darkpy.data.augmentation.variations import stored_view
 from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache
@@ -18,7 +19,8 @@ from darkpy.data.sources.listing import Listing, listed
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.copies import exact_copies, merge, near_copies
-from darkpy.data.splits.holdout import choose_held_out, group_shots
+from darkpy.data.splits.holdout import choose_held_out
+from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, log
 
@@ -33,7 +35,7 @@ class Dataset:
     train: Split
     validation: Split | None
     test: Split | None
-    held_out: list[str]  # the names of the training data's images that became validation
+    held_out: list[str]  # the names of the images that darkpy took out of training to validate
     copies_across_splits: int  # validation and test images that have a copy in training
 
     @property
@@ -59,7 +61,7 @@ class Dataset:
         )
 
     def fingerprint(self) -> Fingerprint:
-        """Changes whenever anything does that could alter a run."""
+        """Checksums of the training and validation images, and of the order of their labels."""
         result: Fingerprint = {}
         for split in filter(None, (self.train, self.validation)):
             result[split.name] = split.class_checksums()
@@ -100,21 +102,27 @@ def open_dataset(
     }
 
     cache = Cache(View.of(net), threads, progress)
-    train = _whole("train", cache.load(listing, stored_view(net, listing)), cache.view)
+    train = _readable_images("train", cache.load(listing, stored_view(net, listing)), cache.view)
     _check_classes(listing, train.labels)
-    splits = {name: _whole(name, cache.load(other), cache.view) for name, other in others.items()}
+    splits = {
+        name: _readable_images(name, cache.load(other), cache.view)
+        for name, other in others.items()
+    }
 
     # The named sets are benchmarks, in which two digits that look alike are not copies.
     is_named = isinstance(source, str) and source in NAMES
-    groups, copies_across_splits = _look_for_copies([train, *splits.values()], not is_named)
+    copies, copies_across_splits = _look_for_copies([train, *splits.values()], not is_named)
     if "validation" in splits or net.dataset.validation == 0:
         held_out = []
-        if net.dataset.group or net.dataset.validation:
+        if net.dataset.group not in ("", "none") or net.dataset.validation:
             log.warning("`validation` and `group` have no effect: no images are being held out")
     else:
-        held = _hold_out(train, groups, net) if held_out is None else _named(train, held_out)
+        if held_out is None:
+            held = _hold_out(train, copies, net.dataset, is_named)
+        else:
+            held = _has_name_in(train, held_out)
         if held.any():
-            splits["validation"] = _part("validation", train, held, cache)
+            splits["validation"] = _take_part("validation", train, held, cache)
         held_out = splits["validation"].names if held.any() else []
         train = replace(train, rows=train.rows[~held])
         _check_classes(listing, train.labels)
@@ -136,8 +144,8 @@ def open_split(
 ) -> Split:
     """One split, to test a model of `classes` on: by default test, or else validation.
 
-    `held_out` is the run's record, if this is its own data. With None, the data is new to the
-    model, and if it has no splits then all of it is a test.
+    If the model was trained on this data, `held_out` names the images that its run held out.
+    None means that the data is new to the model; if such data has no splits, all of it is a test.
     """
     readers = read_source(source, progress)
     unsplit_and_new = held_out is None and set(readers) == {"train"}
@@ -160,7 +168,7 @@ def open_split(
     if not len(listing):
         raise DarkpyError(f"{listing.origin} has no images")
     cache = Cache(View.of(net), threads, progress)
-    return _whole(split, cache.load(listing), cache.view)
+    return _readable_images(split, cache.load(listing), cache.view)
 
 
 def is_runs_own_data(
@@ -209,8 +217,8 @@ def _check_classes(listing: Listing, labels: np.ndarray) -> None:
         )
 
 
-def _whole(name: str, pixels: Pixels, view: View) -> Split:
-    """All of the images that can be read."""
+def _readable_images(name: str, pixels: Pixels, view: View) -> Split:
+    """The split of all images that can be read. A warning lists the others."""
     listing = pixels.listing
     unreadable = [(listing.names[row], reason) for row, reason in pixels.problems.items()]
     lines = [f"{name}: {reason}" for name, reason in unreadable]
@@ -223,21 +231,21 @@ def _whole(name: str, pixels: Pixels, view: View) -> Split:
     return Split(name, view, pixels, rows, unreadable)
 
 
-def _part(name: str, whole: Split, chosen: np.ndarray, cache: Cache) -> Split:
+def _take_part(name: str, whole: Split, chosen: np.ndarray, cache: Cache) -> Split:
     if whole.pixels.view == whole.view:
         return Split(name, whole.view, whole.pixels, whole.rows[chosen], [])
-    listing = whole.pixels.listing  # stored large for augmentation, which validation is without
+    listing = whole.pixels.listing  # stored larger for augmentation, so decode at the net's size
     part = listing.select(whole.rows[chosen], f"{listing.origin} ({name})")
-    return _whole(name, cache.load(part), whole.view)
+    return _readable_images(name, cache.load(part), whole.view)
 
 
-def _named(split: Split, names: list[str]) -> np.ndarray:
+def _has_name_in(split: Split, names: list[str]) -> np.ndarray:
     wanted = set(names)
     return np.array([name in wanted for name in split.names], bool)
 
 
 def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
-    """The first split's groups of copies, and how many images of the others are in one."""
+    """Group numbers for the first split, and how many other images have a copy in that split."""
     ends = np.cumsum([len(split) for split in splits])
 
     def thumbnails_of(rows: np.ndarray) -> np.ndarray:  # rising, and counted through all splits
@@ -248,6 +256,9 @@ def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
     if near:
         labels = np.concatenate([split.labels for split in splits])
         groups = merge(groups, near_copies(thumbnails_of, labels))
+        if isinstance(splits[0].pixels.listing.images, list):  # files, which have names
+            names = [name for split in splits for name in split.names]
+            groups = merge(groups, roboflow_copies(names, labels))
     own, others = np.split(groups, [len(splits[0])])
     copied = np.flatnonzero(np.isin(others, own))
     if len(copied):
@@ -262,14 +273,17 @@ def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
     return own, len(copied)
 
 
-def _hold_out(train: Split, groups: np.ndarray, net: NetOptions) -> np.ndarray:
-    classes = train.pixels.listing.classes
-    if net.dataset.group:
-        shots = group_shots(
-            train.names, [classes[label] for label in train.labels], net.dataset.group
-        )
-        groups = merge(groups, shots)
-    held = choose_held_out(train.names, train.labels, groups, net.dataset.validation)
+def _hold_out(
+    train: Split, copies: np.ndarray, options: DatasetOptions, is_named: bool
+) -> np.ndarray:
+    """Whether each image becomes a validation image. `copies` has their group numbers."""
+    classes, groups = train.pixels.listing.classes, copies
+    if options.group != "none":
+        if options.group or isinstance(train.pixels.listing.images, list):
+            groups = merge(groups, shots_by_name(train, options.group))
+        if not is_named:
+            groups = merge(groups, frames_of_a_scene(train))
+    held = choose_held_out(train.names, train.labels, groups, options.validation)
     sizes = np.bincount(train.labels[held], minlength=len(classes))
     if lacking := [classes[label] for label in np.flatnonzero(sizes == 0)]:
         reason = "they have one picture, or only copies or one group of shots"

@@ -4,13 +4,11 @@ The choice follows a hash of the names, so it changes little when images are add
 """
 
 import hashlib
-import re
 from collections import Counter
 
 import numpy as np
 
 from darkpy.data.splits.copies import rows_by_value
-from darkpy.errors import DarkpyError, log
 
 DEFAULT_FRACTION = 0.1
 DEFAULT_MOST = 5000
@@ -28,12 +26,13 @@ def choose_held_out(
 
     together = np.flatnonzero(np.bincount(groups)[groups] > 1)
     shared = [together[rows] for rows in rows_by_value(groups[together]) if len(rows)]
-    members = {int(rows[0]): rows for rows in shared}  # a group's first image speaks for it
+    members = {int(rows[0]): rows for rows in shared}  # by each group's first image
     hashes = [hashlib.blake2b(ascii(name).encode(), digest_size=8).digest() for name in names]
     order = np.argsort(np.frombuffer(b"".join(hashes), ">u8"), kind="stable")
     order = order[~np.isin(order, together) | np.isin(order, list(members))]
 
     def offer(row: int, for_lacking_classes: bool) -> None:
+        """Hold out the image in `row`, with its group, if the validation split needs it."""
         rows = members.get(row, [row])
         counts = Counter(labels[rows].tolist()).items()
         if held[row] or any(taken[c] + n == totals[c] for c, n in counts):
@@ -56,31 +55,5 @@ def choose_held_out(
 
 
 def _quotas(sizes: np.ndarray, fraction: float) -> np.ndarray:
-    """Each class's share, rounded so that the shares add up; but at least one image."""
+    """How many images of each class to hold out: at least one, rounded so that the sum is right."""
     return np.diff(np.rint(np.cumsum(sizes) * fraction), prepend=0).astype(int).clip(min=1)
-
-
-def group_shots(names: list[str], class_names: list[str], rule: str) -> np.ndarray:
-    """A group number for each image, by the cfg's `group` key. `class_names` has one per image."""
-    keys = [_group_key(*pair, rule) for pair in zip(names, class_names, strict=True)]
-    if alone := keys.count(None):
-        fault = "are in no subfolder of their class" if rule == "folder" else "do not match it"
-        if alone == len(keys):
-            raise DarkpyError(
-                f"group={rule} groups nothing: the images, such as {names[0]}, {fault}\n"
-                "help: `group` is `folder`, or a pattern for the file's name, such as ^([^_]+)_"
-            )
-        log.warning(f"group={rule} leaves {alone:,} images on their own: they {fault}")
-    first: dict[str, int] = {}
-    return np.array([i if key is None else first.setdefault(key, i) for i, key in enumerate(keys)])
-
-
-def _group_key(name: str, class_name: str, rule: str) -> str | None:
-    *folders, file = name.split("/")
-    if rule != "folder":
-        match = re.search(rule, file) or re.search(rule, name)
-        return match and repr(match.groups() or match[0])
-    if class_name not in folders:
-        return "/".join(folders) or None
-    inside = folders[folders.index(class_name) + 1 :]
-    return inside[0] if inside else None  # without the class: one patient may be in two

@@ -15,7 +15,7 @@ from darkpy.data.splits.copies import rows_by_value
 @dataclass(frozen=True)
 class Split:
     name: str  # train, validation or test
-    view: View  # the net's. For augmentation, training images may be stored larger
+    view: View  # the net's view; `pixels` may be stored larger, for augmentation
     pixels: Pixels
     rows: np.ndarray  # which of the pixels' images belong here; all are readable
     unreadable: list[tuple[str, str]]  # the name of each image that is left out, and the reason
@@ -35,7 +35,7 @@ class Split:
         return self.pixels.summaries[field][self.rows[indices]]
 
     def images(self, indices: np.ndarray | list[int] | slice) -> np.ndarray:
-        """(k, H, W, C), exactly as `preprocess` gives them."""
+        """The chosen images as (k, H, W, C), exactly as `preprocess` gives them."""
         rows = self.rows[indices]
         if self.pixels.view == self.view:
             return self.pixels.take(rows)
@@ -55,7 +55,7 @@ class Split:
         }
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each channel, for pixels in 0..1."""
+        """The mean and standard deviation of each channel, for pixels in 0..1."""
         mean = self.summaries("mean").mean(axis=0, dtype=np.float64)
         mean_square = self.summaries("mean_square").mean(axis=0, dtype=np.float64)
         variance = mean_square - mean**2
