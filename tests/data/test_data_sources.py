@@ -321,6 +321,7 @@ def test_any_text_gives_a_result_or_a_clear_error(project, file):
     [
         ("train test", "has no class folders"),
         ("train/cat train/dog eval/cat eval/dog", "classes or splits"),
+        ("train/cat train/dog test1", "classes or splits"),
         ("seg_train/cat seg_train/dog seg_test/cat seg_test/dog", "classes or splits"),
     ],
 )

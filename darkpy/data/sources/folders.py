@@ -1,6 +1,7 @@
 """Folders of images: root/<class>/* and root/{train,validation,test}/<class>/*."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,8 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 )
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+# Names such as test1 and seg_pred, which data sets give to a split and hardly ever to a class.
+LIKE_A_SPLIT = re.compile(r"(.*[-_ ])?(test|val|valid|eval|pred|predict|unlabell?ed)[-_ ]?\d*")
 
 
 def list_images(paths: Iterable[str | Path]) -> Iterator[str]:
@@ -68,7 +71,9 @@ def _refuse_splits_as_classes(folders: list[Path]) -> None:
             continue
         inside = {subfolder.name for subfolder in _subfolders(folder)}
         for other in folders:
-            if other != folder and len(inside & {f.name for f in _subfolders(other)}) > 1:
+            same_classes = len(inside & {f.name for f in _subfolders(other)}) > 1
+            other_split = len(inside) > 1 and LIKE_A_SPLIT.fullmatch(other.name.lower())
+            if other != folder and (same_classes or other_split):
                 raise DarkpyError(
                     f"cannot tell whether {folder} and {other} are classes or splits\n"
                     f"help: name splits train, val and test; or for a class, rename {folder.name}"
