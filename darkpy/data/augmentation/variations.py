@@ -8,8 +8,8 @@ from PIL import Image
 
 from darkpy.config import NetOptions
 from darkpy.config.options import AugmentationOptions
-from darkpy.data.pictures.images import FORMATS, View
-from darkpy.data.sources.listing import Listing
+from darkpy.data.pictures.images import View
+from darkpy.data.sources.listing import FORMATS, Listing
 
 PLAN = np.dtype(
     [

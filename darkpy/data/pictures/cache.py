@@ -23,8 +23,8 @@ from typing import IO
 
 import numpy as np
 import PIL
-import platformdirs
 
+from darkpy.data.cache_settings import cache_folder, cache_limit
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
 from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
@@ -35,24 +35,11 @@ from darkpy.errors import DarkpyError, log
 from darkpy.files import remove_leftovers, write_atomically
 
 VERSION = 2  # raise it whenever preprocessing or the summaries change
-DEFAULT_LIMIT_GB = 10
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
 ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
 CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times
 COARSE_TIME_NS = 10_000_000  # FAT, and disks that keep whole seconds, store multiples of this
 SAMPLED_BYTES = 65_536  # of a file whose times are coarse
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("DARKPY_CACHE_DIR") or platformdirs.user_cache_dir("darkpy"))
-
-
-def cache_limit() -> int:
-    text = os.environ.get("DARKPY_CACHE_GB") or DEFAULT_LIMIT_GB
-    try:
-        return max(0, int(float(text) * 1e9))
-    except (ValueError, OverflowError):
-        raise DarkpyError(f"DARKPY_CACHE_GB must be a number of gigabytes, not {text}") from None
 
 
 class _NeedsSixteenBits(Exception):
@@ -72,7 +59,7 @@ class Cache:
         """The listing's images at the net's size, or at the larger size of the view `stored`."""
         stored = stored or self.view
         if isinstance(listing.images, np.ndarray) and listing.images.ndim == 2:
-            listing = replace(listing, images=unflatten(listing, self.view))
+            listing = replace(listing, images=unflatten(listing, self.view.width, self.view.height))
         if isinstance(listing.images, np.ndarray) and stored.leaves_alone(listing.images.shape[1:]):
             return self._without_decoding(listing, listing.images, stored)
 

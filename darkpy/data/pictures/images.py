@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from darkpy.data.pictures.colour import deep_colour, to_planes
+from darkpy.data.sources.listing import FORMATS
 from darkpy.errors import DarkpyError
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ Picture = str | os.PathLike | Image.Image | np.ndarray
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 Upright = tuple[Image.Image | np.ndarray, tuple[int, int]]  # decoded, and the original's size
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
 SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.data.pictures.images import View
 from darkpy.data.sources.listing import (
     MAX_UNPACKED_BYTES,
     SPLIT_NAMES,
@@ -77,16 +76,16 @@ def read_arrays(images: Any, labels: Any, origin: str, white: int | None = None)
     return make_listing(origin, np.ascontiguousarray(images), names, classes=classes)
 
 
-def unflatten(listing: Listing, view: View) -> np.ndarray:
+def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:
     """Flat rows of pixels as (n, H, W, 1): of the net's size if that fits, or else square."""
     rows = np.asarray(listing.images)
     count = rows.shape[1]
-    for height, width in [(view.height, view.width), (math.isqrt(count),) * 2]:
+    for height, width in [(net_height, net_width), (math.isqrt(count),) * 2]:
         if height * width == count:
             return rows.reshape(-1, height, width, 1)
     raise DarkpyError(
         f"{listing.origin} has {count:,} values an image, which is neither a square nor the net's "
-        f"{view.width}x{view.height} in grey\n"
+        f"{net_width}x{net_height} in grey\n"
         "help: set width and height to fit; for colour, save an .npz of shape (n, H, W, 3)"
     )
 

@@ -8,8 +8,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from darkpy.data.pictures.images import FORMATS
-from darkpy.data.sources.listing import SPLIT_NAMES, Listing, Listings, make_listing, sorted_classes
+from darkpy.data.sources.listing import (
+    FORMATS,
+    SPLIT_NAMES,
+    Listing,
+    Listings,
+    make_listing,
+    sorted_classes,
+)
 from darkpy.errors import DarkpyError, log
 
 # HEIC cannot be read, but it is better to say so than to pass over a phone's photos.

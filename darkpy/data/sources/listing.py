@@ -12,6 +12,7 @@ import numpy as np
 
 from darkpy.errors import DarkpyError
 
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # in Pillow's names
 MAX_CLASSES = 100_000
 MAX_UNPACKED_BYTES = 2 << 30  # of a compressed file that is read into memory
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from darkpy.data.pictures.cache import cache_folder
+from darkpy.data.cache_settings import cache_folder
 from darkpy.data.progress import Progress
 from darkpy.data.sources.binary import read_cifar, read_idx_files
 from darkpy.data.sources.listing import Listings
