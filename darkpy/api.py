@@ -90,7 +90,7 @@ def test(
     with watching(quiet) as watcher:
         choice = choose(model, weights)
         net = build_model(choice, data, threads=threads, plain=plain)
-        images, own_data = images_to_test(net, data, split, watcher.progress)
+        images, own_data = images_to_test(choice, net, data, split, watcher.progress)
         result = evaluate(net, images, progress=watcher.progress)
         if net.run and net.run.has_state and choice.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ from darkpy.terminal.messages import printable, say
 
 if TYPE_CHECKING:
     from darkpy.config import Config
+    from darkpy.data.sources.darknet import DataFile
+    from darkpy.inference.loading import Choice
     from darkpy.inference.model import Model
 
 AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to size
@@ -59,10 +62,11 @@ def classifier(
     darkpy classifier predict cfg/pets.data cfg/pets.cfg backup/pets_final.weights cat.jpg
     """
     from darkpy.config import load_config
-    from darkpy.data.names import moves_a_class
     from darkpy.data.sources.darknet import read_data_file
     from darkpy.inference import loading
+    from darkpy.inference.weights_source import find_weights
     from darkpy.layers import build_layers
+    from darkpy.runs.finding import latest_run_of
 
     if image and action != "predict":
         raise click.UsageError(f"only `predict` takes an IMAGE, but `{image}` was given")
@@ -77,16 +81,35 @@ def classifier(
         weights = train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:
             return
-    file, run = loading.find_weights(weights or loading.trained_run_of(config.path))
-    config = resizing_as_darknet(loading.with_input_as_trained(config, file))
-    net = loading.build_model(loading.Choice(config, file, run), data, threads=threads, plain=plain)
-    if run and run.has_state and moves_a_class(run.record.labels, listed.classes):
-        raise DarkpyError(f"{run.path} was trained on other labels than those of {data}")
-    net.labels, top = listed.names, min(top or listed.top, net.outputs)
+    if not (origin := weights or latest_run_of(config.path)):
+        raise loading.untrained(config.path)
+    choice = loading.choose_with_cfg(config, find_weights(origin))
+    choice = replace(choice, config=resizing_as_darknet(choice.config))
+    classes = in_output_order(listed.classes, choice, data)
+    net = loading.build_model(replace(choice, classes=classes), threads=threads, plain=plain)
+    shown = dict(zip(listed.classes, listed.names))
+    net.labels = listed.names if classes == listed.classes else [shown[name] for name in classes]
+    top = min(top or listed.top, net.outputs)
     if action == "predict":
         predict(net, image, top)
     else:
-        valid(net, data, listed.classes, "validation" in listed.lists, top)
+        valid(choice, net, data, listed, classes, top)
+
+
+def in_output_order(listed: list[str], choice: Choice, data: Path) -> list[str]:
+    """A .data file's labels count by their names if the weights know them, else by their order."""
+    from darkpy.data.names import moves_a_class
+
+    namings = [choice.classes] if choice.description and choice.classes else []
+    namings += [choice.trained_on.classes] if choice.trained_on else []
+    if listed in namings:
+        return listed
+    for names in namings:
+        if sorted(names) == sorted(listed):
+            return names
+    if any(len(names) != len(listed) or moves_a_class(names, listed) for names in namings):
+        raise DarkpyError(f"{choice.weights} was trained on other labels than those of {data}")
+    return listed
 
 
 def resizing_as_darknet(config: Config) -> Config:
@@ -123,20 +146,29 @@ def train(
         log.warning("%s, so nothing is trained; -clear starts the schedule again", reason)
         return weights
     print_outcome(run)
-    assert session.backup
-    click.echo(printable(f"The final weights are also in {session.backup.final}"))
+    assert session.checkpoints.backup
+    click.echo(printable(f"The final weights are also in {session.checkpoints.backup.final}"))
     return str(run.path / LAST)
 
 
-def valid(net: Model, data: Path, classes: list[str], has_list: bool, top: int) -> None:
-    from darkpy.data.splits.dataset import open_dataset, open_split
+def valid(
+    choice: Choice, net: Model, data: Path, listed: DataFile, classes: list[str], top: int
+) -> None:
+    """Score the `valid` list, else the images that training held out, else the `train` list."""
+    from darkpy.data.sources.readers import locate
     from darkpy.inference.evaluation import evaluate
+    from darkpy.inference.testing import held_out_of, unseen_images
     from darkpy.terminal.progress import watching
 
+    source, trained = locate(data), choice.trained_on
+    lists = {split: line.value for split, line in listed.lists.items()}
     with watching() as watcher:
-        options, progress = net.config.net, watcher.progress
-        held_out = [] if has_list else open_dataset(data, options, net.threads, progress).held_out
-        images = open_split(data, options, classes, held_out, "validation", net.threads, progress)
+        held_out, progress = held_out_of(net, source, trained, classes), watcher.progress
+        split = "validation"
+        if not held_out and "train" in lists and lists.get(split, lists["train"]) == lists["train"]:
+            log.info("no images are known to be held out, so the `train` list is scored")
+            split = "train"
+        images = unseen_images(net, source, trained, classes, held_out, split, progress)
         result = evaluate(net, images, progress=progress)
     click.echo(result.headline)
     click.echo(
@@ -166,18 +198,31 @@ def predict(net: Model, image: str | None, top: int) -> None:
 @click.argument("source", metavar="IN", shell_complete=completion.path)
 @click.argument("out", type=click.Path(dir_okay=False))
 @click.argument("layers", metavar="N", type=click.IntRange(min=1))
-def partial(cfg: str, source: str, out: str, layers: int) -> None:
+@options.force
+def partial(cfg: str, source: str, out: str, layers: int, force: bool) -> None:
     """Keep the first N layers of a weights file, to fine-tune from.
 
     \b
     darkpy partial cfg/darknet19.cfg darknet19.weights darknet19.conv.23 23
     """
     from darkpy.config import load_config
-    from darkpy.inference.loading import find_weights
+    from darkpy.inference.weights_source import find_weights
     from darkpy.network.weights import write_partial
+    from darkpy.runs.description import Description, check_room_beside, read_description
     from darkpy.runs.finding import refuse_to_lose_weights
 
-    file = find_weights(source)[0]
-    refuse_to_lose_weights(Path(out), file)
-    write_partial(load_config(cfg), file, out, layers)
+    config, found, target = load_config(cfg), find_weights(source), Path(out)
+    refuse_to_lose_weights(target, found.path)
+    check_room_beside(target)
+    described = found.description.applied_to(config) if found.description else config
+    cut = Description.of(replace(described, layers=config.layers[:layers]), None, found.description)
+    cut = replace(cut, is_partial=True)
+    if target.exists():
+        if target.samefile(config.path):
+            raise DarkpyError(f"writing {out} would lose the cfg\nhelp: choose another name")
+        earlier = None if force else read_description(target)
+        if not (force or (earlier and earlier.is_partial and earlier.has_layers_of(cut))):
+            raise DarkpyError(f"{out} already exists\nhelp: choose another name, or add --force")
+    write_partial(config, found.path, target, layers)
+    cut.save_beside(target, target.read_bytes())
     click.echo(printable(f"Wrote layers 0 to {layers - 1} to {out}"))

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 
 def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[Config, int | None]:
-    """A cfg, or a run's, and the number of classes where the data or `classes` calls for one."""
+    """The cfg that CFG names, and the number of classes if the data or `classes` gives one."""
     from darkpy.config import load_config
-    from darkpy.inference.loading import class_count, find_model, known_labels
+    from darkpy.inference.completing import class_count, known_labels
+    from darkpy.inference.loading import find_model
     from darkpy.runs.folder import MODEL_CFG
 
     found = find_model(cfg)
@@ -159,7 +160,7 @@ def bench(
     \b
     darkpy bench cfg/cifar10.cfg --set batch=128
     """
-    from darkpy.inference.loading import with_normalisation
+    from darkpy.inference.completing import with_normalisation
     from darkpy.network import Network
     from darkpy.network.profile import profile
     from darkpy.terminal.tables import table

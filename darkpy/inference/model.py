@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeVar
@@ -21,6 +21,7 @@ from darkpy.errors import DarkpyError, check_type
 from darkpy.layers import Param
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
+from darkpy.runs.description import Description, check_room_beside
 from darkpy.runs.folder import Run
 
 P = TypeVar("P", bound=Picture)
@@ -54,7 +55,7 @@ class Model(Network):
     ) -> None:
         super().__init__(config, classes, seed, threads, plain)
         self.labels = [str(number) for number in range(self.outputs)]
-        self.knows_labels = False  # whether they came with the weights, and not from some data
+        self.description: Description | None = None  # of the weights that were loaded
         self.run: Run | None = None  # where the weights come from
         self._random: set[Param] = set()  # weights that have been neither assigned nor trained
         for layer in self.layers:
@@ -104,8 +105,15 @@ class Model(Network):
         )
 
     def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Write Darknet's format, and beside it the description of this model."""
         check_type("path", path, str | os.PathLike, "a path")
-        save_weights(self, Path(path).expanduser())
+        file, labels = Path(path).expanduser(), list(map(str, self.labels))
+        description = Description.of(self.config, self.outputs, self.description)
+        if labels != [str(number) for number in range(self.outputs)]:  # which are no names
+            description = replace(description, classes=labels)
+        check_room_beside(file)
+        save_weights(self, file)
+        description.save_beside(file, file.read_bytes())
 
     def probabilities(self, images: np.ndarray) -> np.ndarray:
         """(n, H, W, C) preprocessed images -> (n, classes)"""
@@ -173,8 +181,8 @@ class Model(Network):
         images = pictures.stack(readable)
         images = pictures.invert(images) if invert else images
         remarks: Iterable[str | None] = itertools.repeat(None)
-        if self.run and self.run.has_state:
-            remarks = unlike_training(images, self.run.record.appearance)
+        if self.description and self.description.trained_on:
+            remarks = unlike_training(images, self.description.trained_on.appearance)
         outputs = self.probabilities(images)
         orders = np.argsort(-outputs, axis=1, kind="stable")[:, : max(top, 2)]
         for pixels, row, order, remark in zip(images, outputs, orders.tolist(), remarks):

@@ -45,7 +45,7 @@ def as_stored(layer: Layer, name: str, values: np.ndarray) -> np.ndarray:
 
 
 def is_flipped(layer: Layer, name: str) -> bool:
-    """Darknet transposes these on loading only, and so misreads its own checkpoints."""
+    """Whether a file holds this array transposed. Darknet honours `flipped` on loading only."""
     return name == "weights" and getattr(layer, "flipped", False)
 
 
@@ -77,8 +77,8 @@ def load_weights(net: Network, path: str | Path) -> None:
 
 def start_from_weights(
     net: Network, path: str | Path, classes: int | None = None, other_classes: bool = False
-) -> int:
-    """Load a starting point for training, and return the images that it has seen.
+) -> tuple[int, set[int]]:
+    """Load a starting point for training. Returns its count of images, and the layers loaded.
 
     The file may end between layers, or come from a model of other classes. `classes` is their
     number, if it is known; `other_classes` says that they differ, even if their number does not.
@@ -92,7 +92,7 @@ def start_from_weights(
     }
     # Unless they are kept, a hub model's statistics soon give way to those of the new pictures.
     assign(net, wanted, settled=net.config.net.start.keep_statistics or not is_safetensors(path))
-    return seen
+    return seen, {index for index, _ in wanted}
 
 
 def read_start(
@@ -129,7 +129,7 @@ def write_partial(config: Config, source: str | Path, out: str | Path, count: in
     """Write the first `count` layers of `source`, as `darknet partial` does."""
     if not 1 <= count <= len(config.layers):
         raise DarkpyError(f"{config.path} has {len(config.layers)} layers; cannot take {count}")
-    if Path(out).exists() and Path(out).resolve() == Path(source).resolve():
+    if Path(out).exists() and Path(out).samefile(source):
         raise DarkpyError(f"writing {out} would lose its later layers\nhelp: choose another name")
     if is_safetensors(source):
         layers = build_layers(config, count_classes(config, source))
@@ -214,7 +214,7 @@ class WeightsFile:
         return [] if self.impostor() else complete + [list(filter(loads, c)) for c in complete]
 
     def fit(self, layers: list[Layer], lengths: Iterable[int]) -> Layout | None:
-        """The layout that fills the file with the first so many layers."""
+        """The layout that fills the file exactly, trying each number of first layers in turn."""
         for length, layout in itertools.product(lengths, self.layouts(layers)):
             part = [(layer, name) for layer, name in layout if layer.index < length]
             if part and floats_in(part) == self.floats:
@@ -222,7 +222,7 @@ class WeightsFile:
         return None
 
     def fit_body(self, layers: list[Layer]) -> tuple[Layout, int] | None:
-        """The layout of all before the head, if a head of some size fills the rest."""
+        """The layout of the layers before the head, and the classes whose head fills the rest."""
         heads = [layer for layer in layers if "weights" in layer.params][-1:]
         for head, layout in itertools.product(heads, self.layouts(layers)[:2]):
             body = [(layer, name) for layer, name in layout if layer.index < head.index]

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from darkpy.errors import DarkpyError
-from darkpy.files import numbered
+from darkpy.files import numbered, remove_leftovers
 from darkpy.runs.finding import HOME
 from darkpy.runs.folder import FILES, Run
 
@@ -18,7 +18,10 @@ class Taken(DarkpyError):
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", timeout=0)
+    path = folder / ".lock"
+    if path.is_file() and path.stat().st_size:  # locking would empty it
+        raise Taken(f"{path} is not darkpy's\nhelp: move it, or choose another folder")
+    lock = FileLock(path, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -27,6 +30,7 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise DarkpyError(f"cannot write to {folder}: {error.strerror}") from None
     try:
+        remove_leftovers(folder)
         yield
     finally:
         lock.release()

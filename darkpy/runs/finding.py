@@ -1,13 +1,11 @@
 """Which run an argument means."""
 
-import filecmp
 from os import PathLike
-from os.path import getmtime
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
-from darkpy.runs.folder import BEST, FILES, LAST, STATE, Run
+from darkpy.runs.folder import FILES, MODEL_CFG, STATE, Run
 
 HOME = Path("weights")
 
@@ -35,12 +33,12 @@ def latest_run() -> Run:
 
 
 def latest_run_of(cfg: Path) -> Run | None:
-    """The last run of this cfg, even if the file has since been copied or its project moved."""
+    """The last run trained from this file, or from an unchanged copy, as in a moved project."""
+    if cfg.name == MODEL_CFG and (run := run_at(cfg.parent)):
+        return run
     for run in reversed(list_runs()):
         trained = Path(run.record.cfg_path)
-        if trained == cfg.resolve():
-            return run
-        if trained.name == cfg.name and not (trained.exists() and differs(run, cfg)):
+        if trained == cfg.resolve() or (trained.name == cfg.name and not differs(run, cfg)):
             return run
     return None
 
@@ -48,17 +46,6 @@ def latest_run_of(cfg: Path) -> Run | None:
 def run_at(path: str | PathLike[str]) -> Run | None:
     run = Run(Path(path).expanduser())
     return run if run.has_state or run.has_model else None
-
-
-def run_that_wrote(weights: Path) -> Run | None:
-    """The run whose best or last weights these are, even if copied, as those in `backup` are."""
-    if weights.name in (BEST, LAST) and (run := run_at(weights.parent)):
-        return run
-    files = [*HOME.glob(f"*/{BEST}"), *HOME.glob(f"*/{LAST}")]
-    for file in sorted(files, key=getmtime, reverse=True):
-        if filecmp.cmp(file, weights, shallow=False):
-            return run_at(file.parent)
-    return None
 
 
 def refuse_to_lose_weights(out: Path, source: Path | None) -> None:

@@ -17,8 +17,16 @@ from pathlib import Path
 import numpy as np
 
 from darkpy.config import Config, parse_config
-from darkpy.errors import DarkpyError
-from darkpy.files import read_text, write_atomically
+from darkpy.errors import DarkpyError, log
+from darkpy.files import free_path, read_text, write_atomically
+from darkpy.runs.description import (
+    SUFFIX,
+    Description,
+    TrainingData,
+    has_description,
+    input_keys_in,
+    read_description,
+)
 from darkpy.runs.record import Epoch, Record
 from darkpy.shell import command
 
@@ -30,12 +38,17 @@ LAST = "last.weights"
 HISTORY = "history.csv"
 REPORT = "report.html"
 RESULTS = "report.json"
-SEEN = "seen.npz"  # inside state.zip
-FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS)
+RECORD, SEEN = "record.json", "seen.npz"  # inside state.zip
+DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)  # since format 3
+FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS, *DESCRIPTIONS)
 
 
 def first_not_finite(arrays: Mapping[str, np.ndarray]) -> str | None:
     return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # file names need not be Unicode
 
 
 class Run:
@@ -56,13 +69,13 @@ class Run:
 
     @property
     def has_model(self) -> bool:
-        """These and the weights are enough to predict, so the large state file may be left out."""
+        """Whether the cfg and the labels are there. With the weights, they suffice to predict."""
         return (self.path / MODEL_CFG).is_file() and (self.path / LABELS).is_file()
 
     @cached_property
     def record(self) -> Record:
         with self._open_state() as state:
-            return Record.from_json(state.read("record.json"))
+            return Record.from_json(state.read(RECORD))
 
     @property
     def history(self) -> list[Epoch]:
@@ -70,13 +83,13 @@ class Run:
 
     @property
     def validation_accuracy(self) -> float | None:
-        """Of best.weights, from 0 to 1."""
+        """The accuracy of best.weights on the validation split, from 0 to 1."""
         best = self.record.best
         return best.validation_accuracy if best else None
 
     @property
     def images_per_second(self) -> float:
-        """Over the training steps alone."""
+        """The speed of the training steps alone, without validating and saving."""
         record = self.record
         images = (record.iteration - record.start_iteration) * self.config().net.optimiser.batch
         return images / record.step_seconds if images else 0.0
@@ -84,11 +97,16 @@ class Run:
     @property
     def labels(self) -> list[str]:
         """The classes in output order. They may be renamed in labels.txt."""
-        own = self.record.labels if self.has_state else []
-        lines = read_text(self.path / LABELS).split("\n") if self.has_model else []
-        names = [line.strip() for line in lines if line.strip()]
-        renamed = len(names) == len(own) and names != [name.strip() for name in own]
-        return names if renamed or not own else own
+        trained, path = self.record.labels if self.has_state else [], self.path / LABELS
+        if not path.is_file():
+            return trained
+        names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        if trained and len(names) != len(trained):
+            raise DarkpyError(
+                f"{path} has {len(names)} names, but the run has {len(trained)} classes\n"
+                "help: write one name on each line, or delete the file to get the old names back"
+            )
+        return trained if names == [name.strip() for name in trained] else names
 
     @property
     def best_weights(self) -> Path:
@@ -104,22 +122,54 @@ class Run:
         path = self.path / MODEL_CFG
         return parse_config(self.record.model_cfg if self.has_state else read_text(path), path)
 
-    def write_state(
-        self, network: Mapping[str, np.ndarray], best_weights: bytes | None, seen: bytes = b""
-    ) -> None:
+    def description(self) -> Description:
+        """The model that best.weights and last.weights belong to, under today's class names."""
+        if self.has_state:
+            record = self.record
+            data = TrainingData(
+                record.data,
+                record.labels,
+                record.held_out,
+                record.fingerprint,
+                record.appearance,
+                self.read_seen(),
+            )
+            return Description(record.model_cfg, self.labels, input_keys_in(record.cfg_text), data)
+        cfg = read_text(self.path / MODEL_CFG)
+        for name in (BEST, LAST):
+            if saved := self._saved_description(self.path / name):
+                return Description(cfg, self.labels, saved.written_input, saved.trained_on)
+        return Description(cfg, self.labels, input_keys_in(cfg))
+
+    def check_wrote(self, weights: Path) -> None:
+        """Refuse other weights under one of the run's names. Formats 1 and 2 cannot tell."""
+        is_changing = self.has_state and not self.record.finished
+        if has_description(weights) and not is_changing and not self._saved_description(weights):
+            raise DarkpyError(
+                f"{weights} is not the file that this run wrote\n"
+                "help: move it elsewhere, and give it with its cfg; "
+                f"`{command('train', '--resume', self.path)}` then writes the run's own again"
+            )
+
+    def _saved_description(self, weights: Path) -> Description | None:
+        """Either of the run's will do, since people copy last.weights over best.weights."""
+        if not weights.is_file():
+            return None
+        best, last = self.path / BEST, self.path / LAST
+        return read_description(best, weights) or read_description(last, weights)
+
+    def write_state(self, network: Mapping[str, np.ndarray], others: Mapping[str, bytes]) -> None:
         self.record.saved_at = time.time()
         with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
-            state.writestr("record.json", self.record.to_json())
-            if best_weights:
-                state.writestr(BEST, best_weights)
-            if seen:
-                state.writestr(SEEN, seen)
+            state.writestr(RECORD, self.record.to_json())
+            for name, content in others.items():
+                state.writestr(name, content)
             for name, array in network.items():
                 with state.open(f"network/{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
 
-    def read_state(self) -> tuple[dict[str, np.ndarray], bytes | None]:
-        """The network and the best weights that write_state was given."""
+    def read_state(self) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
+        """The network and the other members that write_state was given."""
         with self._open_state() as state:
             network = {
                 Path(name).stem: np.load(io.BytesIO(state.read(name)), allow_pickle=False)
@@ -128,15 +178,25 @@ class Run:
             }
             if name := first_not_finite(network):
                 raise ValueError(f"`{name}` holds NaN or infinity")
-            return network, state.read(BEST) if BEST in state.namelist() else None
+            others = [name for name in state.namelist() if "/" not in name and name != RECORD]
+            return network, {name: state.read(name) for name in others}
 
     def read_seen(self) -> bytes | None:
         with self._open_state() as state:
             return state.read(SEEN) if SEEN in state.namelist() else None
 
-    def write_description(self) -> None:
+    def write_cfg_and_labels(self) -> None:
         self.write(MODEL_CFG, self.record.model_cfg)
-        self.write(LABELS, "".join(f"{label}\n" for label in self.labels))
+        if not (self.path / LABELS).exists():  # from then on it is the user's, to rename classes in
+            self.write(LABELS, "".join(f"{label}\n" for label in self.record.labels))
+
+    def keep_edited_cfg(self) -> None:
+        """Before model.cfg is written again, give a user's version of it another name."""
+        path = self.path / MODEL_CFG
+        if path.is_file() and path.read_bytes() != encode(self.record.model_cfg):
+            kept = free_path(self.path, path.stem, path.suffix)
+            self.write(kept.name, path.read_bytes())
+            log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
 
     def write_history(self) -> None:
         columns = [column.name for column in fields(Epoch)]
@@ -151,10 +211,8 @@ class Run:
         self.write(name, text.getvalue())
 
     def write(self, name: str, content: str | bytes) -> None:
-        if isinstance(content, str):
-            content = content.encode(errors="backslashreplace")  # file names need not be Unicode
         with write_atomically(self.path / name) as file:
-            file.write(content)
+            file.write(encode(content) if isinstance(content, str) else content)
 
     @contextmanager
     def _open_state(self) -> Iterator[zipfile.ZipFile]:

@@ -8,7 +8,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,17 @@ class Record:
     saved_at: float = 0.0  # Unix time
     ranks: int = 1  # the MPI ranks that it began with, each with `threads`
     backup: str | None = None  # since format 2: where `classifier train` puts its copies
+    best_iteration: int | None = None  # since format 3: where best.weights is from, if validated
     format: int = FORMAT
 
     @property
     def best(self) -> Epoch | None:
-        """The epoch of best.weights: the last with the highest mean recall, if any has one."""
+        """The epoch that best.weights holds; None if no epoch has been validated."""
+        return next((x for x in self.history if x.iteration == self.best_iteration), None)
+
+    @property
+    def leader(self) -> Epoch | None:
+        """The epoch with the highest mean recall, and of equals the latest."""
         judged = [epoch for epoch in self.history if epoch.validation_recall is not None]
         return max(reversed(judged), key=lambda epoch: epoch.validation_recall or 0, default=None)
 
@@ -76,4 +82,7 @@ class Record:
         if fields["format"] > FORMAT:
             raise ValueError(f"it has format {fields['format']}, which needs a newer darkpy")
         history = [Epoch(**epoch) for epoch in fields["history"]]
-        return cls(**fields | {"history": history, "format": FORMAT})
+        record = cls(**fields | {"history": history, "format": FORMAT})
+        if fields["format"] < 3 and record.leader:  # their best.weights always holds the leader
+            record.best_iteration = record.leader.iteration
+        return record

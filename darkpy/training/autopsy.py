@@ -7,7 +7,7 @@ import numpy as np
 
 from darkpy.data.batches import Batches
 from darkpy.errors import DarkpyError, log
-from darkpy.files import write_atomically
+from darkpy.files import numbered, write_atomically
 from darkpy.network.divergence import Diverged, OutputStatistics, output_statistics
 from darkpy.shell import command
 from darkpy.training.session import Session
@@ -29,7 +29,7 @@ def autopsy_if_diverged(session: Session) -> Iterator[None]:
 
 
 def save_evidence(session: Session, error: Diverged) -> None:
-    """A bad loss stops its iteration before the update. Other harm shows only after one."""
+    """A loss that is not finite stops its iteration before the update; all else shows after it."""
     net, run = session.net, session.run
     iteration = net.iteration + 1 if error.statistics else net.iteration
     whole = Batches(session.dataset.train, net.config.net, net.outputs, net.seed)  # of all ranks
@@ -41,7 +41,11 @@ def save_evidence(session: Session, error: Diverged) -> None:
         if bad := next((row for row in statistics if row.not_finite), None):
             log.warning("layer %d, [%s], is the first whose output went bad", bad.layer, bad.kind)
 
-    name = f"diverged-{iteration}"
+    name = next(
+        path.name
+        for path in numbered(run.path, f"diverged-{iteration}")
+        if not any(path.with_suffix(suffix).exists() for suffix in (".npz", ".csv"))
+    )
     with write_atomically(run.path / f"{name}.npz") as file:
         np.savez(file, images=images[rows], labels=labels, names=whole.names(iteration))
     run.write_table(f"{name}.csv", OutputStatistics._fields, statistics)

@@ -6,7 +6,13 @@ import tempfile
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
-from darkpy.files import free_path, write_atomically
+from darkpy.files import numbered, remove_leftovers
+from darkpy.runs.description import (
+    check_room_beside,
+    description_path,
+    has_description,
+    write_described,
+)
 from darkpy.runs.folder import LAST, Run
 
 
@@ -14,7 +20,7 @@ class Backup:
     def __init__(self, base: Path) -> None:
         folder = base.parent
         self.last, self.final = Path(f"{base}_last.weights"), Path(f"{base}_final.weights")
-        self.written: set[Path] = set()
+        self.written_at: dict[Path, int] = {}  # a file with another time is not this run's copy
         try:  # now, and not hours later at the first checkpoint
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
@@ -23,16 +29,17 @@ class Backup:
                 f"cannot write to {folder}: {error.strerror}\n"
                 "help: change `backup` in the .data file"
             ) from None
+        check_room_beside(self.last)
+        check_room_beside(self.final)
+        remove_leftovers(folder)
 
     def update(self, run: Run) -> None:
-        weights = (run.path / LAST).read_bytes()
+        weights, description = (run.path / LAST).read_bytes(), run.description()
         for path in (self.last, self.final) if run.record.finished else (self.last,):
-            if path not in self.written and path.exists():
-                kept = path.rename(free_path(path.parent, path.stem, path.suffix))
-                log.info("the earlier %s is kept as %s", path, kept.name)
-            with write_atomically(path) as file:
-                file.write(weights)
-            self.written.add(path)
+            if path.exists() and path.stat().st_mtime_ns != self.written_at.get(path):
+                set_aside(path)
+            write_described(path, weights, description)
+            self.written_at[path] = path.stat().st_mtime_ns
 
     @classmethod
     def resumed(cls, run: Run) -> "Backup | None":
@@ -45,5 +52,15 @@ class Backup:
             return None
         backup, last = cls(base), run.path / LAST
         if backup.last.is_file() and last.is_file() and filecmp.cmp(backup.last, last, False):
-            backup.written.add(backup.last)  # this run's own, so it need not be kept
+            backup.written_at[backup.last] = backup.last.stat().st_mtime_ns  # it need not be kept
         return backup
+
+
+def set_aside(weights: Path) -> None:
+    """Give earlier weights a numbered name, and their description with them."""
+    names = numbered(weights.parent, weights.stem, weights.suffix)
+    kept = next(path for path in names if not (path.exists() or description_path(path).exists()))
+    weights.rename(kept)
+    if has_description(weights):
+        description_path(weights).rename(description_path(kept))
+    log.info("the earlier %s is kept as %s", weights, kept.name)

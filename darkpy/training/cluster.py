@@ -22,7 +22,6 @@ from mpi4py.util import pkl5
 
 from darkpy import __version__
 from darkpy.data.batches import Batches
-from darkpy.data.splits.dataset import open_dataset
 from darkpy.data.splits.split import Split
 from darkpy.engine.runtime import tape, target
 from darkpy.engine.runtime.threads import default_threads
@@ -31,8 +30,9 @@ from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
 from darkpy.network import Diverged
 from darkpy.network.share import Place
+from darkpy.runs.record import Record
 from darkpy.training.interruption import Interruption
-from darkpy.training.session import Session
+from darkpy.training.resuming import reopen_dataset
 from darkpy.training.starting import prepare
 from darkpy.training.team import Team
 
@@ -59,11 +59,10 @@ class Cluster(Team):
 
     # Rank 0
 
-    def assemble(self, session: Session) -> None:
-        net = session.net
-        state = net.state()
+    def assemble(self, net: Model, record: Record) -> None:
+        message = net.config, net.labels, record, net.state()
         self.order(ASSEMBLE)
-        pkl5.Intracomm(self.world).bcast((net.config, session.record, state))  # pkl5: over 2 GB
+        pkl5.Intracomm(self.world).bcast(message)  # pkl5 can send over 2 GB
         self.gather(partial(self.enlist, net))
 
     def call_step(self) -> None:
@@ -75,7 +74,7 @@ class Cluster(Team):
         columns = {key: np.concatenate([getattr(part, key) for part in parts]) for key in PER_IMAGE}
         return replace(parts[0], **columns)  # type: ignore[arg-type]
 
-    # The others
+    # The other ranks
 
     def follow(self) -> None:
         log.disabled = True
@@ -83,18 +82,18 @@ class Cluster(Team):
         signal.signal(signal.SIGTERM, self.interruption.note)
         while (order := self.order()) != STOP:
             if order == ASSEMBLE:
-                self.gather(self.copy_session)
+                self.gather(self.copy_rank_0)
             elif order == STEP:
                 with suppress(Diverged):  # rank 0 tells of it
                     self.net.train_images(*self.batches.get(self.net.iteration + 1))
             elif order == VALIDATE and self.validation:
                 self.validate_share(self.net, self.validation)
 
-    def copy_session(self) -> None:
-        config, record, state = pkl5.Intracomm(self.world).bcast(None)
+    def copy_rank_0(self) -> None:
+        config, labels, record, state = pkl5.Intracomm(self.world).bcast(None)
         threads = record.asked_threads or self.default_threads()
         try:
-            dataset = open_dataset(record.data, config.net, threads, held_out=record.held_out)
+            dataset = reopen_dataset(record.data, config.net, record, labels, threads)
             if changes := dataset.changes_since(record.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
             net, batches = prepare(config, dataset, record.seed, threads, record.plain, self.place)

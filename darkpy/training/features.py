@@ -20,7 +20,7 @@ from darkpy.training.session import Session
 
 @contextmanager
 def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]:
-    """Where that changes nothing, have the session train and validate on features, not images."""
+    """Have the session train and validate on the body's features, where the result is the same."""
     net, dataset, batches = session.net, session.dataset, session.batches
     count = body_length(net.layers)
     reason = count and obstacle(session, net.layers[count - 1])
@@ -44,7 +44,7 @@ def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]
 
 
 def body_length(layers: list[Layer]) -> int:
-    """The most first layers that never change, and of which the rest read only the last."""
+    """How many layers the frozen body has. Later layers may read only its last output."""
     length = 0
     for count, layer in enumerate(layers, start=1):
         learns = layer.params and not layer.frozen

@@ -8,8 +8,9 @@ from darkpy.report.diagnosis import Evidence, diagnose
 from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
 from darkpy.report.results import describe, read_results
-from darkpy.runs.folder import FILES, Run
-from darkpy.training.session import Session, advice_to_resume
+from darkpy.runs.folder import DESCRIPTIONS, FILES, Run
+from darkpy.training.checkpoints import advice_to_resume
+from darkpy.training.session import Session
 
 SAMPLES = 24
 SAMPLE_FLOPS = 2e10  # to spend on measuring training accuracy: a fraction of a second
@@ -17,7 +18,7 @@ SAMPLE_FLOPS = 2e10  # to spend on measuring training accuracy: a fraction of a 
 
 def is_complete(run: Run) -> bool:
     """Whether the run has ended, and every file that follows from that is there."""
-    written = all((run.path / name).exists() for name in FILES)
+    written = all((run.path / name).exists() for name in FILES if name not in DESCRIPTIONS)
     return run.record.finished and written and "findings" in read_results(run)
 
 
@@ -26,7 +27,7 @@ def finish(session: Session) -> None:
     results, validation = read_results(run), None
     load_weights(net, run.best_weights)
     if dataset.validation:
-        validation = session.best_evaluation or evaluate(net, dataset.validation)
+        validation = session.best.evaluation or evaluate(net, dataset.validation)
         results["evaluations"]["validation"] = describe(validation, dataset.validation)
 
     count = int(np.clip(SAMPLE_FLOPS / (1 + sum(layer.flops for layer in net.layers)), 32, 2000))

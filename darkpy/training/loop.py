@@ -13,7 +13,7 @@ from darkpy.training.session import Session
 
 
 class Watcher:
-    """Is told how training goes. This one does nothing; the terminal's draws it."""
+    """Is told how training goes. This one does nothing with the news; the terminal's shows it."""
 
     def progress(self, what: str, done: int, total: int) -> None: ...  # downloading, decoding
     def started(self, session: Session) -> None: ...
@@ -37,7 +37,7 @@ def take_steps(
 ) -> None:
     net, batches, record = session.net, session.batches, session.record
     net.prepare_training()
-    session.team.assemble(session)
+    session.team.assemble(net, record)
     with deferred_signals() as interruption:
         while not record.finished:
             started = perf_counter()

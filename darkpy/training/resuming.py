@@ -2,23 +2,34 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from darkpy.config import Config, parse_config
-from darkpy.data.progress import Progress
+import numpy as np
+
+from darkpy.config import Config, NetOptions, parse_config
+from darkpy.data.progress import Progress, silent
 from darkpy.data.sources.readers import Source
-from darkpy.data.splits.dataset import open_dataset
+from darkpy.data.splits.dataset import Dataset, open_dataset
+from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, log
-from darkpy.inference.loading import data_source
+from darkpy.inference.completing import data_source
+from darkpy.inference.evaluation import evaluate
+from darkpy.inference.model import Model
+from darkpy.inference.renaming import namings_of, renamed_images, under_old_names
+from darkpy.network.weights import load_weights
 from darkpy.runs.claiming import locked
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Record
 from darkpy.training.backup import Backup
-from darkpy.training.session import Session, advice_to_resume, publish
-from darkpy.training.starting import check_network, prepare
+from darkpy.training.best_epoch import scores_of
+from darkpy.training.checkpoints import advice_to_resume
+from darkpy.training.checks import check_batchnorm, check_network, fewest_images_at_once
+from darkpy.training.session import Session
+from darkpy.training.starting import prepare
 from darkpy.training.team import current_team
 
-# A run's weights, optimiser state, split and history hang on these, so resuming cannot change them.
+# A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
     "width height channels resize crop_fraction interpolation antialias mean std "
     "freeze batch adam data validation group"
@@ -36,26 +47,28 @@ def resumed_session(
     with locked(folder):
         run = Run(folder)  # read under the lock, as its last owner left it
         record, team = run.record, current_team()
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
         config = amended_config(run, overrides)
-        check_network(config, record.seed, threads)
+        check_network(config, record.seed, threads, team.place)
         threads = threads or record.asked_threads or team.default_threads()
         source = data_source(config, record.data if data is None else data)
         if source is None:
             raise DarkpyError(
                 f"{folder} was trained on arrays\nhelp: pass them to darkpy.resume(run, data=...)"
             )
-        dataset = open_dataset(source, config.net, threads, progress, record.held_out)
+        dataset = reopen_dataset(source, config.net, record, run.labels, threads, progress)
         if changes := dataset.changes_since(record.fingerprint):
             raise DarkpyError(
                 f"the data has changed since {folder} began: {'; '.join(changes)}\n"
                 f"help: put it back, or start a new run from this one with --weights {folder}"
             )
         net, batches = prepare(config, dataset, record.seed, threads, record.plain, team.place)
-        state, best = run.read_state()
+        state, stored = run.read_state()
         net.restore(state)
+        net.labels = run.labels
+        if fewest_images_at_once(run.config().net, record.ranks) > 1:  # else it began that way
+            check_batchnorm(net, team.place.ranks)
 
+        run.keep_edited_cfg()
         if config.net != run.config().net:
             amend(record, config, net.config.net.schedule.max_batches, overrides)
         if isinstance(source, str):
@@ -68,11 +81,61 @@ def resumed_session(
                 )
             elif threads != record.threads:
                 log.info("it began with %d threads, so rounding will differ", record.threads)
-        session = Session(run, net, dataset, batches, best)
-        session.backup = Backup.resumed(run)
+        session = Session(run, net, dataset, batches, stored)
+        session.checkpoints.backup = Backup.resumed(run)
         with advice_to_resume(run):
-            publish(run, net, best)
+            session.checkpoints.publish()
+        if record.best and session.best.leader_scores is None:
+            session.best.leader_scores = scores_of_best(session)
         yield session
+
+
+def reopen_dataset(
+    source: Source,
+    net: NetOptions,
+    record: Record,
+    labels: list[str],
+    threads: int,
+    progress: Progress = silent,
+) -> Dataset:
+    """A run's data, split as it was. Its classes may since have taken the names in `labels`."""
+    for naming in namings_of(source, record.labels, labels):
+        held_out = renamed_images(source, record.held_out, record.labels, naming)
+        dataset = open_dataset(source, net, threads, progress, held_out)
+        if naming != record.labels and set(naming) == set(dataset.classes):
+            dataset = as_before_renaming(dataset, record, naming)
+        if not dataset.changes_since(record.fingerprint):
+            break
+    return dataset
+
+
+def as_before_renaming(dataset: Dataset, record: Record, labels: list[str]) -> Dataset:
+    """The data under its old class names, and with its images in their old order."""
+
+    def restored(split: Split, by_class: bool) -> Split:
+        split = under_old_names(split, record.labels, labels)
+        order = np.argsort(split.labels, kind="stable") if by_class else slice(None)
+        return replace(split, rows=split.rows[order])
+
+    for by_class in (False, True):  # a list keeps its order, but folders are read by their names
+        candidate = replace(
+            dataset,
+            classes=record.labels,
+            train=restored(dataset.train, by_class),
+            validation=dataset.validation and restored(dataset.validation, by_class),
+            test=dataset.test and restored(dataset.test, by_class),
+        )
+        if not candidate.changes_since(record.fingerprint):
+            break
+    return candidate
+
+
+def scores_of_best(session: Session) -> np.ndarray:
+    """How best.weights does on each validation image. Formats 1 and 2 did not store that."""
+    assert session.validation
+    net = Model(session.net.config, session.net.outputs, threads=session.net.threads)
+    load_weights(net, session.run.best_weights)
+    return scores_of(evaluate(net, session.validation))
 
 
 def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:

@@ -1,48 +1,39 @@
-"""A run while it trains: the bookkeeping that the loop leaves to others."""
+"""A run while it trains: its net and data, and the record of its steps and epochs."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from time import perf_counter
 
 from darkpy.data.batches import Batches
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.seen import Seen
-from darkpy.errors import DarkpyError, log
-from darkpy.inference.evaluation import Evaluation
+from darkpy.errors import log
 from darkpy.inference.model import Model
-from darkpy.network import Diverged
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.folder import BEST, LAST, Run, first_not_finite
+from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
-from darkpy.shell import command
-from darkpy.training.backup import Backup
+from darkpy.training.best_epoch import BestEpoch
+from darkpy.training.checkpoints import Checkpoints
 from darkpy.training.team import current_team
-
-CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
 
 
 class Session:
     def __init__(
-        self, run: Run, net: Model, dataset: Dataset, batches: Batches, best: bytes | None = None
+        self,
+        run: Run,
+        net: Model,
+        dataset: Dataset,
+        batches: Batches,
+        stored: Mapping[str, bytes] = {},
     ) -> None:
+        """`stored` is what a resumed run's state.zip holds, apart from the record and the net."""
         self.run, self.record = run, run.record
         self.net, self.dataset, self.batches = net, dataset, batches
         self.validation = dataset.validation  # features.py may put features in this and `batches`
         self.team = current_team()
-        self.best_weights = best  # the contents of best.weights, once an epoch has been judged
-        # The highest mean recall so far, and the first epoch that reached it.
-        recalls = [(epoch.validation_recall or 0, -epoch.epoch) for epoch in self.record.history]
-        self._best_recall, first = max(recalls, default=(-1.0, 0))
-        self._improved_in = -first
-        self.best_evaluation: Evaluation | None = None  # unknown just after resuming
-        self.backup: Backup | None = None
-        self._seen = Seen.in_training(dataset).to_bytes()
-        self._published_best: bytes | None = None
+        self.best = BestEpoch(self.record, stored)
+        self.checkpoints = Checkpoints(run, net, self.best, Seen.in_training(dataset).to_bytes())
         self._began = perf_counter() - self.record.seconds
-        self._saved = -math.inf  # when the last checkpoint was done
-        self._saving_seconds = 0.0
-        self._checkpoint_at = 0.0
 
     def count_step(self, loss: float, seconds: float) -> None:
         self.record.iteration = self.net.iteration
@@ -55,7 +46,7 @@ class Session:
         return iteration % self.batches.per_epoch == 0 or iteration == self.record.last_iteration
 
     def end_epoch(self) -> Epoch:
-        """Validate, add a row to the history, keep the weights if they are the best so far."""
+        """Validate, add a row to the history, and choose the best epoch again."""
         record, validation = self.record, self.validation
         result = self.team.validate(self.net, validation) if validation else None
         previous = record.history[-1].iteration if record.history else record.start_iteration
@@ -71,67 +62,26 @@ class Session:
         )
         record.history.append(epoch)
         record.epoch_loss = 0.0
-        if result and result.mean_recall > self._best_recall:
-            self._best_recall, self._improved_in = result.mean_recall, epoch.epoch
-        if result and result.mean_recall == self._best_recall:  # of equals, the better trained
-            self.best_weights, self.best_evaluation = weights_bytes(self.net), result
-        record.finished = record.iteration == record.last_iteration or self._out_of_patience(epoch)
-        # Save now. Only epochs so short that saving would swamp them wait, for under a second.
-        wait = min(4 * self._saving_seconds, 1.0)
-        self._checkpoint_at = min(self._checkpoint_at, self._saved + wait)
+        if result:
+            self.best.consider(result, weights_bytes(self.net))
+        record.finished = record.iteration == record.last_iteration or self._out_of_patience()
+        self.checkpoints.ask_for_one()
         return epoch
 
-    def _out_of_patience(self, epoch: Epoch) -> bool:
-        patience = self.net.config.net.schedule.patience
-        if patience and self.dataset.validation and epoch.epoch - self._improved_in >= patience:
-            log.info("stopping early: no epoch has been better than epoch %d", self._improved_in)
-            return True
-        return False
+    def _out_of_patience(self) -> bool:
+        patience, history = self.net.config.net.schedule.patience, self.record.history
+        if not (patience and self.validation):
+            return False
+        risen = max(history, key=lambda epoch: epoch.validation_recall or 0)  # of equals, the first
+        if history[-1].epoch - risen.epoch < patience:
+            return False
+        log.info("stopping early: the validation recall has not risen since epoch %d", risen.epoch)
+        return True
 
     @property
     def checkpoint_due(self) -> bool:
-        return self.record.finished or perf_counter() >= self._checkpoint_at
+        return self.record.finished or self.checkpoints.due
 
     def save_checkpoint(self) -> None:
-        started, state = perf_counter(), self.net.state()
-        if name := first_not_finite(state):
-            raise Diverged(
-                f"training diverged by iteration {self.record.iteration}: "
-                f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
-            )
-        self.record.seconds = started - self._began
-        with advice_to_resume(self.run):
-            self.run.write_state(state, self.best_weights, self._seen)
-            publish(self.run, self.net, self.best_weights, self._published_best)
-            if self.backup:
-                self.backup.update(self.run)
-        self._published_best = self.best_weights
-        self._saved = perf_counter()
-        self._saving_seconds = self._saved - started
-        self._checkpoint_at = self._saved + CHECKPOINT_SECONDS
-
-
-def publish(run: Run, net: Model, best: bytes | None, published: bytes | None = None) -> None:
-    """Write the files that follow from the state. `published` is what best.weights has already."""
-    last = weights_bytes(net)
-    if published is None:
-        run.write_description()
-    run.write(LAST, last)
-    if best is None and run.record.iteration > 0:  # never offer random weights as the best
-        run.write(BEST, last)
-    elif best is not None and best is not published:
-        run.write(BEST, best)
-    run.write_history()
-
-
-@contextmanager
-def advice_to_resume(run: Run) -> Iterator[None]:
-    """When a write fails, as on a full disk, say that the run is not lost."""
-    try:
-        yield
-    except DarkpyError as error:
-        if not run.has_state:
-            raise
-        resume = command("train", "--resume", run.path)
-        advice = f"the last whole checkpoint is kept; mend this, then run `{resume}`"
-        raise DarkpyError(f"{error}\nhelp: {advice}") from None
+        self.record.seconds = perf_counter() - self._began
+        self.checkpoints.save()

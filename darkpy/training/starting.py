@@ -16,23 +16,20 @@ from darkpy.data.sources.readers import Source
 from darkpy.data.splits.dataset import Dataset, open_dataset
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
+from darkpy.inference.completing import data_source, with_normalisation
 from darkpy.inference.hub import is_on_hub
-from darkpy.inference.loading import (
-    ASSUMED_CLASSES,
-    PathLike,
-    data_source,
-    find_weights,
-    pretrained_of,
-    with_normalisation,
-)
-from darkpy.inference.model import Model, check_classifier
+from darkpy.inference.loading import PathLike
+from darkpy.inference.model import Model
+from darkpy.inference.weights_source import FoundWeights, find_weights, pretrained_of
 from darkpy.layers.layer import head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, new_run
+from darkpy.runs.description import Description
 from darkpy.runs.record import Record
 from darkpy.training.backup import Backup
+from darkpy.training.checks import check_batchnorm, check_network, check_new_head
 from darkpy.training.session import Session
 from darkpy.training.team import current_team
 
@@ -62,7 +59,12 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     team = current_team()
     config, threads = start.config, start.threads or team.default_threads()
     cfg_text = read_text(config.path)
-    check_network(config, start.seed, start.threads)
+    unloaded = check_network(config, start.seed, start.threads, team.place)
+    origin = start.weights or pretrained_of(config)
+    if not origin:  # otherwise these depend on what the weights hold, and come later
+        check_new_head(unloaded)
+        check_batchnorm(unloaded, team.place.ranks)
+    del unloaded
     if start.out:
         check_free(start.out)
     backup = Backup(start.backup) if start.backup else None
@@ -70,8 +72,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     if source is None:
         message = "this cfg names no data to train on"
         raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
-    origin = start.weights or pretrained_of(config)
-    weights, weights_run = find_weights(origin) if origin else (None, None)
+    found = find_weights(origin) if origin else None
+    weights = found.path if found else None
     if is_for_darknet(config, source):
         for note in darknet_notes(config):
             log.info(note)
@@ -80,25 +82,15 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     dataset = open_dataset(source, config.net, threads, progress)
     config = with_normalisation(config, *dataset.normalisation(config.net))
     net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
-    if all(layer.frozen for layer in net.layers if layer.params):
-        advice = "a layer with weights must come after the last `stopbackward`"
-        raise head_of(net.layers).section.error("no layer can learn", help=advice)
     if config.net.schedule.patience and not dataset.validation:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
-    if net.share.mini_batch == 1 and any("scales" in layer.params for layer in net.layers):
-        message = (
-            "batchnorm sees one image at a time, which trains badly; "
-            "make batch / subdivisions 8 or more"
-        )
-        config.net_section.warn(message, "batch")
-    if weights:
-        old = weights_run.labels if weights_run else None
-        other_classes = bool(old and not same_classes(old, dataset.classes))
-        seen = start_from_weights(net, weights, len(old) if old else None, other_classes)
+    if found:
+        seen = load_start(net, found, dataset)
         if start.keep_seen and start.weights:
             net.iteration, net.seen = seen // config.net.optimiser.batch, seen
     if 0 < net.config.net.schedule.max_batches <= net.iteration:
         raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
+    check_batchnorm(net, team.place.ranks)
     if net.iteration:
         log.info("going on from iteration %d; -clear starts the schedule again", net.iteration)
     if not weights and any(layer.frozen and layer.params for layer in net.layers):
@@ -135,7 +127,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         run.record = record
         session = Session(run, net, dataset, batches)
         session.save_checkpoint()  # from here on, the run can be resumed
-        session.backup = backup
+        session.checkpoints.backup = backup
         yield session
 
 
@@ -147,17 +139,45 @@ def is_for_darknet(config: Config, source: Source) -> bool:
     return is_data_file(source) or bool(counts_batches and not config.net.dataset.data)
 
 
+def load_start(net: Model, found: FoundWeights, dataset: Dataset) -> int:
+    """Load the starting weights, and return how many images they have seen."""
+    old = names_known_to(found.description, dataset)
+    is_reordered = old != dataset.classes and sorted(old) == sorted(dataset.classes)
+    reorders = is_reordered and has_a_row_per_class(net)
+    other_classes = bool(old and not reorders and not same_classes(old, dataset.classes))
+    seen, loaded = start_from_weights(net, found.path, len(old) or None, other_classes)
+    head = head_of(net.layers)
+    if head.index not in loaded:
+        check_new_head(net)
+    elif reorders:
+        row_of = {name: row for row, name in enumerate(old)}
+        for param in head.params.values():
+            param.values = param.values[[row_of[name] for name in dataset.classes]]
+    return seen
+
+
+def names_known_to(description: Description | None, dataset: Dataset) -> list[str]:
+    """The weights' classes: as renamed in labels.txt, unless the data keeps the old names."""
+    new = (description.classes if description else None) or []
+    if not (description and description.trained_on):
+        return new
+    trained, names = description.trained_on, set(dataset.classes)
+    if dataset.fingerprint()["train"] == trained.fingerprint["train"]:
+        return trained.classes
+    return max(new, trained.classes, key=lambda known: len(names.intersection(known)))
+
+
+def has_a_row_per_class(net: Model) -> bool:
+    """Whether the head alone decides which output a class has."""
+    head = head_of(net.layers)
+    later = net.layers[head.index + 1 :]
+    is_alone = all(layer.kind in ("avgpool", "dropout", "softmax", "cost") for layer in later)
+    return is_alone and head.shape.channels == net.outputs and getattr(head, "groups", 1) == 1
+
+
 def same_classes(old: list[str], new: list[str]) -> bool:
-    """Whether a head still serves: some may have been renamed, but not all, and none has moved."""
+    """Whether a head still serves: some classes keep their names, and none has moved."""
     return len(old) == len(new) and bool(set(old) & set(new)) and not moves_a_class(old, new)
-
-
-def check_network(config: Config, seed: int, threads: int | None) -> None:
-    """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
-    classes = ASSUMED_CLASSES if config.has_open_classes else None
-    net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
-    check_classifier(config)
-    check_training_fits(config, net.layers, current_team().place)
 
 
 def prepare(

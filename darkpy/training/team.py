@@ -1,20 +1,15 @@
 """The processes that train a run together: usually one, but several under `mpiexec`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from darkpy.data.splits.split import Split
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
 from darkpy.network.share import ALONE
-
-if TYPE_CHECKING:
-    from darkpy.training.session import Session
+from darkpy.runs.record import Record
 
 
 class Team:
@@ -25,7 +20,7 @@ class Team:
     def default_threads(self) -> int:
         return default_threads()
 
-    def assemble(self, session: Session) -> None:
+    def assemble(self, net: Model, record: Record) -> None:
         """Before the first step: have the others build the same net, on the same data."""
 
     def call_step(self) -> None:

@@ -17,7 +17,7 @@ import pytest
 from darkpy import DarkpyError
 from darkpy.config import load_config
 from darkpy.data.splits.dataset import open_dataset
-from darkpy.inference.loading import with_normalisation
+from darkpy.inference.completing import with_normalisation
 from darkpy.layers import build_layers
 from darkpy.network import Network, footprint
 

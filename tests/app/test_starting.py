@@ -36,7 +36,7 @@ def test_weights_bring_the_size_that_was_set_until_the_cfg_is_changed(project, c
     best = darkpy.train("tiny", overrides=UNMOVED | {"width": 8, "height": 10}).best_weights
     assert darkpy.load("tiny", best).layers[0].input_shape == (1, 10, 8)
     cfg = project / "cfg/tiny.cfg"
-    assert darkpy.load(shutil.copy(cfg, "copy.cfg"), best).layers[0].input_shape == (1, 12, 12)
+    assert darkpy.load(shutil.copy(cfg, "copy.cfg"), best).layers[0].input_shape == (1, 10, 8)
     cfg.write_text(cfg.read_text().replace("width=12", "width=16"))
     assert darkpy.load("tiny", best).layers[0].input_shape == (1, 10, 16)
     assert "these weights were trained with `width=8`\n" in caplog.text

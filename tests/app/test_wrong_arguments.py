@@ -38,8 +38,3 @@ def test_a_wrong_argument(trained, call, message):
 def test_a_cfg_in_place_of_the_data_file(cli, project):
     refused = cli("classifier", "train", "cfg/tiny.cfg", "my.data", status=1)
     assert "comes before the cfg" in refused.stderr
-
-
-def test_a_batch_meant_for_inference_is_pointed_out(project, caplog):
-    darkpy.train("tiny", overrides={"batch": 1, "max_batches": 2})
-    assert "batchnorm sees one image at a time" in caplog.text

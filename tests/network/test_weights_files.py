@@ -109,7 +109,7 @@ def test_a_file_that_ends_between_layers_only_starts_training(write, caplog):
     net, path = Network(config()), write(FIRST)
     with pytest.raises(DarkpyError, match="ends after layer 0"):
         load_weights(net, path)
-    assert start_from_weights(net, path) == 640 and net.iteration == 0
+    assert start_from_weights(net, path)[0] == 640 and net.iteration == 0
     assert values(net, 0, "biases") == [1, 2] and values(net, 1, "scales") == [1, 1]
     assert "layers 0 to 0" in caplog.text
 
@@ -122,7 +122,7 @@ def test_another_number_of_classes_gets_a_new_head_in_training_only(write, caplo
         load_weights(net, path)
     with pytest.raises(DarkpyError, match="needs"):
         start_from_weights(net, path, classes=4)
-    assert start_from_weights(net, path) == 0 and "the head is new" in caplog.text
+    assert start_from_weights(net, path)[0] == 0 and "the head is new" in caplog.text
     assert values(net, 1, "biases") == [27, 28] and values(net, 2, "weights") == new_head
 
 

@@ -1,0 +1,77 @@
+"""When a run is saved, and what is written then."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from darkpy.errors import DarkpyError
+from darkpy.inference.model import Model
+from darkpy.network import Diverged
+from darkpy.network.weights import weights_bytes
+from darkpy.runs.description import write_described
+from darkpy.runs.folder import BEST, LAST, SEEN, Run, first_not_finite
+from darkpy.shell import command
+from darkpy.training.backup import Backup
+from darkpy.training.best_epoch import BestEpoch
+
+CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
+
+
+class Checkpoints:
+    def __init__(self, run: Run, net: Model, best: BestEpoch, seen: bytes) -> None:
+        self.run, self.net, self.best, self.seen = run, net, best, seen
+        self.backup: Backup | None = None
+        self._published_best: bytes | None = None  # what best.weights holds already
+        self._saved_at = -math.inf
+        self._saving_seconds = 0.0
+        self._due_at = 0.0
+
+    @property
+    def due(self) -> bool:
+        return perf_counter() >= self._due_at
+
+    def ask_for_one(self) -> None:
+        """At once; or, if saving would take over a fifth of the time, within a second."""
+        self._due_at = min(self._due_at, self._saved_at + min(4 * self._saving_seconds, 1.0))
+
+    def save(self) -> None:
+        started, state = perf_counter(), self.net.state()
+        if name := first_not_finite(state):
+            raise Diverged(
+                f"training diverged by iteration {self.run.record.iteration}: "
+                f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
+            )
+        with advice_to_resume(self.run):
+            self.run.write_state(state, self.best.stored() | {SEEN: self.seen})
+            self.publish()
+            if self.backup:
+                self.backup.update(self.run)
+        self._saved_at = perf_counter()
+        self._saving_seconds = self._saved_at - started
+        self._due_at = self._saved_at + CHECKPOINT_SECONDS
+
+    def publish(self) -> None:
+        """Write the files that follow from state.zip."""
+        run, last = self.run, weights_bytes(self.net)
+        if self._published_best is None:
+            run.write_cfg_and_labels()
+        description, best = run.description(), self.best.weights or last
+        write_described(run.path / LAST, last, description)
+        if run.record.iteration > 0 and best is not self._published_best:  # never random weights
+            write_described(run.path / BEST, best, description)
+            self._published_best = best
+        run.write_history()
+
+
+@contextmanager
+def advice_to_resume(run: Run) -> Iterator[None]:
+    """When a write fails, as on a full disk, say that the run is not lost."""
+    try:
+        yield
+    except DarkpyError as error:
+        if not run.has_state:
+            raise
+        resume = command("train", "--resume", run.path)
+        advice = f"the last whole checkpoint is kept; mend this, then run `{resume}`"
+        raise DarkpyError(f"{error}\nhelp: {advice}") from None

@@ -1,0 +1,55 @@
+"""Refusing to train a net that could not learn, or whose cfg leaves open what was meant."""
+
+from darkpy.config import Config, NetOptions
+from darkpy.inference.completing import ASSUMED_CLASSES, with_normalisation
+from darkpy.inference.model import Model, check_classifier
+from darkpy.layers.layer import head_of
+from darkpy.network.footprint import check_training_fits
+from darkpy.network.share import Place, share_of
+
+
+def check_network(config: Config, seed: int, threads: int | None, place: Place) -> Model:
+    """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
+    classes = ASSUMED_CLASSES if config.has_open_classes else None
+    net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
+    check_classifier(config)
+    check_training_fits(config, net.layers, place)
+    if all(layer.frozen for layer in net.layers if layer.params):
+        advice = "a layer with weights must come after the last `stopbackward`"
+        raise head_of(net.layers).section.error("no layer can learn", help=advice)
+    return net
+
+
+def check_new_head(net: Model) -> None:
+    """Darknet's default, logistic, is rarely meant before a softmax: scores stay within 0 to 1."""
+    head = head_of(net.layers)
+    before_softmax = any(layer.kind == "softmax" for layer in net.layers[head.index :])
+    if before_softmax and "weights" in head.params and "activation" not in head.section:
+        raise head.section.error(
+            "the last layer before [softmax] has no `activation` line",
+            help="add `activation=linear`; or `activation=logistic`, which is Darknet's default "
+            "but keeps the net from ever being confident",
+        )
+
+
+def fewest_images_at_once(options: NetOptions, ranks: int) -> int:
+    return min(share_of(options, Place(rank, ranks)).mini_batch for rank in range(ranks))
+
+
+def check_batchnorm(net: Model, ranks: int) -> None:
+    """By one image's own statistics, batchnorm erases what sets that image apart from others."""
+    measures_batches = any(
+        "rolling_mean" in layer.params and not (layer.frozen or layer.keep_statistics)
+        for layer in net.layers
+    )
+    if not measures_batches or fewest_images_at_once(net.config.net, ranks) > 1:
+        return
+    subdivisions = net.config.net.optimiser.subdivisions
+    key, help = "batch", f"write `batch={max(32, 8 * ranks)}`"
+    if subdivisions > 1:
+        fewer = max(net.config.net.optimiser.batch // 8, 1)
+        key, help = "subdivisions", f"write `subdivisions={fewer}`, or raise `batch`"
+    if ranks > 1:
+        key, help = "batch", f"write `batch={8 * ranks * subdivisions}`, or start fewer ranks"
+    message = "batchnorm would train on one image at a time, and the net would learn to guess"
+    raise net.config.net_section.error(message, key, help)
