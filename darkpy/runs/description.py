@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.config.parser import read_sections, spell
@@ -154,5 +157,10 @@ def _is_description(path: Path) -> bool:
         return False
 
 
-def _as_json(value: TrainingData | bytes) -> object:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else vars(value)
+def _as_json(data: TrainingData) -> dict[str, Any]:
+    """Weights get passed on, so their description leaves out the training images' thumbnails."""
+    if data.seen is None:
+        return vars(data)
+    with np.load(io.BytesIO(data.seen)) as arrays:
+        np.savez(file := io.BytesIO(), checksums=arrays["checksums"], facts=arrays["facts"])
+    return vars(data) | {"seen": base64.b64encode(file.getvalue()).decode()}

@@ -10,6 +10,8 @@ from test_resume import FIXTURES
 
 import darkpy
 from darkpy import DarkpyError
+from darkpy.data.splits.seen import Seen
+from darkpy.runs.description import read_description
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (30, 50), np.uint8)
 SET = {"epochs": 1, "width": 8, "resize": "crop"}
@@ -46,6 +48,11 @@ def test_a_description_is_believed_only_for_its_own_weights(project, trained):
         darkpy.load(trained)
     (trained / "best.weights").unlink()
     assert answers(darkpy.resume(trained)) == expected
+
+
+def test_a_description_holds_no_pictures(trained):
+    seen = Seen.from_bytes(read_description(trained / "best.weights").trained_on.seen)
+    assert seen.thumbnails is None and len(seen.checksums) == 108
 
 
 def test_a_users_file_is_not_replaced_by_a_description(project, trained):
