@@ -16,6 +16,7 @@ from darkpy.config.section import Section
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 MAX_RATIO = 100  # by which augmentation may scale anything, up or down
+TASKS = ("classify", "multilabel", "regress")
 
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {
@@ -165,6 +166,9 @@ def read_dataset(net: Section) -> DatasetOptions:
         raise net.error(message, "group") from None
     return DatasetOptions(
         data=net.text("data", ""),
+        label=net.text("label", ""),
+        images=net.text("images", ""),
+        task=net.choice("task", None, TASKS) if "task" in net else "",
         validation=fraction(net, "validation", 0.1) if "validation" in net else None,
         group=group.lower() if group.lower() in ("folder", "none") else group,
         balance=net.flag("balance", False),

@@ -75,9 +75,12 @@ class ScheduleOptions:
 
 @dataclass(frozen=True)
 class DatasetOptions:
-    """Which images are used, and how they are divided."""
+    """Which images are used, what is to be learnt of them, and how they are divided."""
 
-    data: str  # "" if not given
+    data: str  # "" if not given, and likewise label, images and task
+    label: str
+    images: str
+    task: str
     validation: float | None  # None if not given
     group: str  # "folder", "none" or a regular expression; "" if not given
     balance: bool

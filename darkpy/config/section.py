@@ -12,7 +12,8 @@ from darkpy.errors import DarkpyError, log
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 SWITCH_WORDS = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 FLOAT32_MAX = 3.4e38
-VERBATIM_KEYS = {"data", "group", "pretrained", "tensors"}  # their case and spaces matter
+# The case and the spaces of these keys' values matter.
+VERBATIM_KEYS = {"data", "group", "images", "label", "pretrained", "tensors"}
 
 
 @dataclass(frozen=True)

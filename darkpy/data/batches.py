@@ -50,8 +50,8 @@ class Batches:
     def get(self, iteration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(images, rows, labels) of an iteration, counted from 1. The batch is images[rows].
 
-        Where samples are mixed, labels are (batch, classes) shares. The next call may overwrite
-        the images.
+        Labels have the form that Listing describes. Where samples are mixed, they are floats of
+        shape (batch, classes), mixed by area. The next call may overwrite the images.
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
         all_rows, all_labels = self._epoch(epoch)
@@ -73,11 +73,11 @@ class Batches:
         return [self.split.pixels.listing.names[row] for row in self._epoch(epoch)[0][step]]
 
     def _draw_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and labels, each (per_epoch, batch)."""
+        """Rows and labels, whose first two axes are (per_epoch, batch)."""
         rng = np.random.default_rng([SHUFFLE, epoch, self.seed])
         order = np.arange(len(self.split))
         if self.net.dataset.balance:  # a small class repeats, and a large one is seen in part
-            classes = rows_by_value(self.split.labels)
+            classes = rows_by_value(self.split.strata)
             share = -(-len(order) // len(classes))
             order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
         order = np.resize(rng.permutation(order), (self.per_epoch, self.net.optimiser.batch))

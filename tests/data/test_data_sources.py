@@ -194,8 +194,8 @@ def test_fine_floats_keep_their_precision():
         ({"x_train": IMAGES / 250, "y_train": LABELS}, "to 1.02"),
         ({"x_train": IMAGES * np.nan, "y_train": LABELS}, "nan"),
         ({"x_train": IMAGES, "y_train": LABELS[:5]}, "6 images but 5 labels"),
-        ({"x_train": IMAGES, "y_train": LABELS / 2}, "whole numbers"),
-        ({"x_train": IMAGES, "y_train": np.ones((6, 2))}, "one-hot"),
+        ({"x_train": IMAGES, "y_train": LABELS * np.nan}, "#0: the row has no label"),
+        ({"x_train": IMAGES, "y_train": np.full((6, 2), 0.5)}, "never vary"),
     ],
 )
 def test_faulty_npz(tmp_path, arrays, message):

@@ -93,9 +93,13 @@ class Augmenter:
 def mixed_targets(
     size: InputOptions, plan: np.ndarray, labels: np.ndarray, classes: int
 ) -> np.ndarray:
-    """(batch, classes): each class's share of each sample, by area."""
+    """(batch, classes): each sample's targets, mixed by area. A class becomes a share."""
     source, left, top, right, bottom = plan["patches"].transpose(2, 0, 1)  # each (batch, 3)
     shares = (right - left) * (bottom - top) * plan["opacity"][:, None] / (size.width * size.height)
+    if labels.ndim == 2:  # several labels, or numbers
+        own = labels * (1 - shares.sum(axis=1, keepdims=True))
+        mixed = own + (labels[source] * shares[..., None]).sum(axis=1)
+        return mixed.astype(np.result_type(labels, np.float32))
     samples = np.arange(len(plan))
     targets = np.zeros((len(plan), classes), np.float32)
     targets[samples, labels] = 1 - shares.sum(axis=1)

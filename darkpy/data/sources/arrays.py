@@ -4,25 +4,22 @@ import math
 import re
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from darkpy.data.sources.listing import (
-    MAX_UNPACKED_BYTES,
-    SPLIT_NAMES,
-    Listing,
-    Listings,
-    make_listing,
-)
+from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, Numbered
+from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
+from darkpy.data.sources.targets import Column, Targets, cells_of, from_flags, read_targets
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
+from darkpy.data.sources.words import SPLITS
 from darkpy.errors import DarkpyError
 
-GAPS = ("", "nan", "<NA>")  # how numpy and pandas spell a missing label
 
-
-def read_npz(path: Path) -> Listings:
+def read_npz(path: Path, options: ReadOptions) -> Listings:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -41,14 +38,20 @@ def read_npz(path: Path) -> Listings:
             f"{path} holds {found or 'no arrays'}\n"
             "help: it needs x_train and y_train, and may have x_val, y_val, x_test and y_test"
         )
-    return read_array_splits({s: (arrays[s, "x"], arrays[s, "y"]) for s in splits}, str(path))
+    pairs = {split: (arrays[split, "x"], arrays[split, "y"]) for split in SPLITS if split in splits}
+    return read_array_splits(pairs, str(path), options)
 
 
-def read_array_splits(splits: Mapping[str, tuple[np.ndarray, Any]], origin: str) -> Listings:
+def read_array_splits(
+    splits: Mapping[str, tuple[np.ndarray, Any]], origin: str, options: ReadOptions = NO_OPTIONS
+) -> Listings:
+    """The first split decides the task."""
     # One scale for all splits: a dark test set must not be taken for one in 0..1.
-    white = max(_white(images, origin) for images, _ in splits.values())
+    white = max(white_of(images, origin) for images, _ in splits.values())
+    first_labels = next(iter(splits.values()))[1]
+    options = replace(options, task=_targets(first_labels, origin, options).task)
     return {
-        name: partial(read_arrays, *arrays, f"{origin} ({name})", white)
+        name: partial(read_arrays, *arrays, f"{origin} ({name})", options, white)
         for name, arrays in splits.items()
     }
 
@@ -61,19 +64,24 @@ def _role(key: str) -> tuple[str, str] | None:
     return (split, part) if part else None
 
 
-def read_arrays(images: Any, labels: Any, origin: str, white: int | None = None) -> Listing:
+def read_arrays(
+    images: Any, labels: Any, origin: str, options: ReadOptions, white: int | None = None
+) -> Listing:
     """`white` is the value of a white pixel. By default it is inferred from the largest pixel."""
     try:
-        images, labels = np.asarray(images), np.asarray(labels)
+        images = np.asarray(images)
     except ValueError:
-        raise DarkpyError(f"{origin}: the images, or the labels, are not all one shape") from None
-    images = _to_integers(images, white or _white(images, origin))
+        raise DarkpyError(f"{origin}: the images are not all one shape") from None
+    images = to_integers(images, white or white_of(images, origin))
     if images.ndim == 3:
         images = images[..., None]
     elif images.ndim == 4 and images.shape[1] in (1, 3) and images.shape[3] > 4:
         images = images.transpose(0, 2, 3, 1)  # channels came first, as PyTorch has them
-    names, classes = _class_names(labels, origin)
-    return make_listing(origin, np.ascontiguousarray(images), names, classes=classes)
+    targets = _targets(labels, origin, options)
+    if len(images) != len(targets.labels):
+        raise DarkpyError(f"{origin} has {len(images):,} images but {len(targets.labels):,} labels")
+    images, how = np.ascontiguousarray(images), "arrays of images and labels"
+    return Listing(origin, images, Numbered(len(images)), **vars(targets), how=how)
 
 
 def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:
@@ -90,7 +98,7 @@ def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:
     )
 
 
-def _white(images: np.ndarray, origin: str) -> int:
+def white_of(images: np.ndarray, origin: str) -> int:
     if images.dtype.kind not in "buif" or images.ndim not in (2, 3, 4) or images.size == 0:
         raise DarkpyError(
             f"{origin}: images must be numbers of shape (n, H, W) or (n, H, W, C), "
@@ -110,7 +118,7 @@ def _white(images: np.ndarray, origin: str) -> int:
     return white
 
 
-def _to_integers(images: np.ndarray, white: int) -> np.ndarray:
+def to_integers(images: np.ndarray, white: int) -> np.ndarray:
     """The images as uint8 where that loses nothing, or else as uint16."""
     if images.dtype in (np.uint8, np.uint16):
         return images
@@ -123,19 +131,25 @@ def _to_integers(images: np.ndarray, white: int) -> np.ndarray:
     return deep.astype(np.uint8) if fits_a_byte else deep  # the low byte of 257 * v is v
 
 
-def _class_names(labels: np.ndarray, origin: str) -> tuple[list[str], list[str] | None]:
-    """Each image's class; and all classes, where the labels are one-hot and so say how many."""
-    if labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif":
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise DarkpyError(f"{origin}: each row of one-hot labels needs one 1, and 0 elsewhere")
-        return list(map(str, labels.argmax(axis=1))), list(map(str, range(labels.shape[1])))
-    if labels.ndim == 0 or labels.size != len(labels):
+def _targets(given: Any, origin: str, options: ReadOptions) -> Targets:
+    """Labels are read as a table's columns are, which here are called 0, 1 and so on."""
+
+    def place(row: int) -> str:
+        return f"{origin}: #{row}"
+
+    try:
+        labels = np.asarray(given)
+    except ValueError:  # lists of tags, of several lengths
+        labels = np.fromiter(given, object)
+    if labels.ndim == 0 or labels.size == 0:
         raise DarkpyError(f"{origin}: labels of shape {labels.shape} are not one for each image")
-    if labels.dtype.kind == "f":
-        if not (np.isfinite(labels) & (labels == np.rint(labels))).all():
-            raise DarkpyError(f"{origin}: labels must be whole numbers, strings or one-hot rows")
-        labels = labels.astype(np.int64)
-    values = labels.ravel().tolist()
-    if gaps := [i for i, v in enumerate(values) if v is None or str(v) in GAPS]:
-        raise DarkpyError(f"{origin}: {len(gaps):,} images have no label, the first is #{gaps[0]}")
-    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values], None
+    if labels.size == len(labels):
+        heading = "label" if labels.dtype.kind in "iu" and options.task != "regress" else "y"
+        return read_targets([Column(heading, cells_of(labels.ravel().tolist()))], options, place)
+    if labels.ndim != 2:
+        raise DarkpyError(f"{origin}: labels of shape {labels.shape} are not a row for each image")
+    names = [str(number) for number in range(labels.shape[1])]
+    if labels.dtype.kind in "buif" and options.task != "regress" and np.isin(labels, (0, 1)).all():
+        return from_flags(labels.astype(bool), names, options, place)
+    columns = [Column(name, cells_of(values)) for name, values in zip(names, labels.T.tolist())]
+    return read_targets(columns, options, place)

@@ -10,12 +10,12 @@ from PIL import Image
 
 from darkpy.data.sources.listing import (
     FORMATS,
-    SPLIT_NAMES,
     Listing,
     Listings,
     make_listing,
     sorted_classes,
 )
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
 from darkpy.errors import DarkpyError, log
 
 # HEIC cannot be read, but it is better to say so than to pass over a phone's photos.

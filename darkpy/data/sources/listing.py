@@ -1,7 +1,8 @@
-"""What every reader gives: images that are not yet decoded, with their classes."""
+"""What every reader gives: images that are not yet decoded, with their targets."""
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # in Pillow's names
 MAX_CLASSES = 100_000
 MAX_UNPACKED_BYTES = 2 << 30  # of a compressed file that is read into memory
-
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True)
@@ -45,29 +36,53 @@ class Listing:
     origin: str  # where it comes from, for messages and as its name in the cache
     images: list[str] | np.ndarray  # paths; or pixels, as (n, H, W, C) or in flat rows
     names: Sequence[str]  # the same wherever the data set is moved to
-    labels: np.ndarray  # (n,) int64, indices into classes
+    # What `labels` holds depends on the task:
+    #   classify    (n,) integers, which index `classes`
+    #   multilabel  (n, classes) booleans
+    #   regress     (n, columns) float64 in the user's units; `classes` names the columns
+    labels: np.ndarray
     classes: list[str]
+    task: str = "classify"
+    how: str = ""  # in words, which folder or column gave what
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def select(self, rows: np.ndarray, origin: str) -> Listing:
-        paths = self.images
+        paths, names = self.images, self.names
         images = [paths[row] for row in rows] if isinstance(paths, list) else paths[rows]
-        names = [self.names[row] for row in rows]
-        return Listing(origin, images, names, self.labels[rows], self.classes)
+        names = [names[row] for row in rows]
+        return replace(self, origin=origin, images=images, names=names, labels=self.labels[rows])
+
+    def used_classes(self) -> list[str]:
+        counts = class_sizes(self.labels, len(self.classes))
+        return [name for name, count in zip(self.classes, counts) if count]
 
     def numbered_as(self, classes: list[str], owner: str) -> Listing:
-        """This listing with labels that index `classes`. An error calls those `owner`'s."""
+        """This listing with labels that follow `classes`. An error calls those `owner`'s."""
+        if self.task == "regress":
+            return self._with_columns(classes, owner)
         numbers = {name: number for number, name in enumerate(classes)}
-        used = [self.classes[label] for label in np.unique(self.labels)]
-        if unknown := [name for name in used if name not in numbers]:
+        if unknown := [name for name in self.used_classes() if name not in numbers]:
             raise DarkpyError(
                 f"{self.origin} has classes that {owner} lacks:{listed(unknown)}\n"
                 f"help: rename or remove them; the classes are {', '.join(classes[:20])}"
             )
         table = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
-        return replace(self, labels=table[self.labels], classes=classes)
+        if self.task == "classify":
+            return replace(self, labels=table[self.labels], classes=classes)
+        flags = np.zeros((len(self), len(classes)), bool)
+        flags[:, table[table >= 0]] = self.labels[:, table >= 0]
+        return replace(self, labels=flags, classes=classes)
+
+    def _with_columns(self, columns: list[str], owner: str) -> Listing:
+        """Columns of numbers are matched by name. A single one may have any name."""
+        if len(columns) == len(self.classes) == 1:
+            return replace(self, classes=columns)
+        if lacking := [name for name in columns if name not in self.classes]:
+            raise DarkpyError(f"{self.origin} lacks columns that {owner} has:{listed(lacking)}")
+        order = [self.classes.index(name) for name in columns]
+        return replace(self, labels=self.labels[:, order], classes=columns)
 
 
 # From "train", "validation" and "test" to a function that reads that split. Data without splits
@@ -81,19 +96,40 @@ def make_listing(
     labels: Sequence[str],
     names: list[str] | None = None,
     classes: list[str] | None = None,
+    how: str = "",
 ) -> Listing:
     """A listing from each image's class name, which `labels` holds."""
     if len(images) != len(labels):
         raise DarkpyError(f"{origin} has {len(images):,} images but {len(labels):,} labels")
     classes = classes or sorted_classes(labels)
+    check_class_names(classes, origin)
+    numbers = {name: number for number, name in enumerate(classes)}
+    indices = np.array([numbers[label] for label in labels], np.int64)
+    return Listing(origin, images, names or Numbered(len(labels)), indices, classes, how=how)
+
+
+def check_class_names(classes: list[str], origin: str) -> None:
     if len(classes) > MAX_CLASSES:
         raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     for name in classes:  # labels.txt holds one name a line, in UTF-8
         if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
             raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")
-    numbers = {name: number for number, name in enumerate(classes)}
-    indices = np.array([numbers[label] for label in labels], np.int64)
-    return Listing(origin, images, names or Numbered(len(labels)), indices, classes)
+
+
+def class_sizes(labels: np.ndarray, classes: int) -> np.ndarray:
+    """How many images have each class. Every image has each column of numbers."""
+    if labels.ndim == 1:
+        return np.bincount(labels, minlength=classes)
+    return labels.sum(axis=0) if labels.dtype == bool else np.full(classes, len(labels))
+
+
+def leave_out(what: str, why: str, level: int = logging.WARNING) -> None:
+    """Tell the user of something that is not used. `darkpy data` collects these records."""
+    log.log(level, "left out %s: %s", what, why, extra={"left_out": {"what": what, "why": why}})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def sorted_classes(labels: Iterable[str]) -> list[str]:

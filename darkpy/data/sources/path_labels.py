@@ -5,9 +5,9 @@ label must be a whole folder name or, failing that, whole words.
 """
 
 import os
-import re
 from collections import defaultdict
-from functools import lru_cache
+
+from darkpy.data.sources.words import words_of
 
 PLURALS = ("", "s", "es")
 
@@ -16,7 +16,7 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
     """For each path, the labels that fit it best: one, if all is well."""
     by_spelling = defaultdict(list)
     for label in classes:
-        by_spelling[_joined(_words(label))].append(label)
+        by_spelling[_joined(words_of(label))].append(label)
     exact, longest = set(classes), max(map(len, by_spelling)) + len(PLURALS[-1])
 
     def spelt(words: str) -> list[str]:
@@ -24,10 +24,10 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
         return next((by_spelling[form] for form in forms if form in by_spelling), [])
 
     def as_whole(text: str) -> list[str]:
-        return [text] if text in exact else spelt(_joined(_words(text)))
+        return [text] if text in exact else spelt(_joined(words_of(text)))
 
     def as_words(text: str) -> list[str]:
-        words, spans = _words(text), {}
+        words, spans = words_of(text), {}
         for start in range(len(words)):
             for stop in range(start + 1, len(words) + 1):
                 if len(run := _joined(words[start:stop])) > longest:
@@ -53,7 +53,7 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
         by_file = as_words(os.path.splitext(part[-1])[0])
         if not own_folders:  # cat/dog_toy.jpg is a cat, but faces/noface.jpg need not be a face
             parent = "".join(part[-2:-1])
-            is_label = _joined(_words(parent)) in by_spelling
+            is_label = _joined(words_of(parent)) in by_spelling
             return as_whole(parent) if is_label else by_file or as_whole(parent)
         by_folder = next(filter(None, map(as_words, own_folders)), [])
         if by_file and len(by_folder) == 1:  # class_0/1.jpg could be either, so neither wins
@@ -61,13 +61,6 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
         return by_file or by_folder
 
     return [labels_of(part) for part in parts]
-
-
-@lru_cache(maxsize=1024)
-def _words(text: str) -> tuple[str, ...]:
-    """`img12_hotDog` has the words img, 12, hot and dog."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
-    return tuple(re.findall(r"\d+|[^\W\d_]+", spaced.lower())) or (text,)
 
 
 def _joined(words: tuple[str, ...]) -> str:

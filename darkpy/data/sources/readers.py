@@ -2,6 +2,8 @@
 
 import difflib
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,11 @@ from darkpy.data.sources.arrays import read_arrays, read_npz
 from darkpy.data.sources.binary import read_cifar, read_idx_folder
 from darkpy.data.sources.darknet import SUFFIXES, read_lists
 from darkpy.data.sources.folders import read_folders
-from darkpy.data.sources.listing import Listings
+from darkpy.data.sources.listing import Listing, Listings
 from darkpy.data.sources.named import NAMES, read_named
+from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.tables import read_table
+from darkpy.data.sources.targets import Column, read_targets
 from darkpy.errors import DarkpyError, log
 
 Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
@@ -21,7 +25,6 @@ Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and
 READERS = {
     SUFFIXES: read_lists,
     (".csv", ".tsv"): read_table,
-    (".npz",): read_npz,
     (".tar.gz", ".tgz", ".tar"): read_cifar,
 }
 KINDS = (
@@ -44,11 +47,28 @@ def locate(data: str | Path, base: Path = Path()) -> str:
     raise DarkpyError(f"there is no data at {base / data}\nhelp: {advice}")
 
 
-def read_source(source: Source, progress: Progress = silent) -> Listings:
+def read_source(
+    source: Source, progress: Progress = silent, options: ReadOptions = NO_OPTIONS
+) -> Listings:
+    readers = _readers_of(source, progress, options)
+    return {split: partial(_for_task, read, options.task) for split, read in readers.items()}
+
+
+def _for_task(read: Callable[[], Listing], task: str) -> Listing:
+    """Classes can serve the other tasks too: as one label an image, or as numbers."""
+    listing = read()
+    if task in ("", listing.task):
+        return listing
+    names = Column("value", [listing.classes[label] for label in listing.labels], listing.classes)
+    targets = read_targets([names], ReadOptions(task=task), lambda row: listing.origin)
+    return replace(listing, **vars(targets))
+
+
+def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Listings:
     if not isinstance(source, str | os.PathLike):
         if not isinstance(source, tuple | list) or len(source) != 2:
             raise DarkpyError("data is a name, a path, or a pair of arrays: (images, labels)")
-        return {"train": partial(read_arrays, source[0], source[1], "the data")}
+        return {"train": partial(read_arrays, source[0], source[1], "the data", options)}
     if source in NAMES:
         return read_named(str(source), progress)
     path = Path(locate(Path(source)))
@@ -56,6 +76,8 @@ def read_source(source: Source, progress: Progress = silent) -> Listings:
         if not os.access(path, os.R_OK):
             raise DarkpyError(f"cannot read {path}: Permission denied")
         return read_idx_folder(path) or read_cifar(path) or read_folders(path)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, options)
     for suffixes, reader in READERS.items():
         if path.name.lower().endswith(suffixes) and (listings := reader(path)):
             return listings

@@ -17,7 +17,8 @@ import numpy as np
 
 from darkpy.data.sources.arrays import read_array_splits
 from darkpy.data.sources.folders import IMAGE_SUFFIXES
-from darkpy.data.sources.listing import SPLIT_NAMES, Listing, Listings, make_listing, resolve
+from darkpy.data.sources.listing import Listing, Listings, make_listing, resolve
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
 from darkpy.errors import DarkpyError
 from darkpy.files import read_text
 

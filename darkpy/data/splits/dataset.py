@@ -15,18 +15,21 @@ from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
 from darkpy.data.progress import Progress, silent
 from darkpy.data.sources.darknet import is_data_file, read_data_file
-from darkpy.data.sources.listing import Listing, listed
+from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_out, listed
 from darkpy.data.sources.named import CLASSES, NAMES
+from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.copies import exact_copies, merge, near_copies
 from darkpy.data.splits.holdout import choose_held_out
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
+from darkpy.data.splits.strata import strata_of
 from darkpy.errors import DarkpyError, log
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
 
 NOTABLE_IMBALANCE = 3
+COPY = "copy of a training image: "  # in `held_out`, before the name of such a validation image
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,20 @@ class Dataset:
     train: Split
     validation: Split | None
     test: Split | None
-    held_out: list[str]  # the names of the images that darkpy took out of training to validate
+    # What a run records to repeat its validation split: the names of the images that darkpy took
+    # out of training to validate; or else, marked with COPY, of those that it took out of the
+    # data's own validation split.
+    held_out: list[str]
     copies_across_splits: int  # validation and test images that have a copy in training
+
+    @property
+    def task(self) -> str:
+        return self.train.pixels.listing.task
 
     @property
     def imbalance(self) -> float:
         """The largest class's size over the smallest's."""
-        sizes = np.bincount(self.train.labels)
+        sizes = self.train.class_sizes
         return float(sizes.max() / sizes.min())
 
     def normalisation(self, net: NetOptions) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -65,7 +75,8 @@ class Dataset:
         result: Fingerprint = {}
         for split in filter(None, (self.train, self.validation)):
             result[split.name] = split.class_checksums()
-            result[f"{split.name} order"] = {"": [0, zlib.crc32(split.labels.astype("<i8").data)]}
+            labels = split.labels.astype("<f8" if self.task == "regress" else "<i8").tobytes()
+            result[f"{split.name} order"] = {"": [0, zlib.crc32(labels)]}
         return result
 
     def changes_since(self, earlier: Fingerprint) -> list[str]:
@@ -79,7 +90,11 @@ class Dataset:
                     changes.append(f"{name} ({split}) had {before[0]:,} images, now {after[0]:,}")
                 elif before != after:
                     changes.append(f"images of {name} ({split}) were edited, replaced or renamed")
-        return changes or ([] if now == earlier else ["the images or classes are in another order"])
+        if changes or now == earlier:
+            return changes
+        if self.task == "regress":
+            return ["the numbers to predict have changed"]
+        return ["the images or classes are in another order"]
 
 
 def open_dataset(
@@ -90,45 +105,46 @@ def open_dataset(
     held_out: list[str] | None = None,
 ) -> Dataset:
     """Everything that training needs. `held_out` repeats an earlier run's validation split."""
-    readers = read_source(source, progress)
+    options = ReadOptions.for_new_model(net.dataset)
+    if held_out is not None:
+        options = ReadOptions.for_trained_model(net.dataset, [])
+    readers = read_source(source, progress, options)
     if "train" not in readers:
         raise DarkpyError(f"{source} has no training images, only {' and '.join(readers)} ones")
-    listing = readers.pop("train")()
-    _check_classes(listing, listing.labels)
-    others = {
-        name: other.numbered_as(listing.classes, "the training split")
-        for name, read in readers.items()
-        if len(other := read())
-    }
-
+    held_names, copy_names = _parts_of(held_out or [])
+    if held_names:
+        readers.pop("validation", None)
     cache = Cache(View.of(net), threads, progress)
-    train = _readable_images("train", cache.load(listing, stored_view(net, listing)), cache.view)
-    _check_classes(listing, train.labels)
-    splits = {
-        name: _readable_images(name, cache.load(other), cache.view)
-        for name, other in others.items()
-    }
+    splits = _load_splits(readers, net, cache)
+    train = splits.pop("train")
 
     # The named sets are benchmarks, in which two digits that look alike are not copies.
     is_named = isinstance(source, str) and source in NAMES
-    copies, copies_across_splits = _look_for_copies([train, *splits.values()], not is_named)
+    copies, originals = _look_for_copies(train, splits, near=not is_named)
+    if "validation" in splits and (held_out is None or copy_names):
+        copy_names = _leave_out_copies(splits, originals.pop("validation"))
     if "validation" in splits or net.dataset.validation == 0:
-        held_out = []
         if net.dataset.group not in ("", "none") or net.dataset.validation:
             log.warning("`validation` and `group` have no effect: no images are being held out")
     else:
         if held_out is None:
             held = _hold_out(train, copies, net.dataset, is_named)
         else:
-            held = _has_name_in(train, held_out)
+            held = _has_name_in(train, held_names)
         if held.any():
             splits["validation"] = _take_part("validation", train, held, cache)
-        held_out = splits["validation"].names if held.any() else []
+            held_names = splits["validation"].names
         train = replace(train, rows=train.rows[~held])
-        _check_classes(listing, train.labels)
+        _check_classes(train.pixels.listing, train.labels)
 
-    validation, test = splits.get("validation"), splits.get("test")
-    dataset = Dataset(listing.classes, train, validation, test, held_out, copies_across_splits)
+    dataset = Dataset(
+        classes=train.pixels.listing.classes,
+        train=train,
+        validation=splits.get("validation"),
+        test=splits.get("test"),
+        held_out=held_names or [COPY + name for name in copy_names],
+        copies_across_splits=_count_copies(originals),
+    )
     _remark_on(dataset, net)
     return dataset
 
@@ -147,10 +163,13 @@ def open_split(
     If the model was trained on this data, `held_out` names the images that its run held out.
     None means that the data is new to the model; if such data has no splits, all of it is a test.
     """
-    readers = read_source(source, progress)
+    readers = read_source(source, progress, ReadOptions.for_trained_model(net.dataset, classes))
+    held_names, copy_names = _parts_of(held_out or [])
+    if held_names:
+        readers.pop("validation", None)
     unsplit_and_new = held_out is None and set(readers) == {"train"}
     choices = [name for name in ("test", "validation") if name in readers]
-    choices += ["test"] if unsplit_and_new else ["validation"] if held_out else []
+    choices += ["test"] if unsplit_and_new else ["validation"] if held_names else []
     if split is None and not choices:
         raise DarkpyError(
             "the data has no test split, and the run held no images out\n"
@@ -161,9 +180,9 @@ def open_split(
         raise DarkpyError(f"the data has no {split} split")
 
     listing = _for_model(readers[split if split in readers else "train"](), classes)
-    if held_out and "validation" not in readers and split != "test":
-        held = set(held_out)
-        rows = np.flatnonzero([(name in held) == (split != "train") for name in listing.names])
+    if (held_names and split != "test") or (copy_names and split == "validation"):
+        named, wanted = set(held_names or copy_names), bool(held_names) and split == "validation"
+        rows = np.flatnonzero([(name in named) == wanted for name in listing.names])
         listing = listing.select(rows, f"{listing.origin} ({split})")
     if not len(listing):
         raise DarkpyError(f"{listing.origin} has no images")
@@ -175,7 +194,8 @@ def is_runs_own_data(
     source: Source, net: NetOptions, classes: list[str], held_out: list[str], earlier: Fingerprint
 ) -> bool:
     """Whether `source` is a moved or copied form of the data that a run held images out of."""
-    if not held_out or set(read_source(source)) != {"train"}:
+    options = ReadOptions.for_trained_model(net.dataset, classes)
+    if not _parts_of(held_out)[0] or set(read_source(source, silent, options)) != {"train"}:
         return False
     try:
         found = open_split(source, net, classes, held_out, "validation").class_checksums()
@@ -184,14 +204,37 @@ def is_runs_own_data(
     return any(found.get(name) == entry for name, entry in earlier.get("validation", {}).items())
 
 
-def class_names(source: Source) -> list[str]:
+def class_names(source: Source, options: ReadOptions = NO_OPTIONS) -> list[str]:
     """The data's classes, without decoding or downloading anything."""
     if isinstance(source, str) and source in NAMES:
         return CLASSES[source]
     if is_data_file(source):
         return read_data_file(Path(str(source))).classes
-    readers = read_source(source)
+    readers = read_source(source, silent, options)
     return (readers.get("train") or next(iter(readers.values())))().classes
+
+
+def _parts_of(held_out: list[str]) -> tuple[list[str], list[str]]:
+    """The names of held-out training images, and of validation images that were copies."""
+    copies = [name.removeprefix(COPY) for name in held_out if name.startswith(COPY)]
+    return ([], copies) if copies else (held_out, [])
+
+
+def _load_splits(readers: Listings, net: NetOptions, cache: Cache) -> dict[str, Split]:
+    """The data's own splits, decoded. Faults in the labels are found before that slow work."""
+    listing = readers["train"]()
+    _check_classes(listing, listing.labels)
+    others = {
+        name: other.numbered_as(listing.classes, "the training split")
+        for name, read in readers.items()
+        if name != "train" and len(other := read())
+    }
+    train = _readable_images("train", cache.load(listing, stored_view(net, listing)), cache.view)
+    _check_classes(listing, train.labels)
+    return {"train": train} | {
+        name: _readable_images(name, cache.load(other), cache.view)
+        for name, other in others.items()
+    }
 
 
 def _for_model(listing: Listing, classes: list[str]) -> Listing:
@@ -204,12 +247,18 @@ def _for_model(listing: Listing, classes: list[str]) -> Listing:
 
 
 def _check_classes(listing: Listing, labels: np.ndarray) -> None:
-    if len(listing.classes) < 2:
+    if listing.task == "regress":
+        if constant := [name for name, v in zip(listing.classes, labels.T) if v.min() == v.max()]:
+            raise DarkpyError(f"{listing.origin} has numbers that never vary:{listed(constant)}")
+        return
+    if not listing.classes:
+        raise DarkpyError(f"no image of {listing.origin} has a label")
+    if len(listing.classes) < 2 and listing.task == "classify":
         raise DarkpyError(
             f"{listing.origin} has only one class, {listing.classes[0]}\n"
             "help: a classifier needs examples of at least two"
         )
-    sizes = np.bincount(labels, minlength=len(listing.classes))
+    sizes = class_sizes(labels, len(listing.classes))
     if empty := [listing.classes[label] for label in np.flatnonzero(sizes == 0)]:
         raise DarkpyError(
             f"{listing.origin} has classes with no readable images:{listed(empty)}\n"
@@ -226,7 +275,7 @@ def _readable_images(name: str, pixels: Pixels, view: View) -> Split:
         raise DarkpyError(f"no image of {listing.origin} can be read:{listed(lines)}")
     if lines:
         count = f"{len(lines):,} of the {len(listing):,} images of {listing.origin}"
-        log.warning(f"{count} cannot be read, and are left out:{listed(lines, limit=None)}")
+        leave_out(count, f"they cannot be read:{listed(lines, limit=None)}")
     rows = np.delete(np.arange(len(listing)), list(pixels.problems))
     return Split(name, view, pixels, rows, unreadable)
 
@@ -244,8 +293,11 @@ def _has_name_in(split: Split, names: list[str]) -> np.ndarray:
     return np.array([name in wanted for name in split.names], bool)
 
 
-def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
-    """Group numbers for the first split, and how many other images have a copy in that split."""
+def _look_for_copies(
+    train: Split, others: dict[str, Split], near: bool
+) -> tuple[np.ndarray, dict[str, dict[str, str]]]:
+    """Group numbers for `train`; and for each other split, its copies and their originals."""
+    splits = [train, *others.values()]
     ends = np.cumsum([len(split) for split in splits])
 
     def thumbnails_of(rows: np.ndarray) -> np.ndarray:  # rising, and counted through all splits
@@ -254,23 +306,47 @@ def _look_for_copies(splits: list[Split], near: bool) -> tuple[np.ndarray, int]:
 
     groups = exact_copies(np.concatenate([split.summaries("checksum") for split in splits]))
     if near:
-        labels = np.concatenate([split.labels for split in splits])
+        labels = strata_of(np.concatenate([split.labels for split in splits]))
         groups = merge(groups, near_copies(thumbnails_of, labels))
         if isinstance(splits[0].pixels.listing.images, list):  # files, which have names
             names = [name for split in splits for name in split.names]
             groups = merge(groups, roboflow_copies(names, labels))
-    own, others = np.split(groups, [len(splits[0])])
-    copied = np.flatnonzero(np.isin(others, own))
-    if len(copied):
-        names = [name for split in splits[1:] for name in split.names]
-        pairs = [
-            f"{names[i]} and {splits[0].names[np.argmax(own == others[i])]}" for i in copied[:3]
-        ]
-        log.warning(
-            f"{len(copied):,} of the {len(others):,} validation and test images have a copy or "
-            f"near-copy among the training images, which flatters the accuracy:{listed(pairs)}"
-        )
-    return own, len(copied)
+    own, *parts = np.split(groups, ends[:-1])
+    first_row = np.full(len(groups), -1)  # for each group, its first training image
+    first_row[own[::-1]] = np.arange(len(own))[::-1]
+    return own, {
+        name: {
+            split.names[row]: train.names[first_row[part[row]]]
+            for row in np.flatnonzero(first_row[part] >= 0)
+        }
+        for (name, split), part in zip(others.items(), parts)
+    }
+
+
+def _leave_out_copies(splits: dict[str, Split], originals: dict[str, str]) -> list[str]:
+    """Take the copies out of the validation split, or it out of `splits` if it has nothing else."""
+    whole = splits.pop("validation")
+    kept = whole.rows[~_has_name_in(whole, list(originals))] if originals else whole.rows
+    if len(kept):
+        splits["validation"] = replace(whole, rows=kept)
+    if originals:
+        count = f"{len(whole) - len(kept):,} of the {len(whole):,} validation images"
+        leave_out(count, f"they are copies of training images:{_listed_pairs(originals)}")
+    return list(originals)
+
+
+def _count_copies(originals: dict[str, dict[str, str]]) -> int:
+    for split, pairs in originals.items():
+        if pairs:
+            log.warning(
+                f"{len(pairs):,} {split} images have a copy or near-copy among the training "
+                f"images:{_listed_pairs(pairs)}"
+            )
+    return sum(map(len, originals.values()))
+
+
+def _listed_pairs(originals: dict[str, str]) -> str:
+    return listed([f"{copy} and {original}" for copy, original in originals.items()], limit=3)
 
 
 def _hold_out(
@@ -281,10 +357,13 @@ def _hold_out(
     if options.group != "none":
         if options.group or isinstance(train.pixels.listing.images, list):
             groups = merge(groups, shots_by_name(train, options.group))
-        if not is_named:
+        if not is_named and train.pixels.listing.task == "classify":
             groups = merge(groups, frames_of_a_scene(train))
-    held = choose_held_out(train.names, train.labels, groups, options.validation)
-    sizes = np.bincount(train.labels[held], minlength=len(classes))
+    held = choose_held_out(train.names, train.strata, groups, options.validation)
+    for label in np.flatnonzero(class_sizes(train.labels[~held], len(classes)) == 0):
+        # A label that is no image's rarest has no stratum to keep one of its images in training.
+        held[groups == groups[train.labels[:, label].argmax()]] = False
+    sizes = class_sizes(train.labels[held], len(classes))
     if lacking := [classes[label] for label in np.flatnonzero(sizes == 0)]:
         reason = "they have one picture, or only copies or one group of shots"
         log.warning(f"these classes cannot be validated, as {reason}:{listed(lacking)}")
@@ -292,8 +371,8 @@ def _hold_out(
 
 
 def _remark_on(dataset: Dataset, net: NetOptions) -> None:
-    sizes = np.bincount(dataset.train.labels)
-    if dataset.imbalance >= NOTABLE_IMBALANCE and not net.dataset.balance:
+    sizes, is_imbalanced = dataset.train.class_sizes, dataset.imbalance >= NOTABLE_IMBALANCE
+    if dataset.task == "classify" and is_imbalanced and not net.dataset.balance:
         most, least = dataset.classes[sizes.argmax()], dataset.classes[sizes.argmin()]
         log.warning(
             f"the classes are imbalanced: {most} has {sizes.max():,} training images and {least} "

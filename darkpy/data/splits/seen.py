@@ -13,6 +13,7 @@ from darkpy.data.progress import Progress
 from darkpy.data.splits.copies import near_copies
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.split import Split
+from darkpy.data.splits.strata import strata_of
 from darkpy.errors import DarkpyError, log
 
 MOST_THUMBNAILS = 20_000  # every checkpoint holds them, at 256 bytes each
@@ -77,5 +78,5 @@ class Seen:
             return np.zeros(len(split), bool)
         thumbnails = np.concatenate([self.thumbnails, split.summaries("thumbnail")])
         labels = np.concatenate([self.labels, split.labels])
-        groups = near_copies(thumbnails.__getitem__, labels, SAVED_ANEW)
+        groups = near_copies(thumbnails.__getitem__, strata_of(labels), SAVED_ANEW)
         return np.isin(groups[len(self.labels) :], groups[: len(self.labels)])

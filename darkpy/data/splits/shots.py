@@ -88,7 +88,7 @@ def frames_of_a_scene(train: Split) -> np.ndarray:
 
 def _many_subfolders(train: Split) -> np.ndarray:
     """Group by subfolder if the classes consist of many. A class's only subfolder is no group."""
-    images = list(zip(train.labels.tolist(), _subfolders(train), strict=True))
+    images = list(zip(train.strata.tolist(), _subfolders(train), strict=True))
     counts = Counter(label for label, folder in set(images) if folder is not None)
     counts = Counter({label: count for label, count in counts.items() if count > 1})
     if not counts or counts.total() < MANY_SUBFOLDERS * len(counts):
@@ -104,12 +104,11 @@ def _many_subfolders(train: Split) -> np.ndarray:
 
 def _subfolders(train: Split) -> list[str | None]:
     """Each image's subfolder, without its class's name: one patient may be in two classes."""
-    classes = train.pixels.listing.classes
-    below_class = []
-    for name, label in zip(train.names, train.labels.tolist(), strict=True):
+    listing, below_class = train.pixels.listing, []
+    for name, label in zip(train.names, train.strata.tolist(), strict=True):
         folders = name.split("/")[:-1]
-        if classes[label] in folders:
-            below_class.append(folders[folders.index(classes[label]) + 1 :])
+        if listing.task == "classify" and listing.classes[label] in folders:
+            below_class.append(folders[folders.index(listing.classes[label]) + 1 :])
         else:  # a list or table may keep its images anywhere
             below_class.append(["/".join(folders)] if folders else [])
     shared = len(os.path.commonprefix(below_class))  # as `images` in cat/images/tom/1.jpg

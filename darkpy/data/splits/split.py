@@ -9,7 +9,9 @@ import numpy as np
 
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
+from darkpy.data.sources.listing import class_sizes
 from darkpy.data.splits.copies import rows_by_value
+from darkpy.data.splits.strata import strata_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,16 @@ class Split:
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """Each image's targets, in the form that Listing describes."""
         return self.pixels.listing.labels[self.rows]
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return strata_of(self.labels)
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return class_sizes(self.labels, len(self.pixels.listing.classes))
 
     @cached_property
     def names(self) -> list[str]:
@@ -49,9 +60,16 @@ class Split:
     def class_checksums(self) -> dict[str, list[int]]:
         """For each class, how many images it has and a checksum of their pixels."""
         checksums, classes = self.summaries("checksum").astype("<u4"), self.pixels.listing.classes
+        if self.labels.ndim == 1:
+            members = {classes[self.labels[rows[0]]]: rows for rows in rows_by_value(self.labels)}
+        elif self.labels.dtype == bool:
+            members = {name: np.flatnonzero(has) for name, has in zip(classes, self.labels.T)}
+        else:  # every image has each column of numbers
+            members = dict.fromkeys(classes, np.arange(len(self)))
         return {
-            classes[self.labels[rows[0]]]: [len(rows), zlib.crc32(checksums[rows].data)]
-            for rows in rows_by_value(self.labels)
+            name: [len(rows), zlib.crc32(checksums[rows].data)]
+            for name, rows in members.items()
+            if len(rows)
         }
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
