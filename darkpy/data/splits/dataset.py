@@ -121,8 +121,12 @@ def open_dataset(
     # The named sets are benchmarks, in which two digits that look alike are not copies.
     is_named = isinstance(source, str) and source in NAMES
     copies, originals = _look_for_copies(train, splits, near=not is_named)
-    if "validation" in splits and (held_out is None or copy_names):
-        copy_names = _leave_out_copies(splits, originals.pop("validation"))
+    if own := splits.get("validation"):
+        # `validation=0` with nothing but copies gives no validation split, so nothing to record.
+        ends_with_none = net.dataset.validation == 0 and len(originals["validation"]) == len(own)
+        if held_out is None or copy_names or ends_with_none:  # older runs kept their copies
+            left_out = _leave_out_copies(splits, originals.pop("validation"))
+            copy_names = [] if ends_with_none else left_out
     if "validation" in splits or net.dataset.validation == 0:
         if net.dataset.group not in ("", "none") or net.dataset.validation:
             log.warning("`validation` and `group` have no effect: no images are being held out")
