@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
-    from darkpy.engine.kernels.gemm import gemm as gemm
-    from darkpy.engine.kernels.im2col import im2col as im2col
     from darkpy.inference.evaluation import Evaluation as Evaluation
     from darkpy.inference.loading import load as load
     from darkpy.inference.model import Model as Model
     from darkpy.inference.model import Prediction as Prediction
+    from darkpy.layers.custom import load_layers as load_layers
+    from darkpy.layers.custom import register_layer as register_layer
+    from darkpy.ops.products import gemm as gemm
+    from darkpy.ops.windows import im2col as im2col
     from darkpy.runs.folder import Run as Run
     from darkpy.runs.record import Epoch as Epoch
 
@@ -34,8 +36,10 @@ _HOMES = {
     "Evaluation": "inference.evaluation",
     "Model": "inference.model",
     "Prediction": "inference.model",
-    "gemm": "engine.kernels.gemm",
-    "im2col": "engine.kernels.im2col",
+    "gemm": "ops.products",
+    "im2col": "ops.windows",
+    "load_layers": "layers.custom",
+    "register_layer": "layers.custom",
     "Run": "runs.folder",
     "Epoch": "runs.record",
 }

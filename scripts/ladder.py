@@ -1,7 +1,8 @@
 """Time each rung of docs/why-it-is-fast.md on this machine: python scripts/ladder.py
 
 Every rung computes the same thing, max_pool(leaky(convolution(x))), and is checked against the
-float64 twins before it is timed. The slow ones get less of the input, so all are given in GFLOP/s.
+eager operations in float64 before it is timed. The slow ones get less of the input, so all are
+given in GFLOP/s.
 """
 
 import argparse
@@ -10,17 +11,17 @@ from unittest.mock import patch
 
 import numpy as np
 
-from darkpy.engine.kernels import twins
+from darkpy import ops
 from darkpy.engine.kernels.convolution import correlate, fast
 from darkpy.engine.kernels.convolution.direct import Direct
 from darkpy.engine.kernels.convolution.filters import Filters
 from darkpy.engine.kernels.convolution.winograd import Winograd
-from darkpy.engine.kernels.gemm import gemm
-from darkpy.engine.kernels.im2col import record_im2col
+from darkpy.engine.kernels.gemm import record_gemm
 from darkpy.engine.kernels.maps import Maps
 from darkpy.engine.kernels.pooling import max_pool, pooled_part, pooling_strips
+from darkpy.engine.kernels.strips import Sink
 from darkpy.engine.kernels.window import Window
-from darkpy.engine.runtime import tape, target
+from darkpy.engine.runtime import replay, tape, target
 from darkpy.engine.runtime.jit import kernel
 from darkpy.engine.runtime.memory import zeros
 from darkpy.engine.runtime.threads import default_threads
@@ -59,12 +60,14 @@ def three_loops(a, b, c):
                 c[m, n] += element * b[k, n]
 
 
+im2col = ops.products._im2col.__self__  # the kernel behind ops.im2col, to be recorded
+
 # Each rung records its kernel calls, and returns the array that running them will fill.
 
 
 def activate_and_pool(z):
     """Two more passes over all of z."""
-    y, out = Maps(z, FILTERS, "leaky").values(), pooled_like(z)
+    y, out = Maps(z, None, "leaky").values(), pooled_like(z)
     for whole, pooled in pooling_strips(z.shape, POOL):
         max_pool(y[whole], None, out[pooled], window=POOL)
     return out
@@ -81,10 +84,10 @@ def loops(x, w, z):
 
 def with_im2col(multiply):
     def rung(x, w, z):
-        for mine in tape.parallel(range(len(x))):  # each thread has its images, and its columns
-            cols = zeros(1, *x.shape[1:3], 3, 3, CHANNELS)
-            for n in mine:
-                record_im2col(x[n : n + 1], WINDOW, cols)
+        for mine in tape.parallel_slices(len(x)):  # each thread has its images, and its columns
+            cols = zeros(1, *x.shape[1:3], 1, 3, 3, CHANNELS)
+            for n in range(mine.start, mine.stop):
+                im2col(x[n : n + 1, :, :, None], 1, 1, 1, cols)
                 multiply(cols.reshape(-1, DEPTH), w.reshape(DEPTH, -1), z[n].reshape(-1, FILTERS))
         return activate_and_pool(z)
 
@@ -92,14 +95,15 @@ def with_im2col(multiply):
 
 
 def tiled(a, b, c):
-    gemm(0, 0, len(a), FILTERS, DEPTH, 1, a, DEPTH, b, FILTERS, 0, c, FILTERS)
+    a, b, c, M = a.ravel(), b.ravel(), c.ravel(), len(a)
+    record_gemm(0, 0, M, FILTERS, DEPTH, 1.0, a, DEPTH, b, FILTERS, 0.0, c, FILTERS)
 
 
 def convolve(method, x, w, z, each_strip=lambda part, values: None):
     """darkpy's own convolution, by this method and not the one that it would choose."""
     filters = Filters(w, None, FILTERS, 1)
     with patch.object(correlate, "choose_methods", return_value=[method]):
-        fast.convolve(Maps(x, CHANNELS), filters, WINDOW, False, z, each_strip, POOL.size)
+        fast.convolve(Maps(x), filters, WINDOW, z, Sink(each_strip, row_step=POOL.size))
 
 
 def direct(x, w, z):
@@ -120,7 +124,7 @@ def fused(x, w, z):
         max_pool(values, None, winners[pooled_part(part, POOL)], window=POOL)
 
     convolve(Winograd(3, 3, tile=4), x, w, None, pool)
-    return Maps(winners, FILTERS, "leaky").values()
+    return Maps(winners, None, "leaky").values()
 
 
 def measure(rung, images, side, threads, seconds):
@@ -129,7 +133,7 @@ def measure(rung, images, side, threads, seconds):
     x, w = zeros(images, side, side, CHANNELS), zeros(3, 3, CHANNELS, FILTERS)
     x[:], w[:] = rng.standard_normal(x.shape, np.float32), rng.standard_normal(w.shape)
     z = zeros(images, side, side, FILTERS)
-    with tape.record(threads) as recorded:
+    with replay.record(threads) as recorded:
         out = rung(x, w, z) if rung else activate_and_pool(z)
 
     def run():
@@ -147,8 +151,8 @@ def measure(rung, images, side, threads, seconds):
 
 
 def check(x, w, out):
-    z = twins.convolve(x.transpose(0, 3, 1, 2).astype(float), w.transpose(3, 2, 0, 1), WINDOW, 1)
-    truth = twins.max_pool(twins.ACTIVATIONS["leaky"](z), POOL).transpose(0, 2, 3, 1)
+    z = (ops.im2col(x.astype(float), WINDOW) @ w.reshape(DEPTH, -1)).reshape(*x.shape[:3], -1)
+    truth = ops.max_pool(ops.activate(z, "leaky"), POOL)
     np.testing.assert_allclose(out, truth, atol=1e-4 * np.abs(truth).max())
 
 

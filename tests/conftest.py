@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -24,8 +25,19 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DARKPY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("DARKPY_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def only_darkpys_own_layers(monkeypatch):
+    """A test's own layer types end with the test."""
+    from darkpy.config.vocabulary import REFUSED_SECTIONS
+    from darkpy.layers.table import LAYER_TYPES
+
+    monkeypatch.setattr("darkpy.shell.layer_files", [])
+    with patch.dict(LAYER_TYPES), patch.dict(REFUSED_SECTIONS):
         yield
 
 

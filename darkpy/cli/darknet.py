@@ -40,6 +40,7 @@ AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to si
 @options.seed
 @options.threads
 @options.plain
+@options.layers
 def classifier(
     action: str,
     data: Path,
@@ -199,6 +200,7 @@ def predict(net: Model, image: str | None, top: int) -> None:
 @click.argument("out", type=click.Path(dir_okay=False))
 @click.argument("layers", metavar="N", type=click.IntRange(min=1))
 @options.force
+@options.layers
 def partial(cfg: str, source: str, out: str, layers: int, force: bool) -> None:
     """Keep the first N layers of a weights file, to fine-tune from.
 

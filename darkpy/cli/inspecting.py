@@ -23,6 +23,7 @@ from darkpy.errors import DarkpyError, log
 @options.threads
 @options.plain
 @options.as_json
+@options.layers
 def inspect(
     image: str,
     model: str | None,

@@ -76,6 +76,7 @@ def new(name: str, source: str | None) -> None:
 @options.data
 @options.settings
 @options.as_json
+@options.layers
 def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool) -> None:
     """Show each layer's shape, parameters, FLOPs and memory.
 
@@ -86,13 +87,11 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     """
     from darkpy.layers import build_layers
     from darkpy.network.footprint import check_training_fits, spell_bytes, training_bytes
-    from darkpy.network.fusion import fuse
     from darkpy.report.summary import summarise
     from darkpy.terminal.tables import layer_table
 
     config, classes = read_network(cfg, settings, data)
     layers = build_layers(config, classes)
-    fuse(layers)
     need = training_bytes(layers, config.net)
     if as_json:
         options.print_json(summarise(layers) | {"training_memory": need})
@@ -110,6 +109,7 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
 @options.seed
 @options.threads
 @options.plain
+@options.layers
 def gradcheck(
     cfg: str | None, settings: dict[str, str], seed: int, threads: int | None, plain: bool
 ) -> None:
@@ -147,6 +147,7 @@ def gradcheck(
 @options.threads
 @options.plain
 @options.as_json
+@options.layers
 def bench(
     cfg: str,
     settings: dict[str, str],

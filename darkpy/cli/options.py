@@ -4,6 +4,8 @@ import json
 
 import click
 
+import darkpy
+from darkpy import shell
 from darkpy.cli import completion
 
 
@@ -15,6 +17,22 @@ def read_settings(_: click.Context, __: click.Parameter, given: tuple[str, ...])
     return {key.strip().lower(): value for key, _, value in pairs}
 
 
+def load_layers(context: click.Context, _: click.Parameter, files: tuple[str, ...]) -> None:
+    for file in () if context.resilient_parsing else files:  # the Tab key runs no code
+        darkpy.load_layers(file)
+    shell.layer_files[:] = files
+
+
+layers = click.option(
+    "--layers",
+    "layer_files",
+    metavar="FILE.py",
+    multiple=True,
+    expose_value=False,
+    callback=load_layers,
+    shell_complete=completion.path,
+    help="A Python file with your own layer types.",
+)
 data = click.option(
     "--data",
     metavar="DATA",
@@ -52,7 +70,7 @@ seed = click.option(
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all usable cores."
 )
-plain = click.option("--plain", is_flag=True, help="Only im2col and gemm, with nothing fused.")
+plain = click.option("--plain", is_flag=True, help="Run the layers' own Python in every step.")
 force = click.option("--force", is_flag=True, help="Replace a file that is there.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -51,6 +51,7 @@ def read_threshold(
 @options.as_json
 @options.threads
 @options.plain
+@options.layers
 def predict(
     paths: tuple[str, ...],
     model: str | None,
@@ -142,6 +143,7 @@ def predict(
 )
 @options.weights
 @options.force
+@options.layers
 def export(
     model: str | None, out: Path, program: str | None, weights: str | None, force: bool
 ) -> None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 @options.threads
 @options.plain
 @options.as_json
+@options.layers
 @click.pass_context
 def train(
     context: click.Context,
@@ -133,6 +134,7 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
 @options.threads
 @options.plain
 @options.as_json
+@options.layers
 def test(
     model: str | None,
     data: str | None,

@@ -165,12 +165,6 @@ class Section:
         """Write down the value that is really used, so that a run's model.cfg has it."""
         self.entries[key] = replace(self.entries.get(key, self.header), text=f"{key}={value}")
 
-    def check_kind(self, supported: Iterable[str]) -> None:
-        supported = list(supported)
-        self.refuse_unsupported_kind()
-        if self.kind not in supported:
-            raise self.error(f"there is no layer [{self.kind}]", help=suggest(self.kind, supported))
-
     def refuse_unsupported_kind(self) -> None:
         if reason := REFUSED_SECTIONS.get(self.kind):
             raise self.error(f"darkpy does not support [{self.kind}]: {reason}")
@@ -203,6 +197,8 @@ class Section:
                 message = f"[{self.kind}] has no option `{misspelt}`"
                 raise self.entries[misspelt].error(message, suggest(misspelt, [key]), misspelt)
             raise self.error(f"[{self.kind}] needs `{key}`")
+        if key in self.entries and not self.entries[key].plain_value:  # as with `batch=,`
+            raise self.error(f"`{key}` has no value", key)
         return self.entries[key].plain_value if key in self.entries else None
 
     def _parse(self, key: str, text: str) -> float:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from darkpy.engine.kernels.batchnorm import EPSILON
 from darkpy.layers import Layer
 from darkpy.network import Network
+from darkpy.ops.normalisation import deviation
 
 
 def factor_and_offset(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
@@ -12,7 +12,7 @@ def factor_and_offset(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
     values = {name: p.values.astype(float) for name, p in layer.params.items() if name != "weights"}
     if "scales" not in values:
         return np.ones_like(values["biases"]), values["biases"]
-    factor = values["scales"] / np.sqrt(values["rolling_variance"] + EPSILON)
+    factor = values["scales"] / deviation(values["rolling_variance"])
     return factor, values["biases"] - factor * values["rolling_mean"]
 
 

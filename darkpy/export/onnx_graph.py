@@ -34,6 +34,14 @@ class Graph:
         return name
 
 
+def affine(g: Graph, x: str, factor: np.ndarray, offset: np.ndarray) -> str:
+    """x * factor + offset, by channel."""
+    if (factor == 1).all() and (offset == 0).all():
+        return x
+    zeros, ones = np.zeros_like(factor), np.ones_like(factor)
+    return g("BatchNormalization", x, factor, offset, zeros, ones - 1e-5, epsilon=1e-5)
+
+
 def gelu(g: Graph, x: str) -> str:
     inner = g("Mul", x, g("Add", g("Mul", g("Mul", x, x), 0.035677), 0.797885))
     return g("Mul", g("Mul", x, 0.5), g("Add", g("Tanh", inner), 1.0))

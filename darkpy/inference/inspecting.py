@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darkpy.engine.kernels.twins import ACTIVATIONS, Doubles
 from darkpy.network import Network
-from darkpy.network.reference import before_activation, normalised, values_of
+from darkpy.network.eager import running_eagerly
+from darkpy.network.inputs import check_channels_last
+from darkpy.network.loops import forward_network
+from darkpy.ops import Tensor, activation_gradient
 
 FLAT = 0.005  # a slope that lets next to no gradient through; leaky's least is 0.1
-STEP = 1e-6
 
 
 @dataclass(frozen=True)
 class Look:
-    """At one layer's output, or at the input. Figures that are not finite are None."""
+    """A look at one layer's output, or at the input. Figures that are not finite are None."""
 
     index: int | None
     kind: str
@@ -27,26 +28,25 @@ class Look:
 
 def look_inside(net: Network, pixels: np.ndarray) -> Iterator[Look]:
     """pixels is (H, W, C), preprocessed. The first Look is at the normalised input."""
-    net.forward_images(pixels[None])
-    x = pixels[None].transpose(0, 3, 1, 2) / np.iinfo(pixels.dtype).max
-    outputs = {-1: normalised(x, net.config.net)}
-    yield _look(None, "input", outputs[-1][0], None)
-    for layer in net.layers:
-        outputs[layer.index], dead = layer.output.astype(np.float64), None
-        if layer.activation != "linear" and np.isfinite(outputs[layer.index]).all():
-            z = before_activation(layer, values_of(layer), False, outputs)
-            dead = dead_share(z, layer.activation)
-        yield _look(layer.index, layer.kind, outputs[layer.index][0], dead)
+    input, layers = net.config.net.input, [layer.copy() for layer in net.layers]
+    x = check_channels_last(pixels[None], input).normalised(np.arange(1), input)
+    net.parameters.initialise()
+    with running_eagerly(net.threads):
+        outputs = forward_network(layers, x, training=False)
+    yield _look(None, "input", x, None)
+    for layer in layers:
+        y, dead = outputs[layer.index], None
+        if layer.activation != "linear" and hasattr(layer, "z") and np.isfinite(y).all():
+            dead = dead_share(layer.z, layer.activation)
+        yield _look(layer.index, layer.kind, y, dead)
 
 
-def dead_share(z: Doubles, activation: str) -> float:
-    """The slope is taken from the left, since a ReLU at exactly 0 passes no gradient either."""
-    f = ACTIVATIONS[activation]
-    step = STEP * np.maximum(np.abs(z), 1)
-    return float(np.mean(np.abs(f(z) - f(z - step)) < FLAT * step))
+def dead_share(z: Tensor, activation: str) -> float:
+    return float(np.mean(np.abs(activation_gradient(z, activation, np.ones_like(z))) < FLAT))
 
 
-def _look(index: int | None, kind: str, maps: Doubles, dead: float | None) -> Look:
+def _look(index: int | None, kind: str, y: Tensor, dead: float | None) -> Look:
+    maps = y[0].transpose(2, 0, 1).astype(np.float64)
     if not np.isfinite(maps).all():
         return Look(index, kind, maps, None, None, dead)
     return Look(index, kind, maps, float(maps.mean()), float(maps.std()), dead)

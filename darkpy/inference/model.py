@@ -18,7 +18,6 @@ from darkpy.data.pictures.appearance import unlike_training
 from darkpy.data.pictures.decoding import preprocess_all
 from darkpy.data.pictures.images import Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
-from darkpy.layers import Param
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.description import Description, check_room_beside
@@ -57,35 +56,6 @@ class Model(Network):
         self.labels = [str(number) for number in range(self.outputs)]
         self.description: Description | None = None  # of the weights that were loaded
         self.run: Run | None = None  # where the weights come from
-        self._random: set[Param] = set()  # weights that have been neither assigned nor trained
-        for layer in self.layers:
-            if "weights" in layer.params:
-                self._watch(layer.params["weights"])
-
-    def _watch(self, weights: Param) -> None:
-        """Keep `weights` in `_random` until values other than its own first draw are assigned."""
-        note_change, initialise = weights.changed, weights.initialise
-
-        def changed() -> None:
-            note_change()
-            self._random.discard(weights)
-
-        def draw_and_stay_random() -> None:
-            if weights.seed is not None:
-                initialise()
-                self._random.add(weights)
-
-        self._random.add(weights)
-        vars(weights).update(changed=changed, initialise=draw_and_stay_random)
-
-    def update(self) -> None:
-        super().update()
-        self._random.clear()
-
-    @property
-    def has_weights(self) -> bool:
-        """Whether every layer's weights have been loaded, assigned or trained."""
-        return not self._random
 
     def __repr__(self) -> str:
         return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
@@ -142,10 +112,11 @@ class Model(Network):
         invert     swap dark and light first
         """
         predictions = []
-        for _, _, result in self.stream(as_many(images), top, threshold, invert):
-            if isinstance(result, UnreadableImage):
-                raise result
-            predictions.append(result)
+        with self.latest.joined():  # so that layer.output is for all of the pictures
+            for _, _, result in self.stream(as_many(images), top, threshold, invert):
+                if isinstance(result, UnreadableImage):
+                    raise result
+                predictions.append(result)
         return predictions
 
     def stream(

@@ -3,72 +3,65 @@
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.engine.kernels.gemm import gemm
-from darkpy.engine.kernels.maps import Maps
-from darkpy.engine.kernels.reshaping import without_padding
-from darkpy.engine.kernels.twins import Doubles
-from darkpy.engine.runtime.memory import borrow
-from darkpy.engine.runtime.target import whole_vectors
-from darkpy.layers import channelwise
-from darkpy.layers.channelwise import ChannelwiseLayer
-from darkpy.layers.layer import Pass, Shape, Site, read_activation
+from darkpy.layers.batchnorm import (
+    backward_batchnorm,
+    forward_batchnorm,
+    make_batchnorm_params,
+    update_biases_and_scales,
+)
+from darkpy.layers.layer import Layer, Shape, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
-from darkpy.layers.param import Param, make_vector
+from darkpy.layers.param import make_matrix, make_vector
+from darkpy.ops import Tensor, activate, activation_gradient, add_bias, channel_sums, empty, gemm
 
 
-def make_connected_layer(section: Section, site: Site) -> ChannelwiseLayer:
-    channels, height, width = site.input
+def forward_connected_layer(layer: Layer, x: Tensor, training: bool) -> Tensor:
+    layer.x = x
+    M, (K, N) = len(x), layer.weights.shape  # images, inputs, outputs
+    z = empty(layer.shape.for_batch(M), like=x)
+    # z (images, outputs) = x (images, inputs) @ weights (inputs, outputs)
+    gemm(0, 0, M, N, K, 1, x, K, layer.weights, N, 0, z, N)
+    if layer.batch_normalize:
+        z = forward_batchnorm(layer, z, training)
+    layer.z = add_bias(z, layer.biases)
+    return activate(layer.z, layer.activation)
+
+
+def backward_connected_layer(layer: Layer, dy: Tensor) -> Tensor:
+    """Take the loss's gradient by y, store those by the parameters, and return that by x."""
+    M, (K, N) = len(dy), layer.weights.shape
+    dz = activation_gradient(layer.z, layer.activation, dy)
+    layer.d_biases[:] = channel_sums(dz)  # all images share each bias
+    if layer.batch_normalize:
+        dz = backward_batchnorm(layer, dz)
+    # d_weights (inputs, outputs) = x.T (inputs, images) @ dz (images, outputs)
+    gemm(1, 0, K, N, M, 1, layer.x, K, dz, N, 0, layer.d_weights, N)
+    dx = empty(layer.x.shape, like=dz)
+    # dx (images, inputs) = dz (images, outputs) @ weights.T (outputs, inputs)
+    gemm(0, 1, M, K, N, 1, dz, N, layer.weights, N, 0, dx, K)
+    return dx
+
+
+def update_connected_layer(layer: Layer, optimiser: Optimiser) -> None:
+    optimiser.step(layer, "weights", decays=True)
+    update_biases_and_scales(layer, optimiser)
+
+
+def make_connected_layer(section: Section, site: Site) -> Layer:
     inputs, outputs = site.input.size, site.count(section, "output")
     scale = site.weight_scale(section, inputs)
-    weights = Param(
+    weights = make_matrix(
         (outputs, inputs),
-        (height, width, channels, whole_vectors(outputs)),  # a row for each input, as maps lie
-        lambda stored: stored[..., :outputs].transpose(3, 2, 0, 1),
-        lambda rng: scale * (2 * rng.random((outputs, inputs), np.float32) - 1),
+        site.input,
+        draw=lambda rng: scale * (2 * rng.random((outputs, inputs), np.float32) - 1),
     )
     batch_normalize = section.flag("batch_normalize", False)
-    batchnorm = channelwise.make_batchnorm_params(outputs) if batch_normalize else {}
-    return ChannelwiseLayer(
+    batchnorm = make_batchnorm_params(outputs) if batch_normalize else {}
+    return Layer(
         shape=Shape(outputs, 1, 1),
         params={"biases": make_vector(outputs, 0), "weights": weights, **batchnorm},
         activation=read_activation(section, "logistic"),
+        batch_normalize=batch_normalize,
         flops=2 * inputs * outputs,
         detail="batchnorm" * batch_normalize,
-        algorithm="gemm",
-        batch_normalize=batch_normalize,
     )
-
-
-def forward_connected_layer(layer: ChannelwiseLayer, run: Pass, x: Maps) -> Maps:
-    w, z = layer.params["weights"].value, layer.new_maps(x.shape[0])
-    batch, inputs, outputs = len(z), layer.input_shape.size, z.shape[3]
-    rows = without_padding(x)
-    # (batch, outputs) = (batch, inputs) @ (inputs, outputs)
-    gemm(0, 0, batch, outputs, inputs, 1, rows, inputs, w, outputs, 0, z, outputs)
-    y = channelwise.forward_channelwise(layer, run, z)
-    y.saved = rows if run.keep else None
-    return y
-
-
-def backward_connected_layer(layer: ChannelwiseLayer, run: Pass, y: Maps, x: Maps) -> None:
-    w, dz = layer.params["weights"], channelwise.backward_channelwise(layer, run, y).values()
-    batch, inputs, outputs = len(dz), layer.input_shape.size, dz.shape[3]
-    # (inputs, outputs) = (batch, inputs).T @ (batch, outputs)
-    gemm(1, 0, inputs, outputs, batch, 1, y.saved, inputs, dz, outputs, 0, w.grad, outputs)
-    if x.senders:
-        dx = borrow(*x.shape[:3], x.channels)
-        # (batch, inputs) = (batch, outputs) @ (inputs, outputs).T
-        gemm(0, 1, batch, inputs, outputs, 1, dz, outputs, w.value, outputs, 0, dx, inputs)
-        x.receive(dx)
-
-
-def update_connected_layer(layer: ChannelwiseLayer, optimiser: Optimiser) -> None:
-    optimiser.step(layer.params["weights"], layer.learning_rate, decays=True)
-    channelwise.update_channelwise(layer, optimiser)
-
-
-def reference_connected_layer(
-    layer: ChannelwiseLayer, values: dict[str, Doubles], training: bool, x: Doubles
-) -> Doubles:
-    z = x.reshape(len(x), -1) @ values["weights"].T
-    return channelwise.reference_channelwise(layer, values, training, z[:, :, None, None])

@@ -1,24 +1,19 @@
 """What all layers have in common."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from darkpy.config import NetOptions, Section
-from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.maps import Maps
-from darkpy.engine.kernels.twins import Doubles
-from darkpy.engine.runtime.memory import Floats, borrow, zeros
-from darkpy.engine.runtime.target import whole_vectors
 from darkpy.errors import DarkpyError
 from darkpy.layers.param import Param
+from darkpy.ops import ACTIVATIONS, Tensor
 
 
 class Shape(NamedTuple):
-    """Of one image's maps."""
+    """The shape of one image's maps."""
 
     channels: int
     height: int
@@ -31,52 +26,101 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         return f"{self.width} x {self.height} x {self.channels}"  # Darknet's order
 
-    def in_memory(self, images: int) -> tuple[int, int, int, int]:
-        return images, self.height, self.width, whole_vectors(self.channels)
+    def for_batch(self, images: int) -> tuple[int, int, int, int]:
+        """The shape of the array that holds such maps for so many images."""
+        return images, self.height, self.width, self.channels
+
+
+class LayerType(NamedTuple):
+    """The four functions of a layer's file."""
+
+    make: Callable[..., Any]  # (section, site) -> layer
+    forward: Callable[..., Any]  # (layer, x, training) -> y; some layers take several x
+    backward: Callable[..., Any]  # (layer, dy) -> dx, or a dx for each x
+    update: Callable[..., Any]  # (layer, optimiser)
 
 
 @dataclass(eq=False, kw_only=True)
 class Layer:
+    """Besides these fields, a layer has the `arrays` that its network gives it:
+
+    layer.weights     the live values of params["weights"], and so on for each parameter
+    layer.d_weights   their gradient, which `backward_` fills
+    layer.seed        for np.random.default_rng; it differs for each layer and training step
+    """
+
     shape: Shape  # of the output
     sources: tuple[int, ...] = ()  # the layers it reads; by default the one before. -1: the image
     params: dict[str, Param] = field(default_factory=dict, repr=False)  # in .weights file order
     activation: str = "linear"
+    batch_normalize: bool = False
     flops: int = 0  # forward, for one image
     detail: str = ""  # for the layer table
-    random: bool = False  # in training, the same input gives another output each time
+    random: bool = False  # in training, the same input may give another output each time
 
     # The rest is filled in by build_layers and by the network.
     index: int = field(init=False)
     kind: str = field(init=False)
+    functions: LayerType = field(init=False, repr=False)
     section: Section = field(init=False, repr=False)
     input_shape: Shape = field(init=False)
+    arrays: dict[str, Tensor] = field(default_factory=dict, repr=False)
     learning_rate: float = 1.0  # a factor on the network's
     frozen: bool = False
+    frozen_for: int = 0  # updates, after which it starts to learn
     keep_statistics: bool = False  # batchnorm uses its rolling statistics in training too
     dontload: bool = False
     dontloadscales: bool = False
     tensors: tuple[str, ...] = ()  # the modules that hold its parameters in a .safetensors file
-    algorithm: str = ""  # how it was last recorded
-    look: Callable[["Layer"], Floats] | None = field(default=None, repr=False)
+    find_output: Callable[[], Any] = field(default=lambda: None, repr=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("arrays", ()):
+            raise AttributeError(f"the layer has no `{name}`")
+        return self.arrays[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("arrays", ()):
+            self.arrays[name][:] = value  # the optimiser and the files go on using that array
+        else:
+            super().__setattr__(name, value)
+
+    def forward(self, *inputs: Tensor, training: bool) -> Tensor:
+        return self.functions.forward(self, *inputs, training=training)
+
+    def backward(self, dy: Any) -> list[Tensor]:
+        """The gradient of each input."""
+        dx = self.functions.backward(self, dy)
+        return list(dx) if isinstance(dx, tuple | list) else [dx]
+
+    def update(self, optimiser: Any) -> None:
+        self.functions.update(self, optimiser)
+
+    def copy(self, convert: Callable[[Tensor], Tensor] = lambda array: array) -> "Layer":
+        """A layer that can be run without disturbing this one. It has converted arrays."""
+        twin = copy.copy(self)
+        twin.arrays = {name: convert(array) for name, array in self.arrays.items()}
+        return twin
 
     @property
-    def output(self) -> Floats:
+    def output(self) -> Tensor:
         """A copy of the output in the latest pass, as (images, channels, height, width)."""
-        if self.look is None:
+        if (output_of := self.find_output()) is None:
             raise DarkpyError("a layer has no output until the network has been run")
-        return self.look(self)
-
-    def new_maps(self, images: int) -> Floats:
-        return borrow(*self.shape.in_memory(images))
+        return output_of(self)
 
 
 @dataclass(eq=False, kw_only=True)
 class LossLayer(Layer):
-    """A layer at which the backward pass starts."""
+    """A layer at which the backward pass starts. In training it has two more arrays:
 
-    def reference_loss(self, x: Doubles, targets: Doubles) -> Doubles:
-        """Each image's loss in float64, from this layer's input."""
-        raise NotImplementedError
+        layer.targets   (images, 1, 1, outputs), the right answers
+        layer.losses    (images,), which `forward_` fills
+
+    Its `backward_` gets a number in the place of dy: the weight of each image's loss in the total.
+    """
+
+    is_idle: bool = False  # it follows another loss layer, and only passes that one's output on
 
 
 @dataclass(frozen=True)
@@ -97,9 +141,8 @@ class Site:
 
     def weight_scale(self, section: Section, inputs: int) -> float:
         """More inputs, smaller first weights: their sum then keeps its size from layer to layer."""
-        return section.number("init_scale", self.net.start.init_scale, minimum=0) * math.sqrt(
-            2 / inputs
-        )
+        init_scale = section.number("init_scale", self.net.start.init_scale, minimum=0)
+        return init_scale * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
         """A number of outputs, which may be given as `classes`."""
@@ -120,19 +163,8 @@ class Site:
         return self.earlier[index]
 
 
-@dataclass(frozen=True)
-class Pass:
-    """What a layer may know of the pass being recorded. The arrays change with each step."""
-
-    training: bool
-    plain: bool
-    keep: bool  # all that backward, or a curious person, may want stays in memory
-    # Only in training:
-    batch: int = 0  # the images that the loss is averaged over
-    targets: Floats = field(default_factory=lambda: zeros(0))  # (images, outputs)
-    losses: np.ndarray = field(default_factory=lambda: zeros(0))  # (images,)
-    key: np.ndarray = field(default_factory=lambda: zeros(0))  # (1,): seeds the step's random draws
-    rolling_rates: Floats = field(default_factory=lambda: zeros(0))  # see batchnorm.rolling_rate
+def loss_layers(layers: list[Layer]) -> list[Layer]:
+    return [layer for layer in layers if isinstance(layer, LossLayer) and not layer.is_idle]
 
 
 def head_of(layers: list[Layer]) -> Layer:
@@ -142,8 +174,3 @@ def head_of(layers: list[Layer]) -> Layer:
 
 def read_activation(section: Section, default: str) -> str:
     return section.choice("activation", default, ACTIVATIONS)
-
-
-def gradient_of(y: Maps) -> Floats:
-    assert y.gradient is not None, "backward runs only for layers whose output was sent a gradient"
-    return y.gradient

@@ -1,47 +1,42 @@
 """Darknet's two update rules, as the layers' `update_` functions use them."""
 
-from darkpy.config import NetOptions
-from darkpy.engine.kernels import optimisers
-from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import LINE, zeros
-from darkpy.layers.param import Param
+from dataclasses import dataclass
+
+from darkpy.config.options import OptimiserOptions
+from darkpy.layers.layer import Layer
+from darkpy.ops import Tensor, adam_step, sgd_step
 
 
+def state_names(options: OptimiserOptions) -> tuple[str, ...]:
+    """The running averages that the optimiser keeps for each parameter."""
+    return ("mean", "square") if options.adam else ("velocity",)
+
+
+@dataclass(frozen=True)
 class Optimiser:
-    def __init__(self, net: NetOptions) -> None:
-        self.net = net
-        self.state_names = ("mean", "square") if net.optimiser.adam else ("velocity",)
-        self.numbers = zeros(3)  # read by the recorded kernels
+    options: OptimiserOptions
+    schedule: Tensor  # this update's learning rate, and Adam's two corrections
 
-    def set_rate(self, rate: float, updates: int) -> None:
-        """Before update number `updates`, counted from 1 since the state was zero."""
-        self.numbers[optimisers.RATE] = rate
-        if self.net.optimiser.adam:
-            self.numbers[optimisers.MEAN_CORRECTION] = 1 / (1 - self.net.optimiser.b1**updates)
-            self.numbers[optimisers.SQUARE_CORRECTION] = 1 / (1 - self.net.optimiser.b2**updates)
+    def set_rate(self, rate: float, update: int) -> None:
+        """Get ready for an update. They are counted from 1, since the running averages were 0."""
+        b1, b2 = self.options.b1, self.options.b2
+        self.schedule[:] = rate, 1 / (1 - b1**update), 1 / (1 - b2**update)
 
-    def step(self, param: Param, factor: float, decays: bool) -> None:
-        """Record the current thread's share of one parameter's update."""
-        net, threads = self.net, tape.current().threads
-        mine = tape.share(range(0, param.value.size, LINE), tape.lane(), threads)
-        arrays = [
-            a.ravel()[mine.start : mine.stop] for a in (param.value, param.grad, *param.state)
-        ]
-        if not mine:
-            return
-        if (
-            net.optimiser.adam
-        ):  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
-            eps = net.optimiser.eps / net.optimiser.batch
-            optimisers.adam_step(
-                *arrays,
-                self.numbers,
-                factor,
-                net.optimiser.b1,
-                net.optimiser.b2,
-                eps,
-                net.optimiser.decay,
-            )
+    def step(self, layer: Layer, name: str, decays: bool = False, factor: float = 1) -> None:
+        """Move one of a layer's parameters against its gradient, at `factor` times its rate."""
+        options, factor = self.options, factor * layer.learning_rate
+        names = name, f"d_{name}", *(f"{name}.{state}" for state in state_names(options))
+        arrays = *(layer.arrays[name] for name in names), self.schedule
+        if options.adam:  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
+            eps = options.eps / options.batch
+            adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)  # type: ignore[call-arg, arg-type]
         else:
-            constants = factor, net.optimiser.momentum, net.optimiser.decay * decays
-            optimisers.sgd_step(*arrays, self.numbers, *constants, nesterov=net.optimiser.nesterov)
+            decay = options.decay if decays else 0
+            sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)  # type: ignore[call-arg, arg-type]
+
+
+def update_every_param(layer: Layer, optimiser: Optimiser) -> None:
+    """The update of a layer type that has no `update_` function of its own."""
+    for name, param in layer.params.items():
+        if param.trainable:
+            optimiser.step(layer, name, decays=name == "weights")

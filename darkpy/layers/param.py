@@ -1,4 +1,4 @@
-"""A parameter array: stored as the kernels like it, and shown as Darknet's files have it."""
+"""A layer's parameter, as files and users see it: in Darknet's order, and as copies."""
 
 import math
 from collections.abc import Callable
@@ -7,59 +7,68 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from darkpy.engine.runtime.memory import Floats
-from darkpy.engine.runtime.target import whole_vectors
 from darkpy.errors import DarkpyError
+from darkpy.ops import Tensor
 
-Draw = Callable[[np.random.Generator], ArrayLike]
+
+@dataclass
+class Version:
+    """Counts the changes to a net's parameters, so that rearranged copies of them can be kept."""
+
+    number: int = 0
 
 
 @dataclass(eq=False)
 class Param:
-    shape: tuple[int, ...]  # Darknet's
-    stored_shape: tuple[int, ...]  # its last axis is padded to whole vectors, with zeros
-    in_darknet_order: Callable[[Floats], Floats]  # a view of a stored array
-    draw: Draw  # the initial values
+    shape: tuple[int, ...]  # in Darknet's order
+    draw: Callable[[np.random.Generator], ArrayLike]  # gives the first values
     trainable: bool = True
+    # If the layer computes with another layout: its shape, and how to view it in Darknet's order.
+    array_shape: tuple[int, ...] = ()
+    in_darknet_order: Callable[[Tensor], Tensor] = lambda array: array
 
-    # These are views of the network's flat arrays, in the stored shape.
-    value: Floats = field(init=False, repr=False)
-    grad: Floats = field(init=False, repr=False)
-    state: list[Floats] = field(init=False, repr=False, default_factory=list)  # the optimiser's
-    seed: tuple[int, ...] | None = None  # set until the values are first drawn or replaced
-    changed: Callable[[], None] = field(default=lambda: None, repr=False)
+    # The network fills these in. For `weights`, the arrays are layer.weights and layer.d_weights.
+    array: Tensor = field(init=False, repr=False)
+    d_array: Tensor | None = field(init=False, repr=False, default=None)
+    version: Version = field(init=False, repr=False)
+    seed: tuple[int, ...] | None = None  # until the first values are drawn or assigned
+    is_drawn: bool = True  # until other values are assigned or learnt
+
+    def __post_init__(self) -> None:
+        self.array_shape = self.array_shape or self.shape
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def values(self) -> Floats:
+    def values(self) -> Tensor:
         """A copy of the values, in Darknet's order. Assign to it to change them."""
         self.initialise()
-        return self.read(self.value)
+        return self.read(self.array)
 
     @values.setter
     def values(self, new: ArrayLike) -> None:
-        self.write(self.value, new)
-        self.seed = None
-        self.changed()
+        self.write(self.array, new)
+        self.seed, self.is_drawn = None, False
+        self.version.number += 1
 
     @property
-    def gradient(self) -> Floats:
+    def gradient(self) -> Tensor:
         """A copy of the mean loss's gradient, from the latest backward pass."""
-        return self.read(self.grad) if hasattr(self, "grad") else np.zeros(self.shape, np.float32)
+        return np.zeros(self.shape, np.float32) if self.d_array is None else self.read(self.d_array)
 
     def initialise(self) -> None:
-        """Draw the initial values. That is put off, since loading weights makes it needless."""
+        """Draw the first values. That is put off, since loading weights makes it needless."""
         if self.seed is not None:
-            self.values = self.draw(np.random.default_rng(self.seed))
+            self.write(self.array, self.draw(np.random.default_rng(self.seed)))
+            self.seed = None
 
-    def read(self, stored: Floats) -> Floats:
-        return self.in_darknet_order(stored).copy().reshape(self.shape)
+    def read(self, array: Tensor) -> Tensor:
+        return self.in_darknet_order(array).copy().reshape(self.shape)
 
-    def write(self, stored: Floats, new: ArrayLike) -> None:
-        new, view = np.asarray(new), self.in_darknet_order(stored)
+    def write(self, array: Tensor, new: ArrayLike) -> None:
+        new, view = np.asarray(new), self.in_darknet_order(array)
         if new.shape not in (self.shape, (self.size,)) or new.dtype.kind not in "fiu":
             raise DarkpyError(
                 f"expected numbers of shape {self.shape}, not {new.dtype} {new.shape}"
@@ -69,10 +78,21 @@ class Param:
 
 def make_vector(length: int, start: float, trainable: bool = True) -> Param:
     """One value for each channel."""
-    return Param(
-        (length,),
-        (whole_vectors(length),),
-        lambda stored: stored[:length],
-        lambda _: np.full(length, start),
-        trainable,
-    )
+    return Param((length,), lambda _: np.full(length, start), trainable)
+
+
+def make_matrix(
+    darknet_shape: tuple[int, ...],
+    inputs: tuple[int, int, int],
+    draw: Callable[[np.random.Generator], ArrayLike],
+) -> Param:
+    """Weights with a row for each input, in the order of maps, and a column for each output.
+
+    `inputs` is (channels, height, width). Darknet has the outputs first, and the channels next.
+    """
+    (channels, height, width), outputs = inputs, darknet_shape[0]
+
+    def in_darknet_order(array: Tensor) -> Tensor:
+        return array.reshape(height, width, channels, outputs).transpose(3, 2, 0, 1)
+
+    return Param(darknet_shape, draw, True, (height * width * channels, outputs), in_darknet_order)

@@ -1,21 +1,17 @@
 """The table of layer types, and the step from a cfg's sections to a list of layers.
 
-A type called `x` is the file x.py, with these functions; only one with parameters needs `update_`.
-docs/contributing.md builds one.
-
-    make_x_layer(section, site) -> layer             read the keys; work out the shapes
-    forward_x_layer(layer, run, *inputs) -> output   record the kernel calls of each pass
-    backward_x_layer(layer, run, output, *inputs)
-    update_x_layer(layer, optimiser)
-    reference_x_layer(layer, values, training, *inputs) -> output    forward again, in float64
+The type called `x` is the file x.py, with the functions make_x_layer, forward_x_layer,
+backward_x_layer and, if it has parameters, update_x_layer.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 from darkpy.config import Config, Section
-from darkpy.layers.layer import Layer, LossLayer, Site, head_of
+from darkpy.config.section import suggest
+from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, head_of
+from darkpy.layers.optimiser import update_every_param
 
 KINDS = (
     "activation",
@@ -33,11 +29,18 @@ KINDS = (
     "shortcut",
     "softmax",
 )
-LAYER_TYPES = {kind: import_module(f"darkpy.layers.{kind}") for kind in KINDS}
 
 
-def function(verb: str, kind: str) -> Callable[..., Any]:
-    return getattr(LAYER_TYPES[kind], f"{verb}_{kind}_layer")
+def find_functions(kind: str, names: Mapping[str, Any]) -> LayerType:
+    """Pick a layer type's functions out of the names that its file defines."""
+    make, forward, backward = (names[f"{verb}_{kind}_layer"] for verb in LayerType._fields[:3])
+    return LayerType(make, forward, backward, names.get(f"update_{kind}_layer", update_every_param))
+
+
+# custom.py adds the user's own types.
+LAYER_TYPES = {
+    kind: find_functions(kind, vars(import_module(f"darkpy.layers.{kind}"))) for kind in KINDS
+}
 
 
 def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
@@ -46,10 +49,6 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     layers: list[Layer] = []
     site = Site(net, layers, classes)
     for section in config.layers:
-        section.check_kind(LAYER_TYPES)
-        if layers and isinstance(layers[-1], LossLayer) and section.kind != "cost":
-            message = f"[{layers[-1].kind}] holds the loss, so no [{section.kind}] can follow it"
-            raise section.error(message)
         layers.append(_make_layer(section, site))
     if net.input.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
@@ -62,17 +61,27 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
 
 
 def _make_layer(section: Section, site: Site) -> Layer:
-    layer: Layer = function("make", section.kind)(section, site)
+    if section.kind not in LAYER_TYPES:
+        section.refuse_unsupported_kind()
+        own = "if it is your own, name its file with --layers FILE.py or darkpy.load_layers"
+        help = f"{suggest(section.kind, LAYER_TYPES)}\nhelp: {own}"
+        raise section.error(f"there is no layer [{section.kind}]", help=help)
+    functions = LAYER_TYPES[section.kind]
+    layer: Layer = functions.make(section, site)
     layer.index, layer.kind, layer.section = len(site.earlier), section.kind, section
-    layer.sources = layer.sources or (layer.index - 1,)
+    layer.functions, layer.sources = functions, layer.sources or (layer.index - 1,)
+    for source in (site.earlier[index] for index in layer.sources if index >= 0):
+        if isinstance(source, LossLayer) and section.kind != "cost":
+            message = f"[{source.kind}] holds the loss, so no [{section.kind}] can read its output"
+            raise section.error(message, help="to start another branch, [route] an earlier layer")
     layer.input_shape = site.earlier[layer.sources[0]].shape if site.earlier else site.image
     layer.learning_rate = section.number("learning_rate", 1, minimum=0)
     layer.dontload = section.flag("dontload", False)
     layer.dontloadscales = section.flag("dontloadscales", False)
     layer.tensors = tuple(section.text("tensors", "").replace(",", " ").split())
-    if section.flag("stopbackward", False):
+    if stop := section.integer("stopbackward", 0, minimum=0):  # 1 is for ever
         for each in (*site.earlier, layer):
-            each.frozen = True
+            each.frozen, each.frozen_for = each.frozen or stop == 1, max(each.frozen_for, stop)
     section.check_keys()
     return layer
 

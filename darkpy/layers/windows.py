@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 
 from darkpy.config import Section
-from darkpy.engine.kernels.window import Window
 from darkpy.layers.layer import Layer, Shape, Site
+from darkpy.ops import Window
 
+# Beyond these limits, compiling would take too long.
 MAX_WINDOW = 256  # a convolution's size and padding
-MAX_STRIDE = 64  # the backward pass has a phase for each position within a stride
-MAX_UNROLLED = 32  # pooling and depthwise kernels are unrolled over their window
+MAX_STRIDE = 64
+MAX_SMALL_WINDOW = 32  # the size in pooling and in a depthwise convolution
 
 
 @dataclass(eq=False, kw_only=True)
 class PoolLayer(Layer):
     window: Window
-    fused: bool = False  # network/fusion.py has moved its work into the layer before
 
 
 def read_strides(section: Section) -> tuple[int, int]:
@@ -23,12 +23,24 @@ def read_strides(section: Section) -> tuple[int, int]:
     return down, across
 
 
+def read_convolution_window(section: Section, depthwise: bool) -> Window:
+    size = section.integer("size", 1, 1, MAX_WINDOW)
+    if depthwise and size > MAX_SMALL_WINDOW:
+        raise section.error(f"a depthwise window can be at most {MAX_SMALL_WINDOW} wide", "size")
+    padding = section.integer("padding", 0, 0, MAX_WINDOW)
+    if section.flag("pad", False):
+        padding = size // 2
+    return Window(size, *read_strides(section), 2 * padding)
+
+
 def make_pool_layer(section: Section, site: Site) -> PoolLayer:
     strides = read_strides(section)
     size = section.integer("size", section.integer("stride", 1), minimum=1)
-    if size > MAX_UNROLLED:
+    if size > MAX_SMALL_WINDOW:
         help = "[avgpool] averages a whole map of any size"
-        raise section.error(f"a pooling window can be at most {MAX_UNROLLED} wide", "size", help)
+        raise section.error(
+            f"a pooling window can be at most {MAX_SMALL_WINDOW} wide", "size", help
+        )
     # Darknet's `padding` is that of both sides together. By default no pixel is left out.
     window = Window(size, *strides, section.integer("padding", size - 1, 0, 2 * size - 2))
     shape = slide(section, window, site.input, site.input.channels)

@@ -1,4 +1,4 @@
-"""A list of layers made to run: its parameters, its recorded passes, and its files."""
+"""A list of layers made to run. loops.py has the three loops over them; start there."""
 
 from darkpy.network.divergence import Diverged
 from darkpy.network.network import Network

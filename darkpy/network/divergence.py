@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.config import NetOptions
-from darkpy.engine.runtime.memory import Floats
+from darkpy.config.options import StartOptions
 from darkpy.errors import DarkpyError
 from darkpy.layers import Layer
 
@@ -37,14 +36,14 @@ def output_statistics(layer: Layer) -> OutputStatistics:
     return OutputStatistics(layer.index, layer.kind, output.size - finite.size, *figures)
 
 
-def explain(layers: list[Layer], net: NetOptions, x: Floats, iteration: int) -> Diverged:
+def explain(layers: list[Layer], start: StartOptions, x: np.ndarray, iteration: int) -> Diverged:
     """The error for a training pass on `x` whose loss was not finite."""
     statistics = [output_statistics(layer) for layer in layers]
     bad = next((layer for layer, row in zip(layers, statistics) if row.not_finite), layers[-1])
     help = "lower `learning_rate`, add `burn_in`, or set `batch_normalize=1`"
     if not np.isfinite(x).all():
         help = "the input itself holds NaN or infinity"
-    elif net.start.init_scale > 1:
+    elif start.init_scale > 1:
         help = "set `init_scale` back to 1, or " + help
     message = (
         f"training diverged in iteration {iteration}: the loss is not finite, and "

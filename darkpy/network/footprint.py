@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from darkpy.config import Config, NetOptions
+from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers import Layer
-from darkpy.layers.route import RouteLayer
+from darkpy.network.parameters import padded_shape
 from darkpy.network.share import ALONE, Place, divisors, share_of
 
 ALWAYS_FITS = 1 << 28  # bytes; the interpreter and the compiler take about as much
@@ -21,9 +22,11 @@ def inference_bytes(layers: list[Layer]) -> int:
     return 4 * (INFERENCE_COPIES * _parameters(layers) + INFERENCE_MAPS * max(_maps(layers)))
 
 
-def training_bytes(layers: list[Layer], net: NetOptions, place: Place = ALONE) -> int:
+def training_bytes(
+    layers: list[Layer], net: NetOptions, place: Place = ALONE, plain: bool = False
+) -> int:
     """Every output is kept for the backward pass; of their gradients, only about two at a time."""
-    share, maps = share_of(net, place), _maps(layers)
+    share, maps = share_of(net, place), _eager_maps(layers) if plain else _maps(layers)
     copies = TRAINING_COPIES + 2 * net.optimiser.adam + (share.subdivisions > 1)
     fed = layers[0].input_shape.size + layers[-1].shape.size  # augmented bytes, and targets
     floats = share.mini_batch * (sum(maps) + 2 * max(maps)) + share.images * fed
@@ -31,16 +34,26 @@ def training_bytes(layers: list[Layer], net: NetOptions, place: Place = ALONE) -
 
 
 def _parameters(layers: list[Layer]) -> int:
-    return sum(math.prod(p.stored_shape) for layer in layers for p in layer.params.values())
+    return sum(math.prod(padded_shape(p)) for layer in layers for p in layer.params.values())
 
 
 def _maps(layers: list[Layer]) -> list[int]:
-    """The floats of one image, and of each layer's output for it. Dropout keeps its mask too."""
-    routes = [layer for layer in layers if isinstance(layer, RouteLayer)]
-    nested = {route.sources[route.inner] for route in routes if route.inner is not None}
-    outputs = [layer for layer in layers if layer.index not in nested]
-    outputs += [layer for layer in layers if layer.kind == "dropout"]
-    return [layers[0].input_shape.size, *(math.prod(each.shape.in_memory(1)) for each in outputs)]
+    """The floats of one image, and of each layer's output for it. Dropout keeps its mask too, and a
+    route that a later route takes whole lies within that one."""
+    routes = {x.index: x for x in layers if x.kind == "route" and len(x.sources) > 1}
+    nested = {source for route in routes.values() for source in route.sources if source in routes}
+    shapes = [layer.shape for layer in layers if layer.index not in nested]
+    shapes += [layer.shape for layer in layers if layer.kind == "dropout"]
+    return [layers[0].input_shape.size, *(whole_vectors(c) * h * w for c, h, w in shapes)]
+
+
+def _eager_maps(layers: list[Layer]) -> list[int]:
+    """As `_maps`, for --plain, where a layer also keeps its sums and im2col's columns."""
+    floats = [layer.shape.size * (3 if layer.params else 1) for layer in layers]
+    for layer in (layer for layer in layers if layer.kind == "convolutional"):
+        window = layer.window.size**2 * layer.input_shape.channels
+        floats.append(layer.shape.height * layer.shape.width * window)
+    return [layers[0].input_shape.size, *floats]
 
 
 def check_inference_fits(config: Config, layers: list[Layer]) -> None:
@@ -51,15 +64,17 @@ def check_inference_fits(config: Config, layers: list[Layer]) -> None:
         raise largest.section.error(message, help="make it smaller, or lower `width` and `height`")
 
 
-def check_training_fits(config: Config, layers: list[Layer], place: Place = ALONE) -> None:
+def check_training_fits(
+    config: Config, layers: list[Layer], place: Place = ALONE, plain: bool = False
+) -> None:
     net = config.net
-    need = training_bytes(layers, net, place)
+    need = training_bytes(layers, net, place, plain)
     if need <= ALWAYS_FITS or need <= (room := usable_bytes(place.on_host)):
         return
     help = "no `subdivisions` would fit: lower `batch`, `width` and `height`, or use a smaller net"
     for count in divisors(net.optimiser.batch):
         if (
-            less := training_bytes(layers, net.with_batch(net.optimiser.batch, count), place)
+            less := training_bytes(layers, net.with_batch(net.optimiser.batch, count), place, plain)
         ) <= OFFERED * room:
             help = f"`subdivisions={count}` would fit, in about {spell_bytes(less)}"
             break

@@ -1,27 +1,33 @@
-"""Is the backward pass right? Nudge some weights, and see whether the loss moves as it says.
+"""Is each layer's backward function right? Nudge its inputs and parameters, and see whether the
+output moves as the gradients say.
 
-The gradient comes from the real float32 kernels, and the loss from their float64 twins. A layer
-without parameters is checked by way of the layers before it, whose gradients pass through it.
+Each layer is checked alone, on random maps, so a fault is blamed on the layer that has it. The
+gradients come from float32, as in training, and the movement from the eager pass in float64.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.config.parser import render_section
-from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.program import Program
+from darkpy.engine.runtime.memory import padded_zeros
+from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError, log
-from darkpy.layers import Layer, build_layers
+from darkpy.layers import Layer, LossLayer, build_layers
 from darkpy.network import Network
-from darkpy.network.anchored import AnchoredPass
+from darkpy.network.eager import detached, running_eagerly
+from darkpy.network.tracing import stand_in
+from darkpy.ops import ACTIVATIONS, Tensor
 
 TOLERANCE = 1e-4
-NUDGE = 1e-7  # small, so that it seldom pushes anything over a kink
-SAMPLES = 4  # weights per array
+NUDGE = 1e-6  # small, so that it seldom pushes anything over a kink
+WATCHED = 256  # outputs that get a gradient; among few, hardly any lies at a kink
 BATCH = 4
 SIDE = 64  # larger images only make the check slow
-ATTEMPTS = 4
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ def gradcheck(
     threads: int | None = None,
     plain: bool = False,
 ) -> list[LayerCheck]:
-    """The relative error of each layer that learns. Without a cfg, of a net with every layer."""
+    """The relative error of each layer that is not frozen. The default net has every kind."""
     config = (config or every_layer()).with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
     return check_network(Network(shrunk(config, classes), classes, seed, threads, plain), seed)
 
@@ -62,58 +68,91 @@ def shrunk(config: Config, classes: int | None) -> Config:
 
 def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
     rng = np.random.default_rng(seed)
-    errors = {layer.index: np.inf for layer in net.layers if learnt(layer)}
-    if not errors:
-        raise DarkpyError(f"no layer of {net.config.path} learns, so there is nothing to check")
-    for layer in net.layers:
-        for name, param in layer.params.items():
-            # Starting values of 0 and 1 would hide mistakes and put sums right on a kink.
-            if name in ("biases", "scales") or (name == "weights" and not param.values.any()):
-                limit = 0.3 if name != "weights" else param.values[0].size ** -0.5
-                param.values = param.values + rng.uniform(-limit, limit, param.shape).astype("f")
-
-    # A nudge can still carry a value over a kink or a tie, which spoils the comparison for one
-    # batch of images. A wrong gradient is wrong for all, so each layer keeps its best attempt.
-    for _ in range(ATTEMPTS):
-        doubtful = [net.layers[index] for index, error in errors.items() if error >= TOLERANCE]
-        if doubtful:
-            for layer, error in zip(doubtful, attempt(net, doubtful, rng)):
-                errors[layer.index] = min(errors[layer.index], error)
-    return [LayerCheck(index, net.layers[index].kind, error) for index, error in errors.items()]
-
-
-def learnt(layer: Layer) -> list[str]:
-    return [name for name, param in layer.params.items() if param.trainable and not layer.frozen]
+    layers = [x for x in net.layers if not x.frozen and not getattr(x, "is_idle", False)]
+    if not layers:
+        raise DarkpyError(
+            f"every layer of {net.config.path} is frozen, so there is nothing to check"
+        )
+    net.parameters.allocate_for_training()
+    checks = []
+    for layer in layers:
+        move_off_the_start(layer, rng)
+        # Rounding can still carry a value over a kink or a tie, which spoils the comparison for one
+        # input. A wrong gradient is wrong for all, so a layer keeps its best attempt.
+        error = np.inf
+        for _ in range(ATTEMPTS):
+            if error >= TOLERANCE:
+                with running_eagerly(net.threads):
+                    error = min(error, attempt(net, layer, rng))
+        checks.append(LayerCheck(layer.index, layer.kind, error))
+    return checks
 
 
-def attempt(net: Network, layers: list[Layer], rng: np.random.Generator) -> list[float]:
-    """Each layer's largest error on one batch of random images."""
-    x = rng.random((net.config.net.optimiser.batch, *net.layers[0].input_shape), np.float32)
-    labels = rng.integers(net.outputs, size=len(x))
-    net.forward_train(x, labels)
-    twin = AnchoredPass(net, x, labels)
-    net.backward()
-    largest = {
-        layer.index: max(np.abs(layer.params[name].gradient).max() for name in learnt(layer))
-        for layer in net.layers
-        if learnt(layer)
-    }
+def move_off_the_start(layer: Layer, rng: np.random.Generator) -> None:
+    """Starting values that are all alike, such as 0 or 1, would hide mistakes."""
+    for param in layer.params.values():
+        if param.trainable and np.ptp(values := param.values) == 0:
+            limit = min(0.3, (param.size / len(values)) ** -0.5)
+            param.values = values + rng.uniform(-limit, limit, param.shape)
 
-    def array_error(layer: Layer, name: str) -> float:
-        gradient = layer.params[name].gradient
-        # Nudging the sampled weights together, each by a random amount, takes only two passes.
-        direction = np.zeros(gradient.shape)
-        sampled = [np.abs(gradient).argmax(), *rng.integers(gradient.size, size=SAMPLES - 1)]
-        direction.flat[sampled] = rng.uniform(0.5, 1, SAMPLES) * rng.choice([-1, 1], SAMPLES)
-        above, below = (twin.loss(layer.index, name, step * direction) for step in (NUDGE, -NUDGE))
-        measured, claimed = (above - below) / (2 * NUDGE), np.vdot(gradient, direction)
-        # A gradient can be truly zero (a bias before a batchnorm), and then float32 holds only
-        # rounding noise. So the scale never falls far below that of the gradients around it.
-        floor = max(largest[layer.index] / 10, max(largest.values()) / 100, 1e-12)
-        error = abs(measured - claimed) / max(np.abs(gradient).max(), abs(measured), floor)
-        return float(error) if np.isfinite(error) else np.inf
 
-    return [max(array_error(layer, name) for name in learnt(layer)) for layer in layers]
+def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
+    """The largest error among the gradients of the layer's inputs and parameters."""
+    shapes = [layer.input_shape, *(net.layers[source].shape for source in layer.sources[1:])]
+    inputs: list[Tensor] = [
+        rng.standard_normal(shape.for_batch(BATCH), np.float32) for shape in shapes
+    ]
+    dy: Any = np.zeros(layer.shape.for_batch(BATCH), np.float32)
+    dy.flat[rng.integers(dy.size, size=WATCHED)] = rng.standard_normal(WATCHED)
+    if isinstance(layer, LossLayer):
+        dy, targets = 1 / BATCH, stored(rng.random((BATCH, 1, 1, layer.shape.size)))
+        layer.arrays |= {"targets": targets, "losses": padded_zeros(BATCH)}
+    oracle = detached(layer, np.float64)
+
+    def objective(*inputs: Tensor) -> float:
+        y = oracle.forward(*inputs, training=True)
+        return float(np.sum(dy * (oracle.losses if isinstance(layer, LossLayer) else y)))
+
+    if not np.isfinite(objective(*(x.astype(float) for x in inputs))):
+        inputs = [np.abs(x) + 0.5 for x in inputs]  # a root or a logarithm needs positive numbers
+    names = [name for name, param in layer.params.items() if param.trainable]
+    gradients = backward(net, layer, inputs, dy) + [layer.arrays[f"d_{name}"] for name in names]
+    inputs = [x.astype(float) for x in inputs]
+
+    # A gradient can be truly 0, and then float32 holds only rounding noise. So errors are measured
+    # against no less than a share of the layer's largest gradient.
+    errors, floor = [], max(max(map(np.linalg.norm, gradients)) / 100, 1e-12)
+    for array, gradient in zip(inputs + [oracle.arrays[name] for name in names], gradients):
+        length, start = max(np.linalg.norm(gradient), floor), array.copy()
+        for direction in (gradient / length, rng.standard_normal(array.shape)):
+            array[:] = start + NUDGE * direction.astype(float)
+            above = objective(*inputs)
+            array[:] = start - NUDGE * direction.astype(float)
+            measured = (above - objective(*inputs)) / (2 * NUDGE)
+            claimed = np.sum(gradient * direction, dtype=float)
+            errors.append(abs(measured - claimed) / max(length, abs(measured)))
+        array[:] = start
+    return float(np.max(errors)) if np.isfinite(errors).all() else np.inf
+
+
+def backward(net: Network, layer: Layer, inputs: list[Tensor], dy: Any) -> list[Tensor]:
+    """Run one layer both ways as the net would, and return the gradients of its inputs."""
+    if net.plain:
+        layer.forward(*inputs, training=True)
+        return layer.backward(dy)
+    trace = Trace()
+    twin = stand_in(layer, trace, net.threads)
+    twin.forward(*(trace.array(stored(x)) for x in inputs), training=True)
+    dx = twin.backward(dy if isinstance(layer, LossLayer) else trace.array(stored(dy)))
+    program = Program(trace, net.threads, results=dx)
+    program.tape.run()
+    return list(program.results)
+
+
+def stored(values: Tensor) -> Tensor:
+    array = padded_zeros(*values.shape)
+    array[:] = values
+    return array
 
 
 def every_layer() -> Config:

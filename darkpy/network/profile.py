@@ -1,14 +1,24 @@
 """Where a training step's time goes."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from statistics import median
+from typing import Any
 
 import numpy as np
 
+from darkpy.layers import LossLayer
+from darkpy.network.checkpoint import restore, state_of
+from darkpy.network.compiled import CompiledTraining
+from darkpy.network.eager import EagerTraining, running_eagerly
 from darkpy.network.network import Network
+
+Part = tuple[Any, Callable[[], Any]]  # of a step: (verb, layer number), and how to run it
 
 
 @dataclass(frozen=True)
@@ -36,18 +46,10 @@ class Profile:
 
 def profile(net: Network, seconds: float = 2.0) -> Profile:
     """Time training steps on random images, for about that long. It changes the net's weights."""
-    net.prepare_training()  # first, as it refuses a batch that does not fit
-    options, rng = net.config.net, np.random.default_rng(0)
-    x = rng.random(
-        (
-            options.optimiser.batch,
-            options.input.channels,
-            options.input.height,
-            options.input.width,
-        ),
-        np.float32,
-    )
-    labels, start = rng.integers(net.outputs, size=options.optimiser.batch), net.state()
+    passes = net.trainer.prepare()  # first, as it refuses a batch that does not fit
+    options, rng = net.config.net.optimiser, np.random.default_rng(0)
+    x = rng.random((options.batch, *net.layers[0].input_shape), np.float32)
+    labels, start = rng.integers(net.outputs, size=options.batch), state_of(net)
 
     def step() -> None:
         net.forward_train(x, labels)
@@ -55,34 +57,51 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
         net.update()
 
     step()
-    recorded = net.training
-    stages = [*recorded.forward_stages.values(), *recorded.backward_stages.values()]
     (step_seconds,) = _medians([step], seconds / 2)
-    net.restore(start)  # random labels may have driven it to NaN
-    *times, update = _medians(
-        [*(partial(recorded.tape.run, *s) for s in stages), recorded.update.run], seconds / 2
-    )
-    backward = dict(zip(recorded.backward_stages, times[len(net.layers) :]))
+    restore(net, start)  # random labels may have driven it to NaN
+    parts = _stages(passes) if isinstance(passes, CompiledTraining) else _calls(passes)
+    times: defaultdict[Any, float] = defaultdict(float)
+    for (label, _), taken in zip(parts, _medians([part for _, part in parts], seconds / 2)):
+        times[label] += taken
 
-    rows = []
-    for layer, forward in zip(net.layers, times):
-        products = 1 + (layer.index in backward) * (
-            1 + any(i in backward for i in range(layer.index))
-        )
-        both = (
-            forward * options.optimiser.subdivisions,
-            backward.get(layer.index, 0.0) * options.optimiser.subdivisions,
-        )
-        rows.append(
-            LayerTime(
-                layer.index,
-                layer.kind,
-                layer.algorithm,
-                *both,
-                layer.flops * products * options.optimiser.batch,
-            )
-        )
-    return Profile(rows, update, step_seconds, options.optimiser.batch / step_seconds)
+    rows, methods = [], passes.program.methods if isinstance(passes, CompiledTraining) else {}
+    first = next(
+        (layer.index for layer in net.layers if layer.params and not layer.frozen), math.inf
+    )
+    for layer in net.layers:
+        products = 1 + (layer.index >= first) + (layer.index > first)  # for y, d_weights and dx
+        forward, backward = (times[verb, layer.index] for verb in ("forward", "backward"))
+        eager = {"convolutional": "im2col", "connected": "gemm"}.get(layer.kind, "")
+        method = methods.get(("forward", layer.index), eager if net.plain else "")
+        both = forward * options.subdivisions, backward * options.subdivisions
+        flops = layer.flops * products * options.batch
+        rows.append(LayerTime(layer.index, layer.kind, method, *both, flops))
+    update = sum(times["update", layer.index] for layer in net.layers)
+    return Profile(rows, update, step_seconds, options.batch / step_seconds)
+
+
+def _stages(passes: CompiledTraining) -> list[Part]:
+    """The stretches of the tape that each serve one function of one layer."""
+    tape, parts = passes.program.tape, []
+    for label, group in groupby(range(len(tape.labels)), tape.labels.__getitem__):
+        stages = list(group)
+        parts.append((label, partial(tape.run, stages[0], stages[-1] + 1)))
+    return parts  # type: ignore[return-value]
+
+
+def _calls(passes: EagerTraining) -> list[Part]:
+    """The layers' functions. Any dy takes the same time, so each layer's output stands in."""
+    outputs = passes.outputs
+    parts: list[Part] = []
+    for layer in passes.layers:
+        inputs = (outputs[source] for source in layer.sources)
+        parts.append((("forward", layer.index), partial(layer.forward, *inputs, training=True)))
+    for layer in reversed(passes.learning):
+        if not getattr(layer, "is_idle", False):
+            dy = 1.0 if isinstance(layer, LossLayer) else outputs[layer.index]
+            parts.append((("backward", layer.index), partial(layer.backward, dy)))
+    parts.append((("update", 0), passes.update))
+    return [(label, running_eagerly(passes.threads)(part)) for label, part in parts]
 
 
 def _medians(actions: list[Callable[[], None]], seconds: float) -> list[float]:

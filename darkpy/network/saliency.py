@@ -2,45 +2,36 @@
 
 import numpy as np
 
-from darkpy.engine.kernels.maps import Maps
-from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import Floats
 from darkpy.errors import DarkpyError
-from darkpy.layers.layer import Pass
-from darkpy.network import inputs, plan
+from darkpy.network import inputs
+from darkpy.network.eager import running_eagerly, with_new_gradients
+from darkpy.network.loops import backward_network, forward_network
 from darkpy.network.network import Network
+from darkpy.ops import Tensor, unflatten
 
 
 def feature_gradient(
     net: Network, images: np.ndarray, classes: np.ndarray
-) -> tuple[Floats, Floats]:
+) -> tuple[Tensor, Tensor]:
     """The last maps of more than one pixel, and the gradient there of each image's class's score.
 
     images is (n, H, W, C); both results are (n, C, H, W). The score is the softmax's input.
     """
-    checked, count = inputs.check_channels_last(images, net.config.net), len(images)
+    checked, count = inputs.check_channels_last(images, net.config.net.input), len(images)
     classes = inputs.check_indices("classes", classes, count, net.outputs)
-    softmax = next((layer for layer in net.layers if layer.kind == "softmax"), None)
-    spatial = [
-        layer
-        for layer in net.layers[: softmax.index if softmax else 0]
-        if layer.shape.size > layer.shape.channels
-    ]
-    if softmax is None or not spatial:
+    softmax = next((layer for layer in reversed(net.layers) if layer.kind == "softmax"), None)
+    layers = [with_new_gradients(x.copy()) for x in net.layers[: softmax.index if softmax else 0]]
+    spatial = [layer.index for layer in layers if layer.shape.size > layer.shape.channels]
+    if not spatial:
         raise DarkpyError("only a net with feature maps before a [softmax] can be explained")
 
-    with net.lock:
+    d_scores = np.zeros((count, 1, 1, net.outputs), np.float32)
+    d_scores[np.arange(count), 0, 0, classes] = 1
+    last, features = layers[-1], spatial[-1]
+    with net.lock, running_eagerly(net.threads):
         net.parameters.initialise()
-        net.parameters.allocate_for_training()
-        entrance = inputs.Entrance(net.config.net, net.layers[0], count, net.threads)
-        run = Pass(training=False, plain=net.plain, keep=True)
-        with tape.record(net.threads) as recorded:
-            outputs, _ = plan.record_forward(net.layers, run, entrance.maps)
-            features = outputs[spatial[-1].index]
-            d_scores = outputs[softmax.index].saved  # where the loss's gradient would be
-            d_scores[np.arange(count), classes] = 1
-            plan.record_backward(net.layers, run, outputs, features)
-        entrance.fill(checked, np.arange(count))
-        recorded.run()
-        assert features.gradient is not None
-        return features.to_nchw(), Maps(features.gradient, features.channels).to_nchw()
+        x = checked.normalised(np.arange(count), net.config.net.input)
+        maps = forward_network(layers, x, training=False)[features]
+        start = {last.index: unflatten(d_scores, last.shape.for_batch(count))}
+        gradient = backward_network(layers[features + 1 :], start).get(features, 0 * maps)
+    return maps.transpose(0, 3, 1, 2), gradient.transpose(0, 3, 1, 2)

@@ -64,7 +64,7 @@ def tensor_names(layer: Layer) -> dict[str, str]:
     """The tensor that holds each of a layer's parameters."""
     if unknown := layer.params.keys() - {"weights", *PER_CHANNEL}:
         raise layer.section.error(f"a .safetensors file has no tensor for `{min(unknown)}`")
-    modules = ("weights" in layer.params) + ("scales" in layer.params)
+    modules = ("weights" in layer.params) + layer.batch_normalize
     if len(layer.tensors) != modules:
         example = ["no `tensors` line", "`tensors=fc`", "`tensors=conv1,bn1`"][modules]
         raise layer.section.error(

@@ -17,6 +17,7 @@ from darkpy.errors import DarkpyError, log
 from darkpy.files import write_atomically
 from darkpy.layers import Layer, build_layers
 from darkpy.network import Network
+from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.tensors import (
     Arrays,
     is_impossible,
@@ -151,7 +152,7 @@ def assign(net: Network, arrays: Arrays, settled: bool = True) -> None:
     for (index, name), array in arrays.items():
         net.layers[index].params[name].values = array
     if settled:
-        net.mark_loaded(net.layers[index] for index, name in arrays if name == "rolling_mean")
+        mark_loaded(net, (net.layers[index] for index, name in arrays if name == "rolling_mean"))
 
 
 def layout_of(layers: list[Layer]) -> Layout:

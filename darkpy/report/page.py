@@ -1,5 +1,6 @@
 """report.html: one file, which fetches nothing and holds no absolute path."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         results=results,
         curves=curves(run.history),
         threshold_chart=threshold_chart,
-        command=command,
+        command=partial(command, spell_path=shorten),
         reproduce=reproducing_command(run),
         columns=summary.COLUMNS,
         layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
@@ -84,4 +85,4 @@ def reproducing_command(run: Run) -> str:
     words += ["--weights", shorten(record.start_weights)] if record.start_weights else []
     words += ["--seed", record.seed, "--threads", record.threads]
     launcher = f"mpiexec -n {record.ranks} " if record.ranks > 1 else ""
-    return launcher + command(*words, *["--plain"] * record.plain)
+    return launcher + command(*words, *["--plain"] * record.plain, spell_path=shorten)

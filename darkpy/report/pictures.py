@@ -10,6 +10,7 @@ from PIL import Image
 from darkpy.layers import Layer
 
 SIDE = 96  # no picture is shown larger, so none is stored larger
+WITH_FILTERS = ("convolutional", "connected")
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:
@@ -30,7 +31,7 @@ def thumbnail(pixels: np.ndarray) -> str:
 
 def first_filters(layers: list[Layer], count: int = 64) -> list[str]:
     """What the first layer with weights looks for, with zero as mid grey."""
-    layer = next((layer for layer in layers if "weights" in layer.params), None)
+    layer = next((layer for layer in layers if layer.kind in WITH_FILTERS), None)
     if layer is None:
         return []
     weights = layer.params["weights"].values[:count]

@@ -79,7 +79,7 @@ class Display(Watcher):
         length = f"{self.epochs:,} epochs, {record.last_iteration:,} iterations"
         if not self.epochs:
             length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
-        ranks = f" on each of {count} ranks" if (count := net.share.place.ranks) > 1 else ""
+        ranks = f" on each of {count} ranks" if (count := net.trainer.share.place.ranks) > 1 else ""
         names = ", ".join(record.labels[:CLASSES_SHOWN])
         names += ", ..." * (len(record.labels) > CLASSES_SHOWN)
         say(

@@ -31,12 +31,12 @@ def autopsy_if_diverged(session: Session) -> Iterator[None]:
 def save_evidence(session: Session, error: Diverged) -> None:
     """A loss that is not finite stops its iteration before the update; all else shows after it."""
     net, run = session.net, session.run
-    iteration = net.iteration + 1 if error.statistics else net.iteration
+    iteration = net.trainer.iteration + 1 if error.statistics else net.trainer.iteration
     whole = Batches(session.dataset.train, net.config.net, net.outputs, net.seed)  # of all ranks
     images, rows, labels = whole.get(iteration)
     statistics = error.statistics
     if not statistics:
-        net.forward_images(images[rows[: net.share.mini_batch]])
+        net.forward_images(images[rows[: net.trainer.share.mini_batch]])
         statistics = [output_statistics(layer) for layer in net.layers]
         if bad := next((row for row in statistics if row.not_finite), None):
             log.warning("layer %d, [%s], is the first whose output went bad", bad.layer, bad.kind)

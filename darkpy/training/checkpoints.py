@@ -8,6 +8,7 @@ from time import perf_counter
 from darkpy.errors import DarkpyError
 from darkpy.inference.model import Model
 from darkpy.network import Diverged
+from darkpy.network.checkpoint import state_of
 from darkpy.network.weights import weights_bytes
 from darkpy.runs.description import write_described
 from darkpy.runs.folder import BEST, LAST, SEEN, Run, first_not_finite
@@ -36,7 +37,7 @@ class Checkpoints:
         self._due_at = min(self._due_at, self._saved_at + min(4 * self._saving_seconds, 1.0))
 
     def save(self) -> None:
-        started, state = perf_counter(), self.net.state()
+        started, state = perf_counter(), state_of(self.net)
         if name := first_not_finite(state):
             raise Diverged(
                 f"training diverged by iteration {self.run.record.iteration}: "

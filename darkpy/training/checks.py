@@ -3,6 +3,7 @@
 from darkpy.config import Config, NetOptions
 from darkpy.inference.completing import ASSUMED_CLASSES, with_normalisation
 from darkpy.inference.model import Model, check_classifier
+from darkpy.layers.batchnorm import uses_batch_statistics
 from darkpy.layers.layer import head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
@@ -38,10 +39,7 @@ def fewest_images_at_once(options: NetOptions, ranks: int) -> int:
 
 def check_batchnorm(net: Model, ranks: int) -> None:
     """By one image's own statistics, batchnorm erases what sets that image apart from others."""
-    measures_batches = any(
-        "rolling_mean" in layer.params and not (layer.frozen or layer.keep_statistics)
-        for layer in net.layers
-    )
+    measures_batches = any(map(uses_batch_statistics, net.layers))
     if not measures_batches or fewest_images_at_once(net.config.net, ranks) > 1:
         return
     subdivisions = net.config.net.optimiser.subdivisions

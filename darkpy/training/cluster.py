@@ -28,10 +28,12 @@ from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, log
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
-from darkpy.network import Diverged
+from darkpy.network import Diverged, Network
+from darkpy.network.checkpoint import restore, state_of
 from darkpy.network.share import Place
 from darkpy.runs.record import Record
 from darkpy.training.interruption import Interruption
+from darkpy.training.loop import take_step
 from darkpy.training.resuming import reopen_dataset
 from darkpy.training.starting import prepare
 from darkpy.training.team import Team
@@ -60,10 +62,10 @@ class Cluster(Team):
     # Rank 0
 
     def assemble(self, net: Model, record: Record) -> None:
-        message = net.config, net.labels, record, net.state()
+        message = net.config, net.labels, record, state_of(net)
         self.order(ASSEMBLE)
         pkl5.Intracomm(self.world).bcast(message)  # pkl5 can send over 2 GB
-        self.gather(partial(self.enlist, net))
+        self.gather(lambda: None)  # a rank may have failed to follow
 
     def call_step(self) -> None:
         self.order(STEP)
@@ -85,7 +87,7 @@ class Cluster(Team):
                 self.gather(self.copy_rank_0)
             elif order == STEP:
                 with suppress(Diverged):  # rank 0 tells of it
-                    self.net.train_images(*self.batches.get(self.net.iteration + 1))
+                    take_step(self.net, self.batches, self)
             elif order == VALIDATE and self.validation:
                 self.validate_share(self.net, self.validation)
 
@@ -97,8 +99,8 @@ class Cluster(Team):
             if changes := dataset.changes_since(record.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
             net, batches = prepare(config, dataset, record.seed, threads, record.plain, self.place)
-            net.restore(state)
-            self.enlist(net)
+            restore(net, state)
+            net.trainer.prepare()
         except DarkpyError as error:
             raise DarkpyError(f"{self.name()}: {error}") from None
         self.net: Model = net
@@ -116,21 +118,18 @@ class Cluster(Team):
         self.world.Bcast(self._order)
         return self._order[0]
 
-    def enlist(self, net: Model) -> None:
-        net.prepare_training()
-        net.combine = partial(self.sum_gradients, net, net.parameters.allocate_for_training())
-
-    def sum_gradients(self, net: Model, gradients: np.ndarray, loss: float) -> float:
+    def add_up(self, net: Network, loss: float) -> float:
         """Each rank has divided by the whole batch already, so the sums are the batch's means."""
+        gradients = net.parameters.allocate_for_training()
         gradients[LOSS], gradients[TERMINATED] = loss, self.interruption.signal
         self.world.Allreduce(MPI.IN_PLACE, gradients)
         total = float(gradients[LOSS])
         if not math.isfinite(total):  # only a rank that met the bad images can explain it
-            self.gather(partial(net.check_loss, loss))
+            self.gather(partial(net.trainer.check_loss, loss))
         if gradients[TERMINATED] and self.place.rank == 0:
             signal.raise_signal(signal.SIGTERM)
         self.busy = False
-        return total
+        return super().add_up(net, total)
 
     def validate_share(self, net: Model, split: Split) -> list[Evaluation | None]:
         self.world.Bcast(net.parameters.values)  # rank 0's rolling statistics are the saved ones

@@ -50,7 +50,7 @@ def finish(session: Session) -> None:
 def training_samples(session: Session) -> list[tuple[str, str]]:
     """The first images that the net was given, each with its class, or its classes if mixed."""
     samples: list[tuple[str, str]] = []
-    for iteration in range(1, -(-SAMPLES // session.net.share.images) + 1):
+    for iteration in range(1, -(-SAMPLES // session.net.trainer.share.images) + 1):
         images, rows, labels = session.batches.get(iteration)
         for row, label in zip(rows[: SAMPLES - len(samples)], labels):
             classes = np.flatnonzero(label) if label.ndim else [label]

@@ -1,8 +1,10 @@
-"""The training loop: batch, forward, backward, update. network/plan.py has the layers' loops."""
+"""The training loop: batch, forward, backward, update. network/loops.py has the layers' loops."""
 
 from collections.abc import Callable
 from time import perf_counter
 
+from darkpy.data.batches import Batches
+from darkpy.network import Network
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
 from darkpy.training.autopsy import autopsy_if_diverged
@@ -10,6 +12,7 @@ from darkpy.training.features import frozen_body_run_once
 from darkpy.training.finishing import finish
 from darkpy.training.interruption import deferred_signals
 from darkpy.training.session import Session
+from darkpy.training.team import Team
 
 
 class Watcher:
@@ -32,25 +35,29 @@ def train_network(
     return session.run
 
 
+def take_step(net: Network, batches: Batches, team: Team) -> float:
+    images, rows, labels = batches.get(net.trainer.iteration + 1)
+    with net.lock:
+        loss = net.forward_train(images, labels, rows)
+        net.backward()
+        loss = team.add_up(net, loss)
+        net.update()
+    return loss
+
+
 def take_steps(
     session: Session, watcher: Watcher, on_epoch: Callable[[Epoch], object] | None
 ) -> None:
     net, batches, record = session.net, session.batches, session.record
-    net.prepare_training()
+    net.trainer.prepare()
     session.team.assemble(net, record)
     with deferred_signals() as interruption:
         while not record.finished:
             started = perf_counter()
             session.team.call_step()
-
-            images, rows, labels = batches.get(net.iteration + 1)
-            with net.lock:
-                loss = net.forward_batch(images, rows, labels)
-                loss = net.backward_from(loss)
-                net.update()
-
+            loss = take_step(net, batches, session.team)
             session.count_step(loss, perf_counter() - started)
-            watcher.stepped(net.iteration, loss)
+            watcher.stepped(net.trainer.iteration, loss)
 
             epoch = session.end_epoch() if session.at_end_of_epoch else None
             if epoch:

@@ -17,6 +17,7 @@ from darkpy.inference.completing import data_source
 from darkpy.inference.evaluation import evaluate
 from darkpy.inference.model import Model
 from darkpy.inference.renaming import namings_of, renamed_images, under_old_names
+from darkpy.network.checkpoint import restore
 from darkpy.network.weights import load_weights
 from darkpy.runs.claiming import locked
 from darkpy.runs.folder import Run
@@ -63,7 +64,7 @@ def resumed_session(
             )
         net, batches = prepare(config, dataset, record.seed, threads, record.plain, team.place)
         state, stored = run.read_state()
-        net.restore(state)
+        restore(net, state)
         net.labels = run.labels
         if fewest_images_at_once(run.config().net, record.ranks) > 1:  # else it began that way
             check_batchnorm(net, team.place.ranks)

@@ -36,7 +36,7 @@ class Session:
         self._began = perf_counter() - self.record.seconds
 
     def count_step(self, loss: float, seconds: float) -> None:
-        self.record.iteration = self.net.iteration
+        self.record.iteration = self.net.trainer.iteration
         self.record.epoch_loss += loss
         self.record.step_seconds += seconds
 
@@ -53,7 +53,7 @@ class Session:
         epoch = Epoch(
             epoch=math.ceil(record.iteration / self.batches.per_epoch),
             iteration=record.iteration,
-            rate=float(self.net.rate),
+            rate=float(self.net.trainer.rate),
             loss=record.epoch_loss / (record.iteration - previous),
             validation_loss=result.loss if result else None,
             validation_accuracy=result.accuracy if result else None,

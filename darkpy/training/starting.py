@@ -87,12 +87,16 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     if found:
         seen = load_start(net, found, dataset)
         if start.keep_seen and start.weights:
-            net.iteration, net.seen = seen // config.net.optimiser.batch, seen
-    if 0 < net.config.net.schedule.max_batches <= net.iteration:
-        raise NothingToTrain(f"{weights} is already at iteration {net.iteration}, the cfg's end")
+            net.seen = seen
+    if 0 < net.config.net.schedule.max_batches <= net.trainer.iteration:
+        raise NothingToTrain(
+            f"{weights} is already at iteration {net.trainer.iteration}, the cfg's end"
+        )
     check_batchnorm(net, team.place.ranks)
-    if net.iteration:
-        log.info("going on from iteration %d; -clear starts the schedule again", net.iteration)
+    if net.trainer.iteration:
+        log.info(
+            "going on from iteration %d; -clear starts the schedule again", net.trainer.iteration
+        )
     if not weights and any(layer.frozen and layer.params for layer in net.layers):
         log.warning("no weights are given, so the frozen layers keep their random ones")
 
@@ -118,8 +122,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         ranks=team.place.ranks,
         plain=start.plain,
         start_weights=str(origin if is_on_hub(origin) else weights.absolute()) if weights else None,
-        start_iteration=net.iteration,
-        iteration=net.iteration,
+        start_iteration=net.trainer.iteration,
+        iteration=net.trainer.iteration,
         last_iteration=net.config.net.schedule.max_batches,
         backup=str(start.backup.absolute()) if start.backup else None,
     )
@@ -188,6 +192,6 @@ def prepare(
     if config.net.schedule.epochs:
         config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)
-    net.labels, net.share = dataset.classes, share
-    check_training_fits(config, net.layers, place)  # now that the classes are known
+    net.labels, net.trainer.share = dataset.classes, share
+    check_training_fits(config, net.layers, place, plain)  # now that the classes are known
     return net, batches

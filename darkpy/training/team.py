@@ -8,6 +8,7 @@ from darkpy.data.splits.split import Split
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.inference.evaluation import Evaluation, evaluate
 from darkpy.inference.model import Model
+from darkpy.network import Network
 from darkpy.network.share import ALONE
 from darkpy.runs.record import Record
 
@@ -25,6 +26,11 @@ class Team:
 
     def call_step(self) -> None:
         """Before each step: have the others take it too."""
+
+    def add_up(self, net: Network, loss: float) -> float:
+        """Sum all members' gradients, and return the sum of their losses, unless it diverged."""
+        net.trainer.check_loss(loss)
+        return loss
 
     def validate(self, net: Model, split: Split) -> Evaluation:
         return evaluate(net, split)

@@ -29,7 +29,7 @@ def matrices(m, n, k, ta, tb):
 
 
 def darkpy_gemm(threads, m, n, k, ta, tb):
-    from darkpy.engine.kernels.gemm import gemm
+    from darkpy import gemm
 
     a, b, c = matrices(m, n, k, ta, tb)
     return lambda: gemm(ta, tb, m, n, k, 1.0, a, a.shape[1], b, b.shape[1], 0.0, c, n)
@@ -82,7 +82,7 @@ def torch_train(threads, description, mode):
     torch.set_num_threads(threads)
     model = Model(description)
     trainer = Trainer(model, mode)
-    x = torch.from_numpy(random_images(model.net.optimiser.batch, model.input_shape))
+    x = torch.from_numpy(random_images(model.net.batch, model.input_shape))
     x = x.contiguous(memory_format=trainer.layout)
     labels = itertools.cycle(torch.from_numpy(random_labels(len(x), model.outputs)))
     return lambda: trainer.step(x, next(labels))

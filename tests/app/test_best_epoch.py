@@ -25,7 +25,9 @@ def result(wrong, labels=LABELS):
 
 
 def train_with(results, monkeypatch, **arguments):
-    monkeypatch.setattr(Team, "validate", lambda _, net, split: results[net.iteration // 14 - 1])
+    monkeypatch.setattr(
+        Team, "validate", lambda _, net, split: results[net.trainer.iteration // 14 - 1]
+    )
     monkeypatch.setattr("darkpy.training.loop.finish", lambda session: None)
     overrides = {"epochs": len(results), **arguments.pop("keys", {})}
     return darkpy.train("tiny", overrides=overrides, quiet=True, **arguments)

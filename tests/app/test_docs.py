@@ -40,7 +40,7 @@ def parse(arguments):
 
 
 @pytest.fixture
-def stand_ins(project, trained, shapes, monkeypatch):
+def stand_ins(project, trained, shapes, monkeypatch, request):
     """Everything that the manual's commands name, but tiny."""
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("a download"))
     tiny = Path("cfg/tiny.cfg").read_text().replace("epochs=4", "epochs=1")
@@ -54,6 +54,9 @@ def stand_ins(project, trained, shapes, monkeypatch):
     for name in ("7.png", "photo.jpg", "new-photo.jpg", "dog.jpg"):
         Image.open(shapes / "test/down/0.png").save(name)
     Path("my.cfg").write_text(tiny.replace("[avgpool]", "[activation]\n" * 9 + "[avgpool]"))
+    Path("prelu.py").write_text(blocks("docs/layers.md", "python")[0])
+    if "how-it-works" in request.node.name:
+        Path("cfg/mine.cfg").write_text(tiny.replace("[avgpool]", "[prelu]\n[avgpool]"))
     Path("my.list").write_text("\n".join(map(str, sorted(Path("photos").glob("*/*.png")))))
     Path("my.labels").write_text("across\nblock\ndown\n")
     Path("my.data").write_text("classes=3\ntrain=my.list\nlabels=my.labels\nbackup=backup\n")
@@ -110,10 +113,11 @@ def test_the_paper_case_has_the_values_in_its_tables(project):
     assert checked == 17
 
 
-def test_the_loop_is_quoted_as_it_is():
-    quoted = blocks("docs/how-it-works.md", "text")[0].splitlines()
-    source = [line.strip() for line in read("darkpy/training/loop.py").splitlines()]
-    assert [line for line in source if line in quoted] == quoted
+@pytest.mark.parametrize("block, file", [(0, "training/loop.py"), (3, "layers/convolutional.py")])
+def test_code_is_quoted_as_it_is(block, file):
+    quoted = [line.strip() for line in blocks("docs/how-it-works.md", "text")[block].splitlines()]
+    source = iter(line.strip() for line in read(f"darkpy/{file}").splitlines())
+    assert [line for line in quoted if line not in source] == []
 
 
 def test_every_rung_of_the_ladder_is_right_and_has_its_section():

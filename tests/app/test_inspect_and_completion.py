@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import oracle
 import pytest
 from click.shell_completion import ShellComplete
 from PIL import Image
@@ -23,7 +24,7 @@ def test_inspect_describes_each_layer_and_replaces_no_file(trained, cli, shapes)
     assert len(Image.open(result["picture"]).getcolors(1 << 16)) > 100
 
     x = np.asarray(Image.open(image))[None, None] / 255
-    truths = darkpy.load(trained).reference_outputs(x)
+    truths = oracle.outputs(darkpy.load(trained), x)
     for row, truth in zip(result["layers"], truths, strict=True):
         assert row["shape"] == list(truth.shape[1:])
         assert (row["mean"], row["std"]) == pytest.approx((truth.mean(), truth.std()), abs=1e-4)

@@ -81,9 +81,9 @@ def test_the_subdivisions_that_are_offered_fit_with_room_to_spare(monkeypatch):
 
 def test_the_estimate_is_near_what_training_allocates():
     net = Network(with_normalisation(load_config("mnist", {"batch": 256}), 0, 1), 10, threads=2)
-    Network(net.config, 10, threads=2).prepare_training()  # compiling is not part of it
+    Network(net.config, 10, threads=2).trainer.prepare()  # compiling is not part of it
     tracemalloc.start()
-    net.prepare_training()
+    net.trainer.prepare()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.8 < footprint.training_bytes(net.layers, net.config.net) / peak < 1.6

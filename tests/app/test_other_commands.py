@@ -25,7 +25,7 @@ def test_summary(cli):
 
 
 def test_gradcheck(cli, project):
-    assert cli("gradcheck", "tiny").stdout.count(" ok") == 3
+    assert cli("gradcheck", "tiny").stdout.count(" ok") == 7
 
 
 def test_bench(cli, project):

@@ -17,6 +17,7 @@ from darkpy.data.pictures.images import View, preprocess
 from darkpy.inference.evaluation import Evaluation
 from darkpy.layers import build_layers
 from darkpy.network import Network
+from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.gradcheck import gradcheck
 from darkpy.training import features
 
@@ -187,7 +188,7 @@ def test_only_loaded_statistics_are_kept():
     text = "[net] width=2 height=2 channels=2 batch=4 keep_statistics=1 "
     text += "[batchnorm] [batchnorm] [cost]"
     net = Network(parse_config("\n".join(text.split())))
-    net.mark_loaded(net.layers[:1])
+    mark_loaded(net, net.layers[:1])
     x, labels = np.random.default_rng(0).random((4, 2, 2, 2), np.float32), [0, 1, 2, 3]
     net.forward_train(x, labels)
     net.backward()

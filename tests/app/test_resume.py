@@ -14,6 +14,7 @@ import pytest
 
 import darkpy
 from darkpy import DarkpyError, Run
+from darkpy.network.checkpoint import restore
 from darkpy.network.weights import weights_bytes
 from darkpy.runs.claiming import locked
 from darkpy.runs.record import FORMAT
@@ -163,7 +164,7 @@ def test_a_run_of_every_format_opens_and_resumes(format, project):
     assert darkpy.test(run, data).split == "validation"
 
     net = darkpy.load(run)
-    net.restore(Run(run).read_state()[0])
+    restore(net, Run(run).read_state()[0])
     assert weights_bytes(net) == (run / "last.weights").read_bytes()
 
     first, second, third, fourth = darkpy.resume(run, data).history

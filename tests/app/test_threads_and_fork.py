@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import darkpy
-from darkpy.engine.runtime import native
+from darkpy.engine.runtime import cache
 
 forks = pytest.mark.skipif(os.name == "nt", reason="forks")
 model = None  # forked workers find it here
@@ -37,9 +37,7 @@ def test_threads_share_a_model_from_its_first_use(jobs):
 
 
 @forks
-@pytest.mark.parametrize(
-    "lock", [lambda: model.lock, lambda: native._lock], ids=["net", "compiler"]
-)
+@pytest.mark.parametrize("lock", [lambda: model.lock, lambda: cache._lock], ids=["net", "compiler"])
 def test_a_fork_while_another_thread_holds_a_lock(jobs, lock):
     (lists, expected), held = jobs, threading.Event()
     answers(lists[0])  # the parent's helper threads are running

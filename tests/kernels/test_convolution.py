@@ -1,49 +1,47 @@
-"""Every fast method, in all three products, against the float64 twin."""
+"""Every fast method, in all three products, against the oracle."""
 
 from unittest import mock
 
 import numpy as np
+import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.engine.kernels import twins
-from darkpy.engine.kernels.convolution import choice, correlate, fast
+from darkpy.engine.kernels.convolution import choice, correlate, fast, subconvolutions
 from darkpy.engine.kernels.convolution.filters import Filters
-from darkpy.engine.kernels.convolution.strassen import Strassen
 from darkpy.engine.kernels.convolution.winograd import Winograd
 from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.strips import Sink
 from darkpy.engine.kernels.window import Window
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime import replay
 from darkpy.engine.runtime.target import whole_vectors
 
 
-def padded(array, axes, fill):
-    moved = array.transpose(axes)
-    result = np.full((*moved.shape[:3], whole_vectors(moved.shape[3])), fill, np.float32)
-    result[..., : moved.shape[3]] = moved
+def padded(array, fill):
+    result = np.full((*array.shape[:-1], whole_vectors(array.shape[-1])), fill, np.float32)
+    result[..., : array.shape[-1]] = array
     return result
 
 
 def check(images, height, width, channels, filters, window, groups=1, threads=2, wants_dx=True):
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((images, channels, height, width)) + 0.5
-    w = rng.standard_normal((filters, channels // groups, window.size, window.size))
-    z = twins.convolve(x, w, window, groups)
-    dz = rng.standard_normal(z.shape)
-    dx, dw = twins.convolve_backward(x, w, window, groups, dz)
+    rng, square = np.random.default_rng(0), (window.size, window.size, -1, filters)
+    x = rng.standard_normal((images, height, width, channels)) + 0.5
+    w = rng.standard_normal((window.size**2 * channels // groups, filters))
+    dz = rng.standard_normal((images, *window.output(height, width), filters))
+    z, dx, dw = oracle.convolve(x, w, window, groups, dz)
+    w, dw = w.reshape(square), dw.reshape(square)
 
-    maps = Maps(padded(x, (0, 2, 3, 1), 7), channels, senders=int(wants_dx))
-    stored = padded(w, (2, 3, 1, 0), 0)
-    ours = Filters(stored, padded(w * np.nan, (2, 3, 1, 0), 0), filters, groups)
-    our_z = padded(z * np.nan, (0, 2, 3, 1), np.nan)
-    with tape.run_now(threads):
-        fast.convolve(maps, ours, window, True, our_z, lambda *_: None, 1)
-        fast.convolve_backward(maps, ours, window, Maps(padded(dz, (0, 2, 3, 1), 0), filters))
+    maps, ours = Maps(padded(x, 7)), Filters(padded(w, 0), padded(w * np.nan, 0), filters, groups)
+    our_z, our_dx = (padded(array * np.nan, np.nan) for array in (z, dx))
+    sink = Sink(lambda part, strip: copy(strip, our_dx[part])) if wants_dx else None
+    with replay.run_now(threads):
+        fast.convolve(maps, ours, window, our_z, Sink(lambda *_: None))
+        fast.convolve_backward(maps, ours, window, Maps(padded(dz, 0)), sink)
 
-    pairs = [(our_z, z, (0, 2, 3, 1)), (ours.gradient, dw, (2, 3, 1, 0))]
-    for got, expected, axes in pairs + [(maps.gradient, dx, (0, 2, 3, 1))] * wants_dx:
-        assert np.linalg.norm(got - padded(expected, axes, 0)) <= 1e-4 * np.linalg.norm(expected)
+    for got, expected in [(our_z, z), (ours.gradient, dw)] + [(our_dx, dx)] * wants_dx:
+        assert np.linalg.norm(got - padded(expected, 0)) <= 1e-4 * np.linalg.norm(expected)
 
 
 @given(
@@ -98,31 +96,6 @@ def test_every_winograd_tile(size, stride, piece):
                 )
 
 
-@pytest.mark.parametrize("splits", choice.SPLITS)
-@pytest.mark.parametrize(
-    "images, side, channels, filters, padding, threads, wants_dx",
-    [
-        (3, 7, 64, 192, 0, 2, True),
-        (2, 12, 320, 64, 2, 3, False),
-        (1, 3, 448, 576, 0, 2, True),  # so few pixels that the blocks are fleeting
-        (5, 16, 128, 64, 0, 1, True),
-    ],
-)
-def test_strassen(splits, images, side, channels, filters, padding, threads, wants_dx):
-    with mock.patch.object(correlate, "choose_methods", lambda *_: [Strassen(1, 1, splits=splits)]):
-        window = Window(1, 1, 1, padding)
-        check(images, side, side + 1, channels, filters, window, 1, threads, wants_dx)
-
-
-def test_strassen_backward_through_a_stride():
-    def forced(phases, filters, *rest):
-        usual = choice.choose_methods(phases, filters, *rest)
-        return [Strassen(1, 1)] if filters.backward else usual
-
-    with mock.patch.object(correlate, "choose_methods", forced):
-        check(2, 9, 12, 64, 128, Window(1, 2, 2, 0))
-
-
 @pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
 def test_depthwise(size, stride):
     check(3, 10, 17, 20, 20, Window(size, stride, stride, size // 2 * 2), groups=20, threads=3)
@@ -150,20 +123,8 @@ def test_a_long_sum_keeps_the_weight_gradient_accurate():
 def test_winograd_is_chosen_only_where_it_pays():
     def chosen(channels, side):
         filters = Filters(np.zeros((3, 3, channels, 64), np.float32), None, 64, 1)
-        phases = fast.forward_phases(Window(3, 1, 1, 2))
+        phases = subconvolutions.forward(Window(3, 1, 1, 2))
         return choice.choose_methods(phases, filters, (64, side, side), True)[0].name
 
     assert chosen(64, 32).startswith("winograd")
     assert chosen(1, 32) == chosen(64, 1) == "direct"
-
-
-def test_strassen_is_chosen_only_to_train_wide_layers_of_whole_piles():
-    def chosen(channels, filters, training=True):
-        weights = Filters(np.zeros((1, 1, channels, filters), np.float32), None, filters, 1)
-        phases = fast.forward_phases(Window(1, 1, 1, 0))
-        method = choice.choose_methods(phases, weights, (32, 16, 16), training)[0]
-        return method.name, method.splits
-
-    assert chosen(2048, 512) == ("strassen", (4, 2))
-    assert chosen(512, 2048) == ("strassen", (2, 4))
-    assert chosen(64, 32) == chosen(2047, 512) == chosen(2048, 512, False) == ("direct", (1, 1))

@@ -4,9 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darkpy import DarkpyError, gemm, im2col
-from darkpy.engine.kernels import twins
-from darkpy.engine.kernels.window import Window
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.threads import using_threads
 
 sizes = st.integers(0, 20) | st.integers(21, 600)
 
@@ -29,7 +27,7 @@ def test_gemm_matches_float64(ta, tb, m, n, k, extra, alpha, beta, threads):
     (A, a), (B, b), (C, c) = (stored(rng, *s, extra) for s in ((m, k, ta), (k, n, tb), (m, n, 0)))
     if beta == 0:
         C[:] = np.nan
-    with tape.run_now(threads):
+    with using_threads(threads):
         gemm(ta, tb, m, n, k, alpha, A, A.shape[1], B.ravel(), B.shape[1], beta, C, C.shape[1])
     expected = alpha * a @ b + beta * c
     assert np.linalg.norm(C[:, :n] - expected) <= 1e-6 * np.linalg.norm(expected)
@@ -83,10 +81,11 @@ def test_im2col_by_hand():
 def test_im2col_times_weights_is_the_convolution(size, stride, pad):
     rng = np.random.default_rng(0)
     x, w = rng.random((2, 6, 7, 3), np.float32), rng.random((size, size, 3, 4))
-    window = Window(size, stride, stride, 2 * pad)
-    expected = twins.convolve(x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1), window, 1)
+    padded = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
+    places = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
+    expected = np.einsum("nyxcij,ijcf->nyxf", places[:, ::stride, ::stride], w)
     product = im2col(x, size, stride, pad) @ w.reshape(-1, 4)
-    np.testing.assert_allclose(product, expected.transpose(0, 2, 3, 1).reshape(-1, 4))
+    np.testing.assert_allclose(product, expected.reshape(-1, 4))
 
 
 @pytest.mark.parametrize("arguments", [(0,), (9,), (2, 0), (2, 1, -1), (2.0,)])

@@ -12,7 +12,8 @@ import pytest
 from darkpy.config import parse_config
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.strips import parallel_strips
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime import replay, tape
+from darkpy.engine.runtime.jit import kernel
 from darkpy.engine.runtime.memory import borrow
 from darkpy.engine.runtime.target import X86
 
@@ -21,7 +22,7 @@ PROGRAM = """
 import sys
 import numpy as np
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.tape import run_now
+from darkpy.engine.runtime.replay import run_now
 import amount
 
 @vector_kernel
@@ -65,6 +66,36 @@ def test_the_cache_never_serves_a_wrong_or_stale_kernel(start, tmp_path):
     assert answer(start(2)) == 20
 
 
+def test_the_cache_tells_closures_apart():
+    def times(factor):
+        @kernel
+        def multiply(x):
+            x[0] *= factor
+
+        multiply.run_now(x := np.ones(1))
+        return x[0]
+
+    assert [times(2), times(3), times(2.5)] == [2, 3, 2.5]
+
+
+def test_source_that_changes_under_a_process_does_not_poison_the_cache(start, tmp_path):
+    pull = f"open({str(tmp_path / 'amount.py')!r}, 'w').write('AMOUNT = 10')\n"
+    (tmp_path / "program.py").write_text(PROGRAM.replace("x = np.zeros", pull + "x = np.zeros"))
+    assert [answer(start(2)), answer(start(2))] == [2, 20]
+
+
+def test_compiling_deletes_unused_kernels_and_leftovers_and_nothing_else(start, tmp_path):
+    assert answer(start(2)) == 2
+    (old,) = (tmp_path / "cache").rglob("add_*.o")
+    users, leftover = old.with_name("my_program.o"), old.with_name(f".{'0' * 32}.partial")
+    for file in (users, leftover):
+        file.write_bytes(b"code")
+    for file in old.parent.iterdir():
+        os.utime(file, (0, 0))
+    assert answer(start(3)) == 3
+    assert (old.exists(), leftover.exists(), users.exists()) == (False, False, True)
+
+
 def test_kernels_run_without_a_writable_cache(start):
     assert answer(start(2, cache="amount.py/below-a-file")) == 2
 
@@ -84,9 +115,8 @@ def test_other_vector_widths(variables, preamble, lanes):
 
     if lanes == target.LANES or (lanes == 8 and not (X86 and target.LANES == 16)):
         pytest.skip("the other tests run at this width, or this CPU cannot")
-    files = [str(TESTS / "network" / "test_against_twins.py")]
-    files += [str(TESTS / "kernels" / "test_convolution.py")]
-    files += ["-k", "mixed or nested or strassen"]
+    files = [str(TESTS / "network" / "test_against_oracle.py")]
+    files += ["-k", "mixed or nested"]
     program = (
         f"import sys, pytest; from darkpy.engine.runtime import target; {preamble or 'pass'}; "
         f"assert target.LANES == {lanes}; sys.exit(pytest.main(['-q', '-x', *{files}]))"
@@ -101,7 +131,7 @@ def test_helpers_go_to_sleep_when_idle():
     from darkpy.engine.runtime.threads import _crew
 
     x = np.ones(64, np.float32)
-    with tape.run_now(3):
+    with replay.run_now(3):
         for mine in tape.parallel_slices(64):
             copy(x[mine], x[mine], add=True)
     assert (x == 2).all()
@@ -113,14 +143,14 @@ def test_helpers_go_to_sleep_when_idle():
 
 def test_denormals_are_flushed_only_inside_kernels():
     tiny = np.full(16, 1e-40, np.float32)
-    with tape.run_now():
+    with replay.run_now():
         copy(tiny, doubled := tiny.copy(), add=True)
     assert (tiny + tiny > 0).all()
     assert (doubled == 0).all() == X86
 
 
 def test_a_borrowed_buffer_is_reused_only_when_let_go():
-    with tape.record(1):
+    with replay.record(1):
         first = borrow(100)
         address, view = first.ctypes.data, first[3:]
         del first
@@ -133,10 +163,10 @@ def test_a_borrowed_buffer_is_reused_only_when_let_go():
 @pytest.mark.parametrize("images", [1, 7, 64])
 def test_strips_cover_the_maps_once_and_evenly(threads, images):
     visits, work = np.zeros((images, 56, 56, 128), np.int8), np.zeros(threads)
-    with tape.record(threads):
+    with replay.record(threads):
         for part in parallel_strips(visits.shape):
             visits[part] += 1
-            work[tape.lane()] += visits[part].size
+            work[tape.worker()] += visits[part].size
     assert (visits == 1).all()
     assert work.max() <= 1.2 * work.mean()
 
@@ -150,8 +180,8 @@ def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch
     work, run_strip = np.zeros(threads), correlate.Correlation._run_strip
 
     def counted(self, team, member, images, rows):
-        work[tape.lane()] += np.prod(
-            [s.stop - s.start for s in (images, rows, team.sector.outputs)]
+        work[tape.worker()] += np.prod(
+            [s.stop - s.start for s in (images, rows, team.channels.outputs)]
         )
         run_strip(self, team, member, images, rows)
 
@@ -159,5 +189,5 @@ def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch
     text = (
         f"[net]\nwidth={side}\nheight={side}\nchannels=32\n[conv]\nfilters={filters}\nsize=3\npad=1"
     )
-    Network(parse_config(text), threads=threads).record_inference(batch)
+    Network(parse_config(text), threads=threads).inference.compile(batch)
     assert work.max() <= 1.35 * work.mean()

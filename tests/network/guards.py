@@ -1,4 +1,4 @@
-"""Run nets against their twins with every buffer between guards:  guards.py [FIRST] STOP
+"""Run nets against the oracle with every buffer between guards:  guards.py [FIRST] STOP
 
     | no access | NaN | the buffer | NaN | no access |
 
@@ -12,10 +12,12 @@ import math
 import mmap
 import random
 import sys
+from functools import partial
 
 import numpy as np
-from test_against_twins import ENDINGS, MIXED, SQUEEZE, check, draw_cfg
+from test_against_oracle import ENDINGS, MIXED, SQUEEZE, check, draw_cfg
 
+from darkpy.engine.lowering import products
 from darkpy.engine.runtime import memory, tape
 from darkpy.network import inputs, parameters
 
@@ -46,21 +48,17 @@ class Guards:
         buffer[...] = 0
         return buffer
 
-    def image_maps(self, *shape):
-        """An image's few channels are not padded, and are read in whole vectors."""
-        return self.zeros(*shape, slack=LINE_BYTES)
-
     def borrow(self, *shape):
         return self.allocate(shape)
 
     def scratch(self, name, *shape):
-        key = tape.lane(), name, math.prod(shape)
+        key = tape.worker(), name, math.prod(shape)
         if key not in self.spaces:  # clear_border stores whole vectors
             self.spaces[key] = self.allocate(key[2:], slack=LINE_BYTES, writable_slack=True)
         return self.spaces[key].reshape(shape)
 
     def separate_parameters(self, params):
-        return self.zeros(0), [self.zeros(*param.stored_shape) for param in params]
+        return self.zeros(0), [memory.padded_zeros(*param.array_shape) for param in params]
 
     def callers_images(self, x, net):
         guarded = self.allocate(x.shape)
@@ -74,7 +72,8 @@ class Guards:
             for title, module in list(sys.modules.items()):
                 if title.startswith("darkpy.") and getattr(module, name, None) == old:
                     setattr(module, name, getattr(self, name))
-        inputs.zeros = self.image_maps
+        # An image's few channels are not padded, and are read in whole vectors.
+        products.zeros = partial(self.zeros, slack=LINE_BYTES)
         inputs.check_planar, parameters._flat_views = self.callers_images, self.separate_parameters
 
     def verify(self):

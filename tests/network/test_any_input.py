@@ -3,12 +3,13 @@
 import math
 import struct
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_against_twins import MIXED, SQUEEZE, build
+from test_against_oracle import MIXED, SQUEEZE, build
 
 from darkpy.config import load_config, parse_config
 from darkpy.config.net import POLICIES
@@ -26,6 +27,8 @@ LAYER_KEYS += ["stride_x", "padding", "temperature", "type", "stopbackward", "ou
 NUMBERS = [*map(str, [0, 1, 2, 3, -1, -99, 0.5, 255, 2**16, 2**31 - 1, 2**32, 3e38, -3e38, 1e-320])]
 NUMBERS += ["1e308", "1e999", "nan"]
 WORDS = ["", ",", "1,", "1,2", "-1,-1", "auto", "classes", "(", "a{99999999999}", "²", "٣", "\0"]
+GOOD_VALUES = {"resize": "crop", "interpolation": "bicubic", "names": "imagenet", "inputs": "16"}
+GOOD_VALUES |= {"policy": "cosine", "task": "classify"}
 values = st.sampled_from(NUMBERS + WORDS)
 lines = st.one_of(
     st.builds("{}={}".format, st.sampled_from(LAYER_KEYS), values),
@@ -35,43 +38,60 @@ lines = st.one_of(
 
 
 def use(read):
-    with suppress(DarkpyError):
+    """Returns whether the cfg was accepted."""
+    try:
         config = read()
         layers = build_layers(config, 7 if config.has_open_classes else None)
-        assert all(min(layer.shape) >= 1 for layer in layers)
-        assert training_bytes(layers, config.net) > 0
-        assert not any(math.isnan(rate_at(config.net.schedule, step, 0)) for step in (1, 2, 5000))
-        assert parse_config(config.render()).net == config.net
+    except DarkpyError:
+        return False
+    assert all(min(layer.shape) >= 1 for layer in layers)
+    assert training_bytes(layers, config.net) > 0
+    assert not any(math.isnan(rate_at(config.net.schedule, step, 0)) for step in (1, 2, 5000))
+    assert parse_config(config.render()).net == config.net
+    return True
 
 
-@settings(max_examples=200)
-@given(
-    st.sampled_from(CFGS), st.lists(st.tuples(st.integers(0, 70), lines, st.booleans()), max_size=3)
-)
-def test_any_edit_of_a_cfg(original, edits):
-    edited = list(original)
-    for at, line, replaces in edits:
-        edited[at : at + replaces] = [line]
-    use(lambda: parse_config("\n".join(edited)))
+def test_any_edit_of_a_cfg():
+    outcomes = []
+
+    @settings(max_examples=200)
+    @given(
+        st.sampled_from(CFGS),
+        st.lists(st.tuples(st.integers(0, 70), lines, st.booleans()), min_size=1, max_size=3),
+    )
+    def check(original, edits):
+        edited = list(original)
+        for at, line, replaces in edits:
+            edited[at : at + replaces] = [line]
+        outcomes.append(use(lambda: parse_config("\n".join(edited))))
+
+    check()
+    assert all(use(lambda cfg=cfg: parse_config("\n".join(cfg))) for cfg in CFGS)
+    assert 5 < sum(outcomes) < len(outcomes) - 5
 
 
 @pytest.mark.parametrize("key", NET_KEYS)
 def test_any_value_of_a_net_key(key):
     policies = [policy for policy, keys in POLICIES.items() if key in keys] or ["poly"]
     text = "[net] width=4 height=4 channels=1 max_batches=9 steps=1 scales=2 [softmax]"
+    text = text.replace(" ", "\n")
     for policy in policies:
-        for value in NUMBERS + WORDS:
-            overrides = {"policy": policy, key: value}
-            use(lambda given=overrides: parse_config(text.replace(" ", "\n"), overrides=given))
+        accepted = [
+            use(partial(parse_config, text, overrides={"policy": policy, key: value}))
+            for value in [*NUMBERS, *WORDS, GOOD_VALUES.get(key, "")]
+        ]
+        assert any(accepted), "no value of this key is accepted"
 
 
 def test_any_bytes_as_a_cfg(tmp_path):
     @given(st.sampled_from([b"", b"[net]\n", b"\xef\xbb\xbf[net]\r"]), st.binary(max_size=30))
     def check(start, rest):
         (tmp_path / "any.cfg").write_bytes(start + rest)
-        use(lambda: load_config(tmp_path / "any.cfg"))
+        assert not use(lambda: load_config(tmp_path / "any.cfg"))  # too short to be a net
 
     check()
+    (tmp_path / "any.cfg").write_bytes(b"\xef\xbb\xbf" + "\r".join(CFGS[0]).encode())
+    assert use(lambda: load_config(tmp_path / "any.cfg"))
 
 
 @pytest.mark.parametrize("load", [load_weights, start_from_weights])
@@ -81,6 +101,8 @@ def test_any_damage_to_a_weights_file(tmp_path, load):
         "[connected] output=3 [softmax]"
     )
     whole, path = weights_bytes(net), tmp_path / "any.weights"
+    path.write_bytes(whole)
+    load(net, path)  # the undamaged file is accepted
     words = st.sampled_from(
         [struct.pack("<f", x) for x in (math.nan, math.inf, -1)] + [b"\xff" * 8]
     )

@@ -1,12 +1,11 @@
 import pytest
 
+from darkpy import ops
 from darkpy.config import parse_config
-from darkpy.engine.kernels import twins
 from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.errors import DarkpyError
-from darkpy.layers import build_layers
-from darkpy.layers.param import Param
-from darkpy.layers.table import LAYER_TYPES
+from darkpy.layers import build_layers, convolutional
+from darkpy.layers.table import KINDS
 from darkpy.network.gradcheck import every_layer, gradcheck
 
 
@@ -19,10 +18,10 @@ def config(body):
 
 def test_every_layer_and_activation_passes():
     layers = build_layers(every_layer())
-    assert {layer.kind for layer in layers} == set(LAYER_TYPES)
+    assert {layer.kind for layer in layers} == set(KINDS)
     assert {layer.activation for layer in layers} == set(ACTIVATIONS)
     checks = gradcheck(None)
-    assert [check.index for check in checks] == [layer.index for layer in layers if layer.params]
+    assert [check.index for check in checks] == [layer.index for layer in layers[:-1]]
     assert [check for check in checks if not check.passed] == []
 
 
@@ -40,33 +39,29 @@ def test_no_false_alarm(body):
         assert all(check.passed for check in gradcheck(config(body), seed=seed))
 
 
-def test_no_false_alarm_when_rounding_crosses_kinks(monkeypatch):
-    """A deep net's rounding errors, imitated: the twin's sums are all slightly off."""
-    convolve = twins.convolve
-    monkeypatch.setattr(twins, "convolve", lambda *arguments: convolve(*arguments) + 1e-4)
+def test_no_false_alarm_among_many_kinks():
     body = "[conv] filters=32 size=3 pad=1 activation=relu " * 3
-    assert all(check.passed for check in gradcheck(config(body).with_net(width=24, height=24)))
+    assert all(check.passed for check in gradcheck(config(body).with_net(width=64, height=64)))
 
 
-@pytest.mark.parametrize("init_scale", [1, 0])  # a head of zeros would pass no gradient back
-def test_a_gradient_that_is_a_thousandth_too_large_fails(init_scale, monkeypatch):
-    def gradient(param):
-        return param.read(param.grad) * (1.001 if len(param.shape) == 4 else 1)
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("init_scale", [1, 0])  # weights of zero would pass no gradient back
+@pytest.mark.parametrize("name", ["col2im", "channel_sums"])
+def test_a_gradient_that_is_a_thousandth_too_large_fails(name, init_scale, plain, monkeypatch):
+    right = getattr(convolutional, name)
+    monkeypatch.setattr(convolutional, name, lambda *args: 1.001 * right(*args))
+    cfg = config("[conv] filters=8 activation=relu").with_net(init_scale=init_scale)
+    assert [check.passed for check in gradcheck(cfg, plain=plain)] == [False, True, True]
 
-    monkeypatch.setattr(Param, "gradient", property(gradient))
-    checks = gradcheck(config("[conv] filters=8 activation=relu").with_net(init_scale=init_scale))
-    assert [check.passed for check in checks] == [False, True]
 
-
-def test_a_wrong_slope_in_a_layer_without_parameters_fails(monkeypatch):
-    monkeypatch.setitem(twins.ACTIVATIONS, "leaky", twins.ACTIVATIONS["relie"])
-    assert not gradcheck(
-        config("[conv] filters=8 activation=linear [activation] activation=leaky")
-    )[0].passed
+def test_a_wrong_slope_is_blamed_on_its_own_layer(monkeypatch):
+    monkeypatch.setitem(ops.ACTIVATIONS, "leaky", ops.ACTIVATIONS["relie"])
+    checks = gradcheck(config("[conv] filters=8 activation=linear [activation] activation=leaky"))
+    assert [check.index for check in checks if not check.passed] == [1]
 
 
 def test_frozen_layers_are_left_out():
-    assert [check.index for check in gradcheck(config("[conv] filters=8 stopbackward=1"))] == [1]
+    assert [check.index for check in gradcheck(config("[conv] filters=8 stopbackward=1"))] == [1, 2]
     frozen = parse_config(config("").render() + "stopbackward=1")
     with pytest.raises(DarkpyError, match="nothing to check"):
         gradcheck(frozen)

@@ -13,11 +13,11 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="protects pages with mpr
 STRAY = """
 import guards, numpy as np
 from darkpy.engine.kernels import moves
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime import replay, tape
 regions = guards.Guards()
 regions.start(upper={upper})
 buffer = regions.zeros(40)
-with tape.run_now():
+with replay.run_now():
     moves.clear(np.lib.stride_tricks.as_strided(buffer, (41,)))
 regions.verify()
 """

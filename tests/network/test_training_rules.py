@@ -1,14 +1,18 @@
 """What a training step does to the parameters, and what a network shows of itself."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import oracle
 import pytest
 
 from darkpy import DarkpyError
 from darkpy.config import parse_config
 from darkpy.layers import build_layers
 from darkpy.network import Diverged, Network
+from darkpy.network.checkpoint import mark_loaded, restore, state_of
 from darkpy.network.saliency import feature_gradient
 
 LAYERS = """
@@ -85,10 +89,10 @@ def test_subdivisions_add_up_to_the_whole_batch():
 
 def test_new_rolling_statistics_start_from_the_first_batch_and_loaded_ones_do_not():
     new, loaded = build(), build()
-    loaded.mark_loaded(loaded.layers)
+    mark_loaded(loaded, loaded.layers)
     z = build(bn=0, first="", seed=0)
     z.layers[0].params["weights"].values = new.layers[0].params["weights"].values
-    y = z.reference_outputs(X)[0]
+    y = oracle.outputs(z, X)[0]
     z = np.where(y > 0, y, 10 * y)
     for net, rate in ((new, 1), (loaded, 0.01)):
         net.train_step(X, LABELS)
@@ -112,15 +116,17 @@ def test_a_large_mean_does_not_spoil_the_variance():
 
 def test_frozen_means_unchanged_and_no_backward_work():
     net = build(first="stopbackward=1")
-    before = net.state()
+    before = state_of(net)
     net.train_step(X, LABELS)
     changed = {
         key.split(".")[0]
-        for key, value in net.state().items()
+        for key, value in state_of(net).items()
         if "." in key and (value != before[key]).any()
     }
     assert changed == {"3"}
-    assert list(net.training.backward_stages) == [4, 3]
+    assert {
+        index for verb, index in net.trainer.passes.program.tape.labels if verb != "forward"
+    } == {3, 4}
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 4])
@@ -128,9 +134,61 @@ def test_runs_repeat_and_resume_bit_for_bit(threads):
     unbroken, first, second = (build(drop=0.5, threads=threads) for _ in range(3))
     for net in (unbroken, unbroken, first):
         net.train_step(X, LABELS)
-    second.restore(first.state())
+    restore(second, state_of(first))
     second.train_step(X, LABELS)
-    assert same_state(unbroken.state(), second.state())
+    assert same_state(state_of(unbroken), state_of(second))
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_stopbackward_with_a_number_freezes_for_so_many_updates(plain):
+    net = build(first="stopbackward=2", plain=plain)
+    weights, moved = net.layers[0].params["weights"], []
+    for _ in range(4):
+        before = weights.values
+        net.train_step(X, LABELS)
+        moved.append(bool((weights.values != before).any()))
+    assert moved == [False, False, True, True]
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_layers_output_is_for_the_images_as_they_were_given(plain):
+    net, x = build(plain=plain), X.copy()
+    expected = oracle.outputs(net, x)[0]
+    net.forward(x)
+    x[:] = 0
+    np.testing.assert_allclose(net.layers[0].output, expected, atol=1e-5)
+    net.layers[0].params["biases"].values = np.ones(6)
+    with pytest.raises(DarkpyError, match="weights have changed"):
+        net.layers[0].output  # noqa: B018
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_inference_between_forward_and_backward_changes_no_gradient(plain):
+    unbroken, broken = build(plain=plain), build(plain=plain)
+    for net in (unbroken, broken):
+        net.forward_train(X, LABELS)
+        if net is broken:
+            net.forward(1 - X)
+        net.backward()
+    assert (unbroken.parameters.gradients == broken.parameters.gradients).all()
+
+
+def test_any_mix_of_sizes_takes_few_programs_and_a_dropped_net_is_freed_at_once():
+    net, x = build(), RNG.random((256, 2, 6, 6), np.float32)
+    expected = net.forward(x)
+    for count in range(1, 257):
+        np.testing.assert_allclose(net.forward(x[:count]), expected[:count], atol=1e-6)
+    assert len(net.inference.programs) == 28
+    assert len(net.inference.workspace.packed_weights) <= 4
+    net.train_step(X, LABELS)
+    parts = [net, net.layers[0], net.inference.programs[1].tape, net.trainer.passes.program.tape]
+    parts = list(map(weakref.ref, parts))
+    gc.disable()
+    try:
+        del net
+        assert [part() for part in parts] == [None] * 4
+    finally:
+        gc.enable()
 
 
 def test_dropout_draws_anew_and_keeps_the_mean():
@@ -181,7 +239,7 @@ def test_identity_init_has_hidden_filters_pass_their_channels_on():
     )
     keys = "[net] width=6 height=6 channels=2 init_scale=2 identity_init="
     net, usual = (Network(config(f"{keys}{flag}{layers}")) for flag in (1, 0))
-    first, second, third, _ = net.reference_outputs(X)
+    first, second, third, _ = oracle.outputs(net, X)
     np.testing.assert_allclose(second[:, :4], 2 * first, rtol=1e-4)
     np.testing.assert_allclose(third, 2 * second[:, [0, 1, 3, 4]], rtol=1e-4)
     for index, random in ((0, slice(None)), (1, slice(4, 6)), (3, slice(None))):
@@ -201,10 +259,10 @@ def test_divergence_names_the_first_bad_layer_and_changes_no_weight():
 
 def test_a_batch_that_diverges_leaves_the_net_as_it_was():
     net = build()
-    before = net.state()
+    before = state_of(net)
     with pytest.raises(Diverged, match="input"):
         net.train_step(X * np.nan, LABELS)
-    assert same_state(before, net.state())
+    assert same_state(before, state_of(net))
 
 
 def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients():
@@ -213,7 +271,7 @@ def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients(
         assert net.forward(x[:count]).shape == (count, 3)
     assert net.parameters.gradients is None
     for _ in range(2):
-        expected = net.reference_outputs(x)
+        expected = oracle.outputs(net, x)
         np.testing.assert_allclose(net.forward(x), expected[-1][:, :, 0, 0], atol=1e-5)
         np.testing.assert_allclose(net.layers[0].output, expected[0], atol=1e-4)
         net.train_step(X, LABELS)
@@ -245,7 +303,7 @@ def test_feature_gradient_is_that_of_the_class_score():
     net, images = build(), RNG.integers(256, size=(2, 6, 6, 2), dtype=np.uint8)
     features, gradient = feature_gradient(net, images, np.array([2, 0]))
     np.testing.assert_allclose(
-        features, net.reference_outputs(images.transpose(0, 3, 1, 2) / 255)[2], atol=1e-5
+        features, oracle.outputs(net, images.transpose(0, 3, 1, 2) / 255)[2], atol=1e-5
     )
     np.testing.assert_allclose(
         gradient.reshape(2, -1), net.layers[3].params["weights"].values[[2, 0]], atol=1e-6

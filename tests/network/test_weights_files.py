@@ -53,7 +53,7 @@ def test_arrays_lie_in_darknets_order_and_are_written_back_unchanged(write):
     assert values(net, 1, "biases") == [27, 28]
     assert values(net, 2, "weights")[1] == list(range(46, 54))
     assert values(net, 2, "rolling_variance") == [68, 69, 70]
-    assert (net.seen, net.iteration) == (640, 160)
+    assert (net.seen, net.trainer.iteration) == (640, 160)
     assert weights_bytes(net) == path.read_bytes()
 
 
@@ -109,7 +109,7 @@ def test_a_file_that_ends_between_layers_only_starts_training(write, caplog):
     net, path = Network(config()), write(FIRST)
     with pytest.raises(DarkpyError, match="ends after layer 0"):
         load_weights(net, path)
-    assert start_from_weights(net, path)[0] == 640 and net.iteration == 0
+    assert start_from_weights(net, path)[0] == 640 and net.trainer.iteration == 0
     assert values(net, 0, "biases") == [1, 2] and values(net, 1, "scales") == [1, 1]
     assert "layers 0 to 0" in caplog.text
 

@@ -9,6 +9,7 @@ from networks import SMALL_NETS, images_for, relative_error, small_network
 
 from darkpy.config import parse_config
 from darkpy.network import Network
+from darkpy.network.checkpoint import mark_loaded
 
 pytestmark = pytest.mark.peer
 
@@ -23,7 +24,7 @@ def torch_twin(net):
 
 def check_three_steps(net, tolerance):
     """Each array's movement is compared as a whole, relative to its length."""
-    net.mark_loaded(net.layers)  # so that rolling statistics move at PyTorch's steady rate
+    mark_loaded(net, net.layers)  # so that rolling statistics move at PyTorch's steady rate
     model, rng = torch_twin(net), np.random.default_rng(0)
     trainer = Trainer(model)
     start = [{name: param.values for name, param in layer.params.items()} for layer in net.layers]

@@ -40,7 +40,8 @@ class Augmenter:
     def __init__(self, net: NetOptions, source: np.ndarray, grey: np.ndarray, threads: int) -> None:
         """`source` (n, H, W, C) has the stored images; `grey` (C,), in 0..1, fills a cutout."""
         from darkpy.data.augmentation import kernels
-        from darkpy.engine.runtime.tape import parallel_slices, record
+        from darkpy.engine.runtime.replay import record
+        from darkpy.engine.runtime.tape import parallel_slices
 
         options, batch = net.augmentation, net.optimiser.batch
         height, width, channels = View.of(net).shape

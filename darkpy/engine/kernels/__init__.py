@@ -1,6 +1,5 @@
-"""Everything that touches the numbers. Kernels know arrays, and nothing of cfgs or layers.
+"""The engine's kernels. They know arrays, and nothing of cfgs, layers or traces.
 
-To learn what is computed:     twins, im2col, gemm, losses, batchnorm, optimisers
-To learn how it is done fast:  tile, gemm_block, strips, maps, pointwise, convolution/
-To learn how Python gets run:  tape, threads, memory, jit, simd, native
+Start with tile.py, in which nearly all multiplications happen, and maps.py, which says how feature
+maps lie in memory. convolution/correlate.py puts the two together.
 """

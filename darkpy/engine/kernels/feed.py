@@ -6,8 +6,9 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from darkpy.engine.runtime import replay, tape
 from darkpy.engine.runtime.jit import kernel
-from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.memory import LINE, Floats
 
 
 def _type_pointer(_: Any, address: Any, like: Any) -> Any:
@@ -38,3 +39,30 @@ def feed(
                 p = np.int64(pixel)
                 value = images[start + (c * pixels + p if planar else p * channels + c)]
                 out[i, np.uint64(p * pitch + c)] = np.float32(value) * affine[0, c] + affine[1, c]
+
+
+class Feeder:
+    """Fills a program's input maps. It keeps a tape for each kind of array."""
+
+    def __init__(self, maps: Floats | None, threads: int) -> None:
+        self.maps, self.threads = maps, threads
+        self.address = np.zeros(1, np.int64)
+        self.rows = np.zeros(0 if maps is None else len(maps), np.int64)
+        self.tapes: dict[tuple[str, bool], replay.Recording] = {}
+
+    def fill(self, images: np.ndarray, planar: bool, rows: np.ndarray, affine: Floats) -> None:
+        """maps = images[rows] * affine[0] + affine[1]. Any further maps get the first image."""
+        if self.maps is not None:
+            kind = images.dtype.char, planar
+            self.address[0], self.rows[: len(rows)] = images.ctypes.data, rows
+            self.rows[len(rows) :] = 0
+            (self.tapes.get(kind) or self._record(self.maps, *kind, affine)).run()
+
+    def _record(self, maps: Floats, dtype: str, planar: bool, affine: Floats) -> replay.Recording:
+        count, height, width, pitch = maps.shape
+        out, like = maps.reshape(count, -1), np.zeros(1, dtype)
+        layout = {"channels": affine.shape[1], "pitch": pitch, "planar": int(planar)}
+        with replay.record(self.threads) as self.tapes[dtype, planar]:
+            for mine in tape.parallel_slices(count * height * width, LINE):
+                feed(self.address, like, self.rows, affine, mine.start, mine.stop, out, **layout)
+        return self.tapes[dtype, planar]

@@ -163,8 +163,8 @@ def multiply_elements(a: Floats, b: Floats, out: Floats) -> None:
 
 
 @vector_kernel
-def add_over_pixels(x: View, factor: Vec, totals: View) -> None:
-    """totals[n, 0, 0] += factor * the sum of x[n] over its rows and columns."""
+def add_over_pixels(x: View, totals: View) -> None:
+    """totals[n, 0, 0] += the sum of x[n] over its rows and columns."""
     for c, places in sweep(x, together=4):
         place = (places[0][0], 0, 0, c)
-        totals[place] = fma(reduce(add, [x[at] for at in places]), factor, totals[place])
+        totals[place] = reduce(add, [x[at] for at in places]) + totals[place]

@@ -1,5 +1,5 @@
-"""Kernels that draw at random. A draw is a hash of the step's key and the element's position, so
-it depends on no earlier step and on no thread."""
+"""Dropout's mask. A draw is a hash of the seed and the element's position, so it depends on no
+earlier step and on no thread."""
 
 import numpy as np
 
@@ -18,45 +18,18 @@ def _hash(key: np.int64, position: int) -> np.uint32:
     return np.uint32(x ^ (x >> np.uint32(16)))
 
 
-@inline
-def _layer_key(key: np.ndarray, layer: int) -> np.int64:
-    return (np.int64(_hash(key[0], 2 * layer)) << 32) | np.int64(_hash(key[0], 2 * layer + 1))
-
-
 @kernel
-def draw_mask(key: np.ndarray, layer: int, first: int, probability: float, mask: Floats) -> None:
-    """Fill a flat mask with 0, with that probability, or else with 1 / (1 - probability)."""
-    mine = _layer_key(key, layer)
-    threshold, kept = np.uint32(probability * 2**32), np.float32(1 / (1 - probability))
-    for i in range(len(mask)):
-        mask[i] = kept if _hash(mine, first + i) >= threshold else np.float32(0)
-
-
-@kernel
-def draw_crop(
-    key: np.ndarray, layer: int, spare_rows: int, spare_columns: int, flip: int, place: np.ndarray
+def draw_mask(
+    seed: np.ndarray, first: int, channels: int, probability: float, mask: Floats
 ) -> None:
-    """place = (top, left, mirrored), for a whole mini-batch."""
-    mine = _layer_key(key, layer)
-    for i, choices in enumerate((spare_rows + 1, spare_columns + 1, flip + 1)):
-        place[i] = _hash(mine, i) % choices
+    """Fill `mask` with 0, with that probability, or else with 1 / (1 - probability).
 
-
-@kernel
-def crop(
-    whole: Floats, place: np.ndarray, scale: float, shift: float, backward: int, cut: Floats
-) -> None:
-    """cut = scale * (the window of `whole` at `place`) + shift; backward fills that window.
-
-    Both are (images, rows, columns, channels).
+    seed is (the step's key, the layer's number). mask is (pixels, channels and their padding), and
+    starts at pixel number `first` of the batch.
     """
-    images, height, width, channels = cut.shape
-    for n in range(images):
-        for y in range(height):
-            for x in range(width):
-                source = whole[n, place[0] + y, place[1] + (width - 1 - x if place[2] else x)]
-                for c in range(channels):
-                    if backward:
-                        source[c] = cut[n, y, x, c] * np.float32(scale)
-                    else:
-                        cut[n, y, x, c] = source[c] * np.float32(scale) + np.float32(shift)
+    key = (np.int64(_hash(seed[0], 2 * seed[1])) << 32) | np.int64(_hash(seed[0], 2 * seed[1] + 1))
+    threshold, kept = np.uint32(probability * 2**32), np.float32(1 / (1 - probability))
+    for pixel in range(len(mask)):
+        start = (first + pixel) * channels
+        for c in range(mask.shape[1]):
+            mask[pixel, c] = kept if _hash(key, start + c) >= threshold else np.float32(0)

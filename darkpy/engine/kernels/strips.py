@@ -1,9 +1,10 @@
 """Work on maps goes in strips: a few whole images, or a few rows of one, that fit in cache."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from darkpy.engine.kernels.moves import clear_border
+from darkpy.engine.kernels.moves import clear, clear_border
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, scratch_maps
 from darkpy.engine.runtime.target import LANES, round_up
@@ -16,6 +17,14 @@ SERIAL_FLOATS = 1 << 12  # so few that a second thread costs more than it saves
 
 def size_of(part: Part, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(len(range(*some.indices(length))) for some, length in zip(part, shape))
+
+
+class Sink(NamedTuple):
+    """Takes maps strip by strip, while each is in cache."""
+
+    take: Callable[[Part, Floats], None]
+    arrays: Sequence[Floats] = ()  # the maps in memory that `take` reads or writes
+    row_step: int = 1  # strips must start at multiples of this row
 
 
 class Source:
@@ -46,6 +55,11 @@ class Source:
         self.write(part, out := scratch_maps(space, *self.size_of(part)))
         return out
 
+    def pour(self, sink: Sink) -> None:
+        """Record one stage that hands all strips to the sink."""
+        for part in parallel_strips(self.shape, self.row_step):
+            sink.take(part, self.read(part))
+
     def values(self) -> Floats:
         """All the values, in one contiguous array."""
         values = self.stored()
@@ -63,6 +77,14 @@ class Source:
             clear_border(out, 0, rows, 0, columns)
         self.write(part, out[:, :rows, :columns])
         return out
+
+
+def cleared(*shape: int) -> Floats:
+    """Borrowed maps, which each run of the tape sets to zero."""
+    maps = borrow(*shape)
+    for part in parallel_strips(shape):
+        clear(maps[part])
+    return maps
 
 
 def per_image(part: Part) -> Part:
@@ -139,14 +161,14 @@ def parallel_strips(
     With `whole_images`, all rows of an image go to one thread; with `whole_pixels`, all channels.
     """
     images, height, width, channels = shape
-    threads = tape.free_lanes() if math.prod(shape) > SERIAL_FLOATS else 1
+    threads = tape.free_workers() if math.prod(shape) > SERIAL_FLOATS else 1
     vectors = range(0, channels, LANES)
     per_image = -(-height // step)
     turn = per_image if whole_images else 1
     members = min(threads, images * per_image // turn)
     teams = 1 if whole_pixels else min(threads // members, len(vectors))
-    for lane in tape.each_lane():
-        member, team = divmod(lane, teams)
+    for worker in tape.each_worker():
+        member, team = divmod(worker, teams)
         if member >= members:
             continue
         mine = tape.share(vectors, team, teams)

@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from darkpy.engine.kernels.lookahead import wish_list, write_fetch
+from darkpy.engine.kernels.prefetching import prefetch_queue, write_fetch
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import LINE, Floats
 from darkpy.engine.runtime.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
@@ -56,7 +56,7 @@ def write_product(
     c: View,
     accumulate: Int,
     vectors: int,
-    wishes: View | None = None,
+    queue: View | None = None,
 ) -> None:
     """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
 
@@ -66,8 +66,8 @@ def write_product(
         for panel in loop(b.shape[0]):
             sums = {cell: Variable(ZERO) for cell in cells}
             out = c.at(panel)
-            if wishes:
-                write_fetch(wishes, lines=8)
+            if queue:
+                write_fetch(queue, lines=8)
             for m in range(height):  # C arrives while the sum is made
                 for column_start in range(0, vectors * LANES, LINE):
                     out.at(first + m).skip(column_start).prefetch()
@@ -110,7 +110,7 @@ def _multiply(
     block: Int,
     together: Int,
     accumulate: Int,
-    wishes: View,
+    queue: View,
     *,
     vectors: int,
 ) -> None:
@@ -127,7 +127,7 @@ def _multiply(
             c,
             accumulate + k0,
             vectors,
-            wishes,
+            queue,
         )
 
     for matrix in loop(b.shape[0]):
@@ -156,4 +156,6 @@ def multiply(
     together = 1 if c.shape[2] * min(depth, max_depth) <= A_BLOCK else panels
     blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (together * width))))
     cuts = -(-depth // blocks), together
-    _multiply(a, rows, columns, b, c, *cuts, int(accumulate), wish_list(), vectors=width // LANES)
+    _multiply(
+        a, rows, columns, b, c, *cuts, int(accumulate), prefetch_queue(), vectors=width // LANES
+    )

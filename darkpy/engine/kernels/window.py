@@ -23,3 +23,10 @@ class Window(NamedTuple):
         rows, columns = self.output(height, width)
         covers = rows * self.size >= height and columns * self.size >= width
         return self.size == self.stride_y == self.stride_x and self.before == 0 and covers
+
+
+def meeting_slices(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]:
+    """The elements of maps of `shape` that meet those of maps of another shape, in a shortcut."""
+    _, height, width, channels = map(min, shape, other)
+    step = shape[2] // width
+    return slice(None), slice(0, height * step, step), slice(0, width * step, step), slice(channels)

@@ -6,10 +6,14 @@ kernel is compiled anew for each mix of argument types, and for each value of it
 arguments, which are constants. Natively all have one form: `void kernel(int64 *arguments)`.
 """
 
+import ctypes
 import inspect
 import itertools
+import pickle
+import re
 import struct
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +22,15 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.extending import intrinsic, register_jitable
 
-from darkpy.engine.runtime import native, simd, tape
+from darkpy.engine import sources
+from darkpy.engine.runtime import cache, simd, tape
 from darkpy.engine.runtime.simd import F32, F64, I64, Int, View
 
 # No allocation and no exceptions, so the code runs without numba's runtime or the interpreter.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
 _ELEMENTS = {"f": F32, "d": F64, "l": I64, "q": I64}
 ENTRY = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
+NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call releases the interpreter's lock
 
 inline = register_jitable(forceinline=True, **_OPTIONS)  # for helpers that a @kernel calls
 
@@ -35,10 +41,16 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.__doc__ = function.__doc__
+        self._sources = sources.beside(Path(inspect.getfile(function)))
         self._addresses: dict[Any, int] = {}
 
     def __call__(self, *args: Any, **constants: Any) -> None:
         tape.current().add(*self.bind(*args, **constants), args)
+
+    def run_now(self, *args: Any) -> None:
+        """Call the kernel at once, on this thread, and not by way of a tape."""
+        address, words = self.bind(*args)
+        NativeFunction(address)((ctypes.c_int64 * len(words))(*words))
 
     def bind(self, *args: Any, **constants: Any) -> tuple[int, list[int]]:
         """The address of the variant for these arguments, and the arguments as 64-bit words."""
@@ -57,11 +69,11 @@ class Kernel:
                 words.append(arg)
         key = (*kinds, *constants.items())
         if key not in self._addresses:
-            self._addresses[key] = native.load(
-                self.function.__name__,
-                Path(inspect.getfile(self.function)),
-                repr(key),
-                lambda symbol: native.optimise(self._build(symbol, kinds, constants)),
+            self._addresses[key] = cache.load(
+                re.sub(r"\W", "", self.function.__name__),
+                self._sources,
+                repr((_describe(self.function, set()), key)),
+                lambda symbol: cache.optimise(self._build(symbol, kinds, constants)),
             )
         return self._addresses[key], words
 
@@ -91,7 +103,13 @@ class kernel(Kernel):
             *(numba.types.literal(value) for value in constants.values()),
         )
         options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-        jitted = numba.njit(signature, **options)(self.function)
+        # NUMBA_DISABLE_JIT is for the simple kernels of darkpy.ops. A tape needs machine code.
+        settings: Any = numba.config
+        disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, False
+        try:
+            jitted = numba.njit(signature, **options)(self.function)
+        finally:
+            settings.DISABLE_JIT = disabled
         module = binding.parse_assembly(jitted.inspect_llvm(signature))
         compiled: Any = jitted.overloads[signature]
         body = module.get_function(compiled.fndesc.mangled_name)
@@ -146,6 +164,26 @@ class vector_kernel(Kernel):
             self.function(*map(argument, kinds), **constants)
         builder.ret_void()
         return binding.parse_assembly(str(builder.module))
+
+
+def _describe(value: Any, seen: set[int]) -> object:
+    """What source files do not tell of a function: which one it is, and the values it refers to."""
+    if isinstance(value, Kernel | partial):
+        parts = vars(value).get("function") or (value.func, value.args, value.keywords)  # type: ignore[union-attr]
+        return _describe(parts, seen)
+    if inspect.isfunction(value) and id(value) not in seen:
+        seen.add(id(value))
+        code, names = value.__code__, value.__globals__
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        numbers = [names[n] for n in code.co_names if isinstance(names.get(n), int | float)]
+        values = closure, value.__defaults__, value.__kwdefaults__, numbers, code.co_consts
+        return value.__module__, code.co_firstlineno, code.co_code, _describe(values, seen)
+    if isinstance(value, tuple | list | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return [_describe(item, seen) for item in items]
+    if inspect.isfunction(value) or inspect.iscode(value) or inspect.ismodule(value):
+        return type(value).__name__
+    return pickle.dumps(value)
 
 
 def _start_entry(symbol: str) -> tuple[ir.IRBuilder, Callable[[ir.Type], ir.Value]]:

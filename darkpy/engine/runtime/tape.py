@@ -1,19 +1,19 @@
-"""Kernel calls are recorded once and replayed natively, so a training step runs no Python.
+"""A tape is a list of kernel calls. It is recorded once, and replay.py runs it again and again.
 
-    with record(threads) as tape:
-        for rows in parallel(range(n)):   # one round per thread
-            some_kernel(x[rows.start : rows.stop])
-    tape.run()
+    with replay.record(threads) as recording:
+        for rows in parallel_slices(n):   # the body runs once for each worker
+            some_kernel(x[rows])
+    recording.run()
 
-A tape is a list of stages. In a stage each thread has its own lane of calls, and all lanes end
-before the next stage starts. Arrays are captured by address: refill them in place. Which lane
-does which work is fixed by the recording, and that makes results repeat bit for bit.
+A tape is cut into stages. In a stage each worker has its own list of calls, and all workers finish
+before the next stage starts. Arrays are captured by address: refill them in place. The recording
+fixes which worker does what, and that makes results repeat bit for bit.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -24,43 +24,50 @@ _recording = threading.local()
 
 
 class Tape:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self.lane: int | None = None  # set inside a `parallel` loop
-        self.setup = self  # takes the calls whose results last until the weights change
-        self.blocks: list[Any] = []  # the buffers that memory.py has lent to this tape
-        self._stages: list[list[list[int]]] = []  # [stage][lane]: kernel, word count, words, ...
-        self._owners: dict[int, Any] = {}  # keeps every captured array's memory alive
-
-    def __len__(self) -> int:
-        return len(self._stages)
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self.worker: int | None = None  # whose calls are being recorded, inside a parallel loop
+        self.stages: list[list[list[int]]] = []  # [stage][worker]: kernel, word count, words, ...
+        self.python: dict[int, Callable[[], None]] = {}  # the stages that are Python functions
+        self.labels: list[Hashable] = []  # what each stage is for, so that it can be profiled
+        self.label: Hashable = None  # of the stages that are recorded next
+        self.owners: dict[int, Any] = {}  # keeps the memory of every captured array alive
+        # Tapes that never run at the same time may share these two.
+        self.buffers: list[Any] = []  # what memory.borrow lends
+        self.packed: dict[Hashable, Any] = {}  # weights in the layouts that kernels read
+        self.setup: Tape | None = None  # takes the calls whose results last until weights change
 
     def add(self, address: int, words: list[int], args: tuple[Any, ...]) -> None:
-        if self.lane is None:
+        if self.worker is None:
             self.new_stage()
-        self._stages[-1][self.lane or 0] += (address, len(words), *words)
-        for owner in args:
-            if isinstance(owner, np.ndarray):
-                while (base := getattr(owner, "base", None)) is not None:
-                    owner = base
-                self._owners[id(owner)] = owner
+        self.stages[-1][self.worker or 0] += (address, len(words), *words)
+        for array in args:
+            if isinstance(array, np.ndarray):
+                self._keep(array)
+
+    def _keep(self, array: np.ndarray) -> np.ndarray:
+        """Hold on to the array that owns this one's memory, and not to any view in between."""
+        link: Any = array
+        while (
+            link := link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        ) is not None:
+            array = link if isinstance(link, np.ndarray) else array
+        self.owners[id(array)] = array
+        return array
+
+    def unleased(self, array: np.ndarray) -> np.ndarray:
+        """A view of the same memory that does not stop memory.borrow from lending it on."""
+        owner = self._keep(array)
+        offset = array.ctypes.data - owner.ctypes.data
+        return np.ndarray(array.shape, array.dtype, owner, offset, array.strides)
+
+    def add_python(self, function: Callable[[], None]) -> None:
+        self.python[len(self.stages)] = function
+        self.new_stage()
 
     def new_stage(self) -> None:
-        self._stages.append([[] for _ in range(self.threads)])
-
-    def seal(self) -> None:
-        """Lay the calls out in one array, with the addresses where each lane starts and ends."""
-        from darkpy.engine.runtime.threads import Program  # which is itself made of kernels
-
-        lanes = [lane for stage in self._stages for lane in stage]
-        self._code = np.array([word for lane in lanes for word in lane], np.int64)
-        ends = np.cumsum([0, *map(len, lanes)])
-        self._program = Program(self._code.ctypes.data + 8 * ends, self.threads)
-        self._stages = [[]] * len(self._stages)
-
-    def run(self, start: int = 0, stop: int | None = None) -> None:
-        """Replay the stages from `start` to `stop`."""
-        self._program.run(start, len(self._stages) if stop is None else stop)
+        self.stages.append([[] for _ in range(self.workers)])
+        self.labels.append(self.label)
 
 
 def current() -> Tape:
@@ -72,53 +79,48 @@ def is_recording() -> bool:
     return getattr(_recording, "tape", None) is not None
 
 
-def lane() -> int:
-    """The thread whose calls are being recorded."""
-    return current().lane or 0
+def worker() -> int:
+    """The worker whose calls are being recorded."""
+    return current().worker or 0
 
 
 @contextmanager
-def onto(tape: Tape) -> Iterator[Tape]:
-    previous, _recording.tape = getattr(_recording, "tape", None), tape
+def onto(tape: Tape | None) -> Iterator[None]:
+    """Record on another tape for a while. None stands for the current one."""
+    previous = getattr(_recording, "tape", None)
+    _recording.tape = tape or previous
     try:
-        yield tape
+        yield
     finally:
         _recording.tape = previous
 
 
 @contextmanager
-def record(threads: int) -> Iterator[Tape]:
-    with onto(Tape(threads)) as tape:
-        yield tape
-    tape.seal()
-
-
-@contextmanager
-def run_now(threads: int = 1) -> Iterator[None]:
-    """Record the calls in the block, and run them once when it ends."""
-    with record(threads) as tape:
-        yield
-    tape.run()
-
-
-def free_lanes() -> int:
-    """How many threads a `parallel` loop that starts here would get."""
-    return current().threads if current().lane is None else 1
-
-
-def each_lane() -> Iterator[int]:
-    """Record one stage: the loop's body once for each thread. Inside another, just once."""
+def labelled(label: Hashable) -> Iterator[None]:
     tape = current()
-    if tape.lane is not None:
+    previous, tape.label = tape.label, label
+    yield
+    tape.label = previous
+
+
+def free_workers() -> int:
+    """How many workers a parallel loop that starts here would get."""
+    return current().workers if current().worker is None else 1
+
+
+def each_worker() -> Iterator[int]:
+    """Record one stage: the loop's body once for each worker. Inside another, just once."""
+    tape = current()
+    if tape.worker is not None:
         yield 0
         return
     tape.new_stage()
     try:
-        for index in range(tape.threads):
-            tape.lane = index
+        for index in range(tape.workers):
+            tape.worker = index
             yield index
     finally:
-        tape.lane = None
+        tape.worker = None
 
 
 def share(items: Items, part: int, parts: int) -> Items:
@@ -126,15 +128,9 @@ def share(items: Items, part: int, parts: int) -> Items:
     return items[len(items) * part // parts : len(items) * (part + 1) // parts]  # type: ignore[return-value]
 
 
-def parallel(items: Items) -> Iterator[Items]:
-    """Give each thread its share of `items`."""
-    lanes = free_lanes()
-    for index in each_lane():
-        if mine := share(items, index, min(lanes, len(items)) or 1):
-            yield mine
-
-
 def parallel_slices(count: int, step: int = 1) -> Iterator[slice]:
-    """Give each thread its share of `count` elements, cut at multiples of `step`."""
-    for mine in parallel(range(0, count, step)):
-        yield slice(mine.start, min(mine.stop, count))
+    """Give each worker its share of `count` elements, cut at multiples of `step`."""
+    starts, workers = range(0, count, step), free_workers()
+    for index in each_worker():
+        if mine := share(starts, index, min(workers, len(starts)) or 1):
+            yield slice(mine.start, min(mine.stop, count))

@@ -1,7 +1,7 @@
 """The threads that replay tapes. They need no threading library, only Python's own threads.
 
-Each helper watches a mailbox. The calling thread posts a stage's lanes, runs its own, then takes
-back any lane that nobody has picked up. So a helper that is asleep or has no core delays nothing.
+Each helper watches a mailbox. The calling thread posts each worker's calls, runs its own, then
+takes back any that nobody has picked up. So a helper that is asleep or has no core delays nothing.
 A helper that finds no work for about a millisecond goes to sleep, and uses no CPU.
 """
 
@@ -9,24 +9,26 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from darkpy.engine.runtime.jit import ENTRY, inline, kernel, vector_code
+from darkpy.engine.runtime.jit import ENTRY, NativeFunction, inline, kernel, vector_code
 from darkpy.engine.runtime.simd import I32, I64, Int, View, call_intrinsic, emit
 from darkpy.engine.runtime.target import X86
 
 MAX_THREADS = 1024
 MAILBOX = 16  # words, so that no two mailboxes share a cache line
-STATE, BEGIN, END = 0, 1, 2  # a mailbox: its state, and the addresses of the lane's calls
+STATE, BEGIN, END = 0, 1, 2  # a mailbox: its state, and the addresses of the worker's calls
 EMPTY, POSTED, TAKEN = 0, 1, 2
 SPINS_PER_YIELD, SPINS_BEFORE_SLEEP = 1 << 10, 1 << 16
 FLUSH_DENORMALS = 0x8040  # x86's FTZ and DAZ flags: denormal floats can slow a step many times
 
-_Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # calling one releases the interpreter's lock
 if sys.platform == "win32":
     _OS_YIELD = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
 else:
@@ -81,7 +83,7 @@ def _change_float_mode(keep: Int, add: Int) -> Int | None:
 
 
 @inline
-def _run_lane(begin: int, end: int) -> None:
+def _run_worker(begin: int, end: int) -> None:
     while begin < end:
         _call(_word_at(begin), begin + 16)
         begin += 16 + 8 * _word_at(begin + 8)
@@ -91,7 +93,7 @@ def _run_lane(begin: int, end: int) -> None:
 def _run_if_posted(mail: Any, box: int) -> bool:
     if _read(mail, box + STATE) != POSTED or not _exchange_if(mail, box + STATE, POSTED, TAKEN):
         return False
-    _run_lane(mail[box + BEGIN], mail[box + END])
+    _run_worker(mail[box + BEGIN], mail[box + END])
     _write(mail, box + STATE, EMPTY)
     return True
 
@@ -106,31 +108,31 @@ def _wait(spins: int, os_yield: int) -> int:
 
 @kernel
 def lead(mail: Any, bounds: Any, threads: int, os_yield: int, start: int, stop: int) -> None:
-    """Run stages `start` to `stop`. Lane i of the tape lies from bounds[i] to bounds[i + 1]."""
+    """Run stages `start` to `stop`. List i of the tape lies from bounds[i] to bounds[i + 1]."""
     mode = _change_float_mode(-1, FLUSH_DENORMALS)
     for first in range(start * threads, stop * threads, threads):
-        for lane in range(1, threads):
-            if bounds[first + lane] < bounds[first + lane + 1]:
-                mail[lane * MAILBOX + BEGIN] = bounds[first + lane]
-                mail[lane * MAILBOX + END] = bounds[first + lane + 1]
-                _write(mail, lane * MAILBOX + STATE, POSTED)
-        _run_lane(bounds[first], bounds[first + 1])
-        for lane in range(1, threads):
-            _run_if_posted(mail, lane * MAILBOX)
-        for lane in range(1, threads):
+        for worker in range(1, threads):
+            if bounds[first + worker] < bounds[first + worker + 1]:
+                mail[worker * MAILBOX + BEGIN] = bounds[first + worker]
+                mail[worker * MAILBOX + END] = bounds[first + worker + 1]
+                _write(mail, worker * MAILBOX + STATE, POSTED)
+        _run_worker(bounds[first], bounds[first + 1])
+        for worker in range(1, threads):
+            _run_if_posted(mail, worker * MAILBOX)
+        for worker in range(1, threads):
             spins = 0
-            while _read(mail, lane * MAILBOX + STATE) != EMPTY:
+            while _read(mail, worker * MAILBOX + STATE) != EMPTY:
                 spins = _wait(spins, os_yield)
     _change_float_mode(0, mode)
 
 
 @kernel
-def assist(mail: Any, lane: int, os_yield: int) -> None:
+def assist(mail: Any, worker: int, os_yield: int) -> None:
     """Run what is posted to one mailbox, until nothing has come for a while."""
     mode = _change_float_mode(-1, FLUSH_DENORMALS)
     spins = 0
     while spins < SPINS_BEFORE_SLEEP:
-        spins = 0 if _run_if_posted(mail, lane * MAILBOX) else _wait(spins, os_yield)
+        spins = 0 if _run_if_posted(mail, worker * MAILBOX) else _wait(spins, os_yield)
     _change_float_mode(0, mode)
 
 
@@ -141,25 +143,25 @@ class _Crew:
         self.mail = np.zeros(MAX_THREADS * MAILBOX, np.int64)
         self.lock = threading.Lock()
         self.wanted = 0  # the threads of the tape that is running
-        self.alarms: list[threading.Event] = []  # one per helper; helper i serves lane i + 1
+        self.alarms: list[threading.Event] = []  # one per helper; helper i serves worker i + 1
 
     def wake(self, threads: int) -> None:
         self.wanted = threads
         while len(self.alarms) < threads - 1:
-            alarm, lane = threading.Event(), len(self.alarms) + 1
-            call = assist.bind(self.mail, lane, _OS_YIELD)
-            threading.Thread(target=self._serve, args=(lane, alarm, *call), daemon=True).start()
+            alarm, worker = threading.Event(), len(self.alarms) + 1
+            call = assist.bind(self.mail, worker, _OS_YIELD)
+            threading.Thread(target=self._serve, args=(worker, alarm, *call), daemon=True).start()
             self.alarms.append(alarm)
         for alarm in self.alarms[: threads - 1]:
             if not alarm.is_set():
                 alarm.set()
 
-    def _serve(self, lane: int, alarm: threading.Event, address: int, words: list[int]) -> None:
+    def _serve(self, worker: int, alarm: threading.Event, address: int, words: list[int]) -> None:
         arguments = (ctypes.c_int64 * len(words))(*words)
         while True:
-            _Native(address)(arguments)
+            NativeFunction(address)(arguments)
             alarm.clear()
-            if self.wanted <= lane:
+            if self.wanted <= worker:
                 alarm.wait()
 
 
@@ -169,8 +171,8 @@ def _crew(process: int) -> _Crew:
     return _Crew()
 
 
-class Program:
-    """A sealed tape, ready to run."""
+class NativeCalls:
+    """The kernel calls of a sealed tape, ready to run."""
 
     def __init__(self, bounds: np.ndarray, threads: int) -> None:
         self.bounds, self.threads = bounds, threads
@@ -181,7 +183,10 @@ class Program:
         with crew.lock:
             if crew is not self.crew:
                 address, words = lead.bind(crew.mail, self.bounds, self.threads, _OS_YIELD, 0, 0)
-                self.lead, self.words = _Native(address), (ctypes.c_int64 * len(words))(*words)
+                self.lead, self.words = (
+                    NativeFunction(address),
+                    (ctypes.c_int64 * len(words))(*words),
+                )
                 self.crew = crew
             self.words[-2], self.words[-1] = start, stop
             try:
@@ -189,6 +194,19 @@ class Program:
                 self.lead(self.words)
             finally:
                 crew.wanted = 0
+
+
+asked_threads: ContextVar[int | None] = ContextVar("asked_threads", default=None)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Have the eager operations in this block use so many threads, and not all cores."""
+    token = asked_threads.set(count)
+    try:
+        yield
+    finally:
+        asked_threads.reset(token)
 
 
 @cache

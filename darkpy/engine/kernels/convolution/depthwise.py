@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from darkpy.engine.kernels.convolution.method import Block, Method
-from darkpy.engine.kernels.lookahead import wish_list, write_fetch
+from darkpy.engine.kernels.convolution.method import Method, PackedBlock
+from darkpy.engine.kernels.prefetching import prefetch_queue, write_fetch
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import (
@@ -42,7 +42,7 @@ def _taps(
 
 
 @vector_kernel
-def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: Geometry) -> None:
+def _multiply(strip: View, weights: View, out: View, queue: View, *, geometry: Geometry) -> None:
     """out[n, y, x, c] = sum over ky, kx of strip[n, y*down + ky, x*across + kx, c] * w[ky, kx, c]
 
     The weights of one vector of channels stay in registers for a whole row.
@@ -52,7 +52,7 @@ def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: 
             for c in loop(out.shape[3], step=LANES):
                 w = {tap: weights[(*tap, c)] for tap in np.ndindex(geometry[:2])}
                 for x, count in loop_in_groups(out.shape[2], (3, 1)):
-                    write_fetch(wishes, lines=2)
+                    write_fetch(queue, lines=2)
                     sums = [ZERO] * count
                     for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
                         sums[i] = fma(value, w[ky, kx], sums[i])
@@ -62,7 +62,7 @@ def _multiply(strip: View, weights: View, out: View, wishes: View, *, geometry: 
 
 @vector_kernel
 def _accumulate(
-    strip: View, d_out: View, gradient: View, add: Int, wishes: View, *, geometry: Geometry
+    strip: View, d_out: View, gradient: View, add: Int, queue: View, *, geometry: Geometry
 ) -> None:
     """gradient[ky, kx, c] (+)= sum of strip[n, y*down + ky, x*across + kx, c] * d_out[n, y, x, c]
 
@@ -76,7 +76,7 @@ def _accumulate(
         for n in loop(d_out.shape[0]):
             for y in loop(d_out.shape[1]):
                 for x, count in loop_in_groups(d_out.shape[2], (3, 1)):
-                    write_fetch(wishes, lines=2)
+                    write_fetch(queue, lines=2)
                     d = [d_out[n, y, x + i, c] for i in range(count)]
                     for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
                         sums[ky, kx].value = fma(value, d[i], sums[ky, kx].value)
@@ -91,23 +91,28 @@ class Depthwise(Method):
     def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
         return [(slice(0, outputs), outputs)]
 
-    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
         for _, c, panels in weights:
             _multiply(
                 loaded[..., c],
                 self._taps(panels),
                 out[..., c],
-                wish_list(),
+                prefetch_queue(),
                 geometry=self._geometry,
             )
 
     def accumulate(
-        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         for _, c, panels in gradient:
             taps = self._taps(panels)
             _accumulate(
-                loaded[..., c], d_out[..., c], taps, int(add), wish_list(), geometry=self._geometry
+                loaded[..., c],
+                d_out[..., c],
+                taps,
+                int(add),
+                prefetch_queue(),
+                geometry=self._geometry,
             )
 
     @property

@@ -7,8 +7,8 @@ the register tile reads it from there.
 from collections.abc import Iterable
 
 from darkpy.engine.kernels.convolution.method import (
-    Block,
     Method,
+    PackedBlock,
     accumulate_columns,
     multiply_columns,
 )
@@ -24,11 +24,11 @@ class Direct(Method):
     def load(self, strip: Floats) -> Floats:
         return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
 
-    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
         multiply_columns(loaded, weights, _as_matrix(out))
 
     def accumulate(
-        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         accumulate_columns(loaded, _as_matrix(d_out), gradient, add)
 

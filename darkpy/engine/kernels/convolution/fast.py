@@ -1,43 +1,31 @@
-"""A convolutional layer's three products, each put as a correlation."""
+"""A convolution's three products, each put as a correlation. Each returns its method's name."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
+from darkpy.engine.kernels.convolution import subconvolutions
 from darkpy.engine.kernels.convolution.correlate import Correlation
 from darkpy.engine.kernels.convolution.filters import Filters
-from darkpy.engine.kernels.convolution.phases import backward_phases, forward_phases
-from darkpy.engine.kernels.maps import Maps
-from darkpy.engine.kernels.strips import Part, Source
+from darkpy.engine.kernels.strips import Sink, Source
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime.memory import Floats
 
 
-def convolve(
-    x: Maps,
-    filters: Filters,
-    window: Window,
-    training: bool,
-    z: Floats | None,
-    each_strip: Callable[[Part, Floats], None],
-    row_step: int,
-) -> str:
-    """Fill z, if it is given, and show each strip of it to `each_strip` while it is in cache."""
+def convolve(x: Source, filters: Filters, window: Window, z: Floats | None, sink: Sink) -> str:
+    """Fill z, if it is given, and hand each strip of it to the sink while it is in cache."""
     shape = (x.shape[0], *window.output(*x.shape[1:3]), filters.weights.shape[3])
-    phases = forward_phases(window)
-    return Correlation(x, filters, phases, shape, training, each_strip, z, None, row_step).record()
+    return Correlation(x, filters, subconvolutions.forward(window), shape, sink, z).record()
 
 
-def convolve_backward(x: Maps, filters: Filters, window: Window, dz: Source) -> str:
-    """Find the gradient of the weights, and send x its gradient if it wants one.
+def convolve_backward(
+    x: Source, filters: Filters, window: Window, dz: Source, sink: Sink | None
+) -> str:
+    """Find the gradient of the weights, and hand each strip of dx to the sink, if there is one.
 
     Convolving dz with the flipped weights gives dx. Seen that way round, x takes the place of the
     output's gradient, so one strip of dz, read and transformed once, serves both products.
     """
-    if not x.senders:
-        return Correlation(x, filters, forward_phases(window), dz.shape, True, partner=dz).record()
-    flipped, phases = replace(filters, backward=True), backward_phases(window)
-    earlier, receive = x.gradient, x.receiver()
-    touched = [x.gradient] if earlier is x.gradient else [earlier, x.gradient]
-    return Correlation(
-        dz, flipped, phases, x.shape, True, receive, partner=x, touched=touched
-    ).record()
+    if sink is None:
+        forward = subconvolutions.forward(window)
+        return Correlation(x, filters, forward, dz.shape, partner=dz).record()
+    flipped, backward = replace(filters, backward=True), subconvolutions.backward(window)
+    return Correlation(dz, flipped, backward, x.shape, sink, partner=x).record()

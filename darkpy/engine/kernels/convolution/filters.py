@@ -8,26 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.engine.kernels.convolution.phases import Phase
+from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
 from darkpy.engine.kernels.moves import clear, copy, gather, scatter, transpose
 from darkpy.engine.runtime.memory import Floats, scratch
 from darkpy.engine.runtime.target import LANES, whole_vectors
 
 
-class Band(NamedTuple):
-    """Some whole vectors of a correlation's outputs, and the inputs that they depend on."""
+class ChannelBlock(NamedTuple):
+    """A dense block of the weights: whole vectors of outputs, and the inputs that they read."""
 
     inputs: slice
     outputs: slice
 
 
-class Sector(NamedTuple):
-    """The part of a correlation that gives some of its outputs. Both slices are whole vectors."""
+class ChannelShare(NamedTuple):
+    """The output channels of one team of workers, and the inputs that those read."""
 
     inputs: slice
     outputs: slice
-    bands: list[Band]
-    weights: int  # in the bands, for each tap
+    blocks: list[ChannelBlock]
+    weights: int  # in the blocks, for each tap
 
 
 def length(part: slice) -> int:
@@ -59,12 +59,12 @@ class Filters:
         """The channel at which each vector of outputs starts."""
         return range(0, whole_vectors(self.sides[1]), LANES)
 
-    def sector(self, vectors: range) -> Sector:
+    def share(self, vectors: range) -> ChannelShare:
         """A vector that straddles groups gets the inputs of them all, with zeros for the others."""
         inputs, outputs = self.sides
         mine = slice(vectors[0], vectors[-1] + LANES)
         if self.depthwise:
-            return Sector(mine, mine, [Band(mine, mine)], length(mine))
+            return ChannelShare(mine, mine, [ChannelBlock(mine, mine)], length(mine))
 
         def needs(start: int) -> tuple[int, int]:
             ends = (min(c, outputs - 1) for c in (start, start + LANES - 1))
@@ -72,23 +72,26 @@ class Filters:
             return first * inputs // self.groups, (last + 1) * inputs // self.groups
 
         runs = [(need, list(starts)) for need, starts in itertools.groupby(vectors, needs)]
-        bands = [Band(slice(*need), slice(starts[0], starts[-1] + LANES)) for need, starts in runs]
-        read = slice(bands[0].inputs.start // LANES * LANES, whole_vectors(bands[-1].inputs.stop))
-        return Sector(read, mine, bands, sum(length(a) * length(b) for a, b in bands))
+        blocks = [
+            ChannelBlock(slice(*need), slice(starts[0], starts[-1] + LANES))
+            for need, starts in runs
+        ]
+        read = slice(blocks[0].inputs.start // LANES * LANES, whole_vectors(blocks[-1].inputs.stop))
+        return ChannelShare(read, mine, blocks, sum(length(a) * length(b) for a, b in blocks))
 
     def depth(self, inputs: slice) -> int:
-        """How many inputs each of a band's outputs sums over."""
+        """How many inputs each of a block's outputs sums over."""
         return 1 if self.depthwise else length(inputs)
 
-    def read(self, phase: Phase, block: Band) -> Floats:
+    def read(self, subconv: Subconvolution, block: ChannelBlock) -> Floats:
         """The weights from block.inputs to block.outputs, as (rows, columns, inputs, outputs)."""
-        dense = self._scratch(phase, block)
+        dense = self._scratch(subconv, block)
         if self.depthwise:
-            copy(self.weights[phase[0].tap_slice, phase[1].tap_slice, :, block.outputs], dense)
+            copy(self.weights[subconv[0].tap_slice, subconv[1].tap_slice, :, block.outputs], dense)
         elif self.groups > 1:
-            gather(self.weights.ravel(), self._positions(phase, block), dense.ravel())
+            gather(self.weights.ravel(), self._positions(subconv, block), dense.ravel())
         elif self.backward:
-            stored = self._stored(self.weights, phase, block)
+            stored = self._stored(self.weights, subconv, block)
             if stored.shape[2] < dense.shape[3]:
                 clear(dense[..., -LANES:])
             transpose(stored, dense)
@@ -97,35 +100,35 @@ class Filters:
         return dense
 
     @contextmanager
-    def write(self, phase: Phase, block: Band) -> Iterator[Floats]:
+    def write(self, subconv: Subconvolution, block: ChannelBlock) -> Iterator[Floats]:
         """Yield an array like `read`'s. What is put there becomes that part of the gradient."""
         assert self.gradient is not None
         in_place = self.groups == 1 and not self.backward
         dense = (
             self.gradient[:, :, block.inputs, block.outputs]
             if in_place
-            else self._scratch(phase, block)
+            else self._scratch(subconv, block)
         )
         yield dense
         if self.depthwise:
-            copy(dense, self.gradient[phase[0].tap_slice, phase[1].tap_slice, :, block.outputs])
+            copy(dense, self.gradient[subconv[0].tap_slice, subconv[1].tap_slice, :, block.outputs])
         elif self.groups > 1:
-            scatter(dense.ravel(), self._positions(phase, block), self.gradient.ravel())
+            scatter(dense.ravel(), self._positions(subconv, block), self.gradient.ravel())
         elif self.backward:
-            stored = self._stored(self.gradient, phase, block)
+            stored = self._stored(self.gradient, subconv, block)
             transpose(dense[..., : stored.shape[2]], stored)
 
-    def _scratch(self, phase: Phase, block: Band) -> Floats:
-        taps = len(phase[0].taps), len(phase[1].taps)
+    def _scratch(self, subconv: Subconvolution, block: ChannelBlock) -> Floats:
+        taps = len(subconv[0].taps), len(subconv[1].taps)
         return scratch("filters", *taps, self.depth(block.inputs), length(block.outputs))
 
-    def _stored(self, array: Floats, phase: Phase, block: Band) -> Floats:
-        return array[phase[0].tap_slice, phase[1].tap_slice, block.outputs, block.inputs]
+    def _stored(self, array: Floats, subconv: Subconvolution, block: ChannelBlock) -> Floats:
+        return array[subconv[0].tap_slice, subconv[1].tap_slice, block.outputs, block.inputs]
 
-    def _positions(self, phase: Phase, block: Band) -> np.ndarray:
+    def _positions(self, subconv: Subconvolution, block: ChannelBlock) -> np.ndarray:
         """Where each entry of a dense block lies among the weights; -1 between different groups."""
         ky, kx, channel, filter = np.ix_(
-            phase[0].taps, phase[1].taps, *(np.r_[part] for part in block)
+            subconv[0].taps, subconv[1].taps, *(np.r_[part] for part in block)
         )
         if self.backward:
             channel, filter = filter, channel

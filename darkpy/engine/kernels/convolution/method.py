@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from darkpy.engine.runtime.memory import Floats
 PIXEL_BLOCK = 128  # pixels summed at a time for a gradient: each takes a first-level cache line
 
 
-class Block(NamedTuple):
+class PackedBlock(NamedTuple):
     """The weights from some inputs to some outputs, or their gradient, as the loops read them."""
 
     inputs: slice
@@ -35,8 +35,6 @@ class Method:
     stride_y: int = 1
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
-    # So many of the layer's inputs, and of its outputs, make one of a Block's.
-    splits: tuple[int, int] = field(default=(1, 1), kw_only=True)
 
     @property
     def name(self) -> str:
@@ -44,13 +42,13 @@ class Method:
 
     @property
     def layout(self) -> tuple[int, int]:
-        """A Block's matrices and taps."""
+        """A PackedBlock's matrices and taps."""
         return 1, self.rows * self.columns
 
     @property
-    def swelling(self) -> float:
-        """The floats in Blocks for each pair of an input and an output."""
-        return math.prod(self.layout) / math.prod(self.splits)
+    def packed_size(self) -> int:
+        """The floats of packed weights for each pair of an input and an output."""
+        return math.prod(self.layout)
 
     def reach(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns of the strip under that many outputs."""
@@ -78,21 +76,21 @@ class Method:
         """What `multiply` and `accumulate` need of a strip."""
         return strip
 
-    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
         raise NotImplementedError
 
     def accumulate(
-        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         """Store, or add, the gradient of the weights, given that of `out`."""
         raise NotImplementedError
 
 
-# A column matrix, for each matrix of a Block: (matrices, 3 axes of pixels, 2 of taps, inputs).
-# It is a view, in which the same input may appear many times over.
+# A column matrix, for each matrix of a PackedBlock, is a view in which the same input may appear
+# many times over: (matrices, 3 axes of pixels, 2 of taps, inputs).
 
 
-def multiply_columns(columns: Floats, weights: Iterable[Block], out: Floats) -> None:
+def multiply_columns(columns: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
     """(pixels, outputs) = (pixels, taps * inputs) @ (taps * inputs, outputs), for each matrix."""
     for inputs, outputs, panels in weights:
         a, pixels, taps = _tables(columns[..., inputs])
@@ -102,7 +100,7 @@ def multiply_columns(columns: Floats, weights: Iterable[Block], out: Floats) -> 
 
 
 def accumulate_columns(
-    columns: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+    columns: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
 ) -> None:
     """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), per matrix."""
     for inputs, outputs, panels in gradient:

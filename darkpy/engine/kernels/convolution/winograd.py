@@ -15,8 +15,8 @@ from functools import cached_property
 from itertools import product
 
 from darkpy.engine.kernels.convolution.method import (
-    Block,
     Method,
+    PackedBlock,
     accumulate_columns,
     multiply_columns,
 )
@@ -117,14 +117,14 @@ class Winograd(Method):
             self._transform("BT", tiles, self._as_squares(points[..., number, :]))
         return points[..., None, :]
 
-    def multiply(self, loaded: Floats, weights: Iterable[Block], out: Floats) -> None:
+    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
         tiles = self._tiles(out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]
         multiply_columns(loaded, weights, points.reshape(len(points), -1, out.shape[3]))
         self._transform("AT", self._as_squares(points), tiles)
 
     def accumulate(
-        self, loaded: Floats, d_out: Floats, gradient: Iterable[Block], add: bool
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         tiles = self._tiles(d_out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]

@@ -1,8 +1,9 @@
-"""Whole nets against their float64 twins: outputs directly, gradients by central differences."""
+"""Whole nets in both modes, against the eager path in float64."""
 
 import random
 
 import numpy as np
+import oracle
 import pytest
 
 from darkpy.config import parse_config
@@ -92,28 +93,20 @@ def check(text, threads=2, plain=False):
     labels = rng.integers(net.outputs, size=len(x))
 
     output = net.forward(x)
-    assert relative_error(output.ravel(), net.reference_outputs(x)[-1].ravel()) < 1e-4
+    assert relative_error(output.ravel(), oracle.outputs(net, x)[-1].ravel()) < 1e-4
     loss = net.forward_train(x, labels)
     net.backward()
-    assert loss == pytest.approx(net.reference_loss(x, labels), rel=1e-4)
-    for layer, expected in zip(net.layers, net.reference_outputs(x, training=True)):
+    outputs, expected_loss, gradients = oracle.training_pass(net, x)
+    assert loss == pytest.approx(expected_loss, rel=1e-4)
+    for layer, expected in zip(net.layers, outputs):
         assert relative_error(layer.output, expected) < 1e-4, layer
 
-    largest = max(np.linalg.norm(p.gradient) for layer in net.layers for p in layer.params.values())
-    for layer in net.layers:
-        for name, param in layer.params.items():
-            if param.trainable:
-                direction, values = rng.standard_normal(param.shape), param.values.astype(float)
-                above, below = (
-                    net.reference_loss(x, labels, {(layer.index, name): values + step * direction})
-                    for step in (1e-8, -1e-8)
-                )
-                error = abs((param.gradient * direction).sum() - (above - below) / 2e-8)
-                # Some gradients are truly zero, such as a bias's before batchnorm.
-                assert error < 1e-4 * max(np.linalg.norm(param.gradient), largest / 30), (
-                    layer,
-                    name,
-                )
+    # Some gradients are truly zero, such as a bias's before batchnorm.
+    floor = max(map(np.linalg.norm, gradients.values()), default=0) / 30
+    for (index, name), expected in gradients.items():
+        error = np.linalg.norm(net.layers[index].params[name].gradient - expected)
+        assert error <= 1e-4 * max(np.linalg.norm(expected), floor), (index, name)
+    return net
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 4])
@@ -124,9 +117,17 @@ def test_a_mixed_net(threads, plain):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_routes_nested_in_routes(threads):
-    inners = {layer.index: layer.inner for layer in build(DENSE).layers if layer.kind == "route"}
-    assert inners == {2: None, 4: 0, 6: None, 8: 1, 11: 1, 13: 1}
     check(DENSE, threads)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_two_losses_add_up(plain):
+    check(
+        "[net] batch=3 width=6 height=6 channels=2 [conv] filters=4 size=3 activation=leaky "
+        "[connected] output=3 activation=linear [softmax] [route] layers=0 [conv] filters=5 "
+        "[connected] output=3 activation=linear [cost]",
+        plain=plain,
+    )
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -18,19 +18,19 @@ WAITING, STACK = 5, 6  # the list has the current range, the words on a stack of
 LINE_BYTES = 64
 
 
-def wish_list() -> np.ndarray:
+def prefetch_queue() -> np.ndarray:
     """The current thread's. A stale one does no harm, since a prefetch cannot fault."""
-    return scratch("wishes", 2 * (STACK + len(FIELDS) * MOST_RANGES)).view(np.int64)
+    return scratch("queue", 2 * (STACK + len(FIELDS) * MOST_RANGES)).view(np.int64)
 
 
 @vector_kernel
-def _replace(wishes: View, new: View) -> None:
-    """wishes[: len(new)] = new."""
+def _replace(queue: View, new: View) -> None:
+    """queue[: len(new)] = new."""
     for i in loop(new.shape[0]):
-        wishes.store_integer(i, new.integer(i))
+        queue.store_integer(i, new.integer(i))
 
 
-def wish_for(strips: list[Floats]) -> None:
+def queue_prefetch(strips: list[Floats]) -> None:
     """Have the kernels that follow fetch these strips, in this order. Each is whole rows of maps,
     or some channels of them."""
     stack: list[int] = []
@@ -39,24 +39,24 @@ def wish_for(strips: list[Floats]) -> None:
         if strip.flags.c_contiguous:
             length = strip.nbytes
         stack += start, start + length, strip.nbytes // length - 1, length, pitch
-    _replace(wish_list(), np.array([0] * len(FIELDS) + [len(stack), *stack], np.int64))
+    _replace(prefetch_queue(), np.array([0] * len(FIELDS) + [len(stack), *stack], np.int64))
 
 
-def write_fetch(wishes: View, lines: int) -> None:
+def write_fetch(queue: View, lines: int) -> None:
     """Emit code that asks for the next few lines on the list."""
-    address, end = wishes.integer(NEXT), wishes.integer(END)
+    address, end = queue.integer(NEXT), queue.integer(END)
     with when(address < end):
         for line in range(lines):
             prefetch(address + line * LINE_BYTES)
-        wishes.store_integer(NEXT, address + lines * LINE_BYTES)
-    with when(~(wishes.integer(NEXT) < end)):
-        runs, waiting = wishes.integer(RUNS_LEFT), wishes.integer(WAITING)
+        queue.store_integer(NEXT, address + lines * LINE_BYTES)
+    with when(~(queue.integer(NEXT) < end)):
+        runs, waiting = queue.integer(RUNS_LEFT), queue.integer(WAITING)
         with when(runs > 0):
-            end += wishes.integer(PITCH)
-            wishes.store_integer(NEXT, end - wishes.integer(LENGTH))
-            wishes.store_integer(END, end)
-            wishes.store_integer(RUNS_LEFT, runs - 1)
+            end += queue.integer(PITCH)
+            queue.store_integer(NEXT, end - queue.integer(LENGTH))
+            queue.store_integer(END, end)
+            queue.store_integer(RUNS_LEFT, runs - 1)
         with when(runs.equals(0) & (waiting > 0)):
             for field in FIELDS:
-                wishes.store_integer(field, wishes.integer(waiting + (STACK - len(FIELDS) + field)))
-            wishes.store_integer(WAITING, waiting - len(FIELDS))
+                queue.store_integer(field, queue.integer(waiting + (STACK - len(FIELDS) + field)))
+            queue.store_integer(WAITING, waiting - len(FIELDS))

@@ -2,7 +2,7 @@
 
 Forward there is one. Backward, dx is the correlation of dz with the flipped weights. Under a
 stride of s, only every s-th tap reaches a given row of dx, and which ones depends on the row's
-remainder. So dx falls into s x s phases, each a correlation at stride 1 with a few of the taps.
+remainder. So dx falls into s x s subconvolutions, each at stride 1 and with a few of the taps.
 """
 
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return slice(self.taps.start, stop if stop >= 0 else None, self.taps.step)
 
 
-class Phase(NamedTuple):
+class Subconvolution(NamedTuple):
     down: Axis
     across: Axis
 
@@ -46,12 +46,14 @@ class Phase(NamedTuple):
         return not (self.down.taps and self.across.taps)
 
 
-def forward_phases(window: Window) -> list[Phase]:
+def forward(window: Window) -> list[Subconvolution]:
     strides = window.stride_y, window.stride_x
-    return [Phase(*(Axis(range(window.size), stride, window.before) for stride in strides))]
+    return [
+        Subconvolution(*(Axis(range(window.size), stride, window.before) for stride in strides))
+    ]
 
 
-def backward_phases(window: Window) -> list[Phase]:
+def backward(window: Window) -> list[Subconvolution]:
     def axes(stride: int) -> list[Axis]:
         result = []
         for first in range(stride):
@@ -60,4 +62,4 @@ def backward_phases(window: Window) -> list[Phase]:
             result.append(Axis(taps, 1, len(taps) - 1 - ahead, first, stride))
         return result
 
-    return [Phase(y, x) for y in axes(window.stride_y) for x in axes(window.stride_x)]
+    return [Subconvolution(y, x) for y in axes(window.stride_y) for x in axes(window.stride_x)]

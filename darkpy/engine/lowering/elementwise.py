@@ -1,0 +1,168 @@
+"""Lowering of the operations that treat each element, or each image's scores, alone."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from darkpy.engine.kernels import batchnorm, losses, optimisers, pointwise
+from darkpy.engine.kernels.maps import Maps, Mixture, Product, channels_of
+from darkpy.engine.kernels.sampling import draw_mask
+from darkpy.engine.kernels.strips import Part, Sink, Source, parallel_strips
+from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import LINE, Floats, padded, zeros
+from darkpy.engine.trace import Node
+
+
+@lowers
+def affine(lowering: Lowering, node: Node, z: Maps, rows: Maps) -> Maps:
+    return Maps(z.values(), rows_of(rows))
+
+
+@lowers
+def scale(lowering: Lowering, node: Node, x: Maps, factor: float, shift: float) -> Maps:
+    rows = zeros(3, x.shape[3])
+    rows[batchnorm.SCALE], rows[batchnorm.SHIFT, : node.shape[-1]] = factor, shift
+    return Maps(x.values(), rows)
+
+
+@lowers
+def activate(lowering: Lowering, node: Node, z: Maps, name: str) -> Maps:
+    return Maps(z.z, z.affine, name) if z.activation == "linear" else Maps(z.values(), None, name)
+
+
+@lowers
+def mix(lowering: Lowering, node: Node, g: Maps, z: Maps, factors: Maps) -> Mixture:
+    return Mixture(g.values(), z.values(), rows_of(factors))
+
+
+def _broadcast(node: Node, *values: Any) -> list[Any] | None:
+    """The arguments in the result's shape, if they differ from it only in images and pixels."""
+    if any(
+        x.shape[-1] != node.shape[-1] or len(x.shape) not in (1, len(node.shape)) for x in node.args
+    ):
+        return None
+    shape = in_memory(node.shape)
+    if len(node.shape) != 4 and any(len(x.shape) > 1 and x.shape != node.shape for x in node.args):
+        return None
+    return [x if x.shape == shape else Maps(np.broadcast_to(x.values(), shape)) for x in values]
+
+
+@lowers
+def multiply(lowering: Lowering, node: Node, a: Maps, b: Maps) -> Any:
+    factors = _broadcast(node, a, b)
+    return Product(*factors) if factors else NotImplemented
+
+
+@lowers
+def add(lowering: Lowering, node: Node, a: Source, b: Source) -> Any:
+    if not (terms := _broadcast(node, a, b)):
+        return NotImplemented
+    (x, other), y = _stream_first(*terms), lowering.new_maps(node)
+    if isinstance(x, Maps):
+        for part in parallel_strips(y.shape):
+            x.write(part, y[part], plus=other.read(part))
+        return Maps(y)
+
+    def take(part: Part, strip: Floats) -> None:
+        pointwise.activate(strip, None, "linear", y[part], other.read(part, "other"))
+
+    x.pour(Sink(take, [*other.arrays(), y]))
+    return Maps(y)
+
+
+def _stream_first(a: Any, b: Any) -> tuple[Any, Any]:
+    return (a, b) if b is None or isinstance(b, Maps) else (b, a)
+
+
+@lowers
+def activation_gradient(
+    lowering: Lowering, node: Node, z: Maps, name: str, dy: Source, plus: Source | None = None
+) -> Maps:
+    """(dy + plus) * slope(z), on each strip as it is produced. Its sums are gathered on the way."""
+    z = z if z.activation == "linear" else Maps(z.values())
+    dy, plus = _stream_first(dy, plus)
+    sums = None
+    if (wanted := lowering.graph.reader(node, "gradient_sums")) and _has_its_terms(node, wanted):
+        sums = lowering.notes[wanted] = batchnorm.make_sums(z.shape[3])
+    unchanged = dy.stored() if name == "linear" and plus is None else None
+    g = lowering.new_maps(node) if unchanged is None else unchanged
+
+    def take(part: Part, strip: Floats) -> None:
+        other, out = plus and plus.read(part, "other"), g[part] if unchanged is None else None
+        mine = None if sums is None else sums[tape.worker(), :, part[3]]
+        rows = channels_of(z.affine, part)
+        pointwise.activate_backward(strip, other, z.z[part], rows, name, out, mine)  # type: ignore[arg-type]
+
+    if sums is not None or unchanged is None:
+        dy.pour(Sink(take, [*(plus.arrays() if plus else []), g]))
+    return Maps(g)
+
+
+def _has_its_terms(slope: Node, sums: Node) -> bool:
+    """Whether the activation's input is made of the same z and mean that the sums are about."""
+    before, (g, z, mean) = slope.args[0], sums.args
+    if before.op != "affine" or g is not slope:
+        return False
+    return z is None or (z is before.args[0] and mean is before.args[1].args[1])
+
+
+@lowers
+def dropout_mask(
+    lowering: Lowering, node: Node, like: Maps, seed: np.ndarray, probability: float
+) -> Maps:
+    mask = lowering.new_maps(node)
+    pixels = mask.reshape(-1, mask.shape[3])
+    for mine in tape.parallel_slices(len(pixels)):
+        draw_mask(seed, mine.start, node.shape[-1], float(probability), pixels[mine])
+    return Maps(mask)
+
+
+def _by_image(kernel: Any, node: Node, groups: int, *inputs: Maps) -> Any:
+    """Run a kernel of losses.py. Its result has a buffer of its own, so the padding stays 0."""
+    shape = node.args[0].shape
+    if shape[1:-1] != (1, 1) or any(x.shape != shape for x in node.inputs):
+        return NotImplemented
+    out = Maps(zeros(*in_memory(node.shape)))
+    arrays = [rows_of(x)[:, : shape[3]].reshape(shape[0], groups, -1) for x in inputs]
+    if node.shape == shape:
+        arrays.append(rows_of(out)[:, : shape[3]].reshape(shape[0], groups, -1))
+    else:
+        arrays.append(vector_of(out)[: shape[0]])
+    for mine in tape.parallel_slices(shape[0], step=math.ceil(1024 / shape[3])):
+        kernel(*(array[mine] for array in arrays))
+    return out
+
+
+@lowers
+def softmax(lowering: Lowering, node: Node, scores: Maps, groups: int) -> Any:
+    return _by_image(losses.softmax, node, groups, scores)
+
+
+@lowers
+def cross_entropy(lowering: Lowering, node: Node, scores: Maps, targets: Maps, groups: int) -> Any:
+    return _by_image(losses.cross_entropy, node, groups, scores, targets)
+
+
+@lowers
+def cross_entropy_gradient(
+    lowering: Lowering, node: Node, p: Maps, targets: Maps, groups: int
+) -> Any:
+    return _by_image(losses.cross_entropy_gradient, node, groups, p, targets)
+
+
+@lowers
+def updates(lowering: Lowering, node: Node, *steps: tuple[Any, ...]) -> None:
+    """Each worker takes its share of every parameter."""
+    for worker in tape.each_worker():
+        for op, *args in steps:
+            *arrays, schedule = (padded(x).ravel() for x in args if isinstance(x, np.ndarray))
+            numbers = args[len(arrays) + 1 :]
+            if mine := tape.share(range(0, arrays[0].size, LINE), worker, tape.current().workers):
+                arrays = [array[mine.start : mine.stop] for array in arrays]
+                if op == "sgd_step":
+                    *numbers, nesterov = numbers
+                    optimisers.sgd_step(*arrays, schedule, *map(float, numbers), nesterov=nesterov)
+                else:
+                    optimisers.adam_step(*arrays, schedule, *map(float, numbers))

@@ -1,0 +1,124 @@
+"""Lowering of convolutions and other matrix products."""
+
+from typing import Any
+
+from darkpy.engine.kernels import batchnorm
+from darkpy.engine.kernels.convolution import fast
+from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.gemm import record_gemm
+from darkpy.engine.kernels.maps import Maps, channels_of
+from darkpy.engine.kernels.moves import clear, copy
+from darkpy.engine.kernels.pointwise import add_moments
+from darkpy.engine.kernels.pooling import max_pool, pooled_part
+from darkpy.engine.kernels.strips import Part, Sink, Source, parallel_strips
+from darkpy.engine.kernels.window import Window
+from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, vector_of
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import Floats, borrow, zeros
+from darkpy.engine.runtime.target import LANES
+from darkpy.engine.trace import Node
+
+
+@lowers
+def images(lowering: Lowering, node: Node) -> Maps:
+    """Dense products take channels one by one, so for them the few of an image need no padding."""
+
+    def is_dense(reader: Node) -> bool:
+        match reader:
+            case Node("convolve", (*_, 1)) | Node("convolve_backward", (*_, 1, _), ()):
+                return True
+            case Node("product", (a, *_, 1)):
+                return a is node and not lowering.graph.reader(node, "result")
+        return False
+
+    readers = lowering.graph.readers[node]
+    dense = all(map(is_dense, readers)) and node not in lowering.graph.kept
+    lowering.notes[node] = zeros(*(node.shape if dense else in_memory(node.shape)))
+    return Maps(lowering.notes[node])
+
+
+def _filters(node: Node, weights: Maps, gradient: Maps | None, window: Window, groups: int) -> Any:
+    shape = window.size, window.size, -1, weights.shape[3]
+    stored = weights.z.reshape(shape), gradient and gradient.z.reshape(shape)
+    return Filters(*stored, node.args[1].shape[-1], groups)  # type: ignore[arg-type]
+
+
+@lowers
+def convolve(
+    lowering: Lowering, node: Node, x: Maps, weights: Maps, window: Window, groups: int
+) -> Maps | None:
+    """While a strip of z is in cache, batchnorm's moments and early pooling take their look."""
+    graph = lowering.graph
+    moments, pooling = graph.reader(node, "moments"), graph.reader(node, "pool_early")
+    is_stored = graph.readers[node] != [pooling]
+    z = lowering.new_maps(node) if is_stored else None
+    if moments:
+        sums = lowering.notes[moments] = batchnorm.make_sums(weights.shape[3])
+    if pooling:
+        _, scales, pool = pooling.args
+        pooled, signs = lowering.new_maps(pooling), vector_of(lowering.values.get(scales))
+        lowering.values[pooling] = Maps(pooled)
+
+    def take(part: Part, strip: Floats) -> None:
+        if moments:
+            add_moments(strip, sums[tape.worker(), :, part[3]])
+        if pooling:  # the largest z gives the largest y, or the smallest if the scale is negative
+            max_pool(strip, channels_of(signs, part), pooled[pooled_part(part, pool)], window=pool)
+
+    sink = Sink(take, row_step=pool.size if pooling else 1)
+    filters = _filters(node, weights, None, window, groups)
+    lowering.methods[node.label] = fast.convolve(x, filters, window, z, sink)
+    return None if z is None else Maps(z)
+
+
+@lowers
+def convolve_backward(
+    lowering: Lowering, node: Node, x: Maps, weights: Maps, d_weights: Maps, window: Window,
+    groups: int, dz: Source,
+) -> Stream | None:  # fmt: skip
+    def produce(sink: Sink | None) -> None:
+        fast.convolve_backward(
+            x, _filters(node, weights, d_weights, window, groups), window, dz, sink
+        )
+
+    if lowering.graph.readers[node]:
+        return Stream(node, produce)
+    produce(None)
+    return None
+
+
+@lowers
+def product(
+    lowering: Lowering, node: Node, a: Maps, b: Maps, TA: int, TB: int, M: int, N: int, K: int,
+    groups: int,
+) -> Any:  # fmt: skip
+    if groups > 1:
+        return NotImplemented
+    lowering.methods[node.label] = "gemm"
+    A, lda = _matrix(a, node.args[0].shape[-1], M if TA else K)
+    B, ldb = _matrix(b, node.args[1].shape[-1], K if TB else N)
+    store, channels = lowering.graph.sole_reader(node), node.shape[-1]
+    if store and store.op == "store" and channels == N:  # the product goes straight to its place
+        c, lowering.values[store] = lowering.values[store.args[0]].z, None
+    else:
+        c = lowering.new_maps(node)
+    if c.shape[3] == channels or (channels == N and not TB and ldb == c.shape[3]):
+        columns = c.shape[3] if channels == N else N  # the padding of B gives that of C
+        record_gemm(TA, TB, M, columns, K, 1.0, A, lda, B, ldb, 0.0, c.ravel(), columns)
+        return Maps(c)
+    dense = borrow(*c.shape[:3], channels)
+    record_gemm(TA, TB, M, N, K, 1.0, A, lda, B, ldb, 0.0, dense.ravel(), N)
+    for part in parallel_strips(c.shape, whole_pixels=True):
+        clear(c[part][..., -LANES:])
+        copy(dense[part], c[part][..., :channels])
+    return Maps(c)
+
+
+def _matrix(x: Maps, channels: int, columns: int) -> tuple[Floats, int]:
+    """The flat values, and the step between their rows. A row of several pixels has no padding."""
+    if columns == channels or channels == x.shape[3]:
+        return x.values().ravel(), x.shape[3] if columns == channels else columns
+    dense = borrow(*x.shape[:3], channels)
+    for part in parallel_strips(x.shape, whole_pixels=True):
+        copy(x.read(part)[..., :channels], dense[part])
+    return dense.ravel(), columns

@@ -1,0 +1,201 @@
+"""Rewriting a trace into operations that give the same numbers sooner.
+
+Each rule looks at one node, and may have it `become` something else. Layers are never touched, and
+what no rule matches runs as it was written. These operations are new:
+
+    convolve(x, weights, window, groups)
+    convolve_backward(x, weights, d_weights, window, groups, dz)   stores d_weights, and gives dx
+    affine_rows(biases, mean, variance, scales)   one scale and one shift for each channel
+    affine(z, rows)                               z * scale + shift
+    gradient_sums(g, z, mean)                     each channel's sums of g and of g * (z - mean)
+    pool_early(z, scales, window)                 the z that will win max pooling
+    unpool(z, pooled, g, window, factors)         its backward step, and with factors batchnorm's
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from darkpy.engine.graph import Graph
+from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.trace import Node, Shape
+
+Rule = Callable[[Graph, Node], None]
+
+
+def simplify(graph: Graph) -> None:
+    """The rewrites that suit any runtime, ONNX's too."""
+    _apply(graph, drop_idle_steps, find_convolution, fold_batchnorm)
+
+
+def fuse(graph: Graph) -> None:
+    """The rewrites that let the kernels do more while a strip is in cache."""
+    _apply(graph, pool_early, share_sums, fuse_gradient_steps, group_updates)
+
+
+def _apply(graph: Graph, *rules: Rule) -> None:
+    for rule in rules:
+        for node in graph.nodes:
+            rule(graph, node)
+        graph.tidy()
+
+
+def _new(like: Node, op: str, *args: Any, shape: Shape | None = None) -> Node:
+    return Node(op, args, shape or like.shape, like.label)
+
+
+def _reshaped(node: Node, shape: Shape) -> Node:
+    if node.shape == shape:
+        return node
+    return Node("reshape", (node, shape), shape, node.label, lambda x, _: x.reshape(shape))
+
+
+def drop_idle_steps(graph: Graph, node: Node) -> None:
+    match node:
+        case Node("scale", (x, 1, 0)) | Node("activate", (x, "linear")) | Node("concatenate", (x,)):
+            node.become("same", x)
+        case Node("flatten" | "unflatten" | "reshape" | "resample", (x, *_)) | Node(
+            "take_channels" | "place_channels", (x, 0, _)
+        ) if x.shape == node.shape:
+            node.become("same", x)
+
+
+def find_convolution(graph: Graph, node: Node) -> None:
+    """gemm on the result of im2col is a convolution, and needs no matrix of columns."""
+    match node:
+        case Node("product", (Node("im2col", (x, window, groups)) as cols, b, TA, 0, *sizes)):
+            _, N, _, product_groups = sizes
+            shape = (x.shape[0], *window.output(*x.shape[1:3]), N)
+            store = graph.sole_reader(node)
+            if groups != product_groups or math.prod(shape[:3]) != cols.shape[0]:
+                return
+            if not TA and b.op == "array" and b.shape[-1] == N:
+                z = _new(node, "convolve", x, b, window, groups, shape=shape)
+                node.become("same", _reshaped(z, node.shape))
+            elif TA and store and store.op == "store" and node.shape[-1] == N:
+                _find_convolution_backward(graph, store, cols, b, shape)
+
+
+def _find_convolution_backward(
+    graph: Graph, store: Node, cols: Node, dz: Node, shape: Shape
+) -> None:
+    """`store` puts cols.T @ dz into the weights' gradient. One pass over dz can give dx as well."""
+    (x, window, groups), d_weights = cols.args, store.args[0]
+    weights, dx = d_weights, None  # without dx, the weights only say what shape they have
+    for product in graph.readers[dz]:
+        match product, graph.sole_reader(product):
+            case Node("product", (a, Node("array") as w, 0, 1, *sizes)), Node("col2im") as col2im:
+                fits = w.shape == d_weights.shape and sizes[-1] == groups
+                if a is dz and fits and col2im.args[1:] == (x.shape, window, groups):
+                    weights, dx = w, col2im
+    args = x, weights, d_weights, window, groups, _reshaped(dz, shape)
+    store.become("convolve_backward", *args)
+    if dx:
+        store.shape = dx.shape
+        dx.become("same", store)
+
+
+def fold_batchnorm(graph: Graph, node: Node) -> None:
+    """Normalising and adding a bias come to one multiply-add."""
+    match node:
+        case Node("normalise", (z, *vectors)):
+            vectors = [None, *vectors]
+        case Node("add_bias", (Node("affine", (z, Node(_, (None, *vectors)))), biases)):
+            vectors = [biases, *vectors]
+        case Node("add_bias", (z, biases)):
+            vectors = [biases, None, None, None]
+        case _:
+            return
+    if all(vector is None or vector.shape == z.shape[-1:] for vector in vectors):
+        node.become("affine", z, _new(node, "affine_rows", *vectors, shape=(3, z.shape[-1])))
+
+
+def pool_early(graph: Graph, node: Node) -> None:
+    """Pooling a convolution's z before it is normalised and activated picks the same winners, with
+    a quarter of the work left to do, provided that the activation keeps their order."""
+    if node.op != "max_pool":
+        return
+    y, window = node.args
+    before, activation = y.args if y.op == "activate" else (y, "linear")
+    if before.op != "affine" or not ACTIVATIONS[activation].rising:
+        return
+    z, rows = before.args
+    scales = rows.args[3]
+    if z.op != "convolve" or not window.tiles(*z.shape[1:3]) or (scales and scales.op != "array"):
+        return
+    unpooling = graph.reader(y, "max_pool_gradient")
+    slope = graph.sole_reader(unpooling) if unpooling else None
+    if {*graph.readers[y], *graph.readers[before]} - {node, y, unpooling, slope}:
+        return
+    if unpooling and not (
+        slope and slope.op == "activation_gradient" and slope.args[:2] == (before, activation)
+    ):
+        return
+
+    pooled = _new(z, "pool_early", z, scales, window, shape=node.shape)
+    small = _new(node, "affine", pooled, rows)
+    node.become("activate", small, activation)
+    if unpooling and slope:
+        g = _new(slope, slope.op, small, activation, unpooling.args[3], shape=node.shape)
+        slope.become("unpool", z, pooled, g, window, None)
+
+
+def share_sums(graph: Graph, node: Node) -> None:
+    """The gradients of a bias, of batchnorm's scales and of its input need the same two sums."""
+    match node:
+        case Node("channel_sums", (g,)):
+            sibling = graph.reader(g, "scales_gradient")
+            z, mean = sibling.args[:2] if sibling and sibling.args[3] is g else (None, None)
+            if z and mean and max(graph.position[z], graph.position[mean]) > graph.position[node]:
+                z = mean = None
+            node.become("row", _sums(graph, g, z, mean), 0)
+        case Node("scales_gradient", (z, mean, variance, g)):
+            moment = _new(node, "row", _sums(graph, g, z, mean), 1)
+            node.become("divide_by_deviation", moment, variance)
+        case Node("normalise_gradient", (z, mean, variance, scales, g, from_batch)):
+            share = from_batch / math.prod(z.shape[:-1])
+            args = _sums(graph, g, z, mean), mean, variance, scales, share
+            factors = _new(node, "batchnorm_factors", *args, shape=(3, z.shape[-1]))
+            if g.op == "unpool" and g.args[0] is z and g.args[4] is None:
+                node.become("unpool", *g.args[:4], factors)
+            else:
+                node.become("mix", g, z, factors)
+
+
+def _sums(graph: Graph, g: Node, z: Node | None, mean: Node | None) -> Node:
+    if g.op == "unpool" and z in (None, g.args[0]) and g.args[4] is None:
+        g, z = g.args[2], z and g.args[1]  # g is 0 but at the winners
+    for reader in graph.readers[g]:
+        if reader.op == "gradient_sums" and reader.args == (g, z, mean):
+            return reader
+    sums = _new(g, "gradient_sums", g, z, mean, shape=(2, g.shape[-1]))
+    graph.readers[g].append(sums)
+    return sums
+
+
+def fuse_gradient_steps(graph: Graph, node: Node) -> None:
+    """Where two gradients meet just before an activation's slope, one kernel does both steps."""
+    match node:
+        case Node("activation_gradient", (_, "linear", dy)) if not graph.reader(
+            node, "gradient_sums"
+        ):
+            node.become("same", dy)
+        case Node("activation_gradient", (z, name, Node("add", (a, b)) as dy)) if (
+            graph.sole_reader(dy) is node and a.shape == b.shape
+        ):
+            node.become(node.op, z, name, a, b)
+
+
+def group_updates(graph: Graph, node: Node) -> None:
+    """Parameters do not depend on each other, so a run of updates is a single stage."""
+    if node.op in ("sgd_step", "adam_step") and all(x.op == "array" for x in node.inputs):
+        step = node.op, *(arg.args[0] if isinstance(arg, Node) else arg for arg in node.args)
+        earlier = (
+            other for other in graph.nodes[graph.position[node] - 1 :: -1] if other.has_effect
+        )
+        group = next(earlier, node)
+        if group.op == "updates":
+            group.become("updates", *group.args, step)
+            node.has_effect = False
+        else:
+            node.become("updates", step)

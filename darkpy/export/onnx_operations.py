@@ -1,0 +1,236 @@
+"""A net's trace in ONNX's operators. So any layer that is made of darkpy's operations exports.
+
+A trace has its channels last, and ONNX has them second. The value of a node here is either the name
+of an (n, C, H, W) tensor in the graph or, if it depends only on the weights, an array.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from darkpy.engine import graph, rewrite
+from darkpy.engine.kernels.window import meeting_slices
+from darkpy.engine.trace import Node, Shape, Trace
+from darkpy.export.onnx_graph import ACTIVATIONS, Graph, affine
+from darkpy.layers import Layer
+from darkpy.network.loops import forward_network
+from darkpy.network.tracing import stand_in
+from darkpy.ops import Window
+from darkpy.ops.normalisation import deviation
+
+IMAGES = 7  # any number would do: the graph takes them all
+
+
+def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
+    trace = Trace()
+    x = trace.images(layers[0].input_shape.for_batch(IMAGES))
+    y: Any = forward_network([stand_in(layer, trace) for layer in layers], x, False)[
+        len(layers) - 1
+    ]
+    operations = graph.Graph(trace.nodes, [y.node], [])
+    rewrite.simplify(operations)
+
+    values: dict[Node, Any] = {x.node: images}
+    for node in operations.nodes:
+        if node not in values:
+            layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
+            g.scope = f"{layer.index}_{layer.kind}"
+            args = [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
+            try:
+                values.update(_translate(g, operations, node, args, values))
+            except NotImplementedError:
+                raise _cannot_write(layer, node) from None
+    return values[operations.results[0]]
+
+
+def _translate(
+    g: Graph, operations: graph.Graph, node: Node, args: list[Any], values: dict[Node, Any]
+) -> dict[Node, Any]:
+    if node.op in ("array", "result"):
+        return {node: args[0]}
+    if node.op in FOLDED and not any(isinstance(values[x], str) for x in node.inputs):
+        return {node: FOLDED[node.op](*args)}
+    if (
+        node.eager
+        and not node.has_effect
+        and not any(isinstance(values[x], str) for x in node.inputs)
+    ):
+        return {node: node.eager(*args)}
+    if node.op not in OPERATORS or (node.op == "activate" and args[1] not in ACTIVATIONS):
+        raise NotImplementedError
+    following = operations.sole_reader(node)
+    if node.op in ("convolve", "product") and following and following.op == "affine":
+        vectors = [x and (x.args[0] if x.op == "array" else None) for x in following.args[1].args]
+        if all((x is None) == (v is None) for x, v in zip(following.args[1].args, vectors)):
+            # The weights absorb the scale of batchnorm, and the operator adds the shift.
+            scale, shift = _affine_rows(*vectors)
+            y = OPERATORS[node.op](
+                g, node, args[0], _constant(args[1]) * scale, *args[2:], shift=shift
+            )
+            return {node: y, following: y}
+    return {node: OPERATORS[node.op](g, node, *args)}
+
+
+def _cannot_write(layer: Layer, node: Node) -> Exception:
+    reason = "it needs numpy" if node.op == "call" else f"ONNX has no form for this `{node.op}`"
+    help = "a layer can be exported if its forward function uses only darkpy.ops"
+    return layer.section.error(f"darkpy cannot write this layer in ONNX: {reason}", help=help)
+
+
+def _constant(value: Any) -> np.ndarray:
+    if isinstance(value, str):
+        raise NotImplementedError
+    return value
+
+
+def _affine_rows(biases: Any, mean: Any, variance: Any, scales: Any) -> np.ndarray:
+    if scales is None:
+        return np.array([np.ones_like(biases), biases], float)
+    scale = scales / deviation(variance.astype(float))
+    return np.array([scale, (0 if biases is None else biases) - scale * mean])
+
+
+def _as_maps(shape: Shape) -> tuple[int, int, int]:
+    """(height, width, channels). A matrix has one pixel for each of its rows."""
+    return (shape[1], shape[2], shape[3]) if len(shape) == 4 else (1, 1, shape[-1])
+
+
+def _operand(value: Any) -> Any:
+    """A constant with its channels second, so that it broadcasts as it did with them last."""
+    if isinstance(value, str):
+        return value
+    return np.moveaxis(value.reshape((1,) * (4 - value.ndim) + value.shape), 3, 1)
+
+
+def _geometry(node: Node, window: Window, pools: bool = False) -> dict[str, list[int]]:
+    """Padding that no pooling window reaches is left out: runtimes are quicker without any."""
+    strides, after = [window.stride_y, window.stride_x], [window.before] * 2
+    if pools:
+        ends = (np.array(node.shape[1:3]) - 1) * strides + window.size - window.before
+        after = np.maximum(ends - node.args[0].shape[1:3], 0).tolist()
+    pads = [window.before, window.before, *after]
+    return {"kernel_shape": [window.size] * 2, "strides": strides, "pads": pads}
+
+
+def convolve(
+    g: Graph,
+    node: Node,
+    x: str,
+    weights: np.ndarray,
+    window: Window,
+    groups: int,
+    shift: Any = None,
+) -> str:
+    filters = weights.reshape(window.size, window.size, -1, weights.shape[-1]).transpose(3, 2, 0, 1)
+    biases = [] if shift is None else [shift]
+    return g("Conv", x, filters, *biases, group=groups, **_geometry(node, window))
+
+
+def im2col(g: Graph, node: Node, x: str, window: Window, groups: int) -> str:
+    """A convolution whose filters each pick one cell of the window."""
+    picks = np.tile(np.eye(node.shape[1] // groups), groups)
+    maps = convolve(g, node, x, picks, window, groups)
+    return g("Reshape", g("Transpose", maps, perm=[0, 2, 3, 1]), [-1, node.shape[1], 1, 1])
+
+
+def product(
+    g: Graph, node: Node, x: str, weights: Any, TA: int, TB: int, M: int, N: int, K: int,
+    groups: int, shift: Any = None,
+) -> str:  # fmt: skip
+    (height, width, channels), weights = _as_maps(node.args[0].shape), _constant(weights)
+    if (
+        TA
+        or groups > 1
+        or not isinstance(x, str)
+        or (shift is not None and (TB or len(shift) != N))
+    ):
+        raise NotImplementedError
+    weights = weights.reshape(N, K).T if TB else weights.reshape(K, N)
+    if height * width * channels == K:
+        matrix = weights.reshape(height, width, channels, N).transpose(3, 2, 0, 1).reshape(N, K)
+        y = g("Gemm", g("Flatten", x), matrix, np.zeros(N) if shift is None else shift, transB=1)
+        return _reshape(g, g("Reshape", y, [-1, N, 1, 1]), (1, 1, N), _as_maps(node.shape))
+    if channels != K:
+        raise NotImplementedError
+    y = convolve(g, node, x, weights, Window(1, 1, 1, 0), 1, shift)
+    return _reshape(g, y, (height, width, N), _as_maps(node.shape))
+
+
+def _reshape(g: Graph, x: str, old: tuple[int, ...], new: tuple[int, ...]) -> str:
+    if old == new:
+        return x
+    channels_last = g("Reshape", g("Transpose", x, perm=[0, 2, 3, 1]), [-1, *new])
+    return g("Transpose", channels_last, perm=[0, 3, 1, 2])
+
+
+def scale(g: Graph, node: Node, x: str, factor: float, shift: float) -> str:
+    x = x if factor == 1 else g("Mul", x, float(factor))
+    return x if shift == 0 else g("Add", x, float(shift))
+
+
+def take_channels(g: Graph, node: Node, x: str, first: int, count: int) -> str:
+    channels = node.args[0].shape[-1]
+    if channels % count or first % count:
+        return g("Slice", x, [first], [first + count], [1])
+    return g.split(x, channels // count)[first // count]  # which old runtimes get right too
+
+
+def place_channels(g: Graph, node: Node, x: str, first: int, channels: int) -> str:
+    return g("Pad", x, [0, first, 0, 0, 0, channels - first - node.args[0].shape[-1], 0, 0])
+
+
+def resample(g: Graph, node: Node, x: str, shape: Shape) -> str:
+    old = node.args[0].shape
+    (_, rows, columns, taken), step = meeting_slices(old, shape), meeting_slices(shape, old)[1].step
+    _, height, width, channels = map(min, old, shape)
+    if old[1:] != (height, width, channels):
+        ends = [taken.stop, rows.stop, columns.stop]
+        x = g("Slice", x, [0, 0, 0], ends, [1, 2, 3], [1, rows.step, columns.step])
+    if step > 1:  # spreads the pixels out, with zeros between them
+        spread = np.eye(channels)[:, :, None, None]
+        x = g("ConvTranspose", x, spread, kernel_shape=[1, 1], strides=[step, step])
+    covered = channels, (height - 1) * step + 1, (width - 1) * step + 1
+    missing = [full - part for full, part in zip((shape[3], *shape[1:3]), covered)]
+    return g("Pad", x, [0] * 5 + missing) if any(missing) else x
+
+
+def crop(g: Graph, node: Node, x: str, height: int, width: int, seed: Any, flip: bool) -> str:
+    if seed is not None:
+        raise NotImplementedError
+    corner = (np.array(node.args[0].shape[1:3]) - (height, width)) // 2
+    return g("Slice", x, corner, corner + (height, width), [2, 3])
+
+
+def softmax(g: Graph, node: Node, x: str, groups: int) -> str:
+    size = math.prod(node.shape[1:])
+    x = g("Reshape", _reshape(g, x, _as_maps(node.shape), (1, 1, size)), [-1, size // groups])
+    y = g("Reshape", g("Softmax", x, axis=1), [-1, size, 1, 1])
+    return _reshape(g, y, (1, 1, size), _as_maps(node.shape))
+
+
+def pixel_sums(g: Graph, node: Node, x: str) -> str:
+    return scale(g, node, g("GlobalAveragePool", x), math.prod(node.args[0].shape[1:3]), 0)
+
+
+FOLDED: dict[str, Callable[..., np.ndarray]] = {
+    "affine_rows": _affine_rows,
+    "affine": lambda z, rows: z * rows[0] + rows[1],
+    "scale": lambda x, factor, shift: x * factor + shift,
+}
+OPERATORS: dict[str, Callable[..., str]] = {
+    **{f.__name__: f for f in (convolve, im2col, product, scale, take_channels, place_channels)},
+    **{f.__name__: f for f in (resample, crop, softmax, pixel_sums)},
+    "affine": lambda g, node, z, rows: affine(g, z, *_constant(rows)),
+    "activate": lambda g, node, z, name: ACTIVATIONS[name](g, z),
+    "add": lambda g, node, a, b: g("Add", _operand(a), _operand(b)),
+    "multiply": lambda g, node, a, b: g("Mul", _operand(a), _operand(b)),
+    "max_pool": lambda g, node, x, window: g("MaxPool", x, **_geometry(node, window, True)),
+    "average_pool": lambda g, node, x, window: g("AveragePool", x, **_geometry(node, window, True)),
+    "concatenate": lambda g, node, *maps: g("Concat", *maps, axis=1),
+    "repeat_pixels": lambda g, node, x, height, width: g("Tile", x, [1, 1, height, width]),
+    "flatten": lambda g, node, x: g("Reshape", x, [-1, node.shape[3], 1, 1]),
+    "unflatten": lambda g, node, x, shape: g("Reshape", x, [-1, shape[3], *shape[1:3]]),
+    "reshape": lambda g, node, x, new: _reshape(g, x, _as_maps(node.args[0].shape), _as_maps(new)),
+}

@@ -1,0 +1,153 @@
+"""One training step on a batch, in its three parts: forward, backward and update."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from darkpy.config import Config
+from darkpy.config.schedule import rate_at
+from darkpy.engine.runtime.memory import padded_zeros
+from darkpy.errors import DarkpyError
+from darkpy.layers.layer import Layer, LossLayer, loss_layers
+from darkpy.layers.optimiser import Optimiser
+from darkpy.network import divergence, footprint, inputs
+from darkpy.network.compiled import CompiledTraining
+from darkpy.network.eager import EagerTraining
+from darkpy.network.inputs import Images
+from darkpy.network.parameters import Parameters
+from darkpy.network.share import share_of
+
+SLOWEST_ROLLING_RATE = 0.01
+
+
+class Trainer:
+    def __init__(
+        self, config: Config, layers: list[Layer], parameters: Parameters, seed: int, threads: int,
+        plain: bool,
+    ) -> None:  # fmt: skip
+        self.config, self.parameters = config, parameters
+        self.seed, self.threads, self.plain = seed, threads, plain
+        self.optimiser = Optimiser(config.net.optimiser, padded_zeros(3))
+        self.share = share_of(config.net)  # of each batch; under MPI, only a part of it
+        self.rate = 0.0  # of the latest update
+        self.updates = 0  # since the optimiser's state, and any new rolling statistics, began
+        self.is_new = np.ones(len(layers), bool)  # whose rolling statistics were not loaded
+        self._seeds = np.array([(0, layer.index) for layer in layers], np.int64)
+        self._rolling_rates = padded_zeros(len(layers), 1)
+        for layer, seeds, rate in zip(layers, self._seeds, self._rolling_rates):
+            layer.arrays |= {"seed": seeds, "rolling_rate": rate}
+        self.use(layers)
+
+    def use(self, layers: list[Layer]) -> None:
+        """Train these layers from now on. They are compiled when the next step needs them."""
+        self.layers, self.input = layers, inputs.input_of(layers[0], self.config.net.input)
+        self.passes: EagerTraining | CompiledTraining | None = None
+        self._valid = range(0)  # the iterations in which the same layers learn as in `passes`
+        self._is_backward_due = False
+
+    @property
+    def iteration(self) -> int:
+        """The updates done so far, which is the position in the schedule."""
+        return self.parameters.seen // self.config.net.optimiser.batch
+
+    def prepare(self) -> EagerTraining | CompiledTraining:
+        """Allocate and compile what the next step needs, unless that has been done."""
+        if self.passes is None or self.iteration not in self._valid:
+            self._allocate()
+            thaws = [layer.frozen_for for layer in self.layers if not layer.frozen]
+            done = max((at for at in thaws if at <= self.iteration), default=0)
+            self._valid = range(done, min((at for at in thaws if at > done), default=1 << 62))
+            learning = [x for x in self.layers if not x.frozen and x.frozen_for <= self.iteration]
+            while learning and not learning[0].params:  # nothing there needs a gradient
+                del learning[0]
+            args = self.layers, learning, self.input, self.optimiser, self.threads
+            count = self.share.mini_batch
+            self.passes = EagerTraining(*args) if self.plain else CompiledTraining(*args, count)
+        return self.passes
+
+    def _allocate(self) -> None:
+        last, count = self.layers[-1], self.share.mini_batch
+        if not isinstance(last, LossLayer):
+            raise last.section.error(
+                "the net has no loss to train on", help="end it with [softmax]"
+            )
+        footprint.check_training_fits(self.config, self.layers, self.share.place, self.plain)
+        self.parameters.initialise()
+        self._gradients = self.parameters.allocate_for_training()
+        self._earlier_gradients = np.zeros_like(
+            self._gradients[: None if self.share.subdivisions > 1 else 0]
+        )
+        self._targets = np.zeros((self.share.images, last.shape.size), np.float32)
+        self._mini_targets = padded_zeros(count, last.shape.size)
+        self._losses = padded_zeros(len(loss_layers(self.layers)), count)
+        for layer, losses in zip(loss_layers(self.layers), self._losses):
+            if layer.shape.size != last.shape.size:
+                message = (
+                    f"this loss has {layer.shape.size} outputs, but the last has {last.shape.size}"
+                )
+                raise layer.section.error(message, help="all losses learn from the same targets")
+            layer.arrays |= {"targets": self._mini_targets[:, None, None], "losses": losses}
+
+    def forward(self, images: Images, rows: np.ndarray, labels: Any) -> float:
+        """Returns the loss on images[rows], over the size of the whole batch.
+
+        With `subdivisions`, all mini-batches but the last go backward here as well, since each
+        takes the memory of the one before.
+        """
+        passes, options, count = self.prepare(), self.config.net.optimiser, self.share.mini_batch
+        inputs.fill_targets(labels, options.label_smooth_eps, self._targets)
+        self.parameters.note_change()  # the rolling statistics will move
+        total = 0.0
+        for part in range(self.share.subdivisions):
+            if part:
+                self._backward(part - 1)
+                self._earlier_gradients[:] = self._gradients
+            mine = slice(part * count, (part + 1) * count)
+            self._mini_targets[:] = self._targets[mine]
+            self._start_mini_batch(part)
+            passes.forward(images, rows[mine])
+            total += np.add.reduce(self._losses, None, np.float64)
+            if not math.isfinite(total):
+                break
+        self._is_backward_due, self._latest = True, (images, rows)
+        return float(total) / options.batch
+
+    def _start_mini_batch(self, part: int) -> None:
+        parts, seed = self.share.subdivisions, self.seed + self.share.place.rank
+        step = self.iteration * parts + part
+        self._seeds[:, 0] = (seed * 0x9E3779B97F4A7C15 + step * 0xD1B54A32D192ED03) % (1 << 63)
+        # New rolling statistics start at the rate 1, so they keep nothing of their made-up values.
+        steady, seen = self.config.net.optimiser.rolling_rate, self.updates * parts + part
+        early = SLOWEST_ROLLING_RATE / (1 - (1 - SLOWEST_ROLLING_RATE) ** (seen + 1))
+        self._rolling_rates.fill(steady)
+        self._rolling_rates[self.is_new] = max(early, steady)
+
+    def check_loss(self, loss: float) -> None:
+        """Raise Diverged, with the first layer that went bad, unless the loss is finite."""
+        if not math.isfinite(loss):
+            images, rows = self._latest
+            start = self.config.net.start
+            raise divergence.explain(self.layers, start, images.array[rows], self.iteration + 1)
+
+    def backward(self) -> None:
+        """Find the gradient of every parameter."""
+        if not self._is_backward_due:
+            raise DarkpyError("backward() needs a forward_train() before it")
+        self._is_backward_due = False
+        self._backward(self.share.subdivisions - 1)
+
+    def _backward(self, part: int) -> None:
+        self.prepare().backward()
+        if part:
+            self._gradients += self._earlier_gradients
+
+    def update(self) -> None:
+        """Move the parameters, now that no gradient depends on them any more."""
+        passes, iteration = self.prepare(), self.iteration + 1
+        self.updates += 1
+        self.rate = rate_at(self.config.net.schedule, iteration, self.seed)
+        self.optimiser.set_rate(self.rate, self.updates)
+        passes.update()
+        self.parameters.seen = iteration * self.config.net.optimiser.batch
+        self.parameters.note_change()

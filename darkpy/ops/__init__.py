@@ -1,0 +1,51 @@
+"""The operations that layers are made of. Each computes at once, on ordinary numpy arrays.
+
+Maps are (images, height, width, channels), and a vector has one number for each channel. Arrays are
+float32 in training, and float64 where the operations serve as the oracle for the engine.
+
+An operation called `f_gradient` is the backward step of `f`. It takes what `f` took, and dy.
+"""
+
+from darkpy.engine.kernels.window import Window
+from darkpy.ops.activations import ACTIVATIONS, activate, activation_gradient
+from darkpy.ops.arithmetic import add, add_bias, channel_sums, multiply, pixel_sums, scale
+from darkpy.ops.dropout import dropout_mask
+from darkpy.ops.losses import (
+    cross_entropy,
+    cross_entropy_gradient,
+    distance,
+    distance_gradient,
+    softmax,
+)
+from darkpy.ops.moves import (
+    concatenate,
+    crop,
+    crop_gradient,
+    flatten,
+    place_channels,
+    repeat_pixels,
+    resample,
+    take_channels,
+    unflatten,
+)
+from darkpy.ops.normalisation import (
+    moments,
+    move_towards,
+    normalise,
+    normalise_gradient,
+    scales_gradient,
+)
+from darkpy.ops.operation import Tensor, empty
+from darkpy.ops.pooling import average_pool, average_pool_gradient, max_pool, max_pool_gradient
+from darkpy.ops.products import col2im, gemm, im2col
+from darkpy.ops.updates import adam_step, sgd_step
+
+__all__ = [
+    "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "add",
+    "add_bias", "average_pool", "average_pool_gradient", "channel_sums", "col2im", "concatenate",
+    "crop", "crop_gradient", "cross_entropy", "cross_entropy_gradient", "distance",
+    "distance_gradient", "dropout_mask", "empty", "flatten", "gemm", "im2col", "max_pool",
+    "max_pool_gradient", "moments", "move_towards", "multiply", "normalise", "normalise_gradient",
+    "pixel_sums", "place_channels", "repeat_pixels", "resample", "scale", "scales_gradient",
+    "sgd_step", "softmax", "take_channels", "unflatten",
+]  # fmt: skip

@@ -1,0 +1,81 @@
+"""Operations that only move numbers about."""
+
+import math
+
+import numpy as np
+
+from darkpy.engine.kernels.window import meeting_slices
+from darkpy.ops.operation import Tensor, operation
+
+MapShape = tuple[int, ...]  # (images, height, width, channels)
+
+
+@operation(shape=lambda *xs: (*xs[0].shape[:-1], sum(x.shape[-1] for x in xs)))
+def concatenate(*maps: Tensor) -> Tensor:
+    """The channels of all the maps, side by side."""
+    return np.concatenate(maps, axis=-1)
+
+
+@operation(shape=lambda x, first, count: (*x.shape[:-1], count))
+def take_channels(x: Tensor, first: int, count: int) -> Tensor:
+    return x[..., first : first + count].copy()
+
+
+@operation(shape=lambda x, first, channels: (*x.shape[:-1], channels))
+def place_channels(x: Tensor, first: int, channels: int) -> Tensor:
+    """take_channels' backward step: maps of so many channels, with x from `first` on, else 0."""
+    y = np.zeros((*x.shape[:-1], channels), x.dtype)
+    y[..., first : first + x.shape[-1]] = x
+    return y
+
+
+@operation(shape=lambda x, height, width: (len(x), height, width, x.shape[3]))
+def repeat_pixels(x: Tensor, height: int, width: int) -> Tensor:
+    """Maps of one pixel become maps that have it everywhere. This is pixel_sums' backward step."""
+    return np.tile(x, (1, height, width, 1))
+
+
+@operation(shape=lambda x, shape: tuple(shape))
+def resample(x: Tensor, shape: MapShape) -> Tensor:
+    """x in maps of another shape, and 0 where it does not reach. It is its own backward step.
+
+    The pixels of the smaller maps meet every so many pixels of the larger, from the corner on.
+    """
+    y = np.zeros(shape, x.dtype)
+    y[meeting_slices(shape, x.shape)] = x[meeting_slices(x.shape, shape)]
+    return y
+
+
+@operation(shape=lambda x: (len(x), 1, 1, math.prod(x.shape[1:])))
+def flatten(x: Tensor) -> Tensor:
+    """All of an image's numbers as the channels of one pixel, in Darknet's order: map by map."""
+    return x.transpose(0, 3, 1, 2).reshape(len(x), 1, 1, -1)
+
+
+@operation(shape=lambda x, shape: tuple(shape))
+def unflatten(x: Tensor, shape: MapShape) -> Tensor:
+    images, height, width, channels = shape
+    return x.reshape(images, channels, height, width).transpose(0, 2, 3, 1).copy()
+
+
+def _cut(x: Tensor, height: int, width: int, seed: Tensor | None, flip: bool) -> Tensor:
+    spare = np.array(x.shape[1:3]) - (height, width)
+    if seed is None:
+        (top, left), mirrored = spare // 2, False
+    else:
+        top, left, mirrored = np.random.default_rng(seed).integers([*(spare + 1), flip + 1])
+    return x[:, top : top + height, left : left + width][:, :, :: -1 if mirrored else 1]
+
+
+@operation(shape=lambda x, height, width, *_: (len(x), height, width, x.shape[3]))
+def crop(x: Tensor, height: int, width: int, seed: Tensor | None, flip: bool) -> Tensor:
+    """The centre of the maps; or with a seed, a part at random, which `flip` lets be mirrored."""
+    return _cut(x, height, width, seed, flip).copy()
+
+
+@operation(shape=lambda shape, *_: tuple(shape))
+def crop_gradient(shape: MapShape, seed: Tensor | None, flip: bool, dy: Tensor) -> Tensor:
+    """dy where the crop was, and 0 round it. `shape` is that of x."""
+    dx = np.zeros(shape, dy.dtype)
+    _cut(dx, dy.shape[1], dy.shape[2], seed, flip)[:] = dy
+    return dx

@@ -1,0 +1,88 @@
+"""The steps of batch normalisation. Means, variances and scales are vectors."""
+
+import numpy as np
+
+from darkpy.engine.kernels.batchnorm import EPSILON
+from darkpy.ops.arithmetic import channel_sums
+from darkpy.ops.operation import Tensor, jit, operation, rows
+
+
+def deviation(variance: Tensor) -> Tensor:
+    return np.sqrt(variance + EPSILON)  # EPSILON keeps a constant channel from dividing by 0
+
+
+@jit
+def _add_products(a: Tensor, a_mean: Tensor, z: Tensor, mean: Tensor, sums: Tensor) -> None:
+    for pixel in range(z.shape[0]):
+        for c in range(z.shape[1]):
+            sums[c] += (a[pixel, c] - a_mean[c]) * (z[pixel, c] - mean[c])
+
+
+@operation(shape=lambda z: (2, z.shape[-1]))
+def moments(z: Tensor) -> Tensor:
+    """Each channel's mean and variance over all images and pixels, as two rows."""
+    z, squares = rows(z), np.zeros(z.shape[-1])
+    mean = channel_sums(z) / len(z)
+    _add_products(z, mean, z, mean, squares)
+    return np.array([mean, squares / len(z)], z.dtype)
+
+
+@operation(shape=lambda *_: None)
+def move_towards(average: Tensor, newest: Tensor, rate: Tensor) -> None:
+    """Update a rolling average in place. A batch that has diverged leaves it as it was."""
+    average += np.where(np.isfinite(newest), rate * (newest - average), 0)
+
+
+@jit
+def _standardise(z: Tensor, mean: Tensor, factors: Tensor, y: Tensor) -> None:
+    for pixel in range(z.shape[0]):
+        for c in range(z.shape[1]):
+            y[pixel, c] = factors[c] * (z[pixel, c] - mean[c])
+
+
+@operation()
+def normalise(z: Tensor, mean: Tensor, variance: Tensor, scales: Tensor) -> Tensor:
+    """y = scales * (z - mean) / deviation."""
+    y = np.empty(z.shape, z.dtype)
+    _standardise(rows(z), mean, scales / deviation(variance), rows(y))
+    return y
+
+
+@operation(shape=lambda z, *_: z.shape[-1:])
+def scales_gradient(z: Tensor, mean: Tensor, variance: Tensor, dy: Tensor) -> Tensor:
+    """The gradient of `normalise` by its scales: the sum of dy * (z - mean) / deviation."""
+    sums = np.zeros(len(mean))
+    _add_products(rows(dy), np.zeros_like(mean), rows(z), mean, sums)
+    return (sums / deviation(variance)).astype(z.dtype)
+
+
+@jit
+def _subtract_shares(
+    dy: Tensor, z: Tensor, mean: Tensor, of_mean: Tensor, of_variance: Tensor, factors: Tensor,
+    dz: Tensor,
+) -> None:  # fmt: skip
+    for pixel in range(z.shape[0]):
+        for c in range(z.shape[1]):
+            through_moments = of_mean[c] + of_variance[c] * (z[pixel, c] - mean[c])
+            dz[pixel, c] = factors[c] * (dy[pixel, c] - through_moments)
+
+
+@operation()
+def normalise_gradient(
+    z: Tensor, mean: Tensor, variance: Tensor, scales: Tensor, dy: Tensor, from_batch: bool
+) -> Tensor:
+    """The gradient of `normalise` by z.
+
+    If the mean and variance are the batch's own (`from_batch`), every z also moves every y through
+    them. With x = (z - mean) / deviation:
+
+        dz = scales / deviation * (dy - mean(dy) - x * mean(dy * x))
+    """
+    factors = scales / deviation(variance)
+    if not from_batch:
+        return factors * dy
+    count, dz = z.size // len(mean), np.empty(z.shape, z.dtype)
+    of_mean = channel_sums(dy) / count
+    of_variance = scales_gradient(z, mean, variance, dy) / count / deviation(variance)
+    _subtract_shares(rows(dy), rows(z), mean, of_mean, of_variance, factors, rows(dz))
+    return dz

@@ -1,0 +1,62 @@
+"""Two decorators: one makes a function an operation, and one has numba compile a loop."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from darkpy.engine.runtime.jit import kernel
+from darkpy.engine.trace import Symbol
+
+Tensor = np.ndarray  # or, while the engine traces a layer, a symbol that stands for one
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def operation(shape: Callable[..., Any] = lambda x, *_: x.shape) -> Callable[[Function], Function]:
+    """Given arrays, an operation runs as it is written. Given symbols, it is noted in their trace.
+
+    `shape` takes the same arguments, and gives the shape of the result: by default that of the
+    first argument, and None for an operation that changes its arguments in place.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+
+        @wraps(function)
+        def run_or_trace(*args: Any, **keywords: Any) -> Any:
+            symbol = next((x for x in (*args, *keywords.values()) if isinstance(x, Symbol)), None)
+            if symbol is None:
+                return function(*args, **keywords)
+            bound = signature.bind(*args, **keywords)
+            bound.apply_defaults()
+            return symbol.trace.note(function, bound.args, shape(*bound.args))
+
+        return cast(Function, run_or_trace)
+
+    return decorate
+
+
+def jit(loops: Callable[..., None]) -> Callable[..., None]:
+    """Compile loops that fill an array. They cannot allocate, and no bounds are checked.
+
+    With NUMBA_DISABLE_JIT=1 they stay Python, so that a debugger can step through them.
+    """
+    return loops if is_interpreted() else kernel(loops).run_now
+
+
+def is_interpreted() -> bool:
+    return bool(cast(Any, numba.config).DISABLE_JIT)
+
+
+def rows(x: Tensor) -> Tensor:
+    """x as a contiguous matrix, with a row for each pixel and a column for each channel."""
+    return np.ascontiguousarray(x).reshape(-1, x.shape[-1])
+
+
+@operation(shape=lambda shape, like: tuple(shape))
+def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """An array of the same type as `like`, for gemm to fill."""
+    return np.empty(shape, like.dtype)

@@ -1,0 +1,138 @@
+"""Users' layer types: how they run, and what is said when they are wrong."""
+
+import random
+
+import numpy as np
+import own_layers
+import pytest
+from own_layers import cfg
+from test_against_oracle import build, check
+
+import darkpy
+from darkpy import DarkpyError, ops
+from darkpy.layers import Layer, make_vector
+from darkpy.network.gradcheck import check_network
+
+X, LABELS = np.random.default_rng(0).random((3, 2, 4, 6), np.float32), [0, 1, 2]
+
+
+def register(forward, backward=lambda layer, dy: dy, update=None, kind="own"):
+    def make(section, site):
+        return Layer(shape=site.input, params={"gains": make_vector(site.input.channels, 1)})
+
+    darkpy.register_layer(kind, make, forward, backward, update)
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("kind", own_layers.KINDS)
+def test_layers_of_operations_agree_with_the_oracle_and_need_no_python_of_their_own(kind, first):
+    own_layers.register()
+    net = check(cfg(kind, first))
+    assert all(result.passed for result in check_network(build(cfg(kind, first))))
+    if kind.startswith(("prelu", "mixing")):
+        assert net.trainer.passes.program.tape.python == {}
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda layer, x, training: np.tanh(x),
+        lambda layer, x, training: x * float(layer.gains.sum()),
+        lambda layer, x, training: x * np.array(layer.gains),
+        lambda layer, x, training: x * np.random.default_rng(layer.seed).random(x.shape),
+        lambda layer, x, training: x[:, ::-1],
+        lambda layer, x, training: x if x.max() > 0 else -x,
+        lambda layer, x, training: np.maximum(x, 0, out=x),
+    ],
+)
+def test_whatever_needs_numbers_trains_alike_in_both_modes(forward):
+    def backward(layer, dy):
+        layer.d_gains += dy.sum((0, 1, 2))
+        return dy
+
+    register(forward, backward)
+    fast, plain = (build(cfg("own"), plain=plain) for plain in (False, True))
+    for _ in range(3):
+        assert fast.train_step(X, LABELS) == pytest.approx(plain.train_step(X, LABELS), rel=1e-4)
+    np.testing.assert_allclose(fast.parameters.values, plain.parameters.values, atol=1e-5)
+    np.testing.assert_allclose(fast.forward(X), plain.forward(X), atol=1e-5)
+
+
+def count_calls(layer, x, training):
+    layer.calls = getattr(layer, "calls", 0) + 1
+    return x * (layer.calls % 5 // 4)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda layer, x, training: x * random.random(),
+        lambda layer, x, training: ops.multiply(x, np.float32(np.random.random(x.shape))),
+        count_calls,
+    ],
+)
+def test_numbers_from_outside_the_trace_are_not_frozen_into_it(forward):
+    register(forward)
+    net = build(cfg("own"))
+    assert len({net.forward_train(X, LABELS) for _ in range(5)}) > 1
+
+
+def test_print_shows_numbers_in_the_fast_mode_too(capsys):
+    register(lambda layer, x, training: print(x) or x)
+    build(cfg("own", first=True)).forward(np.full_like(X, 0.25))
+    assert capsys.readouterr().out.count("0.25") == X.size
+
+
+def test_an_update_in_numpy_is_used():
+    def update(layer, optimiser):
+        layer.gains = np.floor(layer.gains) + 1
+
+    register(lambda layer, x, training: x, update=update)
+    net = build(cfg("own"))
+    for _ in range(2):
+        net.train_step(X, LABELS)
+    assert net.layers[1].params["gains"].values.tolist() == [3] * 6
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_gradcheck_blames_the_layer_that_is_wrong(plain):
+    register(lambda layer, x, training: np.tanh(x))
+    checks = check_network(build(cfg("own"), plain=plain))
+    assert [check.kind for check in checks if not check.passed] == ["own"]
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(
+    "forward, backward, message",
+    [
+        (lambda layer, x, training: None, lambda layer, dy: dy, r"\(3, 4, 6, 6\), not NoneType"),
+        (lambda layer, x, training: x, lambda layer, dy: dy[0], r"must return .* not \(4, 6, 6\)"),
+        (lambda layer, x, training: x + layer.gian, lambda layer, dy: dy, r"py:\d+: error: .*gian"),
+        (lambda layer, x: x, lambda layer, dy: dy, "training"),
+    ],
+)
+def test_a_mistake_in_a_function_is_named(forward, backward, message, plain):
+    register(forward, backward)
+    with pytest.raises(DarkpyError, match=message):
+        build(cfg("own"), plain=plain).train_step(X, LABELS)
+
+
+@pytest.mark.parametrize(
+    "source, message",
+    [
+        ("def make_a_layer(:", "SyntaxError"),
+        ("import no_such_thing", r"mine.py:1: error: ModuleNotFoundError"),
+        ("x = 1", "defines no layer"),
+        ("def make_a_layer(section, site): pass", "forward_a_layer"),
+        ("make_max_layer = forward_max_layer = backward_max_layer = print", "darkpy's own"),
+    ],
+)
+def test_a_faulty_file_is_refused(source, message, tmp_path):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(DarkpyError, match=message):
+        darkpy.load_layers(tmp_path / "mine.py")
+
+
+def test_a_user_may_supply_a_darknet_layer_that_darkpy_lacks():
+    register(lambda layer, x, training: x, kind="l2norm")
+    assert build(cfg("l2norm")).layers[1].kind == "l2norm"
