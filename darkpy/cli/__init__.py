@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from darkpy import __version__
-from darkpy.cli import darknet, inspecting, networks, predicting, training
+from darkpy.cli import darknet, data, inspecting, networks, predicting, training
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
 from darkpy.terminal.streams import guarded_streams
@@ -52,6 +52,7 @@ def main() -> None:
 
 
 for command in (
+    data.data,
     training.train,
     training.test,
     predicting.predict,

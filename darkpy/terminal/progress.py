@@ -13,13 +13,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from darkpy.data.augmentation.augment import describe_augmentation
 from darkpy.report.summary import spell_seconds, summarise
 from darkpy.runs.record import Epoch
+from darkpy.terminal.data_summary import short_summary
 from darkpy.terminal.messages import printable, printed_log, say
 from darkpy.terminal.streams import Forgiving, fill_closed_descriptors
 from darkpy.terminal.tables import layer_table
 from darkpy.training.loop import Watcher
 from darkpy.training.session import Session
 
-CLASSES_SHOWN = 10
 EPOCH_LINES = 50  # a longer run shows only every so many epochs
 
 
@@ -80,14 +80,9 @@ class Display(Watcher):
         if not self.epochs:
             length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
         ranks = f" on each of {count} ranks" if (count := net.trainer.share.place.ranks) > 1 else ""
-        names = ", ".join(record.labels[:CLASSES_SHOWN])
-        names += ", ..." * (len(record.labels) > CLASSES_SHOWN)
         say(
+            f"{short_summary(session.dataset, record.data or 'arrays')}\n\n"
             f"{layer_table(summarise(net.layers))}\n\n"
-            f"data          {record.data or 'arrays'}: {len(record.labels):,} classes, "
-            f"{record.train_images:,} images to train on, "
-            f"{record.validation_images:,} to validate\n"
-            f"classes       {names}\n"
             f"augmentation  {', '.join(describe_augmentation(net.config.net)) or 'none'}\n"
             f"length        {length}\n"
             f"run           {session.run.path}, seed {net.seed}, threads {net.threads}{ranks}\n"

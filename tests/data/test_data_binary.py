@@ -118,11 +118,11 @@ def test_cifar(tmp_path, hundred, form):
         ({"data_batch_1.bin": bytes(3072)}, "whole number"),
         ({"../data_batch_1.bin": bytes(3073)}, "outside"),
         ({"padding": bytes(200_000)}, "limit"),
-        ({"photo.jpg": b"x"}, "not a data set"),
+        ({"notes.txt": b"x"}, "not a data set"),
     ],
 )
 def test_bad_cifar_archives(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr("darkpy.data.sources.binary.MAX_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr("darkpy.data.sources.archives.MAX_UNPACKED_BYTES", 100_000)
     (tmp_path / "c.tar.gz").write_bytes(tar_bytes(files))
     with pytest.raises(DarkpyError, match=message):
         read_all(tmp_path / "c.tar.gz")

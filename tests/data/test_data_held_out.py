@@ -105,7 +105,7 @@ def test_many_subfolders_stay_whole_unasked(tmp_path, caplog, between):
 def test_a_few_subfolders_are_kinds_and_all_are_trained_on(tmp_path):
     for seed in range(80):
         save(tmp_path / f"{'ab'[seed % 2]}/{('day', 'night')[seed // 40]}/{seed}.png", noise(seed))
-    assert len(open_dataset(tmp_path, net()).validation) == 8
+    assert len(open_dataset(tmp_path, net(label="folder")).validation) == 8
 
 
 def test_a_run_knows_turned_copies_of_its_training_images(tmp_path):

@@ -61,7 +61,7 @@ def test_a_link_that_loops(tmp_path):
     [
         ({"a": 3}, "only one class"),
         ({"a": 3, "b": 3, "c": 0}, "no readable images:\n  c"),
-        ({"train/a": 2, "train/b": 2, "test/z": 1}, "training split lacks:\n  z"),
+        ({"train/a": 2, "train/b": 2, "test/a": 1, "test/z": 1}, "training split lacks:\n  z"),
         ({"train/a": 2, "train/b": 2, "val/a": 1, "valid/a": 1}, "both the validation"),
         ({"test/a": 2, "test/b": 2}, "no training images"),
         ({"": 2}, "no class folders"),
@@ -141,14 +141,13 @@ def test_numbered_pixel_columns_in_any_order_among_others(tmp_path):
         (b"0.png,a\n1.png,#N/A", "t.csv:2: the row has no label"),
         (b"0.png,cat\n1.png,Cat", "both `cat` and `Cat`"),
         (b"path,label\n0.png,a\n1.png,b,c", "t.csv:3: the row has more"),
-        ("0.png,a\n1.png,b".encode("utf-16"), "UTF-8"),
         (b"x.png,a\ny.png,b", "no image .* can be read"),
         (b"1" + b",0" * 64 + b"\n2" + b",0" * 63, "t.csv:2: 64 cells"),
         (b"1" + b",0" * 64 + b"\n2,x" + b",0" * 63, "t.csv:2: a pixel is not a number"),
         (b"1" + b",0" * 60 + b"\n2" + b",0" * 60, "neither a square"),
         (b"pixel0," * 63 + b"pixel63\n" + b"0," * 63 + b"0", "no labels"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_faulty_tables(tmp_path, content, message):
     (fill(tmp_path, {"": 2}) / "t.csv").write_bytes(content)
@@ -209,15 +208,18 @@ def test_faulty_npz(tmp_path, arrays, message):
     [
         (
             "rain sun",
-            {"train/1_sun.jpg": "sun", "train/rain2.jpg": "rain", "train/terrain.jpg": ""},
+            {"train/1_sun.jpg": "sun", "train/rain2.jpg": "rain", "train/3.jpg": ""},
         ),
         ("person noperson", {"d/1_noperson.jpg": "noperson", "d/person_1.jpg": "person"}),
         ("person no_person", {"d/no_person_1.jpg": "no_person", "d/NoPerson/1.jpg": "no_person"}),
-        ("c1 c10", {"d/t_001_c10.png": "c10", "d/t_010_c1.png": "c1", "d/c100.png": ""}),
+        ("c1 c10", {"d/t_001_c10.png": "c10", "d/t_010_c1.png": "c1", "d/c100.png": "c1 c10"}),
         ("cat dog", {"cats_dogs/dog.1.jpg": "dog", "cats_dogs/Cat2.jpg": "cat", "cats_dogs/3": ""}),
         ("cat dog", {"d/cat/dog.jpg": "cat", "d/dogs/1.jpg": "dog", "d/cat_dog.jpg": "cat dog"}),
         ("cat dog", {"/home/cat/d/dog1.jpg": "dog", "/home/cat/d/1.jpg": ""}),
-        ("cat dog", {"d/cat/dog.jpg": "cat", "d/cat/2.jpg": "cat"}),
+        ("cat dog", {"d/cat/dog.jpg": "dog", "d/cat/2.jpg": ""}),
+        ("cat dog", {"d/cat/cat1.jpg": "cat", "d/cat/2.jpg": "cat"}),
+        ("cat dog", {"d/acat7.jpg": "cat", "d/bigdogs.jpg": "dog"}),
+        ("0-9 9-15", {"d/0_9-15.jpg": "9-15", "d/9_0-9.jpg": "0-9"}),
         ("person noperson", {"d/NoPerson_3.jpg": "noperson", "d/no-person/5.jpg": "noperson"}),
         ("c1 c10", {"d/c1_0.png": "c1", "d/c_10_1.png": "c10"}),
         ("cat dog", {"d/cats/dog_toy.jpg": "cat", "d/my_cats/dog.jpg": "cat dog"}),
@@ -314,20 +316,6 @@ def test_any_text_gives_a_result_or_a_clear_error(project, file):
                 assert len(read().images) == len(read().labels)
 
     check()
-
-
-@pytest.mark.parametrize(
-    "folders, message",
-    [
-        ("train test", "has no class folders"),
-        ("train/cat train/dog eval/cat eval/dog", "classes or splits"),
-        ("train/cat train/dog test1", "classes or splits"),
-        ("seg_train/cat seg_train/dog seg_test/cat seg_test/dog", "classes or splits"),
-    ],
-)
-def test_splits_are_never_taken_for_classes(tmp_path, folders, message):
-    with pytest.raises(DarkpyError, match=message):
-        open_dataset(fill(tmp_path, dict.fromkeys(folders.split(), 2)), net())
 
 
 def test_runs_and_cfgs_among_the_class_folders_are_no_classes(tmp_path):

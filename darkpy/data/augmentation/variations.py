@@ -4,12 +4,13 @@ The draws follow Darknet's. They are made here in numpy, as a plan, which augmen
 """
 
 import numpy as np
-from PIL import Image
 
 from darkpy.config import NetOptions
 from darkpy.config.options import AugmentationOptions
 from darkpy.data.pictures.images import View
-from darkpy.data.sources.listing import FORMATS, Listing
+from darkpy.data.sources.image_files import open_image
+from darkpy.data.sources.listing import Listing
+from darkpy.data.sources.tree import open_file
 
 PLAN = np.dtype(
     [
@@ -68,7 +69,7 @@ def _longest_side(listing: Listing) -> int:
     longest = 0
     for path in listing.images[:: -(-len(listing) // 50)]:
         try:
-            with Image.open(path, formats=FORMATS) as image:
+            with open_file(path) as file, open_image(file) as image:
                 longest = max(longest, *image.size)
         except Exception:  # decoding will report it
             continue

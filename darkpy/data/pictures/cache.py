@@ -30,11 +30,12 @@ from darkpy.data.pictures.images import UnreadableImage, View, widen
 from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
 from darkpy.data.progress import Progress
 from darkpy.data.sources.arrays import unflatten
+from darkpy.data.sources.image_files import File, Member
 from darkpy.data.sources.listing import Listing
 from darkpy.errors import DarkpyError, log
 from darkpy.files import remove_leftovers, write_atomically
 
-VERSION = 2  # raise it whenever preprocessing or the summaries change
+VERSION = 3  # raise it whenever preprocessing or the summaries change
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
 ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
 CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times
@@ -252,10 +253,12 @@ def _map(path: Path, dtype: str, count: int, view: View) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, "r", shape=(count, *view.shape)))
 
 
-def _stamp(picture: str | np.ndarray) -> int:
+def _stamp(picture: File | np.ndarray) -> int:
     """A number that changes whenever the picture does."""
     if isinstance(picture, np.ndarray):
         facts = repr((picture.shape, picture.itemsize)).encode() + picture.tobytes()
+    elif isinstance(picture, Member):
+        facts = ascii((picture.path, picture.version)).encode()
     else:
         try:
             facts = _file_facts(picture)

@@ -2,12 +2,31 @@
 
 import re
 import sys
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's convert("L")
+TURNS = {  # from EXIF's orientation to what undoes it
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """Pillow's own exif_transpose rewrites all tags, and fails if any of them is mistyped."""
+    image.load()  # a TIFF turns itself as it loads
+    try:
+        turn = TURNS.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)))
+    except Exception:  # on damaged tags, Pillow raises many kinds; viewers ignore such tags
+        turn = None
+    return image if turn is None else image.transpose(turn)
 
 
 def to_planes(picture: Image.Image | np.ndarray, channels: int) -> list[Image.Image]:
@@ -35,7 +54,41 @@ def to_planes(picture: Image.Image | np.ndarray, channels: int) -> list[Image.Im
     return [picture if picture.mode == mode else picture.convert(mode)]
 
 
-def deep_colour(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
+def deep_pixels(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
+    """(H, W, C) uint16, upright, for the deep pictures that Pillow would misread; or else None."""
+    if image.format == "PPM" and image.mode == "RGB":
+        return _deep_ppm(image, file)
+    tags = getattr(image, "tag_v2", {})  # a TIFF's
+    bits = tags.get(ExifTags.Base.BitsPerSample, (8,))
+    if max(bits) > 8:
+        planar = len(image.getbands()) > 1 and tags.get(ExifTags.Base.PlanarConfiguration) == 2
+        white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        if planar or (white_is_zero and max(bits) != 16):
+            kind = "planar" if planar else "white-is-zero"
+            raise ValueError(f"a {kind} TIFF of {max(bits)} bits is not read; save it as a PNG")
+        if white_is_zero:
+            return 65535 - _deep_grey(upright(image))
+    return _deep_colour(image, file)
+
+
+def _deep_ppm(image: Any, file: IO[bytes]) -> np.ndarray | None:
+    """After its header, a PPM has decimal numbers or big-endian words, up to a stated white."""
+    (tile,) = image.tile
+    if tile.codec_name == "raw" or (white := tile.args[-1]) < 256:
+        return None
+    file.seek(tile.offset)
+    count = image.width * image.height * 3
+    if tile.codec_name == "ppm_plain":
+        values = np.array(file.read().split()[:count], np.uint16)
+    else:
+        values = np.frombuffer(file.read(2 * count), ">u2")
+    if len(values) < count:
+        raise ValueError("the file is truncated")
+    scaled = np.rint(values.clip(max=white) * np.float32(65535 / white))
+    return scaled.astype(np.uint16).reshape(image.height, image.width, 3)
+
+
+def _deep_colour(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
     """All 16 bits of a colour PNG or TIFF, upright, as (H, W, C); None for any other picture.
 
     Pillow keeps only the high byte of these. Told the opposite byte order, it keeps the low one.
@@ -48,13 +101,13 @@ def deep_colour(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
         return None
     order = sys.byteorder[0].upper() if layout[2] == "N" else layout[2]
     swapped = layout[1] + ("L" if order == "B" else "B")
-    high = np.asarray(ImageOps.exif_transpose(image))
+    high = np.asarray(upright(image))
     again = Image.open(file)
     again.tile = [
         tile._replace(args=(swapped, *tile.args[1:]) if type(tile.args) is tuple else swapped)
         for tile in again.tile
     ]
-    return high.astype(np.uint16) << 8 | np.asarray(ImageOps.exif_transpose(again))
+    return high.astype(np.uint16) << 8 | np.asarray(upright(again))
 
 
 def _on_paper(image: Image.Image) -> Image.Image:

@@ -18,8 +18,9 @@ from darkpy.data.pictures.images import (
     View,
     preprocess_with_size,
 )
+from darkpy.data.sources.image_files import Member
 
-P = TypeVar("P", bound=Picture)
+P = TypeVar("P", bound=Picture | Member)
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
 
 # Bytes. Decoders release the GIL, but for a smaller file so briefly that threads gain nothing.
@@ -48,15 +49,24 @@ def decode_all(
         picture, result = waiting.popleft()
         return picture, result.result() if isinstance(result, Future) else result
 
+    def start(picture: Picture | Member) -> Future[Decoded] | Decoded:
+        if isinstance(picture, Member):  # read here, because archives are best read in order
+            try:
+                content = FileContent(picture.path, picture.read())
+            except Exception as error:  # on damaged archives, their libraries raise many kinds
+                return UnreadableImage(picture.path, str(error))
+            if threads > 1 and len(content.content) > WORTH_A_THREAD:
+                return pool.submit(_decode, content, view)
+            return _decode(content, view)
+        if threads > 1 and _is_worth_a_thread(picture):
+            for_thread = _snapshot(picture) if snapshots else picture
+            if for_thread is not None:
+                return pool.submit(_decode, for_thread, view)
+        return _decode(picture, view)
+
     with ThreadPoolExecutor(threads) as pool:
         for picture in pictures:
-            for_thread = None
-            if threads > 1 and _is_worth_a_thread(picture):
-                for_thread = _snapshot(picture) if snapshots else picture
-            if for_thread is not None:
-                waiting.append((picture, pool.submit(_decode, for_thread, view)))
-            else:
-                waiting.append((picture, _decode(picture, view)))
+            waiting.append((picture, start(picture)))
             if len(waiting) > 4 * threads:
                 yield oldest()
         while waiting:

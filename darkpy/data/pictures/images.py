@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import stat
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from darkpy.data.pictures.colour import deep_colour, to_planes
-from darkpy.data.sources.listing import FORMATS
+from darkpy.data.pictures.colour import deep_pixels, to_planes, upright
+from darkpy.data.sources.image_files import FORMATS, open_image
 from darkpy.errors import DarkpyError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 Upright = tuple[Image.Image | np.ndarray, tuple[int, int]]  # decoded, and the original's size
 
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
+MAX_JPEG_PIXELS = 16_384**2  # as stored
 SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
 
 # Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
@@ -123,8 +125,6 @@ def invert(images: np.ndarray) -> np.ndarray:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "not a JPEG, PNG, BMP, GIF, PPM, TIFF, WebP or AVIF image"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
@@ -139,6 +139,8 @@ def _decode(picture: Picture | FileContent, view: View) -> Upright:
     if isinstance(picture, Image.Image):
         return _decode_pil_image(picture, view)
     if isinstance(picture, FileContent):
+        if not picture.content:
+            raise ValueError("the file is empty")
         return _decode_bytes(picture.content, view)
 
     status = os.stat(picture)
@@ -164,13 +166,13 @@ def _decode_pil_image(image: Image.Image, view: View) -> Upright:
             file.seek(0)
             content = file.read()
             file.seek(position)
-            as_opened = Image.open(io.BytesIO(content), formats=FORMATS)
+            as_opened = open_image(io.BytesIO(content))
             if all(
                 getattr(as_opened, key) == getattr(image, key) for key in ("size", "mode", "info")
             ):
                 return _decode_bytes(content, view)  # the same pixels as for the file's path
-    upright = ImageOps.exif_transpose(image)
-    return upright, upright.size
+    turned = upright(image)
+    return turned, turned.size
 
 
 def _decode_bytes(content: bytes, view: View) -> Upright:
@@ -180,22 +182,45 @@ def _decode_bytes(content: bytes, view: View) -> Upright:
 
 
 def _decode_file(file: io.BufferedReader | io.BytesIO, length: int, view: View) -> Upright:
-    image: Image.Image = Image.open(file, formats=FORMATS)
+    image = open_image(file)
     width, height = image.size
     # libjpeg would paint the rest grey. Each 8x8 block takes at least a bit.
     if image.format == "JPEG" and width * height > 64 * 8 * length:
         raise ValueError(f"its header says {width}x{height}, which {length:,} bytes cannot hold")
     # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
     reduced = image.draft(None, (least_side(view),) * 2)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
-    if (deep := deep_colour(image, file)) is not None:
+    for pixels, limit in (width * height, MAX_JPEG_PIXELS), (math.prod(image.size), MAX_PIXELS):
+        if pixels > limit:
+            raise ValueError(f"{width}x{height} is over the limit of {limit:,} pixels")
+    if (deep := deep_pixels(image, file)) is not None:
         return deep, (deep.shape[1], deep.shape[0])
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO") or not (mended := _with_end_marker(file)):
+            raise
+        image = open_image(io.BytesIO(mended))
+        image.draft(None, (least_side(view),) * 2)
     if reduced and (box := reduced[1])[2:] != image.size:  # its last pixels are partly padding
         image = image.resize((int(box[2]), int(box[3])), Image.Resampling.BILINEAR, box)
     stored_size = image.size
-    ImageOps.exif_transpose(image, in_place=True)
+    image = upright(image)
     return image, (width, height) if image.size == stored_size else (height, width)
+
+
+def _with_end_marker(file: IO[bytes]) -> bytes | None:
+    """The whole JPEG, if it lacks only its last two bytes. Pillow cannot tell that from more."""
+    if sys.version_info >= (3, 15):  # see _decode_plain_jpeg
+        return None
+    import simplejpeg
+
+    file.seek(0)
+    content = file.read() + b"\xff\xd9"
+    try:
+        simplejpeg.decode_jpeg(content, min_height=1, min_width=1, strict=True)
+    except ValueError:
+        return None
+    return content
 
 
 def least_side(view: View) -> int:

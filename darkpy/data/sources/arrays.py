@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, Numbered
-from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
+from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, cells_of, from_flags, read_targets
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
 from darkpy.data.sources.words import SPLITS
@@ -39,11 +39,11 @@ def read_npz(path: Path, options: ReadOptions) -> Listings:
             "help: it needs x_train and y_train, and may have x_val, y_val, x_test and y_test"
         )
     pairs = {split: (arrays[split, "x"], arrays[split, "y"]) for split in SPLITS if split in splits}
-    return read_array_splits(pairs, str(path), options)
+    return _read_splits(pairs, str(path), options)
 
 
-def read_array_splits(
-    splits: Mapping[str, tuple[np.ndarray, Any]], origin: str, options: ReadOptions = NO_OPTIONS
+def _read_splits(
+    splits: Mapping[str, tuple[np.ndarray, Any]], origin: str, options: ReadOptions
 ) -> Listings:
     """The first split decides the task."""
     # One scale for all splits: a dark test set must not be taken for one in 0..1.

@@ -2,23 +2,25 @@
 
 import gzip
 import math
+import os
 import re
 import struct
-import tarfile
 import zlib
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
+from darkpy.data.sources.archives import check_unpacked_size
 from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, make_listing
+from darkpy.data.sources.tree import ArchiveFolder, Folder, open_file, walk
 from darkpy.errors import DarkpyError
 
 IDX_NAME = re.compile(r"(.*?)(train|t10k|test)[-_]images[-._]idx3[-._]ubyte(\.gz)?", re.IGNORECASE)
 CIFAR_BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)\.bin")
 CIFAR_CLASSES = {1: "batches.meta.txt", 2: "fine_label_names.txt"}  # by label bytes in a record
 PICKLED_CIFAR = {"data_batch_1", "batches.meta", "meta"}
-DAMAGED = (OSError, EOFError, zlib.error, tarfile.TarError)
+DAMAGED = (OSError, EOFError, zlib.error)
 
 
 def read_idx_folder(folder: Path) -> Listings:
@@ -50,7 +52,10 @@ def _read_idx_pair(
     partners = [file for file in files if pattern.fullmatch(file.name) and file.is_file()]
     if not partners:
         raise DarkpyError(f"{path} has no labels\nhelp: put {prefix}-labels-idx1-ubyte beside it")
-    return _numbered(str(path), read_idx(path, 3)[..., None], read_idx(partners[0], 1), classes)
+    images = read_idx(path, 3)
+    if prefix.lower().startswith("emnist"):  # which stores each picture column by column
+        images = np.ascontiguousarray(images.transpose(0, 2, 1))
+    return _numbered(str(path), images[..., None], read_idx(partners[0], 1), classes)
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
@@ -86,12 +91,9 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
         raise DarkpyError(f"cannot read {path}: {error}") from None
 
 
-def read_cifar(path: Path) -> Listings:
+def read_cifar(root: Folder) -> Listings:
     """The splits of a folder or an archive, or none if it holds no CIFAR batches."""
-    try:
-        files = _cifar_folder(path) if path.is_dir() else _cifar_archive(path)
-    except DAMAGED as error:
-        raise DarkpyError(f"cannot read {path}: {error}") from None
+    path, files = Path(root.path), _cifar_files(root)
     batches: dict[str, list[str]] = {}
     for name in sorted(filter(CIFAR_BATCH.fullmatch, files)):
         batches.setdefault("test" if name.startswith("test") else "train", []).append(name)
@@ -107,32 +109,20 @@ def _is_cifar(name: str) -> bool:
     return bool(CIFAR_BATCH.fullmatch(name)) or name in {*CIFAR_CLASSES.values(), *PICKLED_CIFAR}
 
 
-def _cifar_folder(folder: Path) -> dict[str, bytes]:
-    for inner in [folder, *sorted(folder.glob("cifar-10*-b*")), *folder.glob("cifar-100-python")]:
-        if paths := [path for path in inner.glob("*") if _is_cifar(path.name) and path.is_file()]:
-            _check_size(folder, sum(path.stat().st_size for path in paths))
-            return {path.name: path.read_bytes() for path in paths}
+def _cifar_files(root: Folder) -> dict[str, bytes]:
+    folders = [root, *(inner for inner in root.folders if inner.name.startswith("cifar-10"))]
+    for folder in walk(root) if isinstance(root, ArchiveFolder) else folders:
+        files = {name: file for name, file in folder.files.items() if _is_cifar(name)}
+        sizes = [os.path.getsize(file) for file in files.values() if isinstance(file, str)]
+        check_unpacked_size(root.path, sum(sizes))
+        contents: dict[str, bytes] = {}
+        for name, file in files.items():
+            with open_file(file) as stream:
+                contents[name] = stream.read()
+            check_unpacked_size(root.path, sum(map(len, contents.values())))
+        if contents:
+            return contents
     return {}
-
-
-def _cifar_archive(path: Path) -> dict[str, bytes]:
-    """Members are read into memory; nothing is ever unpacked onto the disk."""
-    files, total = {}, 0
-    with tarfile.open(path) as archive:
-        for member in archive:
-            name = PurePosixPath(member.name.replace("\\", "/"))
-            if name.is_absolute() or ".." in name.parts:
-                raise DarkpyError(f"{path} holds {member.name}, a path outside its own folder")
-            total += tarfile.BLOCKSIZE + member.size
-            _check_size(path, total)
-            if member.isfile() and _is_cifar(name.name) and (file := archive.extractfile(member)):
-                files[name.name] = file.read()
-    return files
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_UNPACKED_BYTES:
-        raise DarkpyError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes")
 
 
 def _read_batches(path: Path, names: list[str], files: dict[str, bytes]) -> Listing:
@@ -161,4 +151,5 @@ def _numbered(
     if classes and labels.max() >= len(classes):
         raise DarkpyError(f"{origin} has the label {labels.max()}, but {len(classes)} class names")
     names = classes or [str(number) for number in range(256)]
-    return make_listing(origin, images, [names[label] for label in labels.tolist()], None, classes)
+    how = f"images and labels from {os.path.basename(origin)} and the files that go with it"
+    return make_listing(origin, images, [names[i] for i in labels.tolist()], None, classes, how)

@@ -1,18 +1,23 @@
 """Darknet's .data files, with their lists of images and of labels."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
-from darkpy.data.sources.listing import Listing, Listings, listed, make_listing, resolve
+from darkpy.data.sources import archives
+from darkpy.data.sources.listing import Listing, Listings, leave_out, listed, make_listing, resolve
 from darkpy.data.sources.path_labels import match_labels
-from darkpy.errors import DarkpyError, log
-from darkpy.files import read_text
+from darkpy.data.sources.tree import read_text
+from darkpy.errors import DarkpyError
 
 SUFFIXES = (".data", ".dataset")
+NEVER_DATA_FILES = (".npz", ".parquet", *archives.SUFFIXES)
+LARGEST_DATA_FILE = 10_000  # bytes, of one that has another suffix
+TELLING_LINE = re.compile(r"^[ \t]*(labels|train|valid)[ \t]*=", re.IGNORECASE | re.MULTILINE)
 LIST_KEYS = {"train": "train", "valid": "validation", "test": "test"}
 OTHER_KEYS = {"classes", "labels", "names", "backup", "top", "results", "eval", "map"}
 REFUSED_KEYS = {"tree": "label trees", "leaves": "label trees", "tag": "several labels an image"}
@@ -29,12 +34,19 @@ class DataFile:
 
 
 def is_data_file(source: object) -> bool:
-    return isinstance(source, str | Path) and str(source).lower().endswith(SUFFIXES)
+    """Known by its suffix, or else by a line that names labels or a list."""
+    if not isinstance(source, str | Path):
+        return False
+    if str(source).lower().endswith(SUFFIXES):
+        return True
+    is_small = os.path.isfile(source) and os.path.getsize(source) < LARGEST_DATA_FILE
+    is_text = is_small and not str(source).lower().endswith(NEVER_DATA_FILES)
+    return is_text and bool(TELLING_LINE.search(read_text(str(source))))
 
 
 def read_data_file(path: Path) -> DataFile:
     section = Section("data", Line(str(path), 1, ""))
-    for line in meaningful_lines(read_text(path), str(path)):
+    for line in meaningful_lines(read_text(str(path)), str(path)):
         if line.text.startswith("["):
             raise line.error("a .data file has no sections", "the .data file comes before the cfg")
         add_entry(section, line)
@@ -76,10 +88,10 @@ def read_lists(path: Path) -> Listings:
     listings: Listings = {key: partial(_read_list, line, data) for key, line in data.lists.items()}
     if "test" in listings:
         try:
-            if not any(map(os.path.isfile, listings["test"]().images)):
+            if not any(os.path.isfile(str(image)) for image in listings["test"]().images):
                 raise DarkpyError("none of its images is there")
         except DarkpyError as error:  # Darknet's test lists need no labels, nor even to exist
-            log.warning(f"the test list is left out: {str(error).splitlines()[0]}")
+            leave_out("the test list", str(error).splitlines()[0])
             del listings["test"]
     return listings
 
@@ -90,7 +102,7 @@ def _read_lines(line: Line, folders: list[Path]) -> tuple[Path, list[str]]:
     if not os.path.isfile(path):
         advice = "a path starts from the working directory, or from the .data file's folder"
         raise line.error(f"there is no file {line.value}", advice, line.value)
-    lines = [text.strip() for text in read_text(path).split("\n") if text.strip()]
+    lines = [text.strip() for text in read_text(str(path)).split("\n") if text.strip()]
     if not lines:
         raise line.error(f"{path} is empty", mark=line.value)
     return path, lines
@@ -119,4 +131,5 @@ def _read_list(line: Line, data: DataFile) -> Listing:
             f"{path}: cannot tell the label of {len(unclear):,} images:{listed(unclear)}\n"
             "help: put each in a folder named as its label, or make the label a word of its name"
         )
-    return make_listing(str(path), images, [found[0] for found in labels], names, data.classes)
+    how = f"the list {path.name}, with the label that each path holds"
+    return make_listing(str(path), [*images], [one for (one,) in labels], names, data.classes, how)

@@ -1,151 +1,369 @@
-"""Folders of images: root/<class>/* and root/{train,validation,test}/<class>/*."""
+"""A folder of pictures, laid out as its maker chose.
 
+Folders that only wrap others are passed through, and those named as splits are splits. In each,
+the classes come from class folders, or else from a table, or else from the files' names.
+"""
+
+import logging
 import os
-import re
+import string
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
+from darkpy.data.sources.columns import candidates
+from darkpy.data.sources.file_names import classes_in_names
+from darkpy.data.sources.image_files import File, without_suffix
+from darkpy.data.sources.listing import Listing, counted, leave_out, make_listing, sorted_classes
+from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.table import Table
+from darkpy.data.sources.tables import FolderTables
+from darkpy.data.sources.tree import Folder, walk
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, SPLITS, is_for_masks, split_named
+from darkpy.errors import DarkpyError
 
-from darkpy.data.sources.listing import (
-    FORMATS,
-    Listing,
-    Listings,
-    make_listing,
-    sorted_classes,
-)
-from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
-from darkpy.errors import DarkpyError, log
+Classes = dict[str, list[Folder]]  # each class's folders
 
-# HEIC cannot be read, but it is better to say so than to pass over a phone's photos.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
-)
-CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
-# Names such as test1 and seg_pred, which data sets give to a split and hardly ever to a class.
-LIKE_A_SPLIT = re.compile(r"(.*[-_ ])?(test|val|valid|eval|pred|predict|unlabell?ed)[-_ ]?\d*")
+LEVELS = ("folder", "subfolder")  # the values of the `label` key that choose class folders
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 
 
 def list_images(paths: Iterable[str | Path]) -> Iterator[str]:
     """Files as they are given, and the images in and below folders, in sorted order."""
     for path in map(str, paths):
         if os.path.isdir(path):
-            yield from _walk(path)
+            yield from (str(file) for _, file in _images_in(Folder(path), set()))
         else:
             yield path
 
 
-def read_folders(root: Path) -> Listings:
-    folders = _subfolders(root)
-    if len(folders) == 1 and not _has_splits(root) and _has_splits(folders[0]):
-        return read_folders(folders[0])  # an archive was unpacked into a folder of its own
-    if not _has_splits(root):
-        _refuse_splits_as_classes(folders)
-        return {"train": partial(_read_classes, root, root)}
-    splits: dict[str, Path] = {}
-    for folder in folders:
-        split = SPLIT_NAMES.get(folder.name.lower())
-        if split is None:
-            log.warning(f"{folder} is left out: it is not a train, validation or test folder")
-        elif split in splits:
-            raise DarkpyError(
-                f"{splits[split]} and {folder} are both the {split} split\nhelp: keep one of them"
-            )
-        elif split != "train" and not _subfolders(folder):
-            log.warning(f"{folder} is left out: it has no class folders")
-        else:
-            splits[split] = folder
-    return {split: partial(_read_classes, folder, root) for split, folder in splits.items()}
+def read_folders(root: Folder, options: ReadOptions) -> dict[str, Listing]:
+    layout = _Layout(root, options)
+    listings = layout.read()
+    layout.report_unused(listings)
+    return listings
 
 
-def _has_splits(root: Path) -> bool:
-    """Whether the folders in `root` are splits. A `train` beside `car` and `ship` is a class."""
-    folders = _subfolders(root)
-    splits = [folder for folder in folders if folder.name.lower() in SPLIT_NAMES]
-    nested = any(_subfolders(folder) for folder in splits)
-    if len(splits) == len(folders):
-        return nested or len(splits) > 1
-    return nested and len(splits) > 1
+class _Layout:
+    def __init__(self, root: Folder, options: ReadOptions) -> None:
+        self.root, self.options = root, options
+        self.skipped: dict[Folder, str] = {}  # and why
+        self.wrappers = self._down_from(root, at_top=True)
+        self.top = self.wrappers[-1]  # the images' names start here
 
+    def read(self) -> dict[str, Listing]:
+        if listings := self._splits_inside_classes():
+            return listings
+        splits = self._split_folders() or {"train": [self.top]}
+        first = next((split for split in SPLITS if split in splits), "train")
+        classes = self._class_folders(splits.get(first, [self.top])[0])
+        tables = FolderTables(self._table_folders(splits), self.top, self.options)
+        if tables.by_split and not self._folders_win(classes, tables.by_split.get("train", [])):
+            if "train" not in tables.by_split and tables.faults:
+                raise tables.faults[0]
+            if listings := tables.read_all(self.options):
+                return listings
+        if tables.faults and len(classes) < 2:
+            raise tables.faults[0]
+        for split in filter(splits.__contains__, SPLITS):
+            listing = self._read_split(split, splits[split], tables, is_first=not listings)
+            if listing is not None:
+                listings[split] = listing
+                self.options = replace(self.options, classes=tuple(listings[first].classes))
+        return listings
 
-def _refuse_splits_as_classes(folders: list[Path]) -> None:
-    """Taken for classes, train/ and eval/ would teach a net to tell one from the other."""
-    for folder in folders:
-        if folder.name.lower().rpartition("_")[2] not in ("train", "training"):
-            continue
-        inside = {subfolder.name for subfolder in _subfolders(folder)}
-        for other in folders:
-            same_classes = len(inside & {f.name for f in _subfolders(other)}) > 1
-            other_split = len(inside) > 1 and LIKE_A_SPLIT.fullmatch(other.name.lower())
-            if other != folder and (same_classes or other_split):
-                raise DarkpyError(
-                    f"cannot tell whether {folder} and {other} are classes or splits\n"
-                    f"help: name splits train, val and test; or for a class, rename {folder.name}"
-                )
-        if len(inside) > 1:
-            log.warning(f"{folder} is taken for one class; for those inside it, make it the data")
+    def report_unused(self, listings: dict[str, Listing]) -> None:
+        """Tell of every file below the root that no listing has."""
+        used = {file for x in listings.values() if isinstance(x.images, list) for file in x.images}
+        unused: dict[tuple[str, str], list[str]] = defaultdict(list)
+        others: list[str] = []
 
+        def visit(folder: Folder, place: str, why: str) -> None:
+            if folder in self.skipped:
+                place, why = folder.path, self.skipped[folder]
+            for name, file in folder.files.items():
+                if name in folder.images and file not in used:
+                    reason = "they are masks" if _is_a_mask(name, folder) else why
+                    unused[place, reason].append(name)
+                elif file not in used and folder.images and folder not in self.wrappers:
+                    others.append(str(file))
+            for inner in folder.folders:
+                if not _is_darkpys_own(inner):
+                    visit(inner, inner.path if folder in self.wrappers else place, why)
 
-def _read_classes(folder: Path, root: Path) -> Listing:
-    classes = sorted_classes(subfolder.name for subfolder in _subfolders(folder))
-    if not classes:
-        raise DarkpyError(
-            f"{folder} has no class folders\n"
-            f"help: put each class's images in a folder of its own, such as {folder / 'cat'}"
+        visit(self.root, self.root.path, "no folder, table or name gives them a class")
+        by_reason = defaultdict(list)
+        for (place, why), names in unused.items():
+            by_reason[why].append((place, len(names)))
+        for why, places in by_reason.items():
+            more = f" and {counted(len(places) - 3, 'more folder')}" * (len(places) > 3)
+            where = ", ".join(place for place, _ in places[:3]) + more
+            leave_out(f"{counted(sum(n for _, n in places), 'image')} in {where}", why)
+        hows = " ".join(listing.how for listing in listings.values())
+        if others := [path for path in others if f"{os.path.basename(path)}:" not in hows]:
+            what = f"{counted(len(others), 'file')}, such as {others[0]}"
+            leave_out(what, "they are not images", logging.INFO)
+
+    def _content(self, folder: Folder) -> list[Folder]:
+        """The subfolders that could be classes or splits. An empty one is an empty class."""
+        inside = [f for f in folder.folders if f.image_count or not f.entries]
+        inside = [f for f in inside if not _is_darkpys_own(f)]
+        names = {f.name for f in inside}
+        for inner in inside:
+            repeated = {f.name for f in inner.folders} & (names - {inner.name})
+            if len(repeated) > 1 and len(repeated) > len(inner.folders) / 2:
+                self.skipped[inner] = "that folder repeats the folders beside it"
+        self.skipped |= dict.fromkeys(_masks_in(folder), "they are masks")
+        return [f for f in inside if f not in self.skipped]
+
+    def _down_from(self, folder: Folder, at_top: bool = False) -> list[Folder]:
+        """`folder`, then each folder that is all that the one before it holds."""
+        inside = [f for f in self._content(folder) if f.image_count]
+        if not folder.image_count:  # the pictures may be in tables
+            inside = [] if at_top and split_named(folder.name) else folder.folders
+        if len(inside) != 1 or len(folder.images) > inside[0].image_count:
+            return [folder]
+        (only,) = inside
+        is_class = only.name in self.options.classes or len(self._content(folder)) > 1
+        is_split = (
+            at_top and only.name.lower() in PLAIN_SPLIT_NAMES and not _are_splits(only.folders)
         )
-    if loose := sum(_is_image(entry) for entry in _entries(folder)):
-        log.warning(f"{loose:,} images in {folder} are left out: they are in no class folder")
-    paths: list[str] = []
-    labels: list[str] = []
-    for name in classes:
-        paths += _walk(str(folder / name))
-        labels += [name] * (len(paths) - len(labels))
-    start = len(os.path.join(root, ""))
-    names = [path[start:].replace(os.sep, "/") for path in paths]
-    return make_listing(str(folder), paths, labels, names, classes)
+        return [folder] if is_class or is_split else [folder, *self._down_from(only, at_top)]
+
+    def _split_folders(self) -> dict[str, list[Folder]]:
+        """The folders of each split. A `train` beside `car` and `ship` is a class."""
+        folders = self._content(self.top)
+        splits: dict[str, list[Folder]] = defaultdict(list)
+        for folder in sorted(folders, key=lambda f: f.name.lower() not in PLAIN_SPLIT_NAMES):
+            if split := split_named(folder.name):
+                splits[split].append(folder)
+        named = [folder for some in splits.values() for folder in some]
+        if self.options.label == "folder" and not _are_splits(folders):
+            return {}
+        if not (_are_splits(folders) or (len(named) == len(folders) == 1 and named[0].folders)):
+            self._doubt_a_lone_train(splits.get("train", []), folders)
+            return {}
+        for folder in folders:
+            if split_named(folder.name) not in SPLITS:
+                self.skipped[folder] = "that is no folder for training, validation or testing"
+        return splits
+
+    def _doubt_a_lone_train(self, trains: list[Folder], folders: list[Folder]) -> None:
+        others = [folder for folder in folders if folder not in trains]
+        inner = self._content(trains[0]) if len(trains) == 1 and others else []
+        if len(inner) > 1 and (len(others) == 1 or not any(map(self._content, others))):
+            self.options.refuse_doubt(
+                f"cannot tell whether the folders in {self.top.path} are classes or splits",
+                {
+                    "--set label=folder": f"the classes are {_spell(folders)}",
+                    f"give {trains[0].path} as the data": f"the classes are {_spell(inner)}",
+                },
+            )
+
+    def _splits_inside_classes(self) -> dict[str, Listing]:
+        """For cat/train, cat/test, dog/train and dog/test."""
+        folders = self._content(self.top)
+        insides = [self._content(folder) for folder in folders]
+        if len(folders) < 2 or _are_splits(folders) or not all(map(_are_splits, insides)):
+            return {}
+        splits: dict[str | None, Classes] = defaultdict(lambda: defaultdict(list))
+        for folder, inside in zip(folders, insides):
+            for inner in inside:
+                splits[split_named(inner.name)][folder.name].append(inner)
+        origin = f"{self.top.path} ({{}})"
+        return {s: self._list(splits[s], origin.replace("{}", s)) for s in SPLITS if s in splits}
+
+    def _class_folders(self, split_folder: Folder) -> Classes:
+        """The first level at which there are several folders, or one that is a known class."""
+        folder = self._down_from(split_folder)[-1]
+        folders = self._content(folder)
+        if len(folders) == 1 and len(folder.images) > folders[0].image_count:
+            return {}
+        level = self.options.label if self.options.label in LEVELS else ""
+        if level != "subfolder":
+            if not level and len(folders) > 1:
+                self._doubt_repeated_subfolders(folder, folders)
+            return {inner.name: [inner] for inner in folders}
+        classes: Classes = defaultdict(list)
+        for outer in folders:
+            for inner in self._content(self._down_from(outer)[-1]):
+                classes[inner.name].append(inner)
+        return classes
+
+    def _doubt_repeated_subfolders(self, parent: Folder, folders: list[Folder]) -> None:
+        """In 2019/cat and 2020/cat the classes are below. In ill/p7 and well/p7 they are not."""
+        counts = Counter(inner.name for folder in folders for inner in self._content(folder))
+        repeated = sorted(name for name, count in counts.items() if count == len(folders))
+        stems = {name.rstrip(string.digits) for name in repeated}
+        are_numbered = len(stems) == 1 and stems != {""} and not stems & {"c", "class", "class_"}
+        are_known = {folder.name for folder in folders} <= set(self.options.classes)
+        if len(repeated) > max(1, len(counts) / 2) and not are_numbered and not are_known:
+            self.options.refuse_doubt(
+                f"the folders in {parent.path} hold the same subfolders",
+                {
+                    "--set label=folder": f"the classes are {_spell(folders)}",
+                    "--set label=subfolder": f"the classes are {', '.join(repeated[:5])}",
+                },
+            )
+
+    def _table_folders(self, splits: dict[str, list[Folder]]) -> list[Folder]:
+        """Tables lie at the top, in a split's folder, or in a folder without pictures."""
+        in_splits = [f for some in splits.values() for one in some for f in self._down_from(one)]
+        bare = [f for one in self.top.folders if not one.image_count for f in walk(one, depth=1)]
+        folders = dict.fromkeys([*self.wrappers, *in_splits, *bare])
+        return [folder for folder in folders if not _is_darkpys_own(folder)]
+
+    def _folders_win(self, classes: Classes, tables: list[Table]) -> bool:
+        """Whether the classes are read from folders, although there are tables."""
+        if self.options.label or self.options.images:
+            return self.options.label in LEVELS
+        if len(classes) < 2:
+            return False
+        class_of = {
+            file: name
+            for name, folders in classes.items()
+            for folder in folders
+            for _, file in _images_in(folder, set())
+        }
+        for table in tables:
+            columns = candidates(table.columns)
+            folders = [
+                class_of.get(file) for file in table.images if isinstance(table.images, list)
+            ]
+            agrees = any(
+                len(set(zip(folders, column.cells))) == len(set(folders)) for column in columns
+            )
+            has_more_splits = table.splits and not _are_splits(self._content(self.top))
+            if any(folders) and (has_more_splits or (columns and not agrees)):
+                self.options.refuse_doubt(
+                    f"both the folders and {table.path} could label the pictures",
+                    {
+                        "--set label=folder": f"the classes are {', '.join(list(classes)[:5])}",
+                        "give it as the data, or --set label=COLUMN": "the table counts",
+                    },
+                )
+        return True
+
+    def _read_split(
+        self, split: str, folders: list[Folder], tables: FolderTables, is_first: bool
+    ) -> Listing | None:
+        """The first split must have classes. A later one without them is left out."""
+        known, found = set(self.options.classes), {}
+        for folder in folders:
+            listing = self._read_classes(folder)
+            # Unlabelled test images are often put in a folder such as `unknown`.
+            may_be_unlabelled = not is_first and (split == "test" or len(self._content(folder)) < 2)
+            if listing is None or (may_be_unlabelled and known.isdisjoint(listing.classes)):
+                self.skipped[folder] = "they have none of the training images' classes"
+            else:
+                found[folder] = listing
+        plainly_named = [folder for folder in found if folder.name.lower() in PLAIN_SPLIT_NAMES]
+        chosen = plainly_named or list(found)
+        if len(chosen) > 1:
+            raise DarkpyError(
+                f"{chosen[0].path} and {chosen[1].path} are both the {split} split\n"
+                "help: keep one of them, or give one as the data"
+            )
+        if chosen:
+            self.skipped |= dict.fromkeys(found, f"{chosen[0].name} is the {split} split")
+            del self.skipped[chosen[0]]
+            return found[chosen[0]]
+        if is_first:
+            raise self._no_classes(folders[0])
+        return tables.read(split, self.options).get(split)
+
+    def _read_classes(self, split_folder: Folder) -> Listing | None:
+        pattern = "" if self.options.label in LEVELS else self.options.label
+        if not pattern and (classes := self._class_folders(split_folder)):
+            return self._list(classes, split_folder.path)
+        folder = self._down_from(split_folder)[-1]
+        images = list(_images_in(folder, set(self.skipped)))
+        names = [os.path.basename(path) for path, _ in images]
+        labels = classes_in_names(names, pattern, self.options.classes)
+        if not any(labels):
+            return None
+        labelled = [(*image, label) for image, label in zip(images, labels) if label]
+        return self._listing(split_folder.path, labelled, None, "classes from the files' names")
+
+    def _list(self, classes: Classes, origin: str) -> Listing:
+        order, labelled = sorted_classes(classes), []
+        for name in order:
+            for folder in classes[name]:
+                masks = {mask for inner in walk(folder) for mask in _masks_in(inner)}
+                self.skipped |= dict.fromkeys(masks, "they are masks")
+                labelled += [(*image, name) for image in _images_in(folder, masks, False)]
+        example = os.path.relpath(classes[order[0]][0].path, self.root.path)
+        return self._listing(origin, labelled, order, f"classes from folders, such as {example}")
+
+    def _listing(
+        self,
+        origin: str,
+        labelled: list[tuple[str, File, str]],
+        classes: list[str] | None,
+        how: str,
+    ) -> Listing:
+        """`labelled` has each image's path, file and class."""
+        start = len(os.path.join(self.top.path, ""))
+        names = [path[start:].replace(os.sep, "/") for path, _, _ in labelled]
+        files, labels = [file for _, file, _ in labelled], [label for _, _, label in labelled]
+        return make_listing(origin, files, labels, names, classes, how)
+
+    def _no_classes(self, folder: Folder) -> DarkpyError:
+        inner = self._down_from(folder)[-1]
+        fault = f"{folder.path} has no class folders, no table of labels, and no classes in names"
+        if not self.root.image_count:
+            fault = f"{self.root.path} is not a data set: it has no pictures, nor a table of them"
+        elif self.options.label not in ("", *LEVELS):
+            fault = f"label={self.options.label} is no column, and fits no name in {folder.path}"
+        elif inner is not self.root and inner.images and not split_named(inner.name):
+            fault = f"{os.path.dirname(inner.path)} has only one class, {inner.name}"
+        return DarkpyError(
+            f"{fault}\nhelp: put each class's images in a folder of its own, or find the class in "
+            r"each name with a pattern, such as --set 'label=^(\d+)_'"
+        )
 
 
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # a link that leads back up
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _walk(entry.path, (*above, real))
-        elif _is_image(entry):
-            yield entry.path
+def _are_splits(folders: list[Folder]) -> bool:
+    """Whether some name different splits, and either have folders inside or are all there is."""
+    named = [folder for folder in folders if split_named(folder.name)]
+    differ = len({split_named(folder.name) for folder in named}) > 1
+    return differ and (len(named) == len(folders) or any(folder.folders for folder in named))
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    folders = [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
-    return [path for path in folders if not _is_darkpys_own(path)]
+def _images_in(
+    folder: Folder, skipped: set[Folder], with_masks: bool = True
+) -> Iterator[tuple[str, File]]:
+    """The path and the file of each image in and below a folder, in sorted order."""
+    start = os.path.join(folder.path, "")
+    for name, entry in folder.entries.items():
+        if isinstance(entry, Folder):
+            if entry not in skipped:
+                yield from _images_in(entry, skipped, with_masks)
+        elif name in folder.images and (with_masks or not _is_a_mask(name, folder)):
+            yield start + name, entry
 
 
-def _is_darkpys_own(folder: Path) -> bool:
+def _masks_in(folder: Folder) -> list[Folder]:
+    """Only beside `images` is a folder of masks known for one: `mask` may also be a class."""
+    if not any(inner.name.lower() in IMAGE_FOLDERS for inner in folder.folders):
+        return []
+    return [inner for inner in folder.folders if is_for_masks(inner.name)]
+
+
+def _is_a_mask(name: str, folder: Folder) -> bool:
+    """As 7_mask.png is, beside 7.png."""
+    picture, mask, _ = name.partition("_mask")
+    return bool(mask) and picture + name[len(without_suffix(name)) :] in folder.images
+
+
+def _is_darkpys_own(folder: Folder) -> bool:
     """With `--data .`, the folders of runs and of cfgs lie among the classes."""
-    sign = {"weights": "*/model.cfg", "cfg": "*.cfg"}.get(folder.name, "model.cfg")
-    return any(folder.glob(sign))
+    if folder.name == "cfg":
+        return any(name.endswith(".cfg") for name in folder.files)
+    runs = folder.folders if folder.name == "weights" else [folder]
+    return any("model.cfg" in run.files for run in runs)
 
 
-def _entries(folder: str | Path) -> list[os.DirEntry]:
-    try:
-        with os.scandir(folder) as entries:
-            kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in CLUTTER]
-    except OSError as error:
-        raise DarkpyError(f"cannot read {folder}: {error.strerror}") from None
-    return sorted(kept, key=lambda entry: entry.name)
-
-
-def _is_image(entry: os.DirEntry) -> bool:
-    """Judge a file by its suffix, so that a damaged image gets reported, or else by its content."""
-    if entry.name.lower().endswith(IMAGE_SUFFIXES):
-        return not entry.is_dir()
-    if not entry.is_file():
-        return False
-    try:
-        Image.open(entry.path, formats=FORMATS).close()
-    except Exception:  # whatever Pillow makes of it, it is not an image
-        return False
-    return True
+def _spell(folders: list[Folder]) -> str:
+    return ", ".join(folder.name for folder in folders[:5]) + ", ..." * (len(folders) > 5)

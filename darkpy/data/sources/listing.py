@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from darkpy.data.sources.image_files import File
 from darkpy.errors import DarkpyError, log
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # in Pillow's names
 MAX_CLASSES = 100_000
 MAX_UNPACKED_BYTES = 2 << 30  # of a compressed file that is read into memory
 
@@ -34,7 +34,7 @@ class Numbered(Sequence[str]):
 @dataclass(frozen=True)
 class Listing:
     origin: str  # where it comes from, for messages and as its name in the cache
-    images: list[str] | np.ndarray  # paths; or pixels, as (n, H, W, C) or in flat rows
+    images: list[File] | np.ndarray  # files; or pixels, as (n, H, W, C) or in flat rows
     names: Sequence[str]  # the same wherever the data set is moved to
     # What `labels` holds depends on the task:
     #   classify    (n,) integers, which index `classes`
@@ -92,7 +92,7 @@ Listings = dict[str, Callable[[], Listing]]
 
 def make_listing(
     origin: str,
-    images: list[str] | np.ndarray,
+    images: list[File] | np.ndarray,
     labels: Sequence[str],
     names: list[str] | None = None,
     classes: list[str] | None = None,
@@ -140,7 +140,7 @@ def sorted_classes(labels: Iterable[str]) -> list[str]:
     return classes
 
 
-def resolve(written: str, folders: Sequence[Path]) -> str:
+def resolve(written: str, folders: Sequence[Path | str]) -> str:
     """The absolute path of a file named in a list: in the first of `folders` that has it."""
     for spelling in dict.fromkeys([written, written.replace("\\", "/")]):
         for folder in folders:

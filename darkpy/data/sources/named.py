@@ -6,6 +6,7 @@ from pathlib import Path
 
 from darkpy.data.cache_settings import cache_folder
 from darkpy.data.progress import Progress
+from darkpy.data.sources.archives import open_archive
 from darkpy.data.sources.binary import read_cifar, read_idx_files
 from darkpy.data.sources.listing import Listings
 from darkpy.errors import DarkpyError
@@ -59,9 +60,9 @@ def read_named(name: str, progress: Progress) -> Listings:
         _fetch(URLS[name] + file, sha256, folder / file, progress)
         for file, sha256 in SHA256[name].items()
     ]
-    return (
-        read_cifar(paths[0]) if name == "cifar10" else read_idx_files(folder, paths, CLASSES[name])
-    )
+    if name == "cifar10":
+        return read_cifar(open_archive(paths[0]))
+    return read_idx_files(folder, paths, CLASSES[name])
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Which label an image's path names, as a person would read it.
 
 Darknet takes every label that is a substring of the path, so that `rain` fits all of train/. Here a
-label must be a whole folder name or, failing that, whole words.
+label is a whole folder name or, failing that, whole words, and only then a mere substring.
 """
 
 import os
@@ -46,21 +46,32 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
     parts = [path.replace("\\", "/").split("/") for path in paths]
     shared = len(os.path.commonprefix([part[:-1] for part in parts]))
 
-    def labels_of(part: list[str]) -> list[str]:
+    def as_substring(text: str) -> list[str]:
+        return [label for label in classes if label in text]
+
+    def as_a_person_reads(part: list[str]) -> list[str]:
         own_folders = part[shared:-1][::-1]
         if named := next(filter(None, map(as_whole, own_folders)), None):
             return named
         by_file = as_words(os.path.splitext(part[-1])[0])
-        if not own_folders:  # cat/dog_toy.jpg is a cat, but faces/noface.jpg need not be a face
-            parent = "".join(part[-2:-1])
-            is_label = _joined(words_of(parent)) in by_spelling
-            return as_whole(parent) if is_label else by_file or as_whole(parent)
         by_folder = next(filter(None, map(as_words, own_folders)), [])
         if by_file and len(by_folder) == 1:  # class_0/1.jpg could be either, so neither wins
             return by_folder if by_folder[0] in by_file else sorted(by_file + by_folder)
         return by_file or by_folder
 
-    return [labels_of(part) for part in parts]
+    def labels_of(part: list[str]) -> list[str]:
+        found = as_a_person_reads(part)
+        if len(found) == 1:
+            return found
+        by_darknet = as_substring(os.path.splitext("/".join(part[shared:]))[0])
+        return by_darknet if len(by_darknet) == 1 or not found else found
+
+    labels = [labels_of(part) for part in parts]
+    # A list may be all of one class, in its folder, if no image's own name says otherwise.
+    folder = as_whole(parts[0][shared - 1]) if shared else []
+    if len(folder) == 1 and all(found in ([], folder) for found in labels):
+        return [folder] * len(parts)
+    return labels
 
 
 def _joined(words: tuple[str, ...]) -> str:

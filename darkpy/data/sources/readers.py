@@ -9,26 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from darkpy.data.progress import Progress, silent
+from darkpy.data.sources import archives, tables
 from darkpy.data.sources.arrays import read_arrays, read_npz
 from darkpy.data.sources.binary import read_cifar, read_idx_folder
-from darkpy.data.sources.darknet import SUFFIXES, read_lists
+from darkpy.data.sources.darknet import is_data_file, read_lists
 from darkpy.data.sources.folders import read_folders
 from darkpy.data.sources.listing import Listing, Listings
 from darkpy.data.sources.named import NAMES, read_named
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
-from darkpy.data.sources.tables import read_table
 from darkpy.data.sources.targets import Column, read_targets
+from darkpy.data.sources.tree import Folder
+from darkpy.data.sources.words import SPLITS
 from darkpy.errors import DarkpyError, log
 
 Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
 
-READERS = {
-    SUFFIXES: read_lists,
-    (".csv", ".tsv"): read_table,
-    (".tar.gz", ".tgz", ".tar"): read_cifar,
-}
 KINDS = (
-    "a folder of class folders, IDX files or CIFAR batches; a .csv, .npz or .data file; "
+    "a folder or an archive of pictures, a table, an .npz or .data file, "
     f"or one of {', '.join(NAMES)}"
 )
 
@@ -75,10 +72,22 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
     if path.is_dir():
         if not os.access(path, os.R_OK):
             raise DarkpyError(f"cannot read {path}: Permission denied")
-        return read_idx_folder(path) or read_cifar(path) or read_folders(path)
-    if path.suffix.lower() == ".npz":
+        return read_idx_folder(path) or _read_tree(Folder(str(path)), options)
+    name = path.name.lower()
+    if name.endswith(archives.SUFFIXES):
+        return _read_tree(archives.open_archive(path), options)
+    if name.endswith(".npz"):
         return read_npz(path, options)
-    for suffixes, reader in READERS.items():
-        if path.name.lower().endswith(suffixes) and (listings := reader(path)):
-            return listings
+    if is_data_file(path):
+        return read_lists(path)
+    if name.endswith(tables.SUFFIXES):
+        return _as_readers(tables.read_table(path, options))
     raise DarkpyError(f"{path} is not a data set that darkpy reads\nhelp: data is {KINDS}")
+
+
+def _read_tree(root: Folder, options: ReadOptions) -> Listings:
+    return read_cifar(root) or _as_readers(read_folders(root, options))
+
+
+def _as_readers(listings: dict[str, Listing]) -> Listings:
+    return {split: partial(listings.__getitem__, split) for split in SPLITS if split in listings}

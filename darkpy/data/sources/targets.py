@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,11 +26,12 @@ MAX_FLAGS = 2 << 30  # images times classes, where an image may have several lab
 Place = Callable[[int], str]  # from a row to where it is written, such as labels.csv:12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     heading: str
     cells: list[str]
     classes: list[str] | None = None  # where the data lists them, in its own order
+    number: int = 0  # its place in the table, counted from 1
 
     @cached_property
     def words(self) -> set[str]:
@@ -58,12 +59,16 @@ class Column:
         return {v: TRUTH[plain[v]] for v in plain} if set(plain.values()) <= set(TRUTH) else {}
 
     @property
+    def has_fractions(self) -> bool:
+        return not all(number.is_integer() for number in self.numbers.values())
+
+    @property
     def has_many_values(self) -> bool:
         count = len(set(self.numbers.values())) if self.is_numeric else len(self.values)
         return count > FEW_VALUES or count > max(8, len(self.cells) / 2)
 
     def select(self, rows: list[int]) -> "Column":
-        return Column(self.heading, [self.cells[row] for row in rows], self.classes)
+        return replace(self, cells=[self.cells[row] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -141,19 +146,10 @@ def _task_of(columns: list[Column], options: ReadOptions, place: Place) -> str:
         options.refuse_doubt(question, readings)
 
     if column.is_numeric and not column.words & TAG_WORDS:
-        numbers = set(column.numbers.values())
-        if not all(number.is_integer() for number in numbers):
-            return "regress"
-        if not column.has_many_values:
-            return "classify"
-        named_as_classes = column.words & {*CLASS_WORDS, "id"}
-        counts_up = min(numbers) in (0, 1) and max(numbers) - min(numbers) < len(numbers)
-        if not (named_as_classes or counts_up):
-            return "regress"
-        is_a_quantity = not named_as_classes and column.words - {"target", "y", "column"}
-        if is_a_quantity or len(numbers) > max(FEW_VALUES, len(column.cells) / 2):
+        task = _task_of_numbers(column)
+        if not task:
             refuse("regress", "a number to predict")
-        return "classify"
+        return task or "classify"
     if _tags(column):
         return "multilabel"
     if column.classes:
@@ -167,6 +163,25 @@ def _task_of(columns: list[Column], options: ReadOptions, place: Place) -> str:
     if len(column.values) > max(FEW_VALUES, 0.9 * len(column.cells)):
         refuse("regress", "numbers, once they are written without units")
     return "classify"
+
+
+def _task_of_numbers(column: Column) -> str | None:
+    """Many whole numbers are classes if both their heading and their run from 0 or 1 allow it."""
+    numbers = set(column.numbers.values())
+    if column.has_fractions:
+        # Under a heading such as `labels`, 3,7 may be two tags.
+        return "multilabel" if "labels" in column.words and _tags(column) else "regress"
+    if not column.has_many_values or column.words & {"id", "classid"}:
+        return "classify"
+    counts_up = min(numbers) in (0, 1) and max(numbers) < 1.25 * len(numbers)
+    if column.words & CLASS_WORDS:
+        return "classify" if counts_up else None
+    says_nothing = all(
+        word in ("target", "y", "column") or word.isdecimal() for word in column.words
+    )
+    if not counts_up:
+        return "regress"
+    return "classify" if says_nothing and len(numbers) <= len(column.cells) / 2 else None
 
 
 def _parts(column: Column, separators: str) -> dict[str, list[str]]:

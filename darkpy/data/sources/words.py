@@ -17,6 +17,16 @@ SPLIT_WORDS = {
     **dict.fromkeys(("tests", "tst", "holdout"), "test"),
     **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", "unlabelled"), UNLABELLED),
 }
+MASK_WORDS = {
+    "mask",
+    "masks",
+    "labels",
+    "annotations",
+    "segmentation",
+    "segmentations",
+    "gt",
+    "truth",
+}
 FILLER = re.compile(r"(data)?(sets?)?(images|imgs?)?$")  # as in trainset and testdata
 
 
@@ -32,3 +42,7 @@ def split_named(text: str) -> str | None:
     """The one split that a word of `text` names, as in `seg_train`, `testSet` and `val2017`."""
     splits = {SPLIT_WORDS.get(FILLER.sub("", word)) for word in words_of(text)} - {None}
     return splits.pop() if len(splits) == 1 else None
+
+
+def is_for_masks(folder: str) -> bool:
+    return not MASK_WORDS.isdisjoint(words_of(folder))

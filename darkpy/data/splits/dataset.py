@@ -118,8 +118,7 @@ def open_dataset(
     splits = _load_splits(readers, net, cache)
     train = splits.pop("train")
 
-    # The named sets are benchmarks, in which two digits that look alike are not copies.
-    is_named = isinstance(source, str) and source in NAMES
+    is_named = _is_named(source)
     copies, originals = _look_for_copies(train, splits, near=not is_named)
     if own := splits.get("validation"):
         # `validation=0` with nothing but copies gives no validation split, so nothing to record.
@@ -151,6 +150,21 @@ def open_dataset(
     )
     _remark_on(dataset, net)
     return dataset
+
+
+def open_own_splits(
+    source: Source, net: NetOptions, threads: int, progress: Progress
+) -> dict[str, Split]:
+    """The splits that the data itself has, as training would find them before it holds any out."""
+    readers = read_source(source, progress, ReadOptions.for_new_model(net.dataset))
+    splits = _load_splits(readers, net, Cache(View.of(net), threads, progress))
+    train, *_ = splits.values()
+    others = {name: split for name, split in splits.items() if split is not train}
+    originals = _look_for_copies(train, others, near=not _is_named(source))[1] if others else {}
+    if "validation" in originals:
+        _leave_out_copies(splits, originals.pop("validation"))
+    _count_copies(originals)
+    return splits
 
 
 def open_split(
@@ -218,6 +232,11 @@ def class_names(source: Source, options: ReadOptions = NO_OPTIONS) -> list[str]:
     return (readers.get("train") or next(iter(readers.values())))().classes
 
 
+def _is_named(source: Source) -> bool:
+    """The named sets are benchmarks, in which two digits that look alike are not copies."""
+    return isinstance(source, str) and source in NAMES
+
+
 def _parts_of(held_out: list[str]) -> tuple[list[str], list[str]]:
     """The names of held-out training images, and of validation images that were copies."""
     copies = [name.removeprefix(COPY) for name in held_out if name.startswith(COPY)]
@@ -226,16 +245,17 @@ def _parts_of(held_out: list[str]) -> tuple[list[str], list[str]]:
 
 def _load_splits(readers: Listings, net: NetOptions, cache: Cache) -> dict[str, Split]:
     """The data's own splits, decoded. Faults in the labels are found before that slow work."""
-    listing = readers["train"]()
+    first = "train" if "train" in readers else next(iter(readers))
+    listing = readers[first]()
     _check_classes(listing, listing.labels)
     others = {
         name: other.numbered_as(listing.classes, "the training split")
         for name, read in readers.items()
-        if name != "train" and len(other := read())
+        if name != first and len(other := read())
     }
-    train = _readable_images("train", cache.load(listing, stored_view(net, listing)), cache.view)
+    train = _readable_images(first, cache.load(listing, stored_view(net, listing)), cache.view)
     _check_classes(listing, train.labels)
-    return {"train": train} | {
+    return {first: train} | {
         name: _readable_images(name, cache.load(other), cache.view)
         for name, other in others.items()
     }
@@ -329,10 +349,12 @@ def _look_for_copies(
 
 def _leave_out_copies(splits: dict[str, Split], originals: dict[str, str]) -> list[str]:
     """Take the copies out of the validation split, or it out of `splits` if it has nothing else."""
-    whole = splits.pop("validation")
+    whole = splits["validation"]
     kept = whole.rows[~_has_name_in(whole, list(originals))] if originals else whole.rows
     if len(kept):
         splits["validation"] = replace(whole, rows=kept)
+    else:
+        del splits["validation"]
     if originals:
         count = f"{len(whole) - len(kept):,} of the {len(whole):,} validation images"
         leave_out(count, f"they are copies of training images:{_listed_pairs(originals)}")

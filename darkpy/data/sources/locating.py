@@ -1,0 +1,113 @@
+"""Finding the pictures that a table names: where it says, or in the folders near it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from darkpy.data.sources.image_files import IMAGE_SUFFIXES, File, without_suffix
+from darkpy.data.sources.listing import resolve
+from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.tree import ArchiveFolder, Folder, walk
+from darkpy.data.sources.words import is_for_masks, split_named
+from darkpy.errors import DarkpyError
+
+DEPTH = 5  # how many levels of folders are searched
+
+
+class Locator:
+    """Looks in and below `folder`, or in the folder that the cfg's `images` key names."""
+
+    def __init__(self, folder: Folder, options: ReadOptions) -> None:
+        self.options = options
+        self.folder = _folder_named(options.images, folder) if options.images else folder
+
+    @cached_property
+    def pictures(self) -> dict[str, File]:
+        """By their paths from the folder, with `/` in them."""
+        start = len(os.path.join(self.folder.path, ""))
+        return {
+            os.path.join(folder.path, name)[start:].replace(os.sep, "/"): file
+            for folder in walk(self.folder, DEPTH)
+            for name, file in folder.files.items()
+            if name.lower().endswith(IMAGE_SUFFIXES) or "." not in name
+        }
+
+    @cached_property
+    def ids(self) -> set[str]:
+        return {id_of(path) for path in self.pictures}
+
+    def find(self, written: list[str], table: str, split: str) -> tuple[list[File], int]:
+        """The file for each name, or a path that leads nowhere; and how many were found."""
+        stem = os.path.splitext(os.path.basename(table))[0]
+        here = self.folder.path
+        starts = [here, os.path.join(here, stem), os.path.join(here, "images"), os.getcwd()]
+        files: list[File] = [os.path.join(here, name) for name in written]
+        count = 0
+        if not isinstance(self.folder, ArchiveFolder):
+            files = [
+                resolve(name, starts[:1] if self.options.images else starts) for name in written
+            ]
+            count = sum(os.path.isfile(str(file)) for file in files)
+        if count > len(written) / 2:
+            return files, count
+        names = [name.replace("\\", "/").removeprefix("./") for name in written]
+        for tails in _without_shared_folders(names):
+            found = self._search(set(tails), table, split)
+            if (hits := sum(tail in found for tail in tails)) > count:
+                return [found.get(tail, file) for tail, file in zip(tails, files)], hits
+        return files, count
+
+    def _search(self, names: set[str], table: str, split: str) -> dict[str, File]:
+        """Take the folders that have the most of `names`, with or without a suffix."""
+        by_folder: dict[str, dict[str, File]] = defaultdict(dict)
+        for path, file in self.pictures.items():
+            parts = path.split("/")
+            for cut in range(len(parts)):
+                tail = "/".join(parts[cut:])
+                for name in names.intersection((tail, without_suffix(tail))):
+                    by_folder["/".join(parts[:cut])][name] = file
+        # Pictures are often numbered anew in each split, and masks are named as their pictures.
+        folders = [f for f in by_folder if not is_for_masks(f.rpartition("/")[2])]
+        folders = (
+            [f for f in folders if split_named(f) == split]
+            or [f for f in folders if not split_named(f)]
+            or [f for f in folders if split_named(f) == split_named(os.path.basename(table))]
+            or folders
+            or list(by_folder)
+        )
+        found: dict[str, File] = {}
+        folders.sort(key=lambda folder: -len(by_folder[folder]))
+        for folder in folders:
+            files, best = by_folder[folder], folders[0]
+            if found.keys().isdisjoint(files):
+                found |= files
+            elif best and (len(files) == len(by_folder[best]) or files.keys() - found.keys()):
+                readings = {f"--set images={f}": f"those in {f}" for f in (best, folder)}
+                self.options.refuse_doubt(f"{table} names pictures in two folders", readings)
+        return found
+
+
+def id_of(path: str) -> str:
+    """A picture's name, without its folders and its suffix."""
+    return without_suffix(path.replace("\\", "/").rpartition("/")[2])
+
+
+def _without_shared_folders(paths: list[str]) -> Iterator[list[str]]:
+    """The paths, then without the first folder that all share, as from another computer."""
+    yield paths
+    shared = os.path.commonprefix(paths)
+    for end in (place + 1 for place, letter in enumerate(shared) if letter == "/"):
+        yield [path[end:] for path in paths]
+
+
+def _folder_named(name: str, start: Folder) -> Folder:
+    inside = os.path.normpath(os.path.join(start.path, os.path.expanduser(name).replace("\\", "/")))
+    if isinstance(start, ArchiveFolder):
+        for folder in walk(start):
+            if folder.path == inside:
+                return folder
+    for path in (inside, os.path.abspath(name)):
+        if os.path.isdir(path):
+            return Folder(path)
+    raise DarkpyError(f"images={name}: there is no such folder in {start.path} or in {os.getcwd()}")

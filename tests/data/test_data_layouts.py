@@ -1,0 +1,311 @@
+"""Folders, archives and tables as people lay them out, and what `darkpy data` says of them."""
+
+import gzip
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from data_helpers import everything, idx_bytes, net, noise, save
+
+from darkpy.data.progress import silent
+from darkpy.data.splits.dataset import open_dataset, open_split
+from darkpy.data.splits.overview import survey
+from darkpy.errors import DarkpyError
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def make(paths):
+    """Pictures at `paths`, where * stands for 1, 2 and 3, and % for both ant and bee."""
+    patterns = [p.replace("%", insect) for p in paths.split() for insect in ("ant", "bee")]
+    names = dict.fromkeys(p.replace("*", number) for p in patterns for number in "123")
+    for seed, name in enumerate(names):
+        save(Path("d", name), noise(seed))
+
+
+def write(path, text, encoding="utf-8"):
+    Path("d", path).parent.mkdir(parents=True, exist_ok=True)
+    Path("d", path).write_text(text.replace(" / ", "\n"), encoding=encoding)
+
+
+def read(source="d", **keys):
+    """As in `train ant 3 bee 3, test ant 1`, after the task unless that is classify."""
+    found = survey(source, net(**keys), silent)
+    splits = [
+        " ".join([name, *(f"{c} {n}" for c, n in split["counts"].items() if n)])
+        for name, split in found["splits"].items()
+    ]
+    return f"{found['task']}: ".removeprefix("classify: ") + ", ".join(splits)
+
+
+TRAIN, VALID, TEST = (f"{split} ant 3 bee 3" for split in ("train", "validation", "test"))
+LAYOUTS = [  # the files, what they are read as, and how many images are left out
+    ("training_set/%/*.png test_set/%/*.png", f"{TRAIN}, {TEST}", 0),
+    ("trainset/%/*.png val2017/%/*.png testData/%/*.png", f"{TRAIN}, {VALID}, {TEST}", 0),
+    (
+        "x/y/a_train/a_train/%/*.png x/y/a_test/a_test/%/*.png x/y/a_pred/*.png",
+        f"{TRAIN}, {TEST}",
+        3,
+    ),
+    ("train/%/*.png eval/%/*.png", f"{TRAIN}, {VALID}", 0),
+    ("train/%/*.png train_extra/%/*.png val/%/*.png", f"{TRAIN}, {VALID}", 6),
+    ("%/train/*.png %/test/*.png", f"{TRAIN}, {TEST}", 0),
+    ("train/%/*.png test1/*.png", TRAIN, 3),
+    ("train/%/*.png val/%/*.png test/unknown/*.png", f"{TRAIN}, {VALID}", 3),
+    ("train/%/*.png test/ant/*.png", f"{TRAIN}, test ant 3", 0),
+    ("photos/%/*.png cover.png", TRAIN, 1),
+    ("my_test_photos/%/*.png", TRAIN, 0),
+    ("%/*.png again/%/*.png", TRAIN, 6),
+    ("%/images/*.png %/masks/*.png", TRAIN, 6),
+    ("images/%/*.png masks/%/*.png", TRAIN, 6),
+    ("%/*.png %/*_mask.png", TRAIN, 6),
+    ("mask/*.png no_mask/*.png", "train mask 3 no_mask 3", 0),
+    ("night_train/*.png toy_train/*.png", "train night_train 3 toy_train 3", 0),
+    ("%/nest*/1.png", TRAIN, 0),
+    ("%.*.png", TRAIN, 0),
+    ("train/%.*.png test1/*.png", TRAIN, 3),
+    ("images/red_%_*.png annotations/maps/red_%_*.png", "train red_ant 3 red_bee 3", 6),
+]
+
+
+@pytest.mark.parametrize(("paths", "expected", "left_out"), LAYOUTS)
+@pytest.mark.parametrize("packed", ["", "zip", "gztar"])
+def test_layouts(paths, expected, left_out, packed):
+    make(paths)
+    source = shutil.make_archive("packed", packed, "d") if packed else "d"
+    assert read(source) == expected
+    reported = survey(source, net(), silent)["left_out"]
+    assert sum(int(entry["what"].split()[0]) for entry in reported) == left_out
+
+
+@pytest.mark.parametrize(
+    ("paths", "label", "expected"),
+    [
+        ("may/%/*.png june/%/*.png", "subfolder", "train ant 6 bee 6"),
+        ("may/%/*.png june/%/*.png", "folder", "train june 6 may 6"),
+        ("train/%/*.png car/*.png", "folder", "train car 3 train 6"),
+        ("4_*.png 7_*.png", r"^(\d+)_", "train 4 3 7 3"),
+        ("IMG_*.png DSC_*.png", "^...", "train DSC 3 IMG 3"),
+    ],
+)
+def test_a_layout_in_doubt_is_refused_with_the_key_that_chooses(paths, label, expected):
+    make(paths)
+    with pytest.raises(DarkpyError, match="label="):
+        read()
+    assert read(label=label) == expected
+
+
+def test_a_stored_run_reads_its_data_as_it_began():
+    make("%/day/*.png %/night/*.png")
+    assert open_dataset("d", net(), held_out=["ant/day/1.png"]).classes == ["ant", "bee"]
+
+
+def test_a_model_is_tested_on_one_of_its_classes():
+    make("bee/tom_*.png bee/ann_*.png")
+    assert open_split("d", net(), ["ant", "bee"], None).labels.tolist() == [1] * 6
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege on Windows")
+def test_links_to_a_parent_and_to_themselves():
+    make("%/*.png")
+    Path("d/ant/parent").symlink_to("..")
+    Path("d/bee/self").symlink_to("self")
+    assert read() == TRAIN
+
+
+def test_an_archive_gives_what_its_folder_gives():
+    make("%/*.png")
+    folder, packed = (
+        open_dataset(s, net()) for s in ("d", shutil.make_archive("p", "zip", ".", "d"))
+    )
+    assert (folder.fingerprint(), folder.held_out) == (packed.fingerprint(), packed.held_out)
+    save(Path("d/ant/1.png"), noise(99))
+    assert open_dataset(shutil.make_archive("p", "zip", ".", "d"), net()).changes_since(
+        folder.fingerprint()
+    )
+
+
+def test_bad_zips():
+    with zipfile.ZipFile("p.zip", "w") as archive:
+        archive.writestr("../ant/1.png", "")
+    with pytest.raises(DarkpyError, match="outside its own folder"):
+        read("p.zip")
+    Path("p.zip").write_bytes(b"<html>")
+    with pytest.raises(DarkpyError, match="cannot read"):
+        read("p.zip")
+
+
+def test_emnist_is_turned_the_right_way():
+    Path("d").mkdir()
+    stored = noise(0, (4, 8, 8))
+    for kind, array in {"images-idx3": stored, "labels-idx1": np.arange(4) % 2}.items():
+        Path(f"d/emnist-digits-train-{kind}-ubyte.gz").write_bytes(gzip.compress(idx_bytes(array)))
+    train = open_dataset("d", net(channels=1, validation=0)).train
+    assert np.array_equal(everything(train)[..., 0], stored.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_darknets_files_in_other_encodings_and_under_another_suffix(encoding):
+    make("%_*.png")
+    write("all.list", "\r\n".join(sorted(os.listdir("d"))), encoding)
+    write("names.list", "ant / bee", encoding)
+    write("insects.txt", "# é / train=all.list / labels=names.list", encoding)
+    assert read("d/insects.txt") == TRAIN
+
+
+AB = "train ant 2 bee 1"
+TABLES = [
+    ("id,breed / 1,ant / 2,bee / 3,ant", AB),
+    (",id,kind / 0,1,ant / 1,2,bee / 2,3,ant", AB),
+    ("/home/x/pics/1.png,ant / /home/x/pics/2.png,bee / /home/x/pics/3.png,ant", AB),
+    ("File;Width;Height;ClassId / 1.png;8;9;4 / 2.png;9;8;4 / 3.png;7;7;0", "train 0 1 4 2"),
+    ("file,code,insect / 1.png,0,ant / 2.png,1,bee / 3.png,0,ant", AB),
+    ("file, ant, bee, wasp / 1.png, 1, 0, 0 / 2.png, 0, 1, 0 / 3.png, 1, 0, 0", AB),
+    ("file,x,y / 1.png,1.0,0.0 / 2.png,0.0,1.0 / 3.png,1.0,0.0", "train x 2 y 1"),
+    ("1.png,1 / 2.png,0 / 3.png,1.0", "train 0 1 1 2"),
+    (
+        "f,kind,part / 1.png,a,Training / 2.png,b,Training / 3.png,a,dev",
+        "train a 1 b 1, validation a 1",
+    ),
+    (
+        "f,kind,is_valid / 1.png,a,False / 2.png,b,False / 3.png,b,True",
+        "train a 1 b 1, validation b 1",
+    ),
+    ("f,label,split / 1.png,a,train / 2.png,b,train / 3.png,,test", "train a 1 b 1"),
+    ("f,car,train,bus / 1.png,1,1,0 / 2.png,0,1,1", "multilabel: train car 1 train 2 bus 1"),
+    ("f,tags / 1.png,a b / 2.png,c b / 3.png,", "multilabel: train a 1 b 2 c 1"),
+    ("f,label / 1.png,a|b / 2.png,b / 3.png,c", "multilabel: train a 1 b 2 c 1"),
+    ("f,label / 1.png,a b / 2.png,b / 3.png,a", "multilabel: train a 2 b 2"),
+    ("f,label / 1.png,\"['a b', 'c']\" / 2.png,['c']", "multilabel: train a b 1 c 2"),
+    ("f,Target / 1.png,16 0 / 2.png,7", "multilabel: train 0 1 7 1 16 1"),
+    ("1.png,a / 2.png,b / 1.png,b", "multilabel: train a 1 b 2"),
+    ("1.png,red ant / 2.png,red bee / 3.png,big bee", "train big bee 1 red ant 1 red bee 1"),
+    ("f,grams / 1.png,0.5 / 2.png,2", "regress: train grams 2"),
+]
+
+
+@pytest.mark.parametrize(("text", "expected"), TABLES)
+def test_tables_on_their_own_in_a_folder_and_in_a_zip(text, expected):
+    make("train_pictures/*.png test_pictures/*.png")
+    write("train.csv", text)
+    write("sample_submission.csv", "id,label / 1.png,x / 2.png,y")
+    assert read("d/train.csv") == read() == read(shutil.make_archive("p", "zip", "d")) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", "a b/1.png ant / a b/2.png bee / a b/3.png ant"),
+        (
+            "metadata.jsonl",
+            " / ".join(
+                json.dumps({"file_name": f"a b/{i}.png", "label": x})
+                for i, x in enumerate(["ant", "bee", "ant"], 1)
+            ),
+        ),
+    ],
+)
+def test_other_kinds_of_table_in_a_splits_folder(name, text):
+    for seed in (1, 2, 3):
+        save(Path(f"d/train/a b/{seed}.png"), noise(seed))
+    write(f"train/{name}", text)
+    assert read(f"d/train/{name}") == read() == AB
+
+
+def test_a_table_labels_the_split_that_has_no_class_folders():
+    make("train/%/images/*.png val/images/v*.png test/images/*.png")
+    write("val/notes.txt", "v1.png\tant\t0\t5 / v2.png\tant\t3\t7 / v3.png\tbee\t1\t9")
+    assert read() == f"{TRAIN}, validation ant 2 bee 1"
+
+
+def column(heading, cells):
+    return " / ".join([f"f,{heading}", *(f"{i}.png,{cell}" for i, cell in enumerate(cells))])
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "expected"),
+    [
+        (column("kind,site", ["a,x", "b,x", "a,y"]), {"label": "Site"}, "train x 2 y 1"),
+        (column("label", ["a b", "c b", "c b d"]), {"task": "multilabel"}, "multilabel: train a 1"),
+        (column("label", ["hot dog", "dog"]), {"task": "classify"}, "train dog 1 hot dog 1"),
+        (column("count", range(24)), {"task": "regress"}, "regress: train count 24"),
+    ],
+)
+def test_a_table_in_doubt_is_refused_with_the_key_that_chooses(text, keys, expected):
+    for seed in range(24):
+        save(Path(f"d/{seed}.png"), noise(seed))
+    write("t.csv", text)
+    with pytest.raises(DarkpyError, match=f"--set {next(iter(keys))}="):
+        read("d/t.csv")
+    assert read("d/t.csv", **keys).startswith(expected)
+
+
+def test_pictures_in_two_folders_and_a_table_at_odds_with_the_folders():
+    make("small/*.png large/*.png")
+    write("t.csv", "1,ant / 2,bee / 3,ant")
+    with pytest.raises(DarkpyError, match="--set images=small"):
+        read("d/t.csv")
+    assert read("d/t.csv", images="small") == read(images="small") == AB
+    write("t.csv", "small/1.png,ant / small/2.png,bee / large/3.png,ant")
+    with pytest.raises(DarkpyError, match="both the folders and"):
+        read()
+    assert read(label="2") == AB and read(label="folder") == "train large 3 small 3"
+
+
+def test_numbers_keep_their_units_whatever_the_decimal_mark():
+    make("*.png")
+    write("t.csv", "f;mm;kg / 1.png;10,5;-2 / 2.png;1e3;0,25")
+    labels = open_dataset("d/t.csv", net(validation=0, label="kg, mm")).train.labels
+    assert labels.tolist() == [[-2, 10.5], [0.25, 1000]]
+    assert read("d/t.csv") == "regress: train mm 2 kg 2"
+
+
+def test_pixels_as_one_string_and_with_the_label_last():
+    images = noise(0, (6, 64))
+    uses = ["Training"] * 4 + ["PublicTest", "PrivateTest"]
+    rows = [f"{i % 2},{' '.join(map(str, images[i]))},{use}" for i, use in enumerate(uses)]
+    write("t.csv", " / ".join(["mood,pixels,Usage", *rows]))
+    assert read("d/t.csv") == "train 0 2 1 2, validation 0 1, test 1 1"
+    assert np.array_equal(
+        everything(open_dataset("d/t.csv", net(channels=1)).test).ravel(), images[5]
+    )
+    np.savetxt("d/t.csv", np.column_stack([images, np.arange(6) % 2]), "%d", ",")
+    with pytest.raises(DarkpyError, match="--set label=65"):
+        read("d/t.csv")
+    assert read("d/t.csv", label=65) == "train 0 3 1 3"
+
+
+def test_parquet_shards_with_their_class_names():
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    features = {
+        "image": {"_type": "Image"},
+        "label": {"names": ["bee", "ant"], "_type": "ClassLabel"},
+    }
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    shards = {"train-0-of-2": [0, 1] * 50, "train-1-of-2": [1], "validation": [0], "test": [-1]}
+    Path("d/data").mkdir(parents=True)
+    seeds = iter(range(200))
+    for name, labels in shards.items():
+        files = [save(Path("x.png"), noise(next(seeds))).read_bytes() for _ in labels]
+        table = {"image": [{"bytes": file, "path": None} for file in files], "label": labels}
+        parquet.write_table(pyarrow.table(table, metadata=about), f"d/data/{name}.parquet", 70)
+    assert read() == "train bee 50 ant 51, validation bee 1"
+    pixels, rows = open_dataset("d", net()).train.pixels, np.array([100, 69, 3, 70])
+    assert np.array_equal(pixels.decode(rows, pixels.view), [noise(row) for row in rows])
+
+
+def test_the_command(cli):
+    make("train/%/*.png test/*.png")
+    Path("d/train/ant/empty.png").touch()
+    found = cli.json("data", Path("d").absolute())
+    assert (found["task"], found["classes"]) == ("classify", ["ant", "bee"])
+    assert list(found["splits"]) == ["train"] and found["splits"]["train"]["images"] == 6
+    text = cli("data", Path("d").absolute()).stdout
+    assert "classes from folders" in text and "3 images in" in text and "empty.png" in text
