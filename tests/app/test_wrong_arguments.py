@@ -13,8 +13,14 @@ MISTAKES = [
     (lambda net: darkpy.train("tiny", weights=net), "`weights` must be a path"),
     (lambda net: darkpy.train("tiny", overrides=["epochs=1"]), "must be a dict"),
     (lambda net: darkpy.train("tiny", on_epoch=3), "must be a function"),
-    (lambda net: darkpy.train("tiny", ([PICTURE] * 3, ["a", None, "b"])), "have no label"),
-    (lambda net: darkpy.train("tiny", ([PICTURE] * 3, ["a", np.nan, "b"])), "have no label"),
+    (
+        lambda net: darkpy.train("tiny", ([PICTURE] * 3, ["a", None, "b"])),
+        "#1: the row has no label",
+    ),
+    (
+        lambda net: darkpy.train("tiny", ([PICTURE] * 3, ["a", np.nan, "b"])),
+        "#1: the row has no label",
+    ),
     (lambda net: darkpy.resume(3), "`run` must be a path"),
     (lambda net: darkpy.test(net), "`model` must be a path"),
     (lambda net: net.predict(None), "`images` must be"),
