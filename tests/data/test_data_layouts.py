@@ -90,6 +90,9 @@ def test_layouts(paths, expected, left_out, packed):
     [
         ("may/%/*.png june/%/*.png", "subfolder", "train ant 6 bee 6"),
         ("may/%/*.png june/%/*.png", "folder", "train june 6 may 6"),
+        ("may/a/%/*.png june/b/%/*.png", "subfolder", "train ant 6 bee 6"),
+        ("part1/%.*.png part2/%.*.png", "name", "train ant 6 bee 6"),
+        ("%/*.png test/*.png", "folder", "train ant 3 bee 3 test 3"),
         ("train/%/*.png car/*.png", "folder", "train car 3 train 6"),
         ("4_*.png 7_*.png", r"^(\d+)_", "train 4 3 7 3"),
         ("IMG_*.png DSC_*.png", "^...", "train DSC 3 IMG 3"),
@@ -187,6 +190,8 @@ TABLES = [
     ("f,Target / 1.png,16 0 / 2.png,7", "multilabel: train 0 1 7 1 16 1"),
     ("1.png,a / 2.png,b / 1.png,b", "multilabel: train a 1 b 2"),
     ("1.png,red ant / 2.png,red bee / 3.png,big bee", "train big bee 1 red ant 1 red bee 1"),
+    ("f,ant,bee / -,-,- / 1.png,1,0 / 2.png,0,1 / 3.png,1,0 / Total,2,1", AB),
+    ("f,tags / 1.png,a\xa0b / 2.png,a b", "multilabel: train a 2 b 2"),
     ("f,grams / 1.png,0.5 / 2.png,2", "regress: train grams 2"),
 ]
 
@@ -223,6 +228,19 @@ def test_a_table_labels_the_split_that_has_no_class_folders():
     make("train/%/images/*.png val/images/v*.png test/images/*.png")
     write("val/notes.txt", "v1.png\tant\t0\t5 / v2.png\tant\t3\t7 / v3.png\tbee\t1\t9")
     assert read() == f"{TRAIN}, validation ant 2 bee 1"
+
+
+def test_tables_in_a_folder_of_their_own_of_which_one_has_no_labels():
+    make("photos/a*.png photos/b*.png")
+    write("lists/train.csv", "id,mm,species / a1,1.5,ant / a2,2.5,bee / a3,2,ant")
+    write("lists/test.csv", "id,mm / b1,1.5 / b2,3")
+    assert read() == AB
+
+
+def test_a_table_that_only_divides_class_folders():
+    make("%/*.png")
+    write("t.csv", "ant/1.png,train / bee/1.png,train / ant/2.png,test")
+    assert read("d/t.csv") == "train ant 1 bee 1, test ant 1"
 
 
 def column(heading, cells):
@@ -265,6 +283,14 @@ def test_numbers_keep_their_units_whatever_the_decimal_mark():
     labels = open_dataset("d/t.csv", net(validation=0, label="kg, mm")).train.labels
     assert labels.tolist() == [[-2, 10.5], [0.25, 1000]]
     assert read("d/t.csv") == "regress: train mm 2 kg 2"
+
+
+@pytest.mark.parametrize("form", ['"1,{:03}.5"', '"1,{:03}"', "{} kg", "${}"])
+def test_numbers_that_are_not_plain_are_refused_and_never_classes(form):
+    make("*.png")
+    write("t.csv", column("price", map(form.format, range(12))))
+    with pytest.raises(DarkpyError, match="t.csv:2(?s:.*)as in 1234.5"):
+        read("d/t.csv")
 
 
 def test_pixels_as_one_string_and_with_the_label_last():

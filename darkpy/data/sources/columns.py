@@ -9,7 +9,7 @@ from darkpy.data.sources.words import split_named
 from darkpy.errors import DarkpyError
 
 LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "target", "y")
-SPLIT_HEADINGS = ("split", "set", "subset")
+SPLIT_HEADINGS = ("split", "set", "subset", "partition")
 INDEX_HEADINGS = ("id", "index", "idx", "unnamed:_0", "image_id", "fold", "kfold")
 
 
@@ -31,7 +31,7 @@ def find_splits(columns: list[Column], place: Place) -> tuple[Column, list[str]]
 
 
 def _split_of_each_value(column: Column, columns: list[Column]) -> dict[str, str]:
-    if plain(column.heading) in LABEL_HEADINGS or len(columns) == 1:
+    if plain(column.heading) in LABEL_HEADINGS:
         return {}
     is_headed_so = plain(column.heading) in SPLIT_HEADINGS
     if len(column.values) <= 8 or is_headed_so:
@@ -42,6 +42,8 @@ def _split_of_each_value(column: Column, columns: list[Column]) -> dict[str, str
             return names or {"train": "train"}
     # Yes or no, as under `is_valid`. Among other such columns, a plain `train` is a vehicle.
     split = split_named(column.heading)
+    if len(columns) == 1:  # it is the label
+        return {}
     if split and column.truth and ("is" in column.words or sum(bool(c.truth) for c in columns) < 3):
         other = "validation" if split == "train" else "train"
         return {value: split if is_true else other for value, is_true in column.truth.items()}

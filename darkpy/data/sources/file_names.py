@@ -14,9 +14,9 @@ CAMERA_WORDS = re.compile(r"(img|image|photo|pic|picture|dsc[nf]?|pxl|screenshot
 def classes_in_names(names: list[str], pattern: str, known: tuple[str, ...]) -> list[str]:
     """Each file's class, or "" for none: what `pattern` finds, or the name without its numbers.
 
-    Without a pattern, names count only if they are `known` or if they make classes that recur.
+    Without a pattern, or with `name` for one, names count only if they are `known` or if they make classes that recur.
     """
-    if pattern:
+    if pattern not in ("", "name"):
         try:
             matches = map(re.compile(pattern).search, names)
         except re.error as error:

@@ -143,6 +143,7 @@ class _Layout:
             return {}
         if not (_are_splits(folders) or (len(named) == len(folders) == 1 and named[0].folders)):
             self._doubt_a_lone_train(splits.get("train", []), folders)
+            self._doubt_a_lone_test(folders)
             return {}
         for folder in folders:
             if split_named(folder.name) not in SPLITS:
@@ -159,6 +160,16 @@ class _Layout:
                     "--set label=folder": f"the classes are {_spell(folders)}",
                     f"give {trains[0].path} as the data": f"the classes are {_spell(inner)}",
                 },
+            )
+
+    def _doubt_a_lone_test(self, folders: list[Folder]) -> None:
+        tests = [
+            folder for folder in folders if PLAIN_SPLIT_NAMES.get(folder.name.lower()) == "test"
+        ]
+        if tests and len(folders) > 2 and not self.options.label:
+            self.options.refuse_doubt(
+                f"cannot tell whether {tests[0].path} is a class",
+                {"--set label=folder": "it is", "move it elsewhere": "it holds images to test on"},
             )
 
     def _splits_inside_classes(self) -> dict[str, Listing]:
@@ -180,10 +191,10 @@ class _Layout:
         folders = self._content(folder)
         if len(folders) == 1 and len(folder.images) > folders[0].image_count:
             return {}
-        level = self.options.label if self.options.label in LEVELS else ""
-        if level != "subfolder":
-            if not level and len(folders) > 1:
+        if self.options.label != "subfolder":
+            if not self.options.label and len(folders) > 1:
                 self._doubt_repeated_subfolders(folder, folders)
+                self._doubt_batches(folder, folders)
             return {inner.name: [inner] for inner in folders}
         classes: Classes = defaultdict(list)
         for outer in folders:
@@ -193,7 +204,7 @@ class _Layout:
 
     def _doubt_repeated_subfolders(self, parent: Folder, folders: list[Folder]) -> None:
         """In 2019/cat and 2020/cat the classes are below. In ill/p7 and well/p7 they are not."""
-        counts = Counter(inner.name for folder in folders for inner in self._content(folder))
+        counts = Counter(x.name for one in folders for x in self._content(self._down_from(one)[-1]))
         repeated = sorted(name for name, count in counts.items() if count == len(folders))
         stems = {name.rstrip(string.digits) for name in repeated}
         are_numbered = len(stems) == 1 and stems != {""} and not stems & {"c", "class", "class_"}
@@ -207,10 +218,25 @@ class _Layout:
                 },
             )
 
+    def _doubt_batches(self, parent: Folder, folders: list[Folder]) -> None:
+        """In part1/cat.0.jpg, part1/dog.0.jpg, part2/cat.1.jpg and so on, the names may tell."""
+        if len({folder.name.rstrip(string.digits) for folder in folders}) > 1:
+            return
+        first, last = (set(classes_in_names(list(folders[i].images), "", ())) for i in (0, -1))
+        if len(shared := sorted(first & last - {""})) > 1:
+            self.options.refuse_doubt(
+                f"the folders in {parent.path} hold files of the same names",
+                {
+                    "--set label=folder": f"the classes are {_spell(folders)}",
+                    "--set label=name": f"the classes are {', '.join(shared[:5])}",
+                },
+            )
+
     def _table_folders(self, splits: dict[str, list[Folder]]) -> list[Folder]:
         """Tables lie at the top, in a split's folder, or in a folder without pictures."""
         in_splits = [f for some in splits.values() for one in some for f in self._down_from(one)]
-        bare = [f for one in self.top.folders if not one.image_count for f in walk(one, depth=1)]
+        beside = [inner for wrapper in self.wrappers for inner in wrapper.folders]
+        bare = [f for one in beside if not one.image_count for f in walk(one, depth=1)]
         folders = dict.fromkeys([*self.wrappers, *in_splits, *bare])
         return [folder for folder in folders if not _is_darkpys_own(folder)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -111,6 +112,8 @@ def make_listing(
 def check_class_names(classes: list[str], origin: str) -> None:
     if len(classes) > MAX_CLASSES:
         raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise DarkpyError(f"{origin}: two classes or columns are called `{twice[0]}`")
     for name in classes:  # labels.txt holds one name a line, in UTF-8
         if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
             raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from darkpy.data.sources.columns import find_splits, find_targets
-from darkpy.data.sources.image_files import File
-from darkpy.data.sources.listing import Listing, Numbered, counted, leave_out
+from darkpy.data.sources.image_files import File, without_suffix
+from darkpy.data.sources.listing import Listing, Numbered, counted, leave_out, listed
 from darkpy.data.sources.locating import Locator
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, no_flags, read_targets
@@ -53,9 +53,31 @@ class Table:
                 images[row] = file
         self.images = images
         if total:
-            folders = {os.path.dirname(str(file)) for file in images}
+            self._leave_out_notes()
+        if self.splits and not self.columns:  # the table only divides class folders
+            parents = [os.path.basename(os.path.dirname(str(file))) for file in self.images]
+            self.columns = [Column("the folders' names", parents)]
+        if total:
+            folders = {os.path.dirname(str(file)) for file in self.images}
             self.how = self.how.replace("pictures", f"pictures in {os.path.commonpath(folders)}", 1)
         return total
+
+    def _leave_out_notes(self) -> None:
+        """Drop the rows, such as a total, whose name is neither a file's nor like a picture's."""
+        is_note = [
+            isinstance(file, str) and name == without_suffix(name) and not os.path.isfile(file)
+            for name, file in zip(self.names, self.images)
+        ]
+        if not any(is_note):
+            return
+        notes = [f"{self.place(row)}: {self.names[row]}" for row in np.flatnonzero(is_note)]
+        leave_out(counted(len(notes), "row"), f"no picture has such a name:{listed(notes)}")
+        kept = [row for row, skip in enumerate(is_note) if not skip]
+        self.columns = [column.select(kept) for column in self.columns]
+        self.lines = [self.lines[row] for row in kept]
+        self.names = [self.names[row] for row in kept]
+        self.images = [self.images[row] for row in kept]
+        self.splits = self.splits and [self.splits[row] for row in kept]
 
     def listings(self, options: ReadOptions, default_split: str = "train") -> dict[str, Listing]:
         columns = find_targets(self.columns, options, self.path)

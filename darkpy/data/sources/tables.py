@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darkpy.data.sources import text_tables
+from darkpy.data.sources.columns import candidates, find_targets
 from darkpy.data.sources.image_files import File, without_suffix
 from darkpy.data.sources.listing import Listing, leave_out, listed
 from darkpy.data.sources.locating import Locator
@@ -14,7 +15,7 @@ from darkpy.data.sources.parquet import open_shards
 from darkpy.data.sources.table import Table
 from darkpy.data.sources.tree import Folder
 from darkpy.data.sources.words import SPLITS, split_named
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 
 SUFFIXES = (*text_tables.SUFFIXES, ".parquet")
 MOST_TABLES = 20  # a folder with more text files has one for each picture, or the like
@@ -31,8 +32,8 @@ def read_table(path: Path, options: ReadOptions) -> dict[str, Listing]:
             "help: each row needs a path and a label (cat/1.jpg,cat), or a label and pixels "
             "(7,0,0,...); if the pictures are elsewhere, add --set images=FOLDER"
         )
-    if not len(table.images):
-        table.locate(locator, _split_of(str(path)) or "train")
+    if not len(table.images) and not table.locate(locator, split_named(path.name) or "train"):
+        log.warning(f"the pictures of {path} are not near it; images=FOLDER says where they are")
     return table.listings(options)
 
 
@@ -43,6 +44,7 @@ class FolderTables:
         """A table looks for its pictures in its own folder if that has any, or else in `top`."""
         self.by_split: dict[str, list[Table]] = defaultdict(list)
         self.faults: list[DarkpyError] = []  # of files that may or may not be meant as tables
+        self.label = ""  # the column that was chosen for training, and so must serve the others
         shards: dict[str, list[File]] = defaultdict(list)
         for folder in folders:
             locator = Locator(folder if folder.image_count and not options.images else top, options)
@@ -74,13 +76,21 @@ class FolderTables:
                 f"several tables could hold the {split} labels:{listed([t.path for t in tables])}\n"
                 "help: give the right one as the data"
             )
+        if not tables:
+            return {}
         try:
-            return tables[0].listings(options, split) if tables else {}
+            listings = tables[0].listings(
+                replace(options, label=options.label or self.label), split
+            )
         except DarkpyError as error:
             if split == "train" or set(self.by_split) == {split}:
                 raise
             leave_out(tables[0].path, str(error).splitlines()[0])
             return {}
+        targets = find_targets(tables[0].columns, options, "") if split == "train" else []
+        if len(targets) == 1 < len(candidates(tables[0].columns)):
+            self.label = targets[0].heading
+        return listings
 
     def read_all(self, options: ReadOptions) -> dict[str, Listing]:
         """The first table decides the task of the others."""
@@ -91,10 +101,6 @@ class FolderTables:
             for first in list(listings.values())[:1]:
                 options = replace(options, task=first.task, classes=tuple(first.classes))
         return listings
-
-
-def _split_of(table: str) -> str | None:
-    return split_named(os.path.basename(table))
 
 
 def _possible_tables(folder: Folder) -> dict[str, File]:

@@ -17,6 +17,8 @@ from darkpy.errors import DarkpyError
 
 GAP = re.compile(r"|NaN|nan|inf|n/a|N/A|NULL|<NA>|#[A-Z/0]+[!?]|#N/A")  # as programs write one
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# A number with a currency, a unit, or marks between its thousands.
+DRESSED_NUMBER = re.compile(r"[$€£]?-?\d+([,.\s']\d{3})*([.,]\d+)?\s?[^\d\s]{0,4}")
 TRUTH = {"1": True, "true": True, "yes": True, "0": False, "-1": False, "false": False, "no": False}
 CLASS_WORDS = {"label", "labels", "class", "classes", "classid", "category", "breed", "species"}
 TAG_WORDS = {"tags", "genres", "attributes"}
@@ -117,6 +119,7 @@ def from_flags(
     flags: np.ndarray, classes: list[str], options: ReadOptions, place: Place
 ) -> Targets:
     """From (n, classes) booleans. With one true in every row, they are one-hot classes."""
+    check_class_names(classes, place(0))
     others = np.flatnonzero(flags.sum(axis=1) != 1)
     if options.task == "multilabel" or (len(others) and not options.task):
         return Targets("multilabel", classes, flags)
@@ -150,6 +153,10 @@ def _task_of(columns: list[Column], options: ReadOptions, place: Place) -> str:
         if not task:
             refuse("regress", "a number to predict")
         return task or "classify"
+    like_numbers = sum(bool(DRESSED_NUMBER.fullmatch(value)) for value in column.values)
+    is_named = column.classes or column.words & {*CLASS_WORDS, *TAG_WORDS}
+    if like_numbers > 0.9 * len(column.values) and column.has_many_values and not is_named:
+        return "regress"  # which names the first cell that is no plain number
     if _tags(column):
         return "multilabel"
     if column.classes:
@@ -157,9 +164,6 @@ def _task_of(columns: list[Column], options: ReadOptions, place: Place) -> str:
     words = {frozenset(parts) for parts in _parts(column, " ").values()}
     if 2 * sum(whole - {word} in words for whole in words for word in whole) >= len(words) / 2 > 0:
         refuse("multilabel", "several labels, with spaces between them")
-    mostly_numbers = len(column.numbers) > len(column.values) / 2 and column.has_many_values
-    if mostly_numbers and not column.words & CLASS_WORDS:
-        return "regress"  # which names the first cell that is no number
     if len(column.values) > max(FEW_VALUES, 0.9 * len(column.cells)):
         refuse("regress", "numbers, once they are written without units")
     return "classify"
@@ -187,7 +191,10 @@ def _task_of_numbers(column: Column) -> str | None:
 def _parts(column: Column, separators: str) -> dict[str, list[str]]:
     """Each value, cut at the last of `separators` that the column has."""
     used = [mark for mark in separators if any(mark in value for value in column.values)]
-    parts = {value: value.split(used[-1]) if used else [value] for value in column.values}
+    if not used:
+        return {value: [value] for value in column.values}
+    mark = None if used[-1] == " " else used[-1]  # None cuts at any kind of space
+    parts = {value: value.split(mark) for value in column.values}
     return {value: list(filter(None, map(str.strip, cut))) for value, cut in parts.items()}
 
 
@@ -239,6 +246,7 @@ def _from_tags(columns: list[Column], tags: list[dict[str, list[str]]], place: P
 
 
 def _from_numbers(columns: list[Column], place: Place) -> Targets:
+    check_class_names([column.heading for column in columns], place(0))
     for column in columns:
         _refuse_gaps(column, place)
         if bad := next((v for v in column.values if v not in column.numbers), None):

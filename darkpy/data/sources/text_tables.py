@@ -85,6 +85,9 @@ def _divide(top: list[Row], start: int, rest: Iterator[Row]) -> tuple[list[str],
     while start > 1 and len(top[start - 2][1]) == width and is_data(start - 1):
         start -= 1
     headings = top[start - 1][1] if start else []
+    is_units = all(not cell[:1].isalnum() for cell in headings)
+    if start > 1 and len(top[start - 2][1]) == width and is_units:  # as `-` and `(kg)` are
+        headings = top[start - 2][1]
     if sum(map(bool, headings)) < min(2, width - 1):  # a title
         headings = []
     rows = chain(top[start:], rest)
