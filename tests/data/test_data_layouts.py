@@ -115,6 +115,11 @@ def test_a_model_is_tested_on_one_of_its_classes():
     assert open_split("d", net(), ["ant", "bee"], None).labels.tolist() == [1] * 6
 
 
+def test_a_model_is_tested_on_data_that_its_keys_were_not_set_for():
+    make("%/*.png")
+    assert len(open_split("d", net(label="breed", images="gone"), ["ant", "bee"], None)) == 6
+
+
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege on Windows")
 def test_links_to_a_parent_and_to_themselves():
     make("%/*.png")

@@ -14,7 +14,7 @@ CAMERA_WORDS = re.compile(r"(img|image|photo|pic|picture|dsc[nf]?|pxl|screenshot
 def classes_in_names(names: list[str], pattern: str, known: tuple[str, ...]) -> list[str]:
     """Each file's class, or "" for none: what `pattern` finds, or the name without its numbers.
 
-    Without a pattern, or with `name` for one, names count only if they are `known` or if they make classes that recur.
+    With no pattern, or just `name`, names count only if they are `known` or if they recur.
     """
     if pattern not in ("", "name"):
         try:

@@ -4,7 +4,6 @@ Folders that only wrap others are passed through, and those named as splits are 
 the classes come from class folders, or else from a table, or else from the files' names.
 """
 
-import logging
 import os
 import string
 from collections import Counter, defaultdict
@@ -14,26 +13,26 @@ from pathlib import Path
 
 from darkpy.data.sources.columns import candidates
 from darkpy.data.sources.file_names import classes_in_names
-from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import Listing, counted, leave_out, make_listing, sorted_classes
+from darkpy.data.sources.image_files import File
+from darkpy.data.sources.listing import Listing, make_listing, sorted_classes
 from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.strays import images_in, is_darkpys_own, masks_in, report_unused
 from darkpy.data.sources.table import Table
 from darkpy.data.sources.tables import FolderTables
 from darkpy.data.sources.tree import Folder, walk
-from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, SPLITS, is_for_masks, split_named
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
 from darkpy.errors import DarkpyError
 
 Classes = dict[str, list[Folder]]  # each class's folders
 
 LEVELS = ("folder", "subfolder")  # the values of the `label` key that choose class folders
-IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 
 
 def list_images(paths: Iterable[str | Path]) -> Iterator[str]:
     """Files as they are given, and the images in and below folders, in sorted order."""
     for path in map(str, paths):
         if os.path.isdir(path):
-            yield from (str(file) for _, file in _images_in(Folder(path), set()))
+            yield from (str(file) for _, file in images_in(Folder(path), set()))
         else:
             yield path
 
@@ -41,11 +40,13 @@ def list_images(paths: Iterable[str | Path]) -> Iterator[str]:
 def read_folders(root: Folder, options: ReadOptions) -> dict[str, Listing]:
     layout = _Layout(root, options)
     listings = layout.read()
-    layout.report_unused(listings)
+    report_unused(layout.wrappers, layout.skipped, listings)
     return listings
 
 
 class _Layout:
+    """One reading of a folder. Each `_doubt_` method refuses a layout that has two readings."""
+
     def __init__(self, root: Folder, options: ReadOptions) -> None:
         self.root, self.options = root, options
         self.skipped: dict[Folder, str] = {}  # and why
@@ -73,48 +74,16 @@ class _Layout:
                 self.options = replace(self.options, classes=tuple(listings[first].classes))
         return listings
 
-    def report_unused(self, listings: dict[str, Listing]) -> None:
-        """Tell of every file below the root that no listing has."""
-        used = {file for x in listings.values() if isinstance(x.images, list) for file in x.images}
-        unused: dict[tuple[str, str], list[str]] = defaultdict(list)
-        others: list[str] = []
-
-        def visit(folder: Folder, place: str, why: str) -> None:
-            if folder in self.skipped:
-                place, why = folder.path, self.skipped[folder]
-            for name, file in folder.files.items():
-                if name in folder.images and file not in used:
-                    reason = "they are masks" if _is_a_mask(name, folder) else why
-                    unused[place, reason].append(name)
-                elif file not in used and folder.images and folder not in self.wrappers:
-                    others.append(str(file))
-            for inner in folder.folders:
-                if not _is_darkpys_own(inner):
-                    visit(inner, inner.path if folder in self.wrappers else place, why)
-
-        visit(self.root, self.root.path, "no folder, table or name gives them a class")
-        by_reason = defaultdict(list)
-        for (place, why), names in unused.items():
-            by_reason[why].append((place, len(names)))
-        for why, places in by_reason.items():
-            more = f" and {counted(len(places) - 3, 'more folder')}" * (len(places) > 3)
-            where = ", ".join(place for place, _ in places[:3]) + more
-            leave_out(f"{counted(sum(n for _, n in places), 'image')} in {where}", why)
-        hows = " ".join(listing.how for listing in listings.values())
-        if others := [path for path in others if f"{os.path.basename(path)}:" not in hows]:
-            what = f"{counted(len(others), 'file')}, such as {others[0]}"
-            leave_out(what, "they are not images", logging.INFO)
-
     def _content(self, folder: Folder) -> list[Folder]:
         """The subfolders that could be classes or splits. An empty one is an empty class."""
         inside = [f for f in folder.folders if f.image_count or not f.entries]
-        inside = [f for f in inside if not _is_darkpys_own(f)]
+        inside = [f for f in inside if not is_darkpys_own(f)]
         names = {f.name for f in inside}
         for inner in inside:
             repeated = {f.name for f in inner.folders} & (names - {inner.name})
             if len(repeated) > 1 and len(repeated) > len(inner.folders) / 2:
                 self.skipped[inner] = "that folder repeats the folders beside it"
-        self.skipped |= dict.fromkeys(_masks_in(folder), "they are masks")
+        self.skipped |= dict.fromkeys(masks_in(folder), "they are masks")
         return [f for f in inside if f not in self.skipped]
 
     def _down_from(self, folder: Folder, at_top: bool = False) -> list[Folder]:
@@ -182,8 +151,7 @@ class _Layout:
         for folder, inside in zip(folders, insides):
             for inner in inside:
                 splits[split_named(inner.name)][folder.name].append(inner)
-        origin = f"{self.top.path} ({{}})"
-        return {s: self._list(splits[s], origin.replace("{}", s)) for s in SPLITS if s in splits}
+        return {s: self._list(splits[s], f"{self.top.path} ({s})") for s in SPLITS if s in splits}
 
     def _class_folders(self, split_folder: Folder) -> Classes:
         """The first level at which there are several folders, or one that is a known class."""
@@ -238,7 +206,7 @@ class _Layout:
         beside = [inner for wrapper in self.wrappers for inner in wrapper.folders]
         bare = [f for one in beside if not one.image_count for f in walk(one, depth=1)]
         folders = dict.fromkeys([*self.wrappers, *in_splits, *bare])
-        return [folder for folder in folders if not _is_darkpys_own(folder)]
+        return [folder for folder in folders if not is_darkpys_own(folder)]
 
     def _folders_win(self, classes: Classes, tables: list[Table]) -> bool:
         """Whether the classes are read from folders, although there are tables."""
@@ -250,7 +218,7 @@ class _Layout:
             file: name
             for name, folders in classes.items()
             for folder in folders
-            for _, file in _images_in(folder, set())
+            for _, file in images_in(folder, set())
         }
         for table in tables:
             columns = candidates(table.columns)
@@ -304,7 +272,7 @@ class _Layout:
         if not pattern and (classes := self._class_folders(split_folder)):
             return self._list(classes, split_folder.path)
         folder = self._down_from(split_folder)[-1]
-        images = list(_images_in(folder, set(self.skipped)))
+        images = list(images_in(folder, set(self.skipped)))
         names = [os.path.basename(path) for path, _ in images]
         labels = classes_in_names(names, pattern, self.options.classes)
         if not any(labels):
@@ -316,9 +284,9 @@ class _Layout:
         order, labelled = sorted_classes(classes), []
         for name in order:
             for folder in classes[name]:
-                masks = {mask for inner in walk(folder) for mask in _masks_in(inner)}
+                masks = {mask for inner in walk(folder) for mask in masks_in(inner)}
                 self.skipped |= dict.fromkeys(masks, "they are masks")
-                labelled += [(*image, name) for image in _images_in(folder, masks, False)]
+                labelled += [(*image, name) for image in images_in(folder, masks, False)]
         example = os.path.relpath(classes[order[0]][0].path, self.root.path)
         return self._listing(origin, labelled, order, f"classes from folders, such as {example}")
 
@@ -355,40 +323,6 @@ def _are_splits(folders: list[Folder]) -> bool:
     named = [folder for folder in folders if split_named(folder.name)]
     differ = len({split_named(folder.name) for folder in named}) > 1
     return differ and (len(named) == len(folders) or any(folder.folders for folder in named))
-
-
-def _images_in(
-    folder: Folder, skipped: set[Folder], with_masks: bool = True
-) -> Iterator[tuple[str, File]]:
-    """The path and the file of each image in and below a folder, in sorted order."""
-    start = os.path.join(folder.path, "")
-    for name, entry in folder.entries.items():
-        if isinstance(entry, Folder):
-            if entry not in skipped:
-                yield from _images_in(entry, skipped, with_masks)
-        elif name in folder.images and (with_masks or not _is_a_mask(name, folder)):
-            yield start + name, entry
-
-
-def _masks_in(folder: Folder) -> list[Folder]:
-    """Only beside `images` is a folder of masks known for one: `mask` may also be a class."""
-    if not any(inner.name.lower() in IMAGE_FOLDERS for inner in folder.folders):
-        return []
-    return [inner for inner in folder.folders if is_for_masks(inner.name)]
-
-
-def _is_a_mask(name: str, folder: Folder) -> bool:
-    """As 7_mask.png is, beside 7.png."""
-    picture, mask, _ = name.partition("_mask")
-    return bool(mask) and picture + name[len(without_suffix(name)) :] in folder.images
-
-
-def _is_darkpys_own(folder: Folder) -> bool:
-    """With `--data .`, the folders of runs and of cfgs lie among the classes."""
-    if folder.name == "cfg":
-        return any(name.endswith(".cfg") for name in folder.files)
-    runs = folder.folders if folder.name == "weights" else [folder]
-    return any("model.cfg" in run.files for run in runs)
 
 
 def _spell(folders: list[Folder]) -> str:

@@ -47,7 +47,20 @@ def locate(data: str | Path, base: Path = Path()) -> str:
 def read_source(
     source: Source, progress: Progress = silent, options: ReadOptions = NO_OPTIONS
 ) -> Listings:
-    readers = _readers_of(source, progress, options)
+    try:
+        readers = _readers_of(source, progress, options)
+    except DarkpyError as error:
+        # A model's keys were set for its training data, and test data may be laid out otherwise.
+        # Numbers keep their `label`, as nothing would show that another column had been taken.
+        plain = replace(
+            options, images="", label=options.label if options.task == "regress" else ""
+        )
+        if not options.trained or plain == options:
+            raise
+        try:
+            readers = _readers_of(source, progress, plain)
+        except DarkpyError:
+            raise error from None
     return {split: partial(_for_task, read, options.task) for split, read in readers.items()}
 
 

@@ -70,7 +70,7 @@ class Table:
         ]
         if not any(is_note):
             return
-        notes = [f"{self.place(row)}: {self.names[row]}" for row in np.flatnonzero(is_note)]
+        notes = [f"{self.place(row)}: {self.names[row]}" for row, x in enumerate(is_note) if x]
         leave_out(counted(len(notes), "row"), f"no picture has such a name:{listed(notes)}")
         kept = [row for row, skip in enumerate(is_note) if not skip]
         self.columns = [column.select(kept) for column in self.columns]

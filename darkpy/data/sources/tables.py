@@ -33,6 +33,8 @@ def read_table(path: Path, options: ReadOptions) -> dict[str, Listing]:
             "(7,0,0,...); if the pictures are elsewhere, add --set images=FOLDER"
         )
     if not len(table.images) and not table.locate(locator, split_named(path.name) or "train"):
+        if options.images:
+            raise DarkpyError(f"images={options.images}: no picture of {path} is in that folder")
         log.warning(f"the pictures of {path} are not near it; images=FOLDER says where they are")
     return table.listings(options)
 

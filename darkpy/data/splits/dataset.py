@@ -157,6 +157,10 @@ def open_own_splits(
 ) -> dict[str, Split]:
     """The splits that the data itself has, as training would find them before it holds any out."""
     readers = read_source(source, progress, ReadOptions.for_new_model(net.dataset))
+    images = next(iter(readers.values()))().images
+    if isinstance(images, np.ndarray) and images.ndim == 4:  # at their own size they need no cache
+        _, height, width, channels = images.shape
+        net = replace(net, input=replace(net.input, width=width, height=height, channels=channels))
     splits = _load_splits(readers, net, Cache(View.of(net), threads, progress))
     train, *_ = splits.values()
     others = {name: split for name, split in splits.items() if split is not train}
