@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
-    from darkpy.inference.evaluation import Evaluation as Evaluation
     from darkpy.inference.loading import load as load
     from darkpy.inference.model import Model as Model
-    from darkpy.inference.model import Prediction as Prediction
     from darkpy.layers.custom import load_layers as load_layers
     from darkpy.layers.custom import register_layer as register_layer
     from darkpy.ops.products import gemm as gemm
     from darkpy.ops.windows import im2col as im2col
     from darkpy.runs.folder import Run as Run
     from darkpy.runs.record import Epoch as Epoch
+    from darkpy.tasks.task import Evaluation as Evaluation
+    from darkpy.tasks.task import Prediction as Prediction
 
 __version__ = "0.2.0"
 
@@ -33,9 +33,9 @@ _HOMES = {
     "resume": "api",
     "test": "api",
     "load": "inference.loading",
-    "Evaluation": "inference.evaluation",
+    "Evaluation": "tasks.task",
     "Model": "inference.model",
-    "Prediction": "inference.model",
+    "Prediction": "tasks.task",
     "gemm": "ops.products",
     "im2col": "ops.windows",
     "load_layers": "layers.custom",

@@ -7,7 +7,7 @@ from pathlib import Path
 from darkpy.config import load_config
 from darkpy.data.sources.readers import Source
 from darkpy.errors import DarkpyError, check_paths, check_type, log
-from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.evaluation import evaluate
 from darkpy.inference.loading import PathLike, build_model, choose
 from darkpy.inference.testing import images_to_test
 from darkpy.report.page import write_report
@@ -15,6 +15,7 @@ from darkpy.report.results import describe, read_results
 from darkpy.runs.finding import find_run
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
+from darkpy.tasks.task import Evaluation
 from darkpy.terminal.progress import watching
 from darkpy.training.finishing import is_complete
 from darkpy.training.loop import train_network

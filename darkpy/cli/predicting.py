@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -86,37 +85,31 @@ def predict(
         images = iter([path for path in images if path in named or not explanations.holds(path)])
     counts = Counter[str]()
 
-    def entries() -> Iterator[dict[str, Any]]:
+    def entries() -> Iterator[predictions.Entry]:
         for path, pixels, result in net.stream(images, top, threshold, invert):
             counts["images"] += 1
             if isinstance(result, DarkpyError):
                 counts["unreadable"] += 1
                 say(f"error: {result}")
-                yield {"path": path, "error": result.reason}
+                yield predictions.Entry(path, None, {"error": result.reason})
                 continue
-            guesses = [guess._asdict() for guess in result.top]
-            entry = {
-                "path": path,
-                "label": result.label,
-                "probability": result.probability,
-                "top": guesses,
-            }
+            more = {}
             if result.remark:
                 counts["unlike"] += 1
-                entry["remark"] = result.remark
+                more["remark"] = result.remark
                 if counts["unlike"] <= REMARKS_SHOWN:
                     log.warning("%s is %s", path, result.remark)
             if explanations and pixels is not None:
                 picture = draw_explanation(net, path, pixels, result.output)
-                entry["explanation"] = str(explanations.save(picture, Path(path).stem))
-            yield entry
+                more["explanation"] = str(explanations.save(picture, Path(path).stem))
+            yield predictions.Entry(path, result, more)
 
     if as_json:
         predictions.print_json(entries())
     elif as_csv:
-        predictions.print_csv(entries(), top)
+        predictions.print_csv(entries(), net.task, top)
     else:
-        predictions.print_table(entries(), net.labels)
+        predictions.print_table(entries(), net.task)
     if counts["unlike"] > REMARKS_SHOWN:
         log.warning("in all, %d images are unlike the training data", counts["unlike"])
     if not counts["images"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -87,6 +87,7 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
     from darkpy.report.results import read_results
     from darkpy.report.summary import spell_seconds
     from darkpy.runs.folder import REPORT
+    from darkpy.tasks import task_of
 
     record, results = run.record, read_results(run)
     if as_json:
@@ -99,6 +100,7 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
                 "train_images": record.train_images,
                 "validation_images": record.validation_images,
                 "validation_accuracy": run.validation_accuracy,
+                **{x.column: x.of(record.best) for x in task_of(run.config()).scores},
                 "findings": results["findings"],
             }
         )
@@ -152,13 +154,13 @@ def test(
     darkpy test
     darkpy test weights/small --data new-photos/
     """
-    from darkpy.terminal.tables import class_table, confusion_table
+    from darkpy.terminal.tables import evaluation_tables
 
     result = darkpy.test(model, data, weights=weights, split=split, threads=threads, plain=plain)
     if as_json:
         options.print_json(result.to_dict())
         return
-    click.echo(f"{class_table(result)}\n\n{confusion_table(result)}\n")
+    click.echo(f"{evaluation_tables(result)}\n")
     if result.unreadable:
         click.echo(f"Unreadable, and left out: {result.unreadable:,}")
     click.echo(f"{result.headline}, loss {result.loss:.4f}")
@@ -176,10 +178,12 @@ def runs(folder: Path, as_json: bool) -> None:
     from darkpy.report.comparison import compare
     from darkpy.report.summary import spell_seconds
     from darkpy.runs.finding import list_runs
+    from darkpy.tasks import TASKS
     from darkpy.terminal.tables import table
 
-    def percent(share: float | None) -> str:
-        return "-" if share is None else f"{share:.2%}"
+    def spell(row: dict[str, Any], split: str) -> str:
+        score = TASKS[row["task"]].scores[0]
+        return score.spell(row[f"{split}_{score.key}"])
 
     found = compare(list_runs(folder))
     if as_json:
@@ -190,8 +194,8 @@ def runs(folder: Path, as_json: bool) -> None:
         rows = [
             (
                 row["run"] + ("" if row["finished"] else " (unfinished)"),
-                percent(row["validation_accuracy"]),
-                percent(row["test_accuracy"]),
+                spell(row, "validation"),
+                spell(row, "test"),
                 spell_seconds(row["seconds"]),
                 " ".join(f"{key}={value}" for key, value in row["settings"].items()),
             )

@@ -33,7 +33,7 @@ def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) ->
 
     last = net.layers[-1]
     flat = last.shape[1:] == (1, 1)
-    name = "probabilities" if any(layer.kind == "softmax" for layer in net.layers) else "output"
+    name = net.trainer.task.output_name
     g.nodes.append(helper.make_node("Flatten" if flat else "Identity", [y], [name]))
     graph = helper.make_graph(
         g.nodes,

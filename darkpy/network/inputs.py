@@ -7,6 +7,7 @@ import numpy as np
 
 from darkpy.config.options import InputOptions
 from darkpy.errors import DarkpyError
+from darkpy.indices import check_indices as check_indices
 from darkpy.layers import Layer
 from darkpy.ops import Tensor
 
@@ -59,35 +60,6 @@ def check_channels_last(x: Any, input: InputOptions) -> Images:
     if not known or x.shape[1:] != expected:
         raise _wrong_array(x, "uint8, uint16 or float32", expected)
     return Images(x if x.flags.c_contiguous and x.flags.aligned else x.copy(), False)
-
-
-def check_indices(what: str, indices: Any, count: int, limit: int) -> np.ndarray:
-    indices = np.asarray(indices)
-    if indices.shape != (count,) or indices.dtype.kind not in "iu":
-        raise DarkpyError(
-            f"expected {count} integer {what}, not {indices.dtype} of shape {indices.shape}"
-        )
-    indices = indices.astype(np.int64, copy=False)
-    if np.maximum.reduce(indices.view(np.uint64)) >= limit:  # so seen, negative numbers are huge
-        raise DarkpyError(
-            f"{what} must lie in 0..{limit - 1}, but span {indices.min()}..{indices.max()}"
-        )
-    return indices
-
-
-def fill_targets(labels: Any, smoothing: float, targets: Tensor) -> None:
-    """From class numbers, or rows of probabilities. Smoothing shares a little among the others."""
-    count, classes = targets.shape
-    low, high = smoothing / max(classes - 1, 1), 1 - smoothing
-    try:
-        labels = np.asarray(labels)
-    except ValueError:
-        raise DarkpyError("the labels are not all one shape") from None
-    if labels.shape == targets.shape and labels.dtype.kind in "fiu":
-        targets[:] = low + (high - low) * labels if smoothing else labels
-    else:
-        targets.fill(low)
-        targets[np.arange(count), check_indices("labels", labels, count, classes)] = high
 
 
 def _wrong_array(x: Any, types: str, shape: tuple[int, ...]) -> DarkpyError:

@@ -17,6 +17,7 @@ from darkpy.network.eager import EagerTraining
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
 from darkpy.network.share import share_of
+from darkpy.tasks import task_of
 
 SLOWEST_ROLLING_RATE = 0.01
 
@@ -28,6 +29,7 @@ class Trainer:
     ) -> None:  # fmt: skip
         self.config, self.parameters = config, parameters
         self.seed, self.threads, self.plain = seed, threads, plain
+        self.task = task_of(config)(config, layers[-1].shape.size)  # it makes the targets
         self.optimiser = Optimiser(config.net.optimiser, padded_zeros(3))
         self.share = share_of(config.net)  # of each batch; under MPI, only a part of it
         self.rate = 0.0  # of the latest update
@@ -78,16 +80,13 @@ class Trainer:
         self._earlier_gradients = np.zeros_like(
             self._gradients[: None if self.share.subdivisions > 1 else 0]
         )
-        self._targets = np.zeros((self.share.images, last.shape.size), np.float32)
-        self._mini_targets = padded_zeros(count, last.shape.size)
         self._losses = padded_zeros(len(loss_layers(self.layers)), count)
+        self._targets = []  # each loss layer, with its targets for the batch and for a mini-batch
         for layer, losses in zip(loss_layers(self.layers), self._losses):
-            if layer.shape.size != last.shape.size:
-                message = (
-                    f"this loss has {layer.shape.size} outputs, but the last has {last.shape.size}"
-                )
-                raise layer.section.error(message, help="all losses learn from the same targets")
-            layer.arrays |= {"targets": self._mini_targets[:, None, None], "losses": losses}
+            size = self.task.target_size(layer)
+            whole, part = np.zeros((self.share.images, size), np.float32), padded_zeros(count, size)
+            layer.arrays |= {"targets": part[:, None, None], "losses": losses}
+            self._targets.append((layer, whole, part))
 
     def forward(self, images: Images, rows: np.ndarray, labels: Any) -> float:
         """Returns the loss on images[rows], over the size of the whole batch.
@@ -96,7 +95,12 @@ class Trainer:
         takes the memory of the one before.
         """
         passes, options, count = self.prepare(), self.config.net.optimiser, self.share.mini_batch
-        inputs.fill_targets(labels, options.label_smooth_eps, self._targets)
+        try:
+            labels = np.asarray(labels)
+        except ValueError:
+            raise DarkpyError("the labels are not all one shape") from None
+        for layer, targets, _ in self._targets:
+            self.task.fill_targets(labels, layer, targets)
         self.parameters.note_change()  # the rolling statistics will move
         total = 0.0
         for part in range(self.share.subdivisions):
@@ -104,7 +108,8 @@ class Trainer:
                 self._backward(part - 1)
                 self._earlier_gradients[:] = self._gradients
             mine = slice(part * count, (part + 1) * count)
-            self._mini_targets[:] = self._targets[mine]
+            for _, targets, mini_targets in self._targets:
+                mini_targets[:] = targets[mine]
             self._start_mini_batch(part)
             passes.forward(images, rows[mine])
             total += np.add.reduce(self._losses, None, np.float64)

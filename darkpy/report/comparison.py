@@ -6,6 +6,7 @@ from typing import Any
 
 from darkpy.report.results import read_results
 from darkpy.runs.folder import Run
+from darkpy.tasks import task_of
 
 ABSENT = "(default)"
 
@@ -30,12 +31,16 @@ def compare(runs: list[Run]) -> list[dict[str, Any]]:
         net_keys = [key for key in varying_in["cfg", own["cfg"]] if "." not in key]
         keys = [*origins, *net_keys, *varying_in["layers", own["layers"]]]
         test = read_results(run)["evaluations"].get("test", {})
+        task = task_of(run.config())
+        score = task.scores[0]
         rows.append(
             {
                 "run": str(run.path),
                 "finished": run.record.finished,
-                "validation_accuracy": run.validation_accuracy,
-                "test_accuracy": test.get("accuracy"),
+                "task": task.name,
+                **dict.fromkeys(("validation_accuracy", "test_accuracy")),  # for every task
+                score.column: score.of(run.record.best),
+                f"test_{score.key}": test.get(score.key),
                 "seconds": run.record.seconds,
                 "settings": {key: shown(key, own.get(key, ABSENT)) for key in keys},
             }

@@ -6,20 +6,22 @@ from typing import Any
 
 import jinja2
 
+from darkpy import tasks
 from darkpy.layers import build_layers
 from darkpy.report import summary
 from darkpy.report.charts import line_chart
 from darkpy.report.paths import relative_form, shorten, shorten_results, shorten_settings
 from darkpy.report.results import write_results
 from darkpy.runs.folder import MODEL_CFG, REPORT, Run
-from darkpy.runs.record import Epoch
 from darkpy.shell import command
+from darkpy.tasks.task import LOSS, Curves
 
 
 def write_report(run: Run, results: dict[str, Any]) -> None:
     results = shorten_results(results)
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent, Path(tasks.__file__).parent]),
+        extensions=["jinja2.ext.do"],
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -34,8 +36,9 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         record=run.record,
         seconds=summary.spell_seconds(run.record.seconds),
         results=results,
-        curves=curves(run.history),
-        threshold_chart=threshold_chart,
+        task=tasks.task_of(run.config()),
+        curves=curves(run),
+        line_chart=line_chart,
         command=partial(command, spell_path=shorten),
         reproduce=reproducing_command(run),
         columns=summary.COLUMNS,
@@ -45,34 +48,16 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
     write_results(run, results)  # last, since report.json marks the report as complete
 
 
-def curves(history: list[Epoch]) -> dict[str, str]:
-    def line(column: str, scale: float = 1) -> list[tuple[float, float]]:
-        values = [(epoch.epoch, getattr(epoch, column)) for epoch in history]
-        return [(epoch, scale * value) for epoch, value in values if value is not None]
-
-    accuracy, recall = line("validation_accuracy", 100), line("validation_recall", 100)
-    uneven = any(abs(a - b) > 0.1 for (_, a), (_, b) in zip(accuracy, recall))
-    charts = {
-        "loss": {"training": line("loss"), "validation": line("validation_loss")},
-        "validation accuracy, %": {
-            "of all images": accuracy,
-            "mean over classes": recall if uneven else [],
-        },
-    }
+def curves(run: Run) -> dict[str, str]:
+    history = run.history
+    losses = [(float(epoch.epoch), epoch.loss) for epoch in history]
+    charts: Curves = {"loss": {"training": losses, "validation": LOSS.curve(history)}}
+    charts |= tasks.task_of(run.config()).curves(history)
     return {
         title: line_chart(drawn, "epoch", title)
         for title, lines in charts.items()
         if (drawn := {name: points for name, points in lines.items() if points})
     }
-
-
-def threshold_chart(trade_off: dict[str, Any]) -> str:
-    positives, negatives = max(trade_off["positives"], 1), max(trade_off["negatives"], 1)
-    lines = {
-        "misses": [(t, 100 * misses / positives) for t, misses, _ in trade_off["rows"]],
-        "false alarms": [(t, 100 * alarms / negatives) for t, _, alarms in trade_off["rows"]],
-    }
-    return line_chart(lines, "threshold", "% of images")
 
 
 def reproducing_command(run: Run) -> str:

@@ -10,7 +10,6 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, fields
 from functools import cached_property
 from pathlib import Path
 
@@ -83,9 +82,8 @@ class Run:
 
     @property
     def validation_accuracy(self) -> float | None:
-        """The accuracy of best.weights on the validation split, from 0 to 1."""
-        best = self.record.best
-        return best.validation_accuracy if best else None
+        """That of best.weights, from 0 to 1. None without validation, and for other tasks."""
+        return getattr(self.record.best, "validation_accuracy", None)
 
     @property
     def images_per_second(self) -> float:
@@ -198,11 +196,10 @@ class Run:
             self.write(kept.name, path.read_bytes())
             log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
 
-    def write_history(self) -> None:
-        columns = [column.name for column in fields(Epoch)]
-        self.write_table(HISTORY, columns, map(astuple, self.history))
+    def write_history(self, scores: Iterable[str]) -> None:
+        self.write_table(HISTORY, Epoch.columns(scores), (vars(x).values() for x in self.history))
 
-    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[tuple]) -> None:
+    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[Iterable]) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
         table.writerow(columns)

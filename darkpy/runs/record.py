@@ -5,24 +5,46 @@ meaning, and a new one gets a default and raises FORMAT.
 """
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, make_dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 FORMAT = 3
 
 
-@dataclass(frozen=True)
 class Epoch:
-    """One row of history.csv. The validation figures are None without a validation split."""
+    """One row of history.csv: a dataclass with these fields, and with the task's scores.
+
+    The validation figures are None without a validation split.
+    """
 
     epoch: int
     iteration: int
     rate: float
     loss: float  # the mean over this epoch's training batches
     validation_loss: float | None
-    validation_accuracy: float | None
-    validation_recall: float | None  # the mean over the classes
     seconds: float  # since the run began
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, score: str) -> Any: ...
+
+    @staticmethod
+    def of(row: dict[str, Any]) -> "Epoch":
+        return _epoch_type(tuple(row))(**row)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a class that is made on demand
+        return Epoch.of, (vars(self),)
+
+    @staticmethod
+    def columns(scores: Iterable[str]) -> list[str]:
+        return ["epoch", "iteration", "rate", "loss", "validation_loss", *scores, "seconds"]
+
+
+@cache
+def _epoch_type(columns: tuple[str, ...]) -> Any:
+    return make_dataclass("Epoch", columns, bases=(Epoch,), frozen=True)
 
 
 @dataclass
@@ -67,22 +89,21 @@ class Record:
         """The epoch that best.weights holds; None if no epoch has been validated."""
         return next((x for x in self.history if x.iteration == self.best_iteration), None)
 
-    @property
-    def leader(self) -> Epoch | None:
-        """The epoch with the highest mean recall, and of equals the latest."""
-        judged = [epoch for epoch in self.history if epoch.validation_recall is not None]
-        return max(reversed(judged), key=lambda epoch: epoch.validation_recall or 0, default=None)
+    def leader(self, column: str) -> Epoch | None:
+        """The epoch with the highest value in this column, and of equals the latest."""
+        judged = [epoch for epoch in self.history if getattr(epoch, column) is not None]
+        return max(reversed(judged), key=lambda epoch: getattr(epoch, column), default=None)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1, allow_nan=False)
+        return json.dumps(self, default=vars, indent=1, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: bytes) -> "Record":
         fields = json.loads(text)
         if fields["format"] > FORMAT:
             raise ValueError(f"it has format {fields['format']}, which needs a newer darkpy")
-        history = [Epoch(**epoch) for epoch in fields["history"]]
+        history = [Epoch.of(epoch) for epoch in fields["history"]]
         record = cls(**fields | {"history": history, "format": FORMAT})
-        if fields["format"] < 3 and record.leader:  # their best.weights always holds the leader
-            record.best_iteration = record.leader.iteration
+        if fields["format"] < 3 and (leader := record.leader("validation_recall")):
+            record.best_iteration = leader.iteration  # their best.weights always holds the leader
         return record

@@ -1,45 +1,40 @@
 """The three forms of `darkpy predict`'s output. Each prints an entry as soon as it has it."""
 
+from __future__ import annotations
+
 import csv
 import json
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from darkpy.terminal.messages import printable
 
-Entries = Iterable[dict[str, Any]]  # path, and either error or label, probability and top
+if TYPE_CHECKING:
+    from darkpy.tasks.task import Prediction, Task
 
-FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*$)")  # but -1 is only a number
-
-
-def runners_up(entry: dict[str, Any]) -> list[dict[str, Any]]:
-    """The guesses other than the answer, which under a threshold need not be the first."""
-    answer = {"label": entry["label"], "probability": entry["probability"]}
-    return [guess for guess in entry["top"] if guess != answer][: len(entry["top"]) - 1]
+FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
 
 
-def print_table(entries: Entries, labels: list[str]) -> None:
-    width = min(max(map(len, labels)), 24)
-    for entry in entries:
-        if "error" not in entry:
-            rest = ", ".join(f"{g['label']} {g['probability']:.1%}" for g in runners_up(entry))
-            line = f"{entry['label']:{width}}  {entry['probability']:6.1%}  {entry['path']}"
-            print(printable(f"{line}  (then {rest})" if rest else line))
+class Entry(NamedTuple):
+    path: str
+    prediction: Prediction | None
+    more: dict[str, Any]  # `error` without a prediction; or else any `remark` and `explanation`
 
 
-def print_csv(entries: Entries, top: int) -> None:
-    table = csv.writer(sys.stdout, lineterminator="\n")
-    more = [f"{name}_{k}" for k in range(2, top + 1) for name in ("label", "probability")]
-    table.writerow(["path", "label", "probability", *more, "error"])
-    for entry in entries:
-        if "error" in entry:
-            cells = [*[""] * 2 * top, entry["error"]]
-        else:
-            guesses = [entry, *runners_up(entry)]
-            cells = [x for g in guesses for x in (g["label"], f"{g['probability']:.6f}")] + [""]
-        table.writerow(map(as_text, [entry["path"], *cells]))
+def print_table(entries: Iterable[Entry], task: Task) -> None:
+    for path, prediction, _ in entries:
+        if prediction:
+            print(printable(task.line(prediction, path)))
+
+
+def print_csv(entries: Iterable[Entry], task: Task, top: int) -> None:
+    table, columns = csv.writer(sys.stdout, lineterminator="\n"), task.csv_columns(top)
+    table.writerow(map(as_text, ["path", *columns, "error"]))
+    for path, prediction, more in entries:
+        cells = task.csv_cells(prediction) if prediction else [""] * len(columns)
+        table.writerow(map(as_text, [path, *cells, more.get("error", "")]))
 
 
 def as_text(cell: str) -> str:
@@ -48,9 +43,10 @@ def as_text(cell: str) -> str:
     return printable(cell) if sys.stdout.isatty() else cell
 
 
-def print_json(entries: Entries) -> None:
+def print_json(entries: Iterable[Entry]) -> None:
     opening = "["
-    for entry in entries:
+    for path, prediction, more in entries:
+        entry = {"path": path, **(prediction.to_dict() if prediction else {}), **more}
         print(opening, json.dumps(entry), sep="\n", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")

@@ -18,10 +18,8 @@ from darkpy.terminal.messages import printable
 from darkpy.terminal.streams import Forgiving
 
 if TYPE_CHECKING:
-    from darkpy.inference.evaluation import Evaluation
     from darkpy.inference.inspecting import Look
-
-MATRIX_CLASSES = 20  # a wider matrix would not fit a terminal
+    from darkpy.tasks.task import Evaluation
 
 
 def table(
@@ -58,28 +56,8 @@ def look_table(looks: list[Look]) -> str:
     return table(("#", "layer", "output", "mean", "spread", "dead"), rows, left=(1,))
 
 
-def class_table(result: Evaluation) -> str:
-    rows = [
-        (
-            c.name,
-            f"{c.images:,}",
-            *(f"{x:.2%}" if c.images else "-" for x in (c.precision, c.recall, c.f1)),
-        )
-        for c in result.classes
-    ]
-    return table(("class", "images", "precision", "recall", "F1"), rows)
-
-
-def confusion_table(result: Evaluation) -> str:
-    names = result.names
-    if len(names) > MATRIX_CLASSES:
-        rows = result.commonest_confusions(15)
-        return "The commonest confusions:\n" + table(
-            ("true class", "called", "images"), rows, (0, 1)
-        )
-    short = all(len(name) <= 60 // len(names) - 1 for name in names)
-    heads = names if short else [str(number) for number in range(len(names))]
-    sides = names if short else [f"{number} {name}" for number, name in enumerate(names)]
-    cells = [(side, *(n or "." for n in row)) for side, row in zip(sides, result.confusion)]
-    title = "Confusion matrix: rows are true classes, and columns what the model said"
-    return f"{title}\n{table(('', *heads), cells)}"
+def evaluation_tables(result: Evaluation) -> str:
+    parts = (
+        f"{t.title}\n" * bool(t.title) + table(t.columns, t.rows, t.left) for t in result.tables()
+    )
+    return "\n\n".join(parts)

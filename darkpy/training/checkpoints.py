@@ -62,7 +62,7 @@ class Checkpoints:
         if run.record.iteration > 0 and best is not self._published_best:  # never random weights
             write_described(run.path / BEST, best, description)
             self._published_best = best
-        run.write_history()
+        run.write_history(score.column for score in self.net.task.scores)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from darkpy.config import Config, NetOptions
 from darkpy.inference.completing import ASSUMED_CLASSES, with_normalisation
-from darkpy.inference.model import Model, check_classifier
+from darkpy.inference.model import Model
 from darkpy.layers.batchnorm import uses_batch_statistics
 from darkpy.layers.layer import head_of
 from darkpy.network.footprint import check_training_fits
@@ -13,7 +13,7 @@ def check_network(config: Config, seed: int, threads: int | None, place: Place) 
     """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
     classes = ASSUMED_CLASSES if config.has_open_classes else None
     net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
-    check_classifier(config)
+    net.task.check_layers()
     check_training_fits(config, net.layers, place)
     if all(layer.frozen for layer in net.layers if layer.params):
         advice = "a layer with weights must come after the last `stopbackward`"

@@ -11,7 +11,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -26,12 +25,13 @@ from darkpy.data.splits.split import Split
 from darkpy.engine.runtime import tape, target
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, log
-from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.evaluation import evaluate
 from darkpy.inference.model import Model
 from darkpy.network import Diverged, Network
 from darkpy.network.checkpoint import restore, state_of
 from darkpy.network.share import Place
 from darkpy.runs.record import Record
+from darkpy.tasks.task import Evaluation
 from darkpy.training.interruption import Interruption
 from darkpy.training.loop import take_step
 from darkpy.training.resuming import reopen_dataset
@@ -41,7 +41,6 @@ from darkpy.training.team import Team
 T = TypeVar("T")
 STOP, ASSEMBLE, STEP, VALIDATE = range(4)  # rank 0's orders
 LOSS, TERMINATED = -2, -1  # two spare floats after the gradients, summed along with them
-PER_IMAGE = ("labels", "predicted", "confidence", "likelihood", "rank")  # of an Evaluation
 
 
 class Cluster(Team):
@@ -72,9 +71,7 @@ class Cluster(Team):
 
     def validate(self, net: Model, split: Split) -> Evaluation:
         self.order(VALIDATE)
-        parts = [part for part in self.validate_share(net, split) if part]
-        columns = {key: np.concatenate([getattr(part, key) for part in parts]) for key in PER_IMAGE}
-        return replace(parts[0], **columns)  # type: ignore[arg-type]
+        return Evaluation.joined([part for part in self.validate_share(net, split) if part])
 
     # The other ranks
 

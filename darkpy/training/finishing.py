@@ -4,16 +4,16 @@ import numpy as np
 
 from darkpy.inference.evaluation import evaluate
 from darkpy.network.weights import load_weights
-from darkpy.report.diagnosis import Evidence, diagnose
 from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
 from darkpy.report.results import describe, read_results
 from darkpy.runs.folder import DESCRIPTIONS, FILES, Run
+from darkpy.tasks.task import Evidence
 from darkpy.training.checkpoints import advice_to_resume
 from darkpy.training.session import Session
 
 SAMPLES = 24
-SAMPLE_FLOPS = 2e10  # to spend on measuring training accuracy: a fraction of a second
+SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a second
 
 
 def is_complete(run: Run) -> bool:
@@ -40,7 +40,7 @@ def finish(session: Session) -> None:
         imbalance=dataset.imbalance,
         copies_across_splits=dataset.copies_across_splits,
     )
-    results["findings"] = diagnose(evidence)
+    results["findings"] = list(net.task.diagnose(evidence))
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
     with advice_to_resume(run):
@@ -48,12 +48,10 @@ def finish(session: Session) -> None:
 
 
 def training_samples(session: Session) -> list[tuple[str, str]]:
-    """The first images that the net was given, each with its class, or its classes if mixed."""
+    """The first images that the net was given, each with its label in words."""
     samples: list[tuple[str, str]] = []
     for iteration in range(1, -(-SAMPLES // session.net.trainer.share.images) + 1):
         images, rows, labels = session.batches.get(iteration)
         for row, label in zip(rows[: SAMPLES - len(samples)], labels):
-            classes = np.flatnonzero(label) if label.ndim else [label]
-            caption = " + ".join(session.net.labels[k] for k in classes)
-            samples.append((thumbnail(images[row]), caption))
+            samples.append((thumbnail(images[row]), session.net.task.caption(label)))
     return samples

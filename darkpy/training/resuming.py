@@ -23,7 +23,6 @@ from darkpy.runs.claiming import locked
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Record
 from darkpy.training.backup import Backup
-from darkpy.training.best_epoch import scores_of
 from darkpy.training.checkpoints import advice_to_resume
 from darkpy.training.checks import check_batchnorm, check_network, fewest_images_at_once
 from darkpy.training.session import Session
@@ -86,8 +85,8 @@ def resumed_session(
         session.checkpoints.backup = Backup.resumed(run)
         with advice_to_resume(run):
             session.checkpoints.publish()
-        if record.best and session.best.leader_scores is None:
-            session.best.leader_scores = scores_of_best(session)
+        if record.best and session.best.leader_merits is None:
+            session.best.leader_merits = merits_of_best(session)
         yield session
 
 
@@ -131,12 +130,12 @@ def as_before_renaming(dataset: Dataset, record: Record, labels: list[str]) -> D
     return candidate
 
 
-def scores_of_best(session: Session) -> np.ndarray:
+def merits_of_best(session: Session) -> np.ndarray:
     """How best.weights does on each validation image. Formats 1 and 2 did not store that."""
     assert session.validation
     net = Model(session.net.config, session.net.outputs, threads=session.net.threads)
     load_weights(net, session.run.best_weights)
-    return scores_of(evaluate(net, session.validation))
+    return evaluate(net, session.validation).merits()
 
 
 def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:

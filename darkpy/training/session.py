@@ -31,7 +31,7 @@ class Session:
         self.net, self.dataset, self.batches = net, dataset, batches
         self.validation = dataset.validation  # features.py may put features in this and `batches`
         self.team = current_team()
-        self.best = BestEpoch(self.record, stored)
+        self.best = BestEpoch(self.record, net.task.merit, stored)
         self.checkpoints = Checkpoints(run, net, self.best, Seen.in_training(dataset).to_bytes())
         self._began = perf_counter() - self.record.seconds
 
@@ -50,16 +50,18 @@ class Session:
         record, validation = self.record, self.validation
         result = self.team.validate(self.net, validation) if validation else None
         previous = record.history[-1].iteration if record.history else record.start_iteration
-        epoch = Epoch(
-            epoch=math.ceil(record.iteration / self.batches.per_epoch),
-            iteration=record.iteration,
-            rate=float(self.net.trainer.rate),
-            loss=record.epoch_loss / (record.iteration - previous),
-            validation_loss=result.loss if result else None,
-            validation_accuracy=result.accuracy if result else None,
-            validation_recall=result.mean_recall if result else None,
-            seconds=perf_counter() - self._began,
-        )
+        columns = [score.column for score in self.net.task.scores]
+        row = dict.fromkeys(Epoch.columns(columns)) | {
+            "epoch": math.ceil(record.iteration / self.batches.per_epoch),
+            "iteration": record.iteration,
+            "rate": float(self.net.trainer.rate),
+            "loss": record.epoch_loss / (record.iteration - previous),
+            "seconds": perf_counter() - self._began,
+        }
+        if result:
+            row |= zip(columns, result.scores())
+            row["validation_loss"] = result.loss
+        epoch = Epoch.of(row)
         record.history.append(epoch)
         record.epoch_loss = 0.0
         if result:
@@ -72,10 +74,12 @@ class Session:
         patience, history = self.net.config.net.schedule.patience, self.record.history
         if not (patience and self.validation):
             return False
-        risen = max(history, key=lambda epoch: epoch.validation_recall or 0)  # of equals, the first
+        merit = self.net.task.merit
+        risen = max(history, key=lambda epoch: merit.of(epoch) or 0)  # of equals, the first
         if history[-1].epoch - risen.epoch < patience:
             return False
-        log.info("stopping early: the validation recall has not risen since epoch %d", risen.epoch)
+        message = "stopping early: the validation %s has not risen since epoch %d"
+        log.info(message, merit.title, risen.epoch)
         return True
 
     @property

@@ -6,11 +6,12 @@ from contextvars import ContextVar
 
 from darkpy.data.splits.split import Split
 from darkpy.engine.runtime.threads import default_threads
-from darkpy.inference.evaluation import Evaluation, evaluate
+from darkpy.inference.evaluation import evaluate
 from darkpy.inference.model import Model
 from darkpy.network import Network
 from darkpy.network.share import ALONE
 from darkpy.runs.record import Record
+from darkpy.tasks.task import Evaluation
 
 
 class Team:

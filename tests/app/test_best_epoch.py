@@ -11,7 +11,7 @@ from test_resume import FIXTURES, Cut, cut_at, outcome
 
 import darkpy
 from darkpy import Run
-from darkpy.inference.evaluation import Evaluation
+from darkpy.tasks.classify.evaluation import ClassEvaluation
 from darkpy.training.team import Team
 
 LABELS = np.arange(60) % 3
@@ -21,7 +21,9 @@ def result(wrong, labels=LABELS):
     """Sure and right, except on these images."""
     is_wrong = np.isin(np.arange(len(labels)), wrong)
     likelihood, predicted = np.where(is_wrong, 0.1, 0.9), (labels + is_wrong) % 3
-    return Evaluation("validation", list("abc"), labels, predicted, 0.9, likelihood, is_wrong * 1)
+    return ClassEvaluation(
+        "validation", list("abc"), labels, predicted, 0.9, likelihood, is_wrong * 1
+    )
 
 
 def train_with(results, monkeypatch, **arguments):

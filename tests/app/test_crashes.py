@@ -86,7 +86,7 @@ def test_every_step_of_the_last_checkpoint(trained, project, cut, steps, monkeyp
     """
     page = SimpleNamespace(render=lambda record, **_: str(record.iteration))  # spares the drawing
     monkeypatch.setattr("jinja2.Environment.get_template", lambda *_: page)
-    monkeypatch.setattr("darkpy.report.page.curves", lambda history: {})
+    monkeypatch.setattr("darkpy.report.page.curves", lambda run: {})
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only a power cut would tell
     start = shutil.copytree(trained, project / "start")
     with pytest.raises(Cut):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import darkpy
-from darkpy.inference.evaluation import Evaluation
 from darkpy.inference.explaining import ExplanationFolder
+from darkpy.tasks.classify.evaluation import ClassEvaluation
 
 PICTURE = np.zeros((2, 2), np.uint8)
 NET = "[net] width=2 height=2 channels=1 batch=2 {} [connected] output=5 activation=leaky "
@@ -96,7 +96,7 @@ def test_the_test_figures_of_a_cost_net_come_from_probabilities(project, shapes)
 def test_beyond_1000_classes_json_lists_the_confusions_that_occur(classes):
     labels, predicted, ones = np.array([0, 5, 5, 7]), np.array([0, 6, 6, 5]), np.ones(4)
     names = [f"c{k}" for k in range(classes)]
-    figures = Evaluation("test", names, labels, predicted, ones, ones, ones).to_dict()
+    figures = ClassEvaluation("test", names, labels, predicted, ones, ones, ones).to_dict()
     if classes == 1000:
         assert figures["confusion"][5][6] == 2
     else:

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps
 
 import darkpy
 from darkpy import DarkpyError
-from darkpy.inference.evaluation import Evaluation
 from darkpy.inference.explaining import heat_map
+from darkpy.tasks.classify.evaluation import ClassEvaluation
 from darkpy.terminal.predictions import as_text
 
 
@@ -198,7 +198,7 @@ def test_a_cfg_with_a_runs_weights_prepares_pictures_as_the_run_did(project, sha
 def test_measures_on_a_case_worked_by_hand():
     labels, predicted = np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1])
     likelihood = np.array([1, 0.5, 0.25, 0.5])
-    result = Evaluation(
+    result = ClassEvaluation(
         "test", ["a", "b", "c"], labels, predicted, likelihood, likelihood, predicted - labels
     )
     assert result.accuracy == 0.75 and result.loss == pytest.approx(np.log(2))

@@ -14,11 +14,11 @@ import darkpy
 from darkpy.config import bundled_cfgs, load_config, parse_config
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View, preprocess
-from darkpy.inference.evaluation import Evaluation
 from darkpy.layers import build_layers
 from darkpy.network import Network
 from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.gradcheck import gradcheck
+from darkpy.tasks.classify.evaluation import ClassEvaluation
 from darkpy.training import features
 
 CFG = """
@@ -210,7 +210,9 @@ def test_equal_recalls_are_equal_whichever_classes_were_missed():
     for hits in [(1, 2, 3), (3, 2, 1), (0, 0, 6), (4, 1, 1)]:
         right = np.tile(np.arange(10), 3) < np.repeat(hits, 10)
         predicted = np.where(right, labels, (labels + 1) % 3)
-        scores.add(Evaluation("test", list("abc"), labels, predicted, *[right] * 3).mean_recall)
+        scores.add(
+            ClassEvaluation("test", list("abc"), labels, predicted, *[right] * 3).mean_recall
+        )
     assert len(scores) == 1
 
 

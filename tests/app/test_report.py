@@ -11,10 +11,10 @@ from PIL import Image
 
 import darkpy
 from darkpy.config import parse_config
-from darkpy.inference.evaluation import Evaluation
-from darkpy.report.diagnosis import Evidence, diagnose
-from darkpy.report.results import trade_off
 from darkpy.runs.record import Epoch
+from darkpy.tasks.classify.diagnosis import diagnose
+from darkpy.tasks.classify.evaluation import ClassEvaluation
+from darkpy.tasks.task import Evidence
 
 
 def answers(recalls, images=500):
@@ -23,11 +23,16 @@ def answers(recalls, images=500):
     right = np.concatenate([np.arange(images) < recall * images for recall in recalls])
     likelihood = np.where(right, 0.8, 0.2)
     predicted = np.where(right, labels, 1 - labels)
-    return Evaluation("validation", ["a", "b"], labels, predicted, likelihood, likelihood, ~right)
+    return ClassEvaluation(
+        "validation", ["a", "b"], labels, predicted, likelihood, likelihood, ~right
+    )
 
 
 def history(*accuracies):
-    return [Epoch(n, n, 0.1, 1 - a, 1 - a, a, a, n) for n, a in enumerate(accuracies, start=1)]
+    return [
+        Epoch.of({"epoch": n, "loss": 1 - a, "validation_loss": 1 - a, "validation_accuracy": a})
+        for n, a in enumerate(accuracies, start=1)
+    ]
 
 
 HEALTHY = Evidence(
@@ -62,13 +67,13 @@ HEALTHY = Evidence(
     ],
 )
 def test_each_finding_comes_alone_and_with_a_remedy(change, finding, remedy):
-    assert diagnose(HEALTHY) == []
+    assert list(diagnose(HEALTHY)) == []
     (text,) = diagnose(replace(HEALTHY, **change))
     assert finding in text and remedy in text
 
 
 def test_misses_against_false_alarms():
-    rows = {t: counts for t, *counts in trade_off(answers((0.9, 0.7), images=10), wanted=1)["rows"]}
+    rows = {t: counts for t, *counts in answers((0.9, 0.7), images=10).trade_off(1)["rows"]}
     assert (rows[0.1], rows[0.5], rows[0.9]) == ([0, 10], [3, 1], [10, 0])
 
 

@@ -1,0 +1,64 @@
+"""The findings, and the remedies, that are the same for every task."""
+
+from collections.abc import Iterator
+
+from darkpy.runs.record import Epoch
+from darkpy.tasks.task import Evidence
+
+FEW_IMAGES = 100  # below this, a 95% interval is some 20 points wide
+
+
+def longer(evidence: Evidence) -> str:
+    return f"epochs={2 * evidence.history[-1].epoch}"
+
+
+def other_rates(evidence: Evidence) -> str:
+    rate = evidence.net.schedule.learning_rate
+    return f"learning_rate={rate / 5:.2g} or {rate * 5:.2g}"
+
+
+def more_decay(evidence: Evidence) -> str:
+    return f"decay={max(4 * evidence.net.optimiser.decay, 5e-4):.2g}"
+
+
+def more_shift(evidence: Evidence) -> str:
+    return f"shift={max(2 * evidence.net.augmentation.shift, evidence.net.input.width // 16, 1)}"
+
+
+def no_better_than(what: str, evidence: Evidence) -> str:
+    return (
+        f"It is no better than {what}, even on its training images. Try {other_rates(evidence)}, "
+        f"and {longer(evidence)}. If nothing helps, check the labels."
+    )
+
+
+def if_improving(evidence: Evidence, column: str) -> Iterator[str]:
+    if is_improving(evidence.history, column):
+        yield f"It was still improving when training ended. Try {longer(evidence)}."
+
+
+def is_improving(history: list[Epoch], column: str) -> bool:
+    """Whether the last quarter of the run still gained half a point, and ended on its best loss."""
+    last, earlier = history[-1], history[max(len(history) * 3 // 4 - 1, 0)]
+    now, then = getattr(last, column), getattr(earlier, column)
+    if now is None or then is None:
+        return last.loss < 0.9 * earlier.loss
+    lowest = min(epoch.validation_loss or 0 for epoch in history)
+    return now - then >= 0.005 and (last.validation_loss or 0) <= 1.01 * lowest
+
+
+def on_splits(evidence: Evidence, score: str) -> Iterator[str]:
+    """What makes the validation figure, which is called `score`, less than it seems."""
+    if evidence.copies_across_splits:
+        yield (
+            f"There are duplicates across splits: {evidence.copies_across_splits:,} validation or "
+            f"test images have a copy in training, which flatters the {score}. Remove them, or "
+            "give all images as one set and let validation=0.1 split them."
+        )
+    if not evidence.validation:
+        yield f"No images were held out, so its {score} on new ones is unknown. Try validation=0.1."
+    elif evidence.validation.images < FEW_IMAGES:
+        yield (
+            f"With only {evidence.validation.images} validation images, the {score} is a rough "
+            "figure. More images, or a larger share such as validation=0.25, make it firmer."
+        )

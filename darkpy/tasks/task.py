@@ -1,0 +1,216 @@
+"""The interface between a task and the rest of darkpy.
+
+A Task turns labels into targets, and the net's outputs into a Prediction or an Evaluation. Its
+folder also has a report.html, with the macros `summary`, `details` and `mistake` for the report.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from darkpy.config import Config, NetOptions
+from darkpy.layers import Layer
+from darkpy.runs.record import Epoch
+
+Threshold = float | tuple[str, float] | None
+Curves = dict[str, dict[str, list[tuple[float, float]]]]  # chart: line: (epoch, value)
+
+
+class Score(NamedTuple):
+    """A figure of an Evaluation that the history keeps, in the column `validation_KEY`."""
+
+    key: str
+    title: str
+    form: str  # for str.format
+
+    @property
+    def column(self) -> str:
+        return f"validation_{self.key}"
+
+    def of(self, epoch: Epoch | None) -> Any:
+        return getattr(epoch, self.column, None)
+
+    def spell(self, value: float | None) -> str:
+        return "-" if value is None else self.form.format(value)
+
+    def curve(self, history: list[Epoch], factor: float = 1) -> list[tuple[float, float]]:
+        return [(x.epoch, factor * self.of(x)) for x in history if self.of(x) is not None]
+
+
+LOSS = Score("loss", "loss", "{:.4f}")
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    left: tuple[int, ...] = (0,)  # the columns that are aligned to the left
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Prediction(ABC):
+    """A model's answer for one picture. Each task's has the fields of `predict --json`."""
+
+    output: int = field(repr=False, kw_only=True)  # the one that `predict --explain` explains
+    remark: str | None = field(default=None, kw_only=True)  # if it is unlike the training data
+
+    if TYPE_CHECKING:  # a user's program knows which task it has
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Decoder = Callable[[np.ndarray], list[Prediction]]  # from (images, outputs)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(ABC):
+    """A model's answers on one split. Every field that is an array has one entry per image."""
+
+    split: str
+    names: list[str]  # of the net's outputs
+    labels: np.ndarray  # the right answers
+    unreadable: int = field(default=0, kw_only=True)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __repr__(self) -> str:
+        return f"Evaluation({self.headline})"
+
+    @staticmethod
+    def joined(parts: Sequence["Evaluation"]) -> "Evaluation":
+        arrays = [key for key, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+        whole: Any = {key: np.concatenate([vars(part)[key] for part in parts]) for key in arrays}
+        return replace(parts[0], **whole)
+
+    @property
+    def images(self) -> int:
+        return len(self.labels)
+
+    @property
+    @abstractmethod
+    def loss(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def headline(self) -> str: ...
+
+    @abstractmethod
+    def scores(self) -> Sequence[float | None]:
+        """The values of the task's `scores`, in their order."""
+
+    @abstractmethod
+    def merits(self) -> np.ndarray:
+        """(2, images): each image's part in the task's `merit`, and in a second measure.
+
+        Higher is better in both. training/best_epoch.py compares epochs by them.
+        """
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """What `darkpy test --json` prints."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]:
+        """What `darkpy test` prints above the headline."""
+
+    @abstractmethod
+    def for_report(self) -> dict[str, Any]:
+        """What the task's report.html needs, in the types of JSON."""
+
+    @abstractmethod
+    def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
+        """The worst images by their number, each with what the `mistake` macro needs."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a finished run's findings rest on."""
+
+    net: NetOptions
+    history: list[Epoch]
+    train: Evaluation  # of the best weights, on some training images without augmentation
+    validation: Evaluation | None  # of the best weights
+    imbalance: float
+    copies_across_splits: int
+
+
+class Task(ABC):
+    name: ClassVar[str]  # as in the `task` key, and of the task's folder
+    noun: ClassVar[str]  # what the net's outputs stand for, in the plural
+    scores: ClassVar[tuple[Score, ...]]  # the first is the one that is shown where there is one
+    merit: ClassVar[Score]  # the higher, the better an epoch
+
+    def __init__(self, config: Config, outputs: int) -> None:
+        self.config, self.outputs = config, outputs
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A name for each output. Until others are assigned, they are numbers."""
+        return [str(number) for number in range(self.outputs)]
+
+    @abstractmethod
+    def check_layers(self) -> None:
+        """Refuse a net whose outputs this task cannot read."""
+
+    # Training
+
+    def target_size(self, layer: Layer) -> int:
+        """How many numbers a loss layer is given for each image."""
+        if layer.shape.size != self.outputs:
+            message = f"this loss has {layer.shape.size} outputs, but the last has {self.outputs}"
+            raise layer.section.error(message, help="all losses learn from the same targets")
+        return self.outputs
+
+    @abstractmethod
+    def fill_targets(self, labels: np.ndarray, layer: Layer, targets: np.ndarray) -> None:
+        """Fill a loss layer's (images, target_size) from a batch's labels."""
+
+    @abstractmethod
+    def caption(self, label: np.ndarray) -> str:
+        """One image's label in words."""
+
+    # Judging
+
+    @abstractmethod
+    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> Evaluation:
+        """`outputs` is the net's (images, outputs)."""
+
+    @classmethod
+    def curves(cls, history: list[Epoch]) -> Curves:
+        score = cls.scores[0]
+        return {f"validation {score.title}": {score.title: score.curve(history)}}
+
+    @staticmethod
+    @abstractmethod
+    def diagnose(evidence: Evidence) -> Iterator[str]:
+        """Plain words on what a run's numbers show, each with the cfg change to try."""
+
+    # Predicting
+
+    @abstractmethod
+    def decoder(self, top: int, threshold: Threshold) -> Decoder:
+        """Check `predict`'s options, and return the function from outputs to predictions."""
+
+    @abstractmethod
+    def line(self, prediction: Prediction, path: str) -> str:
+        """A line of `darkpy predict`."""
+
+    @abstractmethod
+    def csv_columns(self, top: int) -> list[str]: ...
+
+    @abstractmethod
+    def csv_cells(self, prediction: Prediction) -> list[str]: ...
+
+    @property
+    @abstractmethod
+    def output_name(self) -> str:
+        """What an ONNX file calls its output."""
