@@ -98,8 +98,9 @@ class Display(Watcher):
             record = self.session.record
             rate = (iteration - self.first[1]) / (now - self.first[0])  # iterations a second
             parts = [f"loss {self.loss_sum / self.steps:.4f}"]
-            if record.history and (accuracy := record.history[-1].validation_accuracy) is not None:
-                parts.append(f"validation {accuracy:.2%}")
+            score = self.session.net.task.scores[0]
+            if record.history and (value := score.of(record.history[-1])) is not None:
+                parts.append(f"validation {score.title} {score.spell(value)}")
             parts.append(f"{rate * self.session.net.config.net.optimiser.batch:,.0f} images/s")
             if record.last_iteration:
                 parts.append(f"{spell_seconds((record.last_iteration - iteration) / rate)} left")
@@ -115,9 +116,10 @@ class Display(Watcher):
             f"/{self.epochs}" if self.epochs else ""
         )
         parts = [f"epoch {count}", f"loss {epoch.loss:.4f}"]
-        if epoch.validation_accuracy is not None:
+        if epoch.validation_loss is not None:
+            score = self.session.net.task.scores[0]
             parts.append(f"validation loss {epoch.validation_loss:.4f}")
-            parts.append(f"accuracy {epoch.validation_accuracy:6.2%}")
+            parts.append(f"{score.title} {score.spell(score.of(epoch)):>6}")
         say("  ".join([*parts, spell_seconds(epoch.seconds)]))
         if not self.meter.live:  # the epoch's line stands in for the next line of progress
             self.meter.due = perf_counter() + self.meter.interval
