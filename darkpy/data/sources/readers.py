@@ -12,7 +12,7 @@ from darkpy.data.progress import Progress, silent
 from darkpy.data.sources import archives, tables
 from darkpy.data.sources.arrays import read_arrays, read_npz
 from darkpy.data.sources.binary import read_cifar, read_idx_folder
-from darkpy.data.sources.darknet import is_data_file, read_lists
+from darkpy.data.sources.darknet import SUFFIXES, is_data_file, read_lists
 from darkpy.data.sources.folders import read_folders
 from darkpy.data.sources.listing import Listing, Listings
 from darkpy.data.sources.named import NAMES, read_named
@@ -24,6 +24,10 @@ from darkpy.errors import DarkpyError, log
 
 Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
 
+# By their suffixes, the formats that leave nothing for the cfg's keys to choose.
+READERS = {
+    SUFFIXES: read_lists,
+}
 KINDS = (
     "a folder or an archive of pictures, a table, an .npz or .data file, "
     f"or one of {', '.join(NAMES)}"
@@ -87,11 +91,14 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
             raise DarkpyError(f"cannot read {path}: Permission denied")
         return read_idx_folder(path) or _read_tree(Folder(str(path)), options)
     name = path.name.lower()
+    for suffixes, reader in READERS.items():
+        if name.endswith(suffixes):
+            return reader(path)
     if name.endswith(archives.SUFFIXES):
         return _read_tree(archives.open_archive(path), options)
     if name.endswith(".npz"):
         return read_npz(path, options)
-    if is_data_file(path):
+    if is_data_file(path):  # under another suffix
         return read_lists(path)
     if name.endswith(tables.SUFFIXES):
         return _as_readers(tables.read_table(path, options))
