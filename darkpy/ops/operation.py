@@ -1,14 +1,15 @@
-"""Two decorators: one makes a function an operation, and one has numba compile a loop."""
+"""The decorators that make a function an operation, and that have numba compile its loops."""
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
 from darkpy.engine.runtime.jit import kernel
+from darkpy.engine.runtime.replay import run_by_image
 from darkpy.engine.trace import Symbol
 
 Tensor = np.ndarray  # or, while the engine traces a layer, a symbol that stands for one
@@ -45,6 +46,11 @@ def jit(loops: Callable[..., None]) -> Callable[..., None]:
     With NUMBA_DISABLE_JIT=1 they stay Python, so that a debugger can step through them.
     """
     return loops if is_interpreted() else kernel(loops).run_now
+
+
+def jit_by_image(loops: Callable[..., None]) -> Callable[..., None]:
+    """As `jit`, for loops in which no image affects another. Threads then share the images."""
+    return loops if is_interpreted() else partial(run_by_image, kernel(loops))
 
 
 def is_interpreted() -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from darkpy.engine.kernels.window import Window
-from darkpy.ops.operation import Tensor, jit, operation
+from darkpy.ops.operation import Tensor, jit_by_image, operation
 
 
 def _pooled_shape(x: Tensor, window: Window) -> tuple[int, ...]:
     return len(x), *window.output(*x.shape[1:3]), x.shape[3]
 
 
-@jit
+@jit_by_image
 def _find_maxima(x: Tensor, size: int, stride_y: int, stride_x: int, pad: int, y: Tensor) -> None:
     for n, oy, ox in np.ndindex(y.shape[:3]):
         top, left = oy * stride_y - pad, ox * stride_x - pad
@@ -29,7 +29,7 @@ def max_pool(x: Tensor, window: Window) -> Tensor:
     return y
 
 
-@jit
+@jit_by_image
 def _send_to_maxima(
     x: Tensor, size: int, stride_y: int, stride_x: int, pad: int, y: Tensor, unsent: Tensor,
     dx: Tensor,

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from darkpy.engine.kernels.gemm import tiled_gemm
 from darkpy.engine.kernels.window import Window
 from darkpy.errors import DarkpyError
-from darkpy.ops.operation import Tensor, is_interpreted, jit, operation
+from darkpy.ops.operation import Tensor, is_interpreted, jit, jit_by_image, operation
 
 
 @jit
@@ -89,7 +89,7 @@ def _matrix(name: str, array: Tensor, rows: int, columns: int, ld: int) -> Tenso
     )
 
 
-@jit
+@jit_by_image
 def _im2col(images: Tensor, stride_y: int, stride_x: int, pad: int, cols: Tensor) -> None:
     """cols[n, oy, ox, g, ky, kx] = images[n, oy*stride_y + ky - pad, ox*stride_x + kx - pad, g]
 
@@ -107,7 +107,7 @@ def _im2col(images: Tensor, stride_y: int, stride_x: int, pad: int, cols: Tensor
                     cols[n, oy, ox, g, ky, kx, c] = images[n, y, x, g, c] if inside else 0
 
 
-@jit
+@jit_by_image
 def _col2im(cols: Tensor, stride_y: int, stride_x: int, pad: int, images: Tensor) -> None:
     """The loops of _im2col, but each entry of cols is added to the pixel that it came from."""
     _, height, width, groups, channels = images.shape

@@ -4,18 +4,17 @@ This file shares the product among threads. gemm_block.py has each
 thread's loops, and tile.py the innermost one.
 """
 
-import ctypes
 from functools import cache, lru_cache
-from typing import Any
+from itertools import product
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from darkpy.engine.kernels.gemm_block import NR, gemm_block, workspace
+from darkpy.engine.kernels.gemm_block import KC, MC, NC, NR, gemm_block, workspace
 from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.tile import CALL_WORK
 from darkpy.engine.runtime import replay, tape
 from darkpy.engine.runtime.memory import Floats, borrow
-from darkpy.engine.runtime.threads import asked_threads, default_threads
+from darkpy.engine.runtime.threads import eager_threads
 
 SERIAL_WORK = 1 << 18  # multiply-adds below which a second thread costs more than it saves
 
@@ -57,11 +56,25 @@ def record_gemm(
             beta, c, step = (0.0, partial_sums[layer - 1].ravel(), N) if layer else (BETA, C, ldc)
             a, b = A[k * lda + m if TA else m * lda + k :], B[n * ldb + k if TB else k * ldb + n :]
             sizes, c = (len(rows), min(N, panels.stop) - n, len(depths)), c[m * step + n :]
-            gemm_block(TA, TB, *sizes, ALPHA, a, lda, b, ldb, beta, c, step, *workspace())
+            _record_blocks(TA, TB, *sizes, ALPHA, a, lda, b, ldb, beta, c, step)
     if deep > 1:
         for mine in tape.parallel_slices(M):
             for partial_sum in partial_sums:
                 copy(partial_sum[mine], as_strided(C, (M, N), (4 * ldc, 4))[mine], add=True)
+
+
+def _record_blocks(
+    TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, A: Floats, lda: int,
+    B: Floats, ldb: int, BETA: float, C: Floats, ldc: int,
+) -> None:  # fmt: skip
+    """One worker's product in several calls, since threads can trade work only between calls."""
+    is_long = M * N * K > CALL_WORK
+    rows, columns, depth = (8 * MC, NC, KC) if is_long else (M, N, K)
+    for n, k, m in product(range(0, N, columns), range(0, K or 1, depth or 1), range(0, M, rows)):
+        a, b = A[k * lda + m if TA else m * lda + k :], B[n * ldb + k if TB else k * ldb + n :]
+        sizes = min(rows, M - m), min(columns, N - n), min(depth, K - k)
+        beta, c = 1.0 if k else BETA, C[m * ldc + n :]
+        gemm_block(TA, TB, *sizes, ALPHA, a, lda, b, ldb, beta, c, ldc, *workspace())
 
 
 def tiled_gemm(
@@ -69,24 +82,16 @@ def tiled_gemm(
 ) -> None:
     """Run a product at once. The arrays are the stored matrices, each with contiguous rows."""
     (M, N), K = c.shape, a.shape[0 if TA else 1] if ALPHA else 0
-    A, B, C = map(_place, (a, b, c))
-    threads = asked_threads.get() or default_threads()
-    _tape_for(threads, TA, TB, M, N, K, ALPHA, *A, *B, BETA, *C).run()
+    steps = (x.strides[0] // 4 for x in (a, b, c))
+    _recording_for(eager_threads(), TA, TB, M, N, K, ALPHA, BETA, *steps).run_on(a, b, c)
 
 
-def _place(matrix: Floats) -> tuple[tuple[int, int], int]:
-    """The address and the number of floats that a matrix spans, and the step between its rows."""
-    (rows, columns), step = matrix.shape, matrix.strides[0] // 4
-    return (matrix.ctypes.data, (rows - 1) * step + columns if matrix.size else 0), step
+@lru_cache(maxsize=128)
+def _recording_for(
+    threads: int, TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, BETA: float,
+    lda: int, ldb: int, ldc: int,
+) -> replay.Template:  # fmt: skip
+    def record(A: Floats, B: Floats, C: Floats) -> None:
+        record_gemm(TA, TB, M, N, K, ALPHA, A, lda, B, ldb, BETA, C, ldc)
 
-
-@lru_cache(maxsize=64)
-def _tape_for(threads: int, *arguments: Any) -> replay.Recording:
-    """Arrays come as (address, size), so that a kept tape keeps none of the caller's alive."""
-    with replay.record(threads) as recorded:
-        record_gemm(*(_floats_at(*x) if isinstance(x, tuple) else x for x in arguments))
-    return recorded
-
-
-def _floats_at(address: int, size: int) -> Any:
-    return np.ctypeslib.as_array((ctypes.c_float * size).from_address(address))
+    return replay.Template(threads, record, 3)

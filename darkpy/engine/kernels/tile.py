@@ -23,6 +23,7 @@ Offsets = np.ndarray | int  # a table of them, or an even step
 PANEL_VECTORS = REGISTERS // 8
 B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
 A_BLOCK = 1 << 12  # floats of A that stay in the first-level cache while B's panels go by
+CALL_WORK = 1 << 22  # multiply-adds in a call. Threads can trade work only between calls
 
 
 def tile_rows(vectors: int) -> int:
@@ -156,6 +157,11 @@ def multiply(
     together = 1 if c.shape[2] * min(depth, max_depth) <= A_BLOCK else panels
     blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (together * width))))
     cuts = -(-depth // blocks), together
+    step = max(1, CALL_WORK // (c[0].size * depth))
+    if len(b) > step:
+        for some in (slice(first, first + step) for first in range(0, len(b), step)):
+            multiply(a[some], rows, columns, b[some], c[some], accumulate, max_depth)
+        return
     _multiply(
         a, rows, columns, b, c, *cuts, int(accumulate), prefetch_queue(), vectors=width // LANES
     )

@@ -1,12 +1,18 @@
 """Recording a tape, and running it."""
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from darkpy.engine.runtime.tape import Tape, onto
-from darkpy.engine.runtime.threads import NativeCalls
+from darkpy.engine.runtime.jit import Kernel
+from darkpy.engine.runtime.tape import Tape, onto, parallel_slices
+from darkpy.engine.runtime.threads import NativeCalls, eager_threads
+from darkpy.forks import fork_safe_lock
+
+_template_lock = fork_safe_lock()
 
 
 class Recording(Tape):
@@ -15,9 +21,9 @@ class Recording(Tape):
     def seal(self) -> None:
         """Lay the calls out in one array, with the addresses where each worker's list starts."""
         lists = [calls for stage in self.stages for calls in stage]
-        self._code = np.array([word for calls in lists for word in calls], np.int64)
+        self.code = np.array([word for calls in lists for word in calls], np.int64)
         starts = np.cumsum([0, *map(len, lists)])
-        self.native = NativeCalls(self._code.ctypes.data + 8 * starts, self.workers)
+        self.native = NativeCalls(self.code.ctypes.data + 8 * starts, self.workers)
         self.stages = [[]] * len(self.stages)
 
     def run(self, start: int = 0, stop: int | None = None) -> None:
@@ -45,3 +51,35 @@ def run_now(threads: int = 1) -> Iterator[None]:
     with record(threads) as recording:
         yield
     recording.run()
+
+
+class Template:
+    """A recording on flat float32 arrays that may lie elsewhere in each run.
+
+    It is made on stand-ins at addresses that no memory has, and those are replaced before a run.
+    """
+
+    FIRST, SPAN = 0x0123 << 48, 1 << 48
+
+    def __init__(self, threads: int, record_calls: Callable[..., None], arrays: int) -> None:
+        floats = ctypes.c_float * (self.SPAN // 8)
+        addresses = (self.FIRST + i * self.SPAN for i in range(arrays))
+        with record(threads) as self.recording:
+            record_calls(*(np.frombuffer(floats.from_address(at), np.float32) for at in addresses))
+        which, offsets = np.divmod(self.recording.code - self.FIRST, self.SPAN)
+        (self.places,) = np.nonzero((which >= 0) & (which < arrays))
+        self.which, self.offsets = which[self.places], offsets[self.places]
+
+    def run_on(self, *arrays: np.ndarray) -> None:
+        addresses = np.array([array.ctypes.data for array in arrays])
+        with _template_lock:
+            self.recording.code[self.places] = addresses[self.which] + self.offsets
+            self.recording.run()
+
+
+def run_by_image(kernel: Kernel, *args: Any) -> None:
+    """Run a kernel now, with its images shared among threads. They are each array's first axis."""
+    count, threads = len(args[0]), eager_threads()
+    with run_now(threads if args[0].size > 1 << 14 else 1):
+        for mine in parallel_slices(count):
+            kernel(*(x[mine] if isinstance(x, np.ndarray) else x for x in args))

@@ -5,7 +5,7 @@ from numba.core.registry import cpu_target
 TRIPLE, CPU, FEATURES = cpu_target.target_context.codegen().magic_tuple()
 _HAS = FEATURES.split(",")
 
-X86 = TRIPLE.startswith("x86_64")
+X86, ARM = TRIPLE.startswith("x86_64"), TRIPLE.startswith(("aarch64", "arm64"))
 LANES = 16 if "+avx512f" in _HAS else 8 if "+avx" in _HAS else 4  # floats in a vector
 REGISTERS = 16 if X86 and LANES < 16 else 32  # vector registers
 
