@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time darkpy beside its peers, and print Markdown tables.
 
-Needs `pip install -e '.[all,peers]'` and an otherwise idle machine.
+Needs `pip install -e '.[all,peers]'`, `pip install --no-deps openvino`, and an idle machine.
 """
 
 import random
@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import click
-from benchmarks import commands, scaling, steps
+from benchmarks import commands, cores, scaling, steps
 from benchmarks.race import Settings
 from benchmarks.tables import describe_machine
 
@@ -23,6 +23,8 @@ SUITES = {
     "random": steps.train_random,
     "whole": commands.whole_training,
     "forward": steps.forward,
+    "pretrained": steps.forward_pretrained,
+    "cores": cores.estimate,
     "threads": steps.thread_scaling,
     "memory": steps.memory,
     "startup": commands.startup,
@@ -45,7 +47,7 @@ SUITES = {
 @click.option("--count", default=12, show_default=True, help="How many random cfgs to draw.")
 @click.option("--keep", type=Path, help="A folder in which to leave the cfgs that were timed.")
 def main(cfgs, suites, quick, avx2, threads, seed, count, keep):
-    """Time darkpy beside PyTorch, ONNX Runtime and OpenBLAS. The default suite is `train`.
+    """Time darkpy beside PyTorch, ONNX Runtime, OpenVINO and OpenBLAS, by default in training.
 
     CFGS are paths, or names of workloads, of bundled cfgs or of Darknet's stock cfgs. They take
     the place of the cfgs that a suite would use.

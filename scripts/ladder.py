@@ -69,7 +69,7 @@ def activate_and_pool(z):
     """Two more passes over all of z."""
     y, out = Maps(z, None, "leaky").values(), pooled_like(z)
     for whole, pooled in pooling_strips(z.shape, POOL):
-        max_pool(y[whole], None, out[pooled], window=POOL)
+        max_pool(y[whole], None, out[pooled], 0, window=POOL)
     return out
 
 
@@ -84,10 +84,12 @@ def loops(x, w, z):
 
 def with_im2col(multiply):
     def rung(x, w, z):
+        bordered = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        rows = bordered.reshape(len(x), 1, bordered.shape[1], -1)
         for mine in tape.parallel_slices(len(x)):  # each thread has its images, and its columns
-            cols = zeros(1, *x.shape[1:3], 1, 3, 3, CHANNELS)
+            cols = zeros(1, *x.shape[1:3], 1, 3, 3 * CHANNELS)
             for n in range(mine.start, mine.stop):
-                im2col(x[n : n + 1, :, :, None], 1, 1, 1, cols)
+                im2col(rows[n : n + 1], 1, CHANNELS, cols)
                 multiply(cols.reshape(-1, DEPTH), w.reshape(DEPTH, -1), z[n].reshape(-1, FILTERS))
         return activate_and_pool(z)
 
@@ -103,7 +105,7 @@ def convolve(method, x, w, z, each_strip=lambda part, values: None):
     """darkpy's own convolution, by this method and not the one that it would choose."""
     filters = Filters(w, None, FILTERS, 1)
     with patch.object(correlate, "choose_methods", return_value=[method]):
-        fast.convolve(Maps(x), filters, WINDOW, z, Sink(each_strip, row_step=POOL.size))
+        fast.convolution(Maps(x), filters, WINDOW, z, Sink(each_strip, row_step=POOL.size)).record()
 
 
 def direct(x, w, z):
@@ -121,7 +123,7 @@ def fused(x, w, z):
     winners = pooled_like(z)
 
     def pool(part, values):
-        max_pool(values, None, winners[pooled_part(part, POOL)], window=POOL)
+        max_pool(values, None, winners[pooled_part(part, POOL)], 0, window=POOL)
 
     convolve(Winograd(3, 3, tile=4), x, w, None, pool)
     return Maps(winners, None, "leaky").values()

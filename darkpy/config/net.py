@@ -5,6 +5,7 @@ import re
 from darkpy.config.options import (
     AugmentationOptions,
     DatasetOptions,
+    EngineOptions,
     InputOptions,
     NetOptions,
     OptimiserOptions,
@@ -44,6 +45,7 @@ def read_net_options(net: Section) -> NetOptions:
         read_schedule(net),
         read_dataset(net),
         read_augmentation(net),
+        EngineOptions(precision=int(net.choice("precision", "32", ["32", "16"]))),
     )
     net.check_keys()
     return options

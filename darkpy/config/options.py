@@ -1,4 +1,4 @@
-"""The values of [net], in six groups. Each field has the name of its key; see docs/cfg.md."""
+"""The values of [net], in groups. Each field has the name of its key; see docs/cfg.md."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -107,6 +107,13 @@ class AugmentationOptions:
 
 
 @dataclass(frozen=True)
+class EngineOptions:
+    """What the fast mode may do for speed."""
+
+    precision: int  # the bits in the operands of matrix products
+
+
+@dataclass(frozen=True)
 class NetOptions:
     input: InputOptions
     start: StartOptions
@@ -114,6 +121,7 @@ class NetOptions:
     schedule: ScheduleOptions
     dataset: DatasetOptions
     augmentation: AugmentationOptions
+    engine: EngineOptions
 
     def by_key(self) -> dict[str, Any]:
         """Every value, under the name of its key."""

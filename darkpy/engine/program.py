@@ -31,6 +31,7 @@ class Program:
         results: Sequence[Any] = (),
         kept: Sequence[Any] = (),
         workspace: Workspace | None = None,
+        precision: int = 32,
     ) -> None:
         """Each run fills the symbols in `results`. `look_at` gives those that are `kept`.
 
@@ -40,8 +41,11 @@ class Program:
         graph = Graph(trace.nodes, [x.read() for x in results], [x.read() for x in kept])
         rewrite.simplify(graph)
         rewrite.fuse(graph)
+        if workspace:
+            rewrite.fuse_for_inference(graph)
         lowering = Lowering(graph)
         with replay.record(threads) as self.setup, replay.record(threads) as self.tape:
+            self.tape.precision = precision
             if workspace:
                 self.tape.buffers, self.tape.packed = workspace.buffers, workspace.packed_weights
                 self.tape.setup = None if any(n.op == "store" for n in graph.nodes) else self.setup

@@ -5,6 +5,7 @@ what no rule matches runs as it was written. These operations are new:
 
     convolve(x, weights, window, groups)
     convolve_backward(x, weights, d_weights, window, groups, dz)   stores d_weights, and gives dx
+    convolve_and_finish(x, weights, window, groups, rows, activation, plus, plus_first)
     affine_rows(biases, mean, variance, scales)   one scale and one shift for each channel
     affine(z, rows)                               z * scale + shift
     gradient_sums(g, z, mean)                     each channel's sums of g and of g * (z - mean)
@@ -18,6 +19,8 @@ from typing import Any
 
 from darkpy.engine.graph import Graph
 from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.epilogue import BENDS
+from darkpy.engine.kernels.window import Window
 from darkpy.engine.trace import Node, Shape
 
 Rule = Callable[[Graph, Node], None]
@@ -31,6 +34,11 @@ def simplify(graph: Graph) -> None:
 def fuse(graph: Graph) -> None:
     """The rewrites that let the kernels do more while a strip is in cache."""
     _apply(graph, pool_early, share_sums, fuse_gradient_steps, group_updates)
+
+
+def fuse_for_inference(graph: Graph) -> None:
+    """The rewrites that pay when the weights stay the same, and nothing is kept for backward."""
+    _apply(graph, connect_by_convolving, finish_in_the_kernel)
 
 
 def _apply(graph: Graph, *rules: Rule) -> None:
@@ -138,6 +146,41 @@ def pool_early(graph: Graph, node: Node) -> None:
     if unpooling and slope:
         g = _new(slope, slope.op, small, activation, unpooling.args[3], shape=node.shape)
         slope.become("unpool", z, pooled, g, window, None)
+
+
+def connect_by_convolving(graph: Graph, node: Node) -> None:
+    """As a convolution whose window is the whole map, a connected layer gets packed weights."""
+    match node:
+        case Node("product", (Node(_, _, (images, side, width, _)) as x, w, 0, 0, M, N, _, 1)):
+            is_whole_map = (M, side) == (images, width) and node.shape == (M, 1, 1, N)
+            if is_whole_map and w.op == "array" and w.shape[-1] == N:
+                node.become("convolve", x, w, Window(side, 1, 1, 0), 1)
+
+
+def finish_in_the_kernel(graph: Graph, node: Node) -> None:
+    """A convolution takes over the multiply-add, activation and shortcut that follow it."""
+    for source in reversed(node.inputs):
+        if graph.sole_reader(source) is not node:
+            continue
+        match node.op, source.op, source.args[4:]:
+            case "affine", "convolve", ():
+                steps = node.args[1], "linear", None, False
+            case "activate", "convolve_and_finish", (rows, "linear", plus, _) if (
+                plus is None or node.args[1] in BENDS
+            ):
+                steps = rows, node.args[1], plus, plus is not None
+            case "add", "convolve_and_finish", (rows, activation, None, _) if (
+                source.args[3] == 1 and activation in BENDS
+            ):
+                (other,) = set(node.args) - {source}
+                if other.shape != source.shape:
+                    continue
+                steps = rows, activation, other, False
+            case _:
+                continue
+        node.become("convolve_and_finish", *source.args[:4], *steps)
+        node.label = source.label
+        return
 
 
 def share_sums(graph: Graph, node: Node) -> None:

@@ -14,7 +14,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from darkpy.engine.kernels.window import Window
+
 Shape = tuple[int, ...]
+
+# The operations whose maps must all have one shape, and whose vectors must match their channels.
+STRICT = {"normalise", "normalise_gradient", "scales_gradient", "activation_gradient"}
+STRICT |= {"max_pool_gradient", "average_pool_gradient"}
 
 
 class NeedsNumbers(TypeError):
@@ -77,6 +83,8 @@ class Trace:
         """Note one of darkpy.ops."""
         if any(isinstance(arg, np.ndarray) for arg in args):
             raise NeedsNumbers("an array from outside the trace may be another in the next pass")
+        if function.__name__ in STRICT:
+            _check_shapes(function, args)
         if function.__name__ == "gemm":
             return self._note_gemm(function, *args)
         if function.__name__ == "empty":
@@ -106,6 +114,16 @@ class Trace:
         product = self.add("product", (A, B, *sizes), C.shape, multiply)
         product = product if ALPHA == 1 else product * ALPHA
         C[...] = product + C * BETA if BETA else product
+
+
+def _check_shapes(function: Callable[..., Any], args: Sequence[Any]) -> None:
+    """Kernels check no bounds, so the eager form is left to refuse arguments that do not fit."""
+    shapes = [arg.shape for arg in args if isinstance(arg, Symbol)]
+    for window in (arg for arg in args if isinstance(arg, Window)):
+        images, height, width, channels = args[0] if isinstance(args[0], tuple) else shapes.pop(0)
+        shapes.append((images, *window.output(height, width), channels))
+    if set(shapes) - {shapes[0], shapes[0][-1:]}:
+        raise NeedsNumbers(f"the arguments of {function.__name__} differ in shape")
 
 
 def _refuse(symbol: Symbol, *_: Any, **__: Any) -> NoReturn:

@@ -21,11 +21,16 @@ from darkpy.ops import Tensor
 
 class CompiledInference:
     def __init__(
-        self, layers: list[Layer], input: InputOptions, threads: int, version: Version
+        self,
+        layers: list[Layer],
+        input: InputOptions,
+        threads: int,
+        version: Version,
+        precision: int,
     ) -> None:
         self.layers, self.threads, self.version = layers, threads, version
         self.normalisations = _normalisations(input)
-        self.workspace = Workspace()
+        self.workspace, self.precision = Workspace(), precision
         self.programs: dict[int, Program] = {}  # by the number of images
         self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
 
@@ -46,14 +51,16 @@ class CompiledInference:
         layers = [stand_in(layer, trace, self.threads) for layer in self.layers]
         x = trace.images(layers[0].input_shape.for_batch(count))
         y = forward_network(layers, x, training=False)[layers[-1].index]
-        self.programs[count] = Program(trace, self.threads, [y], workspace=self.workspace)
+        self.programs[count] = Program(
+            trace, self.threads, [y], workspace=self.workspace, precision=self.precision
+        )
         return self.programs[count]
 
 
 class CompiledTraining:
     def __init__(
         self, layers: list[Layer], learning: list[Layer], input: InputOptions,
-        optimiser: Optimiser, threads: int, images: int,
+        optimiser: Optimiser, threads: int, images: int, precision: int,
     ) -> None:  # fmt: skip
         trace = Trace()
         twins = [stand_in(layer, trace, threads) for layer in layers]
@@ -62,7 +69,9 @@ class CompiledTraining:
         twins = twins[len(layers) - len(learning) :]
         backward_network(twins, loss_weights(layers, optimiser.options.batch))
         update_network(twins, optimiser)
-        self.program = Program(trace, threads, kept=[self.outputs[each.index] for each in layers])
+        self.program = Program(
+            trace, threads, kept=[self.outputs[each.index] for each in layers], precision=precision
+        )
         self.normalisations = _normalisations(input)
 
         verbs = [label and label[0] for label in self.program.tape.labels]  # type: ignore[index]

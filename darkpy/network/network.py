@@ -64,8 +64,10 @@ class Network:
         self.trainer.use(layers)
         self.latest.forget()
         args = layers, self.trainer.input, self.threads
-        version = self.parameters.version
-        self.inference = EagerInference(*args) if self.plain else CompiledInference(*args, version)
+        settings = self.parameters.version, self.config.net.engine.precision
+        self.inference = (
+            EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
+        )
         self._trained_last = self._is_initialised = False
 
     @property

@@ -64,8 +64,8 @@ class Trainer:
             while learning and not learning[0].params:  # nothing there needs a gradient
                 del learning[0]
             args = self.layers, learning, self.input, self.optimiser, self.threads
-            count = self.share.mini_batch
-            self.passes = EagerTraining(*args) if self.plain else CompiledTraining(*args, count)
+            settings = self.share.mini_batch, self.config.net.engine.precision
+            self.passes = EagerTraining(*args) if self.plain else CompiledTraining(*args, *settings)
         return self.passes
 
     def _allocate(self) -> None:

@@ -25,7 +25,7 @@ def leaky(below: float, above: float = 1.0) -> Activation:
     """Two straight lines with these slopes, which meet at 0."""
     return Activation(
         lambda x: np.maximum(below * x, x if above == 1 else above * x),
-        lambda x: (x > 0) * x.dtype.type(above - below) + below,
+        lambda x: np.maximum(x > 0 if above == 1 else above * (x > 0), below, dtype=x.dtype),
     )
 
 

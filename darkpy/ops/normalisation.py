@@ -4,7 +4,7 @@ import numpy as np
 
 from darkpy.engine.kernels.batchnorm import EPSILON
 from darkpy.ops.arithmetic import channel_sums
-from darkpy.ops.operation import Tensor, jit, operation, rows
+from darkpy.ops.operation import Tensor, check_alike, jit, operation, rows
 
 
 def deviation(variance: Tensor) -> Tensor:
@@ -43,6 +43,7 @@ def _standardise(z: Tensor, mean: Tensor, factors: Tensor, y: Tensor) -> None:
 @operation()
 def normalise(z: Tensor, mean: Tensor, variance: Tensor, scales: Tensor) -> Tensor:
     """y = scales * (z - mean) / deviation."""
+    check_alike("normalise", [z], [mean, variance, scales])
     y = np.empty(z.shape, z.dtype)
     _standardise(rows(z), mean, scales / deviation(variance), rows(y))
     return y
@@ -51,6 +52,7 @@ def normalise(z: Tensor, mean: Tensor, variance: Tensor, scales: Tensor) -> Tens
 @operation(shape=lambda z, *_: z.shape[-1:])
 def scales_gradient(z: Tensor, mean: Tensor, variance: Tensor, dy: Tensor) -> Tensor:
     """The gradient of `normalise` by its scales: the sum of dy * (z - mean) / deviation."""
+    check_alike("scales_gradient", [z, dy], [mean, variance])
     sums = np.zeros(len(mean))
     _add_products(rows(dy), np.zeros_like(mean), rows(z), mean, sums)
     return (sums / deviation(variance)).astype(z.dtype)
@@ -78,6 +80,7 @@ def normalise_gradient(
 
         dz = scales / deviation * (dy - mean(dy) - x * mean(dy * x))
     """
+    check_alike("normalise_gradient", [z, dy], [mean, variance, scales])
     factors = scales / deviation(variance)
     if not from_batch:
         return factors * dy

@@ -11,6 +11,7 @@ import numpy as np
 from darkpy.engine.runtime.jit import kernel
 from darkpy.engine.runtime.replay import run_by_image
 from darkpy.engine.trace import Symbol
+from darkpy.errors import DarkpyError
 
 Tensor = np.ndarray  # or, while the engine traces a layer, a symbol that stands for one
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,6 +56,13 @@ def jit_by_image(loops: Callable[..., None]) -> Callable[..., None]:
 
 def is_interpreted() -> bool:
     return bool(cast(Any, numba.config).DISABLE_JIT)
+
+
+def check_alike(name: str, maps: list[Tensor], vectors: list[Tensor]) -> None:
+    """Compiled loops check no bounds, so an operation first makes sure that its arrays fit."""
+    shapes = [x.shape for x in (*maps, *vectors)]
+    if shapes != [shapes[0]] * len(maps) + [shapes[0][-1:]] * len(vectors):
+        raise DarkpyError(f"{name}: arrays of these shapes do not fit each other: {shapes}")
 
 
 def rows(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from darkpy.engine.kernels.window import Window
-from darkpy.ops.operation import Tensor, jit_by_image, operation
+from darkpy.ops.operation import Tensor, check_alike, jit_by_image, operation
 
 
 def _pooled_shape(x: Tensor, window: Window) -> tuple[int, ...]:
@@ -47,6 +47,7 @@ def _send_to_maxima(
 @operation()
 def max_pool_gradient(x: Tensor, window: Window, y: Tensor, dy: Tensor) -> Tensor:
     """Only a window's winner had any effect, so it gets all of dy. Of equals, the first wins."""
+    check_alike("max_pool_gradient", [np.broadcast_to(0, _pooled_shape(x, window)), y, dy], [])
     x, y, dx = np.ascontiguousarray(x), np.ascontiguousarray(y), np.zeros(x.shape, x.dtype)
     _send_to_maxima(x, *window[:3], window.before, y, dy.copy(), dx)
     return dx

@@ -1,5 +1,6 @@
 """gemm multiplies matrices, and im2col turns a convolution into such a product."""
 
+import math
 import operator
 
 import numpy as np
@@ -90,35 +91,27 @@ def _matrix(name: str, array: Tensor, rows: int, columns: int, ld: int) -> Tenso
 
 
 @jit_by_image
-def _im2col(images: Tensor, stride_y: int, stride_x: int, pad: int, cols: Tensor) -> None:
-    """cols[n, oy, ox, g, ky, kx] = images[n, oy*stride_y + ky - pad, ox*stride_x + kx - pad, g]
+def _im2col(images: Tensor, stride_y: int, stride_x: int, cols: Tensor) -> None:
+    """Copy each row of each place of the window. Its pixels lie side by side, with their channels.
 
-    images  (n, H, W, groups, channels in a group); pixels beyond the border count as 0
-    cols    (n, OH, OW, groups, size, size, channels in a group), fully overwritten
+    images  (n, groups, H, W * channels), with their border of zeros; stride_x counts numbers
+    cols    (n, OH, OW, groups, size, size * channels), fully overwritten
     """
-    _, height, width, groups, channels = images.shape
-    size = cols.shape[4]
-    for n, oy, ox, g in np.ndindex(cols.shape[:4]):
-        for ky in range(size):
-            for kx in range(size):
-                y, x = oy * stride_y + ky - pad, ox * stride_x + kx - pad
-                inside = 0 <= y < height and 0 <= x < width
-                for c in range(channels):
-                    cols[n, oy, ox, g, ky, kx, c] = images[n, y, x, g, c] if inside else 0
+    for n, oy, ox, group in np.ndindex(cols.shape[:4]):
+        for ky in range(cols.shape[4]):
+            row = images[n, group, oy * stride_y + ky, ox * stride_x :]
+            for i in range(cols.shape[5]):
+                cols[n, oy, ox, group, ky, i] = row[i]
 
 
 @jit_by_image
-def _col2im(cols: Tensor, stride_y: int, stride_x: int, pad: int, images: Tensor) -> None:
+def _col2im(cols: Tensor, stride_y: int, stride_x: int, images: Tensor) -> None:
     """The loops of _im2col, but each entry of cols is added to the pixel that it came from."""
-    _, height, width, groups, channels = images.shape
-    size = cols.shape[4]
-    for n, oy, ox, g in np.ndindex(cols.shape[:4]):
-        for ky in range(size):
-            for kx in range(size):
-                y, x = oy * stride_y + ky - pad, ox * stride_x + kx - pad
-                if 0 <= y < height and 0 <= x < width:
-                    for c in range(channels):
-                        images[n, y, x, g, c] += cols[n, oy, ox, g, ky, kx, c]
+    for n, oy, ox, group in np.ndindex(cols.shape[:4]):
+        for ky in range(cols.shape[4]):
+            row = images[n, group, oy * stride_y + ky, ox * stride_x :]
+            for i in range(cols.shape[5]):
+                row[i] += cols[n, oy, ox, group, ky, i]
 
 
 def _cols_shape(images: Tensor, window: Window, groups: int = 1) -> tuple[int, int]:
@@ -127,13 +120,19 @@ def _cols_shape(images: Tensor, window: Window, groups: int = 1) -> tuple[int, i
     return count * out_height * out_width, window.size**2 * channels
 
 
-def _by_axis(cols: Tensor, images: Tensor, window: Window, groups: int) -> tuple[Tensor, Tensor]:
-    """Views of both arrays with the axes that the loops above use."""
-    count, height, width, channels = images.shape
-    places, square = window.output(height, width), (window.size, window.size)
+def _lay_out(
+    cols: Tensor, shape: tuple[int, ...], window: Window, groups: int
+) -> tuple[Tensor, Tensor, Tensor, tuple[int, int]]:
+    """For the loops above: a view of cols; zeros for images with a border; a view of the images
+    within that border, as (n, H, W, groups, channels); and the strides."""
+    (count, height, width, channels), first = shape, window.before
+    sides = height + window.padding, width + window.padding
+    bordered = np.zeros((count, groups, *sides, channels // groups), cols.dtype)
     return (
-        cols.reshape(count, *places, groups, *square, channels // groups),
-        images.reshape(count, height, width, groups, channels // groups),
+        cols.reshape(count, *window.output(height, width), groups, window.size, -1),
+        bordered.reshape(count, groups, sides[0], -1),
+        np.moveaxis(bordered[:, :, first : first + height, first : first + width], 1, 3),
+        (window.stride_y, window.stride_x * channels // groups),
     )
 
 
@@ -144,15 +143,21 @@ def im2col(images: Tensor, window: Window, groups: int = 1) -> Tensor:
     With `groups`, a row has the window over the first group of channels, then over the second...
     """
     cols = np.empty(_cols_shape(images, window), images.dtype)
-    target, source = _by_axis(cols, np.require(images, requirements=["C", "A"]), window, groups)
-    _im2col(source, window.stride_y, window.stride_x, window.before, target)
+    if cols.size:
+        target, bordered, inside, strides = _lay_out(cols, images.shape, window, groups)
+        inside[:] = images.reshape(inside.shape)
+        _im2col(bordered, *strides, target)
     return cols
 
 
 @operation(shape=lambda d_cols, shape, *_: tuple(shape))
 def col2im(d_cols: Tensor, shape: tuple[int, ...], window: Window, groups: int = 1) -> Tensor:
     """im2col's backward step, for images of `shape`. A pixel gets the sum over its copies."""
-    d_images = np.zeros(shape, d_cols.dtype)
-    source, target = _by_axis(np.ascontiguousarray(d_cols), d_images, window, groups)
-    _col2im(source, window.stride_y, window.stride_x, window.before, target)
-    return d_images
+    places = math.prod(window.output(*shape[1:3]))
+    if d_cols.size != shape[0] * places * window.size**2 * shape[3]:
+        raise DarkpyError(f"col2im: {d_cols.shape} is not what im2col gives for {tuple(shape)}")
+    source, bordered, inside, strides = _lay_out(
+        np.ascontiguousarray(d_cols), shape, window, groups
+    )
+    _col2im(source, *strides, bordered)
+    return np.ascontiguousarray(inside).reshape(shape)

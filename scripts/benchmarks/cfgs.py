@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.race import SCRIPTS, Settings
 from benchmarks.random_cfg import draw_cfg
-from darkpy.config import Config, load_config, parse_config
+from darkpy.config import Config, bundled_cfgs, load_config, parse_config
 from darkpy.layers import build_layers
 
 WORKLOADS = ["mlp", "lenet", "small-bn", "vgg-small", "residual", "depthwise", "photo"]
@@ -14,9 +14,9 @@ CLASSES = 10  # for output=classes
 STOCK_BATCH = 16  # those for ImageNet say 1, which is for inference, or 128, for a GPU
 
 
-def chosen(settings: Settings, default: list[str]) -> list[Config]:
+def chosen(settings: Settings, default: list[str], classes: int = CLASSES) -> list[Config]:
     """The cfgs on the command line, or else a suite's own."""
-    return [prepare(settings, find(name)) for name in settings.cfgs or default]
+    return [prepare(settings, find(name), classes) for name in settings.cfgs or default]
 
 
 def drawn(settings: Settings) -> list[Config]:
@@ -26,16 +26,19 @@ def drawn(settings: Settings) -> list[Config]:
 
 
 def find(name: str) -> Config:
-    workload, stock = SCRIPTS / "workloads" / f"{name}.cfg", STOCK_FOLDER / f"{name}.cfg"
+    workload = SCRIPTS / "workloads" / f"{name}.cfg"
     if workload.is_file():
         return load_config(workload)
+    if name in bundled_cfgs():
+        return load_config(bundled_cfgs()[name])
+    stock = STOCK_FOLDER / f"{name.removeprefix('darknet-')}.cfg"
     if stock.is_file():
         config = load_config(stock)
         return config if name == "cifar" else config.with_net(batch=STOCK_BATCH, subdivisions=1)
     return load_config(name)
 
 
-def prepare(settings: Settings, config: Config) -> Config:
+def prepare(settings: Settings, config: Config, classes: int = CLASSES) -> Config:
     """A copy on disk that needs no data, with a rate at which random labels do not diverge."""
     net = config.net
     config = config.with_net(
@@ -44,11 +47,13 @@ def prepare(settings: Settings, config: Config) -> Config:
         learning_rate=min(net.schedule.learning_rate, 0.001),
         max_batches=1_000_000,
         pretrained=None,
+        precision=None,  # the jobs set it
+        test_flip=None,
         keep_statistics=None,  # torch_model.py always takes the batch's
     )
     settings.cfg_folder.mkdir(parents=True, exist_ok=True)
     path = settings.cfg_folder.resolve() / f"{config.name}.timed.cfg"
-    path.write_text(config.render(CLASSES), encoding="utf-8")
+    path.write_text(config.render(classes), encoding="utf-8")
     return load_config(path)
 
 

@@ -5,6 +5,7 @@ Each job imports only its own library, so that nobody carries another's memory o
 
 import itertools
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -41,22 +42,24 @@ def numpy_gemm(threads, m, n, k, ta, tb):
     return lambda: np.matmul(a, b, out=c)
 
 
-def darkpy_network(cfg, threads):
+def darkpy_network(cfg, threads, precision=32):
     from darkpy.config import load_config
     from darkpy.network import Network
 
-    return Network(load_config(cfg), threads=threads)
+    return Network(load_config(cfg, {"precision": precision}), threads=threads)
 
 
-def darkpy_train(threads, cfg):
-    net = darkpy_network(cfg, threads)
+def darkpy_train(threads, cfg, precision=32, core=None):
+    if core is not None:
+        os.sched_setaffinity(0, [core])
+    net = darkpy_network(cfg, threads, precision)
     x = random_images(net.config.net.optimiser.batch, net.layers[0].input_shape)
     labels = itertools.cycle(random_labels(len(x), net.outputs))
     return lambda: net.train_step(x, next(labels))
 
 
-def darkpy_forward(threads, cfg, batch):
-    net = darkpy_network(cfg, threads)
+def darkpy_forward(threads, cfg, batch, precision=32):
+    net = darkpy_network(cfg, threads, precision)
     x = random_images(batch, net.layers[0].input_shape)
     return lambda: net.forward(x)
 
@@ -97,6 +100,19 @@ def onnx_forward(threads, path, batch):
     image = session.get_inputs()[0]
     feed = {image.name: random_images(batch, image.shape[1:])}
     return lambda: session.run(None, feed)
+
+
+def openvino_forward(threads, path, batch, precision):
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    shape = [length.get_length() for length in list(model.input().partial_shape)[1:]]
+    model.reshape([batch, *shape])  # it is faster with a fixed shape
+    hints = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(model, "CPU", hints).create_infer_request()
+    request.set_input_tensor(openvino.Tensor(random_images(batch, shape)))
+    return request.infer
 
 
 def seconds_per_step(step, seconds):

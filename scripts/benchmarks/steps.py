@@ -1,6 +1,7 @@
 """The suites that time one step over and over: a product, an iteration, a forward pass."""
 
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ GEMM_SHAPES = [  # M, N, K: square, tall, flat and deep
     (64, 16384, 576),
     (128, 128, 8192),
 ]
+PRECISIONS = (32, 16)
 LAYOUTS = ["default", "channels-last"]
 
 
@@ -47,27 +49,25 @@ def train_random(settings: Settings) -> None:
 
 
 def train_stock(settings: Settings) -> None:
-    configs = cfgs.chosen(settings, ["tiny", "darknet19", "resnet18", "densenet201"])
+    configs = cfgs.chosen(settings, ["tiny", "darknet19", "darknet-resnet18", "densenet201"])
     compare_training(settings, "train_step on Darknet's stock cfgs", configs)
 
 
 def compare_training(settings: Settings, heading: str, configs: list[Config]) -> None:
-    """The ratio is to PyTorch's fastest float32 mode."""
+    """The ratios are to PyTorch's fastest float32 mode."""
     float32 = LAYOUTS if settings.quick else [*LAYOUTS, "compile"]
     bfloat16 = ["bfloat16"] if has_bfloat16() and not settings.quick and not settings.avx2 else []
     modes = float32 + bfloat16
-    columns = [f"PyTorch {mode}" for mode in modes]
-    table = Table(f"{heading}, images/s", "cfg", "batch", "darkpy", *columns, "ratio")
+    columns = ["darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)]
+    table = Table(f"{heading}, images/s", "cfg", "batch", *columns, "ratio", "16 bits")
     for config in configs:
-        entries = {"darkpy": darkpy_entry(config)}
+        entries = {bits: darkpy_entry(config) | {"precision": bits} for bits in PRECISIONS}
         for mode in modes:
             entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
-        rates = {
-            name: config.net.optimiser.batch / time
-            for name, time in race(settings, entries).items()
-        }
-        ratio = rates["darkpy"] / max(rates[mode] for mode in float32)
-        table.add(cfgs.title(config), config.net.optimiser.batch, *rates.values(), ratio=ratio)
+        batch = config.net.optimiser.batch
+        rates = {name: batch / time for name, time in race(settings, entries, 0.3).items()}
+        ratios = [rates[bits] / max(rates[mode] for mode in float32) for bits in PRECISIONS]
+        table.add(cfgs.title(config), batch, *rates.values(), ratio=ratios)
     table.summarise()
 
 
@@ -80,36 +80,55 @@ def torch_entry(config: Config, mode: str) -> dict:
 
 
 def forward(settings: Settings) -> None:
-    from darkpy.export import export
-    from darkpy.network import Network
-
     configs = cfgs.chosen(settings, cfgs.WORKLOADS)
     seed = "" if settings.cfgs else f" (--seed {settings.seed})"
-    configs += [] if settings.cfgs else cfgs.drawn(settings)
+    compare_inference(settings, seed, configs + ([] if settings.cfgs else cfgs.drawn(settings)))
+
+
+def forward_pretrained(settings: Settings) -> None:
+    configs = cfgs.chosen(settings, ["resnet18", "resnet50", "mobilenetv2"], classes=1000)
+    compare_inference(settings, " of the pretrained nets", configs)
+
+
+def compare_inference(settings: Settings, remark: str, configs: list[Config]) -> None:
+    """The ratios are to the faster of ONNX Runtime and OpenVINO in float32."""
+    from darkpy.export.onnx_model import write_onnx
+    from darkpy.inference.model import Model
+
+    peers = {
+        "ONNX Runtime": {"job": "onnx_forward"},
+        "OpenVINO": {"job": "openvino_forward", "precision": "f32"},
+    }
+    if has_bfloat16() and not settings.avx2:
+        peers["OpenVINO bfloat16"] = {"job": "openvino_forward", "precision": "bf16"}
+    columns = "cfg", "images", "darkpy", "16 bits", *peers, "ratio", "16 bits"
+    table = Table(f"forward{remark}, images/s", *columns)
     for config in configs:
-        export(Network(config), None, settings.scratch / f"{config.name}.onnx")
-    for batch in (32, 1):
-        heading = f"forward in batches of {batch}{seed}, images/s"
-        table = Table(heading, "cfg", "darkpy", "ONNX Runtime", "ratio")
-        for config in configs:
-            path = settings.scratch / f"{config.name}.onnx"
-            entries = {
-                "darkpy": {"job": "darkpy_forward", "cfg": str(config.path), "batch": batch},
-                "onnx": {"job": "onnx_forward", "path": str(path), "batch": batch},
-            }
-            ours, theirs = (batch / time for time in race(settings, entries, 0.2).values())
-            table.add(cfgs.title(config), ours, theirs, ratio=ours / theirs)
-        table.summarise()
+        path = settings.scratch / f"{config.name}.onnx"
+        write_onnx(Model(config), None, path, force=True)
+        for batch in (1, 32):
+            ours = {"job": "darkpy_forward", "cfg": str(config.path), "batch": batch}
+            entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}
+            entries |= {name: peers[name] | {"path": str(path), "batch": batch} for name in peers}
+            rates = {name: batch / time for name, time in race(settings, entries, 0.15).items()}
+            best = max(rates["ONNX Runtime"], rates["OpenVINO"])
+            ratios = [rates[bits] / best for bits in PRECISIONS]
+            table.add(cfgs.title(config), batch, *rates.values(), ratio=ratios)
+    table.summarise()
 
 
 def thread_scaling(settings: Settings) -> None:
+    """The lone thread gets the first core, so that the last can be slowed to test uneven cores."""
     many = max(settings.threads, 2)
+    first = min(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     table = Table("train_step by threads, images/s", "cfg", "1 thread", f"{many} threads", "ratio")
     for config in cfgs.chosen(settings, [name for name in cfgs.WORKLOADS if name != "mlp"]):
-        entries = {str(count): darkpy_entry(config) | {"threads": count} for count in (1, many)}
-        alone, together = (
-            config.net.optimiser.batch / time for time in race(settings, entries).values()
-        )
+        entries = {
+            "alone": darkpy_entry(config) | {"threads": 1, "core": first},
+            "together": darkpy_entry(config) | {"threads": many},
+        }
+        times = race(settings, entries).values()
+        alone, together = (config.net.optimiser.batch / time for time in times)
         table.add(cfgs.title(config), alone, together, ratio=together / alone)
     table.summarise()
 

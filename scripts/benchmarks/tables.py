@@ -11,21 +11,21 @@ from benchmarks.race import Settings
 
 
 class Table:
-    """The last column holds ratios, which `summarise` sums up."""
+    """The last columns hold ratios, which `summarise` sums up."""
 
     def __init__(self, heading: str, *columns: str) -> None:
-        self.ratios: list[float] = []
+        self.ratios: list[list[float]] = []
         print(f"\n### {heading}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
 
-    def add(self, *cells: str | float, ratio: float) -> None:
-        self.ratios.append(ratio)
+    def add(self, *cells: str | float, ratio: float | list[float]) -> None:
+        self.ratios.append(ratio if isinstance(ratio, list) else [ratio])
         texts = [cell if isinstance(cell, str) else figure(cell) for cell in cells]
-        print(f"| {' | '.join(texts)} | {ratio:#.3g} |", flush=True)
+        texts += [f"{value:#.3g}" for value in self.ratios[-1]]
+        print(f"| {' | '.join(texts)} |", flush=True)
 
     def summarise(self) -> None:
-        if len(self.ratios) > 1:
-            mean = statistics.geometric_mean(self.ratios)
-            low, high = min(self.ratios), max(self.ratios)
+        for column in zip(*self.ratios) if len(self.ratios) > 1 else ():
+            mean, low, high = statistics.geometric_mean(column), min(column), max(column)
             print(f"\nGeometric mean **{mean:.2f}**, from {low:.2f} to {high:.2f}.", flush=True)
 
 
@@ -40,7 +40,7 @@ def has_bfloat16() -> bool:
 
 def describe_machine(settings: Settings) -> str:
     versions = [f"darkpy {darkpy.__version__}", f"Python {platform.python_version()}"]
-    for package in ("numba", "numpy", "torch", "onnxruntime", "pillow"):
+    for package in ("numba", "numpy", "torch", "onnxruntime", "openvino", "pillow"):
         try:
             versions.append(f"{package} {version(package)}")
         except PackageNotFoundError:

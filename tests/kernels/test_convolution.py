@@ -37,7 +37,7 @@ def check(images, height, width, channels, filters, window, groups=1, threads=2,
     our_z, our_dx = (padded(array * np.nan, np.nan) for array in (z, dx))
     sink = Sink(lambda part, strip: copy(strip, our_dx[part])) if wants_dx else None
     with replay.run_now(threads):
-        fast.convolve(maps, ours, window, our_z, Sink(lambda *_: None))
+        fast.convolution(maps, ours, window, our_z, Sink(lambda *_: None)).record()
         fast.convolve_backward(maps, ours, window, Maps(padded(dz, 0)), sink)
 
     for got, expected in [(our_z, z), (ours.gradient, dw)] + [(our_dx, dx)] * wants_dx:
@@ -124,7 +124,8 @@ def test_winograd_is_chosen_only_where_it_pays():
     def chosen(channels, side):
         filters = Filters(np.zeros((3, 3, channels, 64), np.float32), None, 64, 1)
         phases = subconvolutions.forward(Window(3, 1, 1, 2))
-        return choice.choose_methods(phases, filters, (64, side, side), True)[0].name
+        with replay.record(1):
+            return choice.choose_methods(phases, filters, (64, side, side), True)[0].name
 
     assert chosen(64, 32).startswith("winograd")
     assert chosen(1, 32) == chosen(64, 1) == "direct"

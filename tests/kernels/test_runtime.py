@@ -1,5 +1,6 @@
 """The compile cache, the threads, and the other vector widths."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -8,14 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 from darkpy.config import parse_config
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.strips import parallel_strips
 from darkpy.engine.runtime import replay, tape
-from darkpy.engine.runtime.jit import kernel
+from darkpy.engine.runtime.jit import kernel, vector_code
 from darkpy.engine.runtime.memory import borrow
+from darkpy.engine.runtime.simd import I64, Int, emit
 from darkpy.engine.runtime.target import X86
+from darkpy.engine.runtime.threads import default_threads
 
 TESTS = Path(__file__).parents[1]
 PROGRAM = """
@@ -116,7 +120,8 @@ def test_other_vector_widths(variables, preamble, lanes):
     if lanes == target.LANES or (lanes == 8 and not (X86 and target.LANES == 16)):
         pytest.skip("the other tests run at this width, or this CPU cannot")
     files = [str(TESTS / "network" / "test_against_oracle.py")]
-    files += ["-k", "mixed or nested"]
+    files += [str(TESTS / "kernels" / "test_sixteen_bits.py")] * (lanes == 8)
+    files += ["-k", "mixed or nested or inverted or three_products"]
     program = (
         f"import sys, pytest; from darkpy.engine.runtime import target; {preamble or 'pass'}; "
         f"assert target.LANES == {lanes}; sys.exit(pytest.main(['-q', '-x', *{files}]))"
@@ -191,3 +196,42 @@ def test_a_convolution_divides_evenly(threads, batch, side, filters, monkeypatch
     )
     Network(parse_config(text), threads=threads).inference.compile(batch)
     assert work.max() <= 1.35 * work.mean()
+
+
+@vector_code
+def result_of(function):
+    return Int(emit().call(emit().inttoptr(function.ir, ir.FunctionType(I64, []).as_pointer()), []))
+
+
+@pytest.mark.skipif(os.name == "nt" or default_threads() < 2, reason="needs two POSIX threads")
+def test_threads_trade_work_and_the_result_stays_the_same():
+    """Worker 1's calls are slow, so the other thread comes to run the rest of its list."""
+    thread_id = ctypes.CDLL(None).pthread_self
+
+    @kernel
+    def count(state, runners, i, rounds, function):
+        for _ in range(rounds):
+            state[0] = (state[0] * 3 + i) % 1_000_003
+        runners[i] = result_of(function)
+
+    address, outcomes, traded = ctypes.cast(thread_id, ctypes.c_void_p).value, set(), False
+    states, runners = np.zeros((2, 16), np.int64), np.zeros((2, 60), np.int64)
+    with replay.record(2) as recording:
+        for worker in tape.each_worker():
+            for i in range(60):
+                count(states[worker], runners[worker], i, 5000 * (1 + 5 * worker), address)
+    deadline = time.monotonic() + 30
+    for_at_least = iter(range(5))
+    while next(for_at_least, None) is not None or (not traded and time.monotonic() < deadline):
+        states[:] = 0
+        recording.run()
+        outcomes.add(states.tobytes())
+        traded |= len(set(runners[1])) > 1
+    assert traded and len(outcomes) == 1
+
+
+@pytest.mark.parametrize("usable, physical, threads", [(16, 8, 8), (2, 8, 2), (4, None, 4)])
+def test_hyperthreads_get_no_thread_of_their_own(usable, physical, threads, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: usable)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: physical)
+    assert default_threads.__wrapped__() == threads

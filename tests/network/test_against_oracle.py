@@ -130,6 +130,23 @@ def test_two_losses_add_up(plain):
     )
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("activation", ["relu6", "swish"])
+def test_inverted_residual_blocks_whose_wide_maps_are_never_stored(threads, activation):
+    wide = f"[conv] filters=72 batch_normalize=1 activation={activation}"
+    net = check(
+        f"[net] batch=2 width=30 height=29 channels=3 [conv] filters=24 activation=leaky {wide} "
+        f"[conv] filters=72 groups=72 size=3 pad=1 activation={activation} "
+        f"[conv] filters=24 activation=linear [shortcut] from=0 activation=leaky {wide} "
+        f"[conv] filters=24 activation=leaky [shortcut] from=4 activation=tanh {wide} "
+        "[conv] filters=72 groups=72 size=5 stride=2 pad=1 activation=leaky "
+        "[maxpool] size=3 stride=2 [avgpool] [connected] output=4 activation=linear [softmax]",
+        threads,
+    )
+    methods = net.inference.programs[2].methods
+    assert [index for (_, index), name in methods.items() if "fused" in name] == [1, 5, 8]
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_darknets_other_layers(ending):
     check(SQUEEZE + ending)

@@ -51,13 +51,13 @@ def pooling_strips(shape: tuple[int, ...], window: Window) -> Iterator[tuple[Par
 
 
 def _windows(
-    pooled: View, whole: View, window: Window
+    pooled: View, whole: View, window: Window, first_row: Int | int = 0
 ) -> Iterator[tuple[Int, Int, Int, list[View]]]:
     """Emit loops over the windows, giving (n, oy, ox) and each one's pixels, row by row."""
     for n in loop(pooled.shape[0]):
         for oy in loop(pooled.shape[1]):
             for ox in loop(pooled.shape[2]):
-                yield n, oy, ox, _cells(whole, n, oy, ox, window)
+                yield n, oy, ox, _cells(whole, n, oy + first_row, ox, window)
 
 
 def _cells(whole: View, n: Int, oy: Int, ox: Int, window: Window) -> list[View]:
@@ -73,13 +73,13 @@ def _cells(whole: View, n: Int, oy: Int, ox: Int, window: Window) -> list[View]:
 
 
 @vector_kernel
-def max_pool(x: View, signs: View | None, y: View, *, window: Window) -> None:
-    """y[n, oy, ox, c] = the largest x[n, :, :, c] in that window.
+def max_pool(x: View, signs: View | None, y: View, first_row: Int, *, window: Window) -> None:
+    """y[n, oy, ox, c] = the largest x[n, :, :, c] in the window at (first_row + oy, ox).
 
     In a channel whose entry in `signs`, (channels,), is negative, it is the smallest. The window is
     a constant, so it is unrolled into one comparison for each cell and vector of channels.
     """
-    for n, oy, ox, cells in _windows(y, x, window):
+    for n, oy, ox, cells in _windows(y, x, window, first_row):
         for c in loop(y.shape[3], step=LANES):
             sign = where(signs[c] < 0.0, -1.0, 1.0) if signs else 1.0
             best = cells[0][c] * sign

@@ -1,62 +1,69 @@
 """Fetching the next strip from memory while this one is being multiplied.
 
 Left alone, a thread takes turns: it waits for memory with idle arithmetic units, then computes
-with an idle memory bus. So each thread keeps a list of the address ranges that it will need next,
-and the kernels that compute ask for a few of those cache lines with every tile.
+with an idle memory bus. So each worker keeps a queue of the address ranges that it will need next,
+and the kernels that multiply ask for them a line at a time, evenly spread over their work.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
+from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import Floats, scratch
-from darkpy.engine.runtime.simd import View, loop, prefetch, when
+from darkpy.engine.runtime.simd import Int, View, at_most, loop, when, where
 
 MOST_RANGES = 8
-# A range is so many runs of addresses, at an even pitch. NEXT and END are within its current run.
-NEXT, END, RUNS_LEFT, LENGTH, PITCH = FIELDS = range(5)
-WAITING, STACK = 5, 6  # the list has the current range, the words on a stack of others, and those
-LINE_BYTES = 64
+# The queue has the current range, the bytes to fetch for UNIT multiply-adds of vectors, the words
+# on a stack of further ranges, and that stack.
+NEXT, END, PACE, WAITING, STACK = range(5)
+UNIT, LINE_BYTES = 256, 64
 
 
 def prefetch_queue() -> np.ndarray:
-    """The current thread's. A stale one does no harm, since a prefetch cannot fault."""
-    return scratch("queue", 2 * (STACK + len(FIELDS) * MOST_RANGES)).view(np.int64)
+    """The current worker's. A stale one does no harm, since a prefetch cannot fault."""
+    return scratch("queue", 2 * (STACK + 2 * MOST_RANGES)).view(np.int64)
 
 
 @vector_kernel
 def _replace(queue: View, new: View) -> None:
-    """queue[: len(new)] = new."""
     for i in loop(new.shape[0]):
         queue.store_integer(i, new.integer(i))
 
 
-def queue_prefetch(strips: list[Floats]) -> None:
-    """Have the kernels that follow fetch these strips, in this order. Each is whole rows of maps,
-    or some channels of them."""
-    stack: list[int] = []
-    for strip in reversed(strips[:MOST_RANGES]):
-        start, length, pitch = strip.ctypes.data, strip[0, 0, 0].nbytes, strip.strides[2]
-        if strip.flags.c_contiguous:
-            length = strip.nbytes
-        stack += start, start + length, strip.nbytes // length - 1, length, pitch
-    _replace(prefetch_queue(), np.array([0] * len(FIELDS) + [len(stack), *stack], np.int64))
+@contextmanager
+def prefetching(strips: list[Floats]) -> Iterator[None]:
+    """Have the kernels in the block fetch these strips, in this order, if they are contiguous."""
+    strips = [strip for strip in strips if strip.flags.c_contiguous][:MOST_RANGES]
+    if not strips:
+        yield
+        return
+    stack = [x.ctypes.data + offset for x in reversed(strips) for offset in (0, x.nbytes)]
+    queue, before = np.array([0, 0, 0, len(stack), *stack], np.int64), tape.current().multiply_adds
+    _replace(prefetch_queue(), queue)
+    yield
+    work = max(tape.current().multiply_adds - before, 1)
+    queue[PACE] = -(-UNIT * sum(strip.nbytes for strip in strips) * 5 // (4 * work))
 
 
-def write_fetch(queue: View, lines: int) -> None:
-    """Emit code that asks for the next few lines on the list."""
-    address, end = queue.integer(NEXT), queue.integer(END)
-    with when(address < end):
-        for line in range(lines):
-            prefetch(address + line * LINE_BYTES)
-        queue.store_integer(NEXT, address + lines * LINE_BYTES)
-    with when(~(queue.integer(NEXT) < end)):
-        runs, waiting = queue.integer(RUNS_LEFT), queue.integer(WAITING)
-        with when(runs > 0):
-            end += queue.integer(PITCH)
-            queue.store_integer(NEXT, end - queue.integer(LENGTH))
-            queue.store_integer(END, end)
-            queue.store_integer(RUNS_LEFT, runs - 1)
-        with when(runs.equals(0) & (waiting > 0)):
-            for field in FIELDS:
-                queue.store_integer(field, queue.integer(waiting + (STACK - len(FIELDS) + field)))
-            queue.store_integer(WAITING, waiting - len(FIELDS))
+def write_reservation(
+    queue: View, steps: Int, multiply_adds: int, lines: int, idle: Int
+) -> tuple[Int, Int]:
+    """Emit code that takes a stretch off the queue, for a loop of so many steps to fetch.
+
+    Returns its first address, and its bytes a step, which are at most so many lines. If the queue
+    is empty, the loop is left to fetch the address `idle` over and over.
+    """
+    waiting = queue.integer(WAITING)
+    with when(~(queue.integer(NEXT) < queue.integer(END)) & (waiting > 0)):
+        for field in (NEXT, END):
+            queue.store_integer(field, queue.integer(waiting + (STACK - 2 + field)))
+        queue.store_integer(WAITING, waiting - 2)
+    address = queue.integer(NEXT)
+    is_left = address < queue.integer(END)
+    pace = at_most((queue.integer(PACE) * multiply_adds + (UNIT - 1)) // UNIT, lines * LINE_BYTES)
+    pace = where(is_left, pace, 0)
+    queue.store_integer(NEXT, address + steps * pace)
+    return where(is_left, address, idle), pace

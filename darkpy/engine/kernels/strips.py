@@ -32,6 +32,7 @@ class Source:
 
     shape: tuple[int, ...]
     row_step = 1  # parts must start and stop at multiples of this, or at the last row
+    least_rows = 1  # that are worth reading at a time
 
     def stored(self) -> Floats | None:
         """The values, if they are in memory as they are."""
@@ -88,7 +89,7 @@ def cleared(*shape: int) -> Floats:
 
 
 def per_image(part: Part) -> Part:
-    """The same images and channels, in maps of one pixel."""
+    """The same images and channels, with all the pixels of some maps."""
     return part[0], ALL, ALL, part[3]
 
 

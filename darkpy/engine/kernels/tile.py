@@ -10,14 +10,30 @@ strips as wide as a tile. gemm, direct convolution and Winograd's method all end
 
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 
 import numpy as np
 
-from darkpy.engine.kernels.prefetching import prefetch_queue, write_fetch
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.prefetching import LINE_BYTES, prefetch_queue, write_reservation
+from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
+from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import LINE, Floats
-from darkpy.engine.runtime.simd import ZERO, Int, Variable, View, at_most, fma, loop, when, where
-from darkpy.engine.runtime.target import LANES, REGISTERS
+from darkpy.engine.runtime.simd import (
+    ZERO,
+    Int,
+    Variable,
+    Vec,
+    View,
+    at_most,
+    fma,
+    loop,
+    prefetch,
+    when,
+    where,
+)
+from darkpy.engine.runtime.target import LANES, REGISTERS, round_up
 
 Offsets = np.ndarray | int  # a table of them, or an even step
 PANEL_VECTORS = REGISTERS // 8
@@ -57,33 +73,51 @@ def write_product(
     c: View,
     accumulate: Int,
     vectors: int,
-    queue: View | None = None,
+    fetch: Callable[[int], tuple[Int, Int]] | None = None,
+    factors_at: Int | None = None,
+    finish: Callable[[Vec, Int, Int, int], Vec] | None = None,
 ) -> None:
-    """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width)."""
+    """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width).
+
+    fetch(cells)    gives a tile an address to prefetch from, and the bytes to move on in each step
+    factors_at      if the operands are pairs of int16, the k at which their factors lie
+    finish(sum, panel, row, column)     gives what is stored in the place of a sum
+    """
+    zero, multiply_add = (ZERO_TOTAL, add_pairs) if factors_at else (ZERO, fma)
 
     def write_tile(first: Int, height: int) -> None:
         a = [a_row(first + m) for m in range(height)]
         cells = [(m, v) for m in range(height) for v in range(vectors)]
         for panel in loop(b.shape[0]):
-            sums = {cell: Variable(ZERO) for cell in cells}
-            out = c.at(panel)
-            if queue:
-                write_fetch(queue, lines=8)
+            totals = {cell: Variable(zero) for cell in cells}
+            out, stream = c.at(panel), fetch and fetch(len(cells))
             for m in range(height):  # C arrives while the sum is made
                 for column_start in range(0, vectors * LANES, LINE):
-                    out.at(first + m).skip(column_start).prefetch()
+                    out.at(first + m).skip(column_start).prefetch_to_write()
             for k in loop(depth):
                 b_row = [b[panel, k, v * LANES] for v in range(vectors)]
                 column = a_column(k)
+                if stream:
+                    prefetch(stream[0] + k * stream[1], level=2)
                 for m in range(height):
                     element = a[m].skip(column).spread()
                     for v in range(vectors):
-                        sums[m, v].value = fma(element, b_row[v], sums[m, v].value)
+                        totals[m, v].value = multiply_add(element, b_row[v], totals[m, v].value)
+            if factors_at:
+                for m, v in cells:
+                    total = (
+                        total_to_float(totals[m, v].value)
+                        * a[m].skip(a_column(factors_at)).spread()
+                    )
+                    totals[m, v] = Variable(total * b[panel, factors_at, v * LANES])
             with when(accumulate > 0):
                 for m, v in cells:
-                    sums[m, v].value += out[first + m, v * LANES]
+                    totals[m, v].value += out[first + m, v * LANES]
             for m, v in cells:
-                out[first + m, v * LANES] = sums[m, v].value
+                total = totals[m, v].value
+                out[first + m, v * LANES] = (
+                    finish(total, panel, first + m, v * LANES) if finish else total
+                )
 
     # Tiles of nearly equal height, because a short last one would not fill the pipeline.
     tallest = tile_rows(vectors)
@@ -97,45 +131,55 @@ def write_product(
             write_tile(first, height)
 
 
-def _offset(offsets: View | Int, index: Int) -> Int:
-    return offsets.integer(index) if isinstance(offsets, View) else offsets * index
-
-
 @vector_kernel
 def _multiply(
-    a: View,
-    rows: View | Int,
-    columns: View | Int,
-    b: View,
-    c: View,
-    block: Int,
-    together: Int,
-    accumulate: Int,
-    queue: View,
-    *,
-    vectors: int,
-) -> None:
-    """The kernel of `multiply`. K goes in blocks, and so many panels go together, so that the
-    part of b in use stays in cache."""
+    a: View, rows: View | Int, columns: View | Int, b: View, c: View,
+    block: Int, together: Int, accumulate: Int, b_pace: Int, queue: View,
+    affine: View | None, slope: Vec, top: Vec, plus: View | None,
+    *, vectors: int, is_quantised: bool, plus_first: bool,
+) -> None:  # fmt: skip
+    """The kernel of `multiply`. So many panels go together, and K goes in blocks, so that the part
+    of b in use stays in cache. With a `b_pace`, the next part is fetched meanwhile."""
+    whole_depth = b.shape[2] - int(is_quantised)
 
-    def write_block(a: View, b: View, c: View, k0: Int) -> None:
+    def write_block(matrix: Int, first_panel: Int, k0: Int) -> None:
+        some_b, some_c = (x.at(matrix).part(first_panel, together) for x in (b, c))
+        some_b, depth = some_b.skip(k0 * b.strides[2]), at_most(whole_depth - k0, block)
+        next_b = Variable(some_b.skip(depth * b.strides[2]).address())
+
+        def fetch(cells: int) -> tuple[Int, Int]:
+            steps = where(b_pace > 0, 0, depth)
+            address, pace = write_reservation(queue, steps, cells, 1, some_b.address())
+            address, next_b.value = (
+                where(b_pace > 0, next_b.value, address),
+                next_b.value + depth * b_pace,
+            )
+            return address, where(b_pace > 0, b_pace, pace)
+
+        def finish(total: Vec, panel: Int, row: Int, column: int) -> Vec:
+            assert affine
+            other = plus[first_panel + panel, row, column] if plus else None
+            rows = affine.at(first_panel + panel)
+            return write_epilogue(total, rows, column, slope, top, other, plus_first)
+
         write_product(
-            c.shape[1],
-            at_most(b.shape[1] - k0, block),
-            lambda m: a.skip(_offset(rows, m)),
-            lambda k: _offset(columns, k0 + k),
-            b.skip(k0 * b.strides[1]),
-            c,
+            c.shape[2],
+            depth,
+            lambda m: a.at(matrix).skip(offset_of(rows, m)),
+            lambda k: offset_of(columns, k0 + k),
+            some_b,
+            some_c,
             accumulate + k0,
             vectors,
-            queue,
+            fetch,
+            whole_depth - k0 if is_quantised else None,
+            finish if affine else None,
         )
 
     for matrix in loop(b.shape[0]):
-        for k0 in loop(b.shape[2], step=block):
-            for first in loop(b.shape[1], step=together):
-                some_b, some_c = (x.at(matrix).part(first, together) for x in (b, c))
-                write_block(a.at(matrix), some_b, some_c, k0)
+        for first_panel in loop(b.shape[1], step=together):
+            for k0 in loop(whole_depth, step=block):
+                write_block(matrix, first_panel, k0)
 
 
 def multiply(
@@ -146,22 +190,38 @@ def multiply(
     c: Floats,
     accumulate: bool = False,
     max_depth: int = 512,
+    is_quantised: bool = False,
+    streams_b: bool = False,
+    epilogue: Epilogue | None = None,
 ) -> None:
     """c[i] = A[i] @ b[i] for a stack of matrices, on one thread.
 
     b is (stack, panels, K, width), and c is (stack, panels, M, width). A is never laid out:
     A[i, m, k] lies rows[m] + columns[k] places after a[i, 0]. That is im2col for the price of two
     small tables, and swapping them is a transpose.
+
+    `is_quantised` is for operands from quantise.py, and `streams_b` for a b that is too large for
+    the cache. The arrays of an epilogue are in panels, as c[0] is.
     """
-    _, panels, depth, width = b.shape
-    together = 1 if c.shape[2] * min(depth, max_depth) <= A_BLOCK else panels
-    blocks = -(-depth // min(max_depth, max(64, B_BLOCK // (together * width))))
-    cuts = -(-depth // blocks), together
-    step = max(1, CALL_WORK // (c[0].size * depth))
-    if len(b) > step:
-        for some in (slice(first, first + step) for first in range(0, len(b), step)):
-            multiply(a[some], rows, columns, b[some], c[some], accumulate, max_depth)
-        return
-    _multiply(
-        a, rows, columns, b, c, *cuts, int(accumulate), prefetch_queue(), vectors=width // LANES
-    )
+    (_, panels, depth, width), count = b.shape, c.shape[2]
+    depth, vectors = depth - is_quantised, width // LANES
+    is_small = count * min(depth, max_depth) <= A_BLOCK
+    together = 1 if streams_b or is_small else panels
+    if epilogue:  # which needs the whole sum at once
+        block, together = depth, min(together, max(1, 2 * B_BLOCK // (depth * width)))
+    else:
+        block = -(-depth // -(-depth // min(max_depth, max(64, B_BLOCK // (together * width)))))
+    b_pace = min(LINE_BYTES, -(-4 * width // -(-count // tile_rows(vectors)))) if streams_b else 0
+    affine, activation, plus, plus_first = epilogue or (None, "linear", None, False)
+    constants = {"vectors": vectors, "is_quantised": is_quantised, "plus_first": plus_first}
+    tape.current().multiply_adds += c.size * depth // LANES
+
+    per_call = max(1, CALL_WORK // (count * depth * width))  # panels
+    stacked, per_call = max(1, per_call // panels), round_up(per_call, together)
+    for i, j in product(range(0, len(b), stacked), range(0, panels, per_call)):
+        some = slice(i, i + stacked), slice(j, j + per_call)
+        extras = [None if x is None else x[some[1]] for x in (affine, plus)]
+        _multiply(
+            a[some[0]], rows, columns, b[some], c[some], block, together, int(accumulate), b_pace,
+            prefetch_queue(), extras[0], *BENDS[activation], extras[1], **constants,
+        )  # fmt: skip

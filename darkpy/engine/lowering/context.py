@@ -20,6 +20,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {}
 STRIPWISE = {"add", "activation_gradient"}  # these can take an argument strip by strip
 # The readers for which the result of an operation need not be stored first.
 FUSED_INTO = {
+    "convolve_and_finish": {"convolve_and_finish"},
     "mix": {"convolve_backward"},
     "unpool": {"convolve_backward"},
     "multiply": STRIPWISE | {"pixel_sums", "gradient_sums"},

@@ -154,12 +154,17 @@ def cross_entropy_gradient(
 
 @lowers
 def updates(lowering: Lowering, node: Node, *steps: tuple[Any, ...]) -> None:
-    """Each worker takes its share of every parameter."""
+    """Each worker takes its share of every large parameter. The small ones are dealt out whole."""
+    workers = tape.current().workers
     for worker in tape.each_worker():
-        for op, *args in steps:
+        for number, (op, *args) in enumerate(steps):
             *arrays, schedule = (padded(x).ravel() for x in args if isinstance(x, np.ndarray))
             numbers = args[len(arrays) + 1 :]
-            if mine := tape.share(range(0, arrays[0].size, LINE), worker, tape.current().workers):
+            lines = range(0, arrays[0].size, LINE)
+            mine = tape.share(lines, worker, workers)
+            if len(lines) < 16 * workers:
+                mine = lines if number % workers == worker else range(0)
+            if mine:
                 arrays = [array[mine.start : mine.stop] for array in arrays]
                 if op == "sgd_step":
                     *numbers, nesterov = numbers

@@ -1,10 +1,12 @@
 """Lowering of pooling, forward and backward."""
 
 from darkpy.engine.kernels import pooling
+from darkpy.engine.kernels.activations import ACTIVATIONS
+from darkpy.engine.kernels.batchnorm import SCALE
 from darkpy.engine.kernels.maps import Maps, Unpooled
 from darkpy.engine.kernels.moves import clear
 from darkpy.engine.kernels.pooling import pooling_strips
-from darkpy.engine.kernels.strips import Sink, size_of
+from darkpy.engine.kernels.strips import Sink, parallel_strips, per_image, size_of
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, rows_of
 from darkpy.engine.runtime.memory import scratch_maps
@@ -14,8 +16,14 @@ from darkpy.engine.trace import Node
 @lowers
 def max_pool(lowering: Lowering, node: Node, x: Maps, window: Window) -> Maps:
     y = lowering.new_maps(node)
+    if ACTIVATIONS[x.activation].rising and not lowering.graph.reader(node, "max_pool_gradient"):
+        # The winners in z are the same, so the steps that wait in x can go on waiting.
+        for part in parallel_strips(y.shape):
+            signs = None if x.affine is None else x.affine[SCALE, part[3]]
+            pooling.max_pool(x.z[per_image(part)], signs, y[part], part[1].start, window=window)
+        return Maps(y, x.affine, x.activation)
     for whole, pooled in pooling_strips(x.shape, window):
-        pooling.max_pool(x.read(whole), None, y[pooled], window=window)
+        pooling.max_pool(x.read(whole), None, y[pooled], 0, window=window)
     return Maps(y)
 
 

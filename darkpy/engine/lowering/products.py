@@ -1,10 +1,13 @@
 """Lowering of convolutions and other matrix products."""
 
+import math
 from typing import Any
 
 from darkpy.engine.kernels import batchnorm
 from darkpy.engine.kernels.convolution import fast
+from darkpy.engine.kernels.convolution.expansion import POINT, Expansion
 from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
 from darkpy.engine.kernels.maps import Maps, channels_of
 from darkpy.engine.kernels.moves import clear, copy
@@ -12,11 +15,13 @@ from darkpy.engine.kernels.pointwise import add_moments
 from darkpy.engine.kernels.pooling import max_pool, pooled_part
 from darkpy.engine.kernels.strips import Part, Sink, Source, parallel_strips
 from darkpy.engine.kernels.window import Window
-from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, vector_of
+from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, zeros
 from darkpy.engine.runtime.target import LANES
 from darkpy.engine.trace import Node
+
+CACHED_MAPS = 1 << 15  # floats of maps that a core can keep from one stage to the next
 
 
 @lowers
@@ -27,6 +32,8 @@ def images(lowering: Lowering, node: Node) -> Maps:
         match reader:
             case Node("convolve", (*_, 1)) | Node("convolve_backward", (*_, 1, _), ()):
                 return True
+            case Node("convolve_and_finish", (_, _, _, 1, _, _, plus, _)):
+                return plus is not node
             case Node("product", (a, *_, 1)):
                 return a is node and not lowering.graph.reader(node, "result")
         return False
@@ -63,12 +70,53 @@ def convolve(
         if moments:
             add_moments(strip, sums[tape.worker(), :, part[3]])
         if pooling:  # the largest z gives the largest y, or the smallest if the scale is negative
-            max_pool(strip, channels_of(signs, part), pooled[pooled_part(part, pool)], window=pool)
+            max_pool(
+                strip, channels_of(signs, part), pooled[pooled_part(part, pool)], 0, window=pool
+            )
 
     sink = Sink(take, row_step=pool.size if pooling else 1)
     filters = _filters(node, weights, None, window, groups)
-    lowering.methods[node.label] = fast.convolve(x, filters, window, z, sink)
+    convolution = fast.convolution(x, filters, window, z, sink)
+    convolution.record()
+    lowering.methods[node.label] = convolution.method.name
     return None if z is None else Maps(z)
+
+
+@lowers
+def convolve_and_finish(
+    lowering: Lowering, node: Node, x: Source, weights: Maps, window: Window, groups: int,
+    rows: Maps, activation: str, plus: Maps | None, plus_first: bool,
+) -> Source:  # fmt: skip
+    epilogue = Epilogue(rows_of(rows), activation, plus and plus.values(), plus_first)  # type: ignore[arg-type]
+    filters = _filters(node, weights, None, window, groups)
+    if (
+        (window, groups, plus) == (POINT, 1, None)
+        and isinstance(x, Maps)
+        and _stays_in_cache(lowering, node)
+    ):
+        expansion = Expansion(x, filters, epilogue)
+        lowering.methods[node.label] = f"{expansion.method.name}, fused"
+        return expansion
+    y = lowering.new_maps(node)
+    convolution = fast.convolution(x, filters, window, y, Sink(lambda *_: None))
+    # A pass of its own would cost more than leaving the steps to whoever reads the maps.
+    is_applied = activation in BENDS and (convolution.method.has_epilogue or plus is not None)
+    convolution.epilogue = epilogue if is_applied else None
+    convolution.record()
+    lowering.methods[node.label] = convolution.method.name
+    return Maps(y) if is_applied else Maps(y, epilogue.affine, activation)
+
+
+def _stays_in_cache(lowering: Lowering, node: Node) -> bool:
+    """Whether these maps are wide and large, and their one reader takes few rows at a time."""
+    reader, workers = lowering.graph.sole_reader(node), tape.current().workers
+    if not (reader and reader.op == "convolve_and_finish" and reader.args[0] is node):
+        return False
+    is_narrow = reader.args[2].size == 1 or reader.args[3] == node.shape[3] == reader.shape[3]
+    is_wide = (
+        node.shape[3] > node.args[0].shape[3] and math.prod(node.shape) > workers * CACHED_MAPS
+    )
+    return is_narrow and is_wide and node.shape[2] >= 28
 
 
 @lowers

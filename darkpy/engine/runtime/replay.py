@@ -62,10 +62,10 @@ class Template:
     FIRST, SPAN = 0x0123 << 48, 1 << 48
 
     def __init__(self, threads: int, record_calls: Callable[..., None], arrays: int) -> None:
-        floats = ctypes.c_float * (self.SPAN // 8)
+        floats: Any = ctypes.c_float * (self.SPAN // 8)
         addresses = (self.FIRST + i * self.SPAN for i in range(arrays))
         with record(threads) as self.recording:
-            record_calls(*(np.frombuffer(floats.from_address(at), np.float32) for at in addresses))
+            record_calls(*(np.frombuffer(floats.from_address(at), "f") for at in addresses))
         which, offsets = np.divmod(self.recording.code - self.FIRST, self.SPAN)
         (self.places,) = np.nonzero((which >= 0) & (which < arrays))
         self.which, self.offsets = which[self.places], offsets[self.places]

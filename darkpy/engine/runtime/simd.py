@@ -194,10 +194,12 @@ def loop_in_groups(count: Int, sizes: Sequence[int]) -> Iterator[tuple[Int, int]
         start = stop
 
 
-def prefetch(address: Int) -> None:
-    """Ask for a cache line, without waiting for it. It cannot fault."""
+def prefetch(address: Int, level: int = 1, to_write: bool = False) -> None:
+    """Ask for a line in that level of the cache, without waiting for it. It cannot fault."""
     pointer = emit().inttoptr(address.ir, ir.IntType(8).as_pointer())
-    call_intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    call_intrinsic(
+        "llvm.prefetch.p0", ir.VoidType(), pointer, I32(int(to_write)), I32(4 - level), I32(1)
+    )
 
 
 def when(mask: Mask) -> AbstractContextManager[Any]:
@@ -235,8 +237,12 @@ class View:
     def integer(self, *index: Index) -> Int:
         return Int(emit().load(self.at(*index).pointer))
 
-    def prefetch(self) -> None:
-        prefetch(Int(emit().ptrtoint(self.pointer, I64)))
+    def address(self) -> Int:
+        return Int(emit().ptrtoint(self.pointer, I64))
+
+    def prefetch_to_write(self) -> None:
+        """Another core may still hold the line, and taking it over is slow."""
+        prefetch(self.address(), to_write=True)
 
     def store_one(self, index: Index, value: Vec) -> None:
         """Write only the first lane."""

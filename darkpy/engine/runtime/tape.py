@@ -31,6 +31,8 @@ class Tape:
         self.python: dict[int, Callable[[], None]] = {}  # the stages that are Python functions
         self.labels: list[Hashable] = []  # what each stage is for, so that it can be profiled
         self.label: Hashable = None  # of the stages that are recorded next
+        self.precision = 32  # the bits that the operands of matrix products may be rounded to
+        self.multiply_adds = 0  # of vectors, so far; prefetching is spread over them
         self.owners: dict[int, Any] = {}  # keeps the memory of every captured array alive
         # Tapes that never run at the same time may share these two.
         self.buffers: list[Any] = []  # what memory.borrow lends

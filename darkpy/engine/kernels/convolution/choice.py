@@ -3,6 +3,10 @@
 Both follow from estimates in cycles, never from timing, so that a run repeats exactly.
 """
 
+import math
+from dataclasses import replace
+
+from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution.depthwise import Depthwise
 from darkpy.engine.kernels.convolution.direct import Direct
 from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, length
@@ -10,22 +14,29 @@ from darkpy.engine.kernels.convolution.method import Method
 from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
 from darkpy.engine.kernels.convolution.winograd import Winograd
 from darkpy.engine.kernels.convolution.winograd_matrices import MAX_SIDE
+from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.tape import share
 from darkpy.engine.runtime.target import LANES, round_up
 
 CACHED_FLOATS = 1 << 16  # what a thread can keep in its second-level cache with ease
 STAGING_CYCLES = 2  # to bring a vector of input into a strip
-PACKING_CYCLES = 0.8  # per float of weights, which training lays out anew for each step
-FETCHING_CYCLES = 0.3  # per float of weights that the cache cannot keep
+MOVING_CYCLES = 5  # for a vector that another core has, as when teams divide the channels
+PACKING_CYCLES = 1.2  # per float of weights, which training lays out anew for each step
+ROUNDING_CYCLES = 0.2  # per float of weights, to quantise them as well
+FETCHING_CYCLES = 0.7  # per float of weights that the cache cannot keep
 SIDES = (4, 6, 7, MAX_SIDE)  # of Winograd's tiles. Each that is used has to be compiled
 
 
 def _cycles(method: Method, work: ChannelShare, pixels: int, training: bool) -> float:
     inputs, outputs = length(work.inputs), length(work.outputs)
     floats = method.packed_size * work.weights
-    per_weight = PACKING_CYCLES if training else FETCHING_CYCLES * (floats > CACHED_FLOATS)
     per_pixel = method.cycles(inputs, outputs, work.weights) + STAGING_CYCLES * inputs / LANES
-    return pixels * per_pixel + floats * per_weight
+    if training:
+        return pixels * per_pixel + floats * (
+            PACKING_CYCLES + ROUNDING_CYCLES * method.is_quantised
+        )
+    fetching = FETCHING_CYCLES * floats / (1 + method.is_quantised) * (floats > CACHED_FLOATS)
+    return math.hypot(pixels * per_pixel, fetching)  # the two mostly overlap
 
 
 def choose_methods(
@@ -39,6 +50,9 @@ def choose_methods(
     for piece in {widest, -(-widest // 2)} - {1}:
         for side in (side for side in SIDES if side > piece):
             options.append([Winograd(*p.geometry, side - piece + 1, piece=piece) for p in subconvs])
+    is_dense = filters.groups == 1 and filters.sides[0] % LANES == 0
+    if tape.current().precision == 16 and quantise.IS_FASTER and is_dense:
+        options += [[replace(method, is_quantised=True) for method in each] for each in options]
     (images, rows, columns), work = size, filters.share(filters.vectors)
 
     def cycles(method: Method) -> float:
@@ -62,7 +76,9 @@ def choose_teams(
 
     def cycles(teams: int) -> float:
         largest = share_of(teams - 1, teams)
-        return _cycles(method, largest, -(-units // (threads // teams)) * unit_pixels, training)
+        pixels = -(-units // (threads // teams)) * unit_pixels
+        moved = (length(largest.inputs) + length(largest.outputs)) * (1 - 1 / teams)
+        return _cycles(method, largest, pixels, training) + pixels * MOVING_CYCLES * moved / LANES
 
     teams = min(range(1, min(threads, len(filters.vectors)) + 1), key=cycles)
     return [share_of(team, teams) for team in range(teams)]

@@ -17,14 +17,16 @@ from darkpy.engine.kernels.convolution.choice import CACHED_FLOATS, choose_metho
 from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, length
 from darkpy.engine.kernels.convolution.packing import PackedWeights
 from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
+from darkpy.engine.kernels.epilogue import Epilogue, apply_epilogue
 from darkpy.engine.kernels.moves import clear, copy
-from darkpy.engine.kernels.prefetching import queue_prefetch
+from darkpy.engine.kernels.prefetching import prefetching
 from darkpy.engine.kernels.strips import Part, Sink, Source, cut_strips, read_padded, size_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, scratch_maps
-from darkpy.engine.runtime.target import round_up
+from darkpy.engine.runtime.target import LANES, round_up
 
-WORKING_FLOATS = 1 << 15  # a strip's input, output and workspace together
+# A strip's input, output and workspace together. CPUs with the widest vectors have larger caches.
+WORKING_FLOATS = 1 << (16 if LANES == 16 else 15)
 MIN_TILES = 64  # in a strip, so that weights from beyond the cache are worth fetching
 
 
@@ -37,6 +39,10 @@ class _Team:
     packed: dict[Subconvolution, PackedWeights]
     on_the_fly: bool  # the weights outweigh the maps, so these are one strip; see packing.py
 
+    def pack(self, member: int) -> None:
+        for packed in self.packed.values():
+            packed.pack(member, self.members)
+
 
 @dataclass
 class Correlation:
@@ -47,6 +53,7 @@ class Correlation:
     sink: Sink | None = None  # takes the output; without it, only the gradient is found
     out: Floats | None = None  # where to keep the output, if anywhere
     partner: Source | None = None  # like the output; the gradient is that of sum(output * partner)
+    epilogue: Epilogue | None = None  # applied to `out`
 
     def __post_init__(self) -> None:
         images, height, width, _ = self.shape
@@ -62,29 +69,29 @@ class Correlation:
         self.step = math.lcm(self.method.tile, *steps)
         self.units = images * -(-self.rows // self.step)  # of `step` rows, for threads to share
 
-    def record(self) -> str:
-        """Record the whole correlation, and return the name of its method."""
+    def record(self) -> None:
         threads, pixels = tape.free_workers(), self.step * self.columns
         shares = choose_teams(self.method, self.filters, self.units, pixels, threads, self.training)
         members = min(threads // len(shares), self.units)
         teams = [self._make_team(channels, members) for channels in shares]
         with tape.onto(tape.current().setup):
-            for team, member in _each_member(teams):
-                for packed in team.packed.values():
-                    packed.pack(member, team.members)
+            for team, member in () if self.training else _each_member(teams):
+                team.pack(member)
         for team, member in _each_member(teams):
+            if self.training:  # each member has its own copy, so it waits for no other
+                team.pack(member)
             strips = self._strips(team, member)
             for strip, following in zip_longest(strips, strips[1:]):
-                if following:
-                    queue_prefetch(list(self._memory_of(*following)))
-                self._run_strip(team, member, *strip)
+                with prefetching(list(self._memory_of(*following)) if following else []):
+                    self._run_strip(team, member, *strip)
             for packed in team.packed.values():
                 packed.unpack(member)
-        if self.partner:
+        if self.partner and any(
+            packed.needs_adding_up for t in teams for packed in t.packed.values()
+        ):
             for team, member in _each_member(teams):
                 for packed in team.packed.values():
                     packed.add_up(member, team.members)
-        return self.method.name
 
     def _make_team(self, channels: ChannelShare, members: int) -> _Team:
         tiles = self.units * self.step * self.columns / self.method.tile**2
@@ -113,13 +120,15 @@ class Correlation:
         pixels = int(WORKING_FLOATS / (floats + method.workspace(inputs, outputs)))
         if self._is_heavy(team.channels):
             pixels = max(pixels, MIN_TILES * method.tile**2)
-        rows = max(1, pixels // round_up(self.columns, method.tile))
+        least = -(-self.source.least_rows // method.stride_y)
+        rows = max(least, pixels // round_up(self.columns, method.tile))
         units = tape.share(range(self.units), member, team.members)
         return list(cut_strips(units, self.rows, self.step, rows))
 
     def _memory_of(self, images: slice, rows: slice) -> Iterator[Floats]:
         """Roughly what a strip will read and write."""
         arrays = [*self.source.arrays(), *(self.partner.arrays() if self.partner else [])]
+        arrays += [self.epilogue.plus] if self.epilogue and self.epilogue.plus is not None else []
         for maps in (*arrays, *(self.sink.arrays if self.sink else []), self.out):
             if maps is not None:
                 top, bottom = (y * maps.shape[1] // self.rows for y in (rows.start, rows.stop))
@@ -189,10 +198,16 @@ class Correlation:
     def _multiply(self, packed: PackedWeights, member: int, loaded: Floats, part: Part) -> Floats:
         size, kept = self._in_whole_tiles(part), None if self.out is None else self.out[part]
         target = kept if kept is not None and kept.shape == size else scratch_maps("out", *size)
-        packed.method.multiply(loaded, packed.weights(member), target)
+        epilogue = self.epilogue and self.epilogue.of(part)
+        in_kernel = packed.method.has_epilogue
+        packed.method.multiply(
+            loaded, packed.weights(member), target, epilogue if in_kernel else None
+        )
         _, rows, columns, _ = size_of(part, self.shape)
         values = target[:, :rows, :columns]
-        if kept is not None and kept is not target:
+        if kept is not None and epilogue and not in_kernel:
+            apply_epilogue(values, epilogue, kept)
+        elif kept is not None and kept is not target:
             copy(values, kept)
         return values
 

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from darkpy.engine.kernels.convolution.method import Method, PackedBlock
-from darkpy.engine.kernels.prefetching import prefetch_queue, write_fetch
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.prefetching import prefetch_queue, write_reservation
+from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import (
@@ -21,6 +23,7 @@ from darkpy.engine.runtime.simd import (
     fma,
     loop,
     loop_in_groups,
+    prefetch,
     where,
 )
 from darkpy.engine.runtime.target import LANES
@@ -41,23 +44,33 @@ def _taps(
             yield from ((i, ky, column - i * across, value) for i in users)
 
 
-@vector_kernel
-def _multiply(strip: View, weights: View, out: View, queue: View, *, geometry: Geometry) -> None:
-    """out[n, y, x, c] = sum over ky, kx of strip[n, y*down + ky, x*across + kx, c] * w[ky, kx, c]
+def _write_prefetch(stream: tuple[Int, Int], step: Int, lines: int) -> None:
+    address, pace = stream
+    for line in range(lines):
+        prefetch(address + step * pace + pace * line // lines, level=2)
 
-    The weights of one vector of channels stay in registers for a whole row.
-    """
+
+@vector_kernel
+def _multiply(
+    strip: View, weights: View, out: View, queue: View, affine: View | None, slope: Vec, top: Vec,
+    *, geometry: Geometry,
+) -> None:  # fmt: skip
+    """out[n, y, x, c] = sum of strip[n, y*down + ky, x*across + kx, c] * weights[ky, kx, c]"""
+    taps, vectors = geometry[0] * geometry[1], out.shape[3] // LANES
     for n in loop(out.shape[0]):
         for y in loop(out.shape[1]):
-            for c in loop(out.shape[3], step=LANES):
-                w = {tap: weights[(*tap, c)] for tap in np.ndindex(geometry[:2])}
-                for x, count in loop_in_groups(out.shape[2], (3, 1)):
-                    write_fetch(queue, lines=2)
+            for x, count in loop_in_groups(out.shape[2], (7, 2, 1) if taps <= 25 else (1,)):
+                stream = write_reservation(queue, vectors, count * taps, count, weights.address())
+                for c in loop(out.shape[3], step=LANES):
+                    _write_prefetch(stream, c // LANES, count)
                     sums = [ZERO] * count
                     for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
-                        sums[i] = fma(value, w[ky, kx], sums[i])
+                        sums[i] = fma(value, weights[ky, kx, c], sums[i])
+                    if affine:
+                        sums = [write_epilogue(z, affine, c, slope, top, None, False) for z in sums]
                     for i in range(count):
                         out[n, y, x + i, c] = sums[i]
+                        out.at(n, y, x + i + count).skip(c).prefetch_to_write()
 
 
 @vector_kernel
@@ -75,8 +88,10 @@ def _accumulate(
         }
         for n in loop(d_out.shape[0]):
             for y in loop(d_out.shape[1]):
+                stream = write_reservation(queue, d_out.shape[2], len(sums), 1, gradient.address())
                 for x, count in loop_in_groups(d_out.shape[2], (3, 1)):
-                    write_fetch(queue, lines=2)
+                    for i in range(count):
+                        _write_prefetch(stream, x + i, 1)
                     d = [d_out[n, y, x + i, c] for i in range(count)]
                     for i, ky, kx, value in _taps(strip.at(n).skip(c), y, x, count, geometry):
                         sums[ky, kx].value = fma(value, d[i], sums[ky, kx].value)
@@ -85,26 +100,31 @@ def _accumulate(
 
 
 class Depthwise(Method):
+    has_epilogue = True  # but it adds no other maps
+
     def cycles(self, inputs: int, outputs: int, weights: int) -> float:
         return (self.rows * self.columns + 2) * outputs / LANES
 
     def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
         return [(slice(0, outputs), outputs)]
 
-    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
-        for _, c, panels in weights:
-            _multiply(
-                loaded[..., c],
-                self._taps(panels),
-                out[..., c],
-                prefetch_queue(),
-                geometry=self._geometry,
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
+        tape.current().multiply_adds += out.size * self.rows * self.columns // LANES
+        for _, c, panels, _ in weights:
+            finish = (
+                epilogue and epilogue.affine[:, c],
+                *BENDS[epilogue.activation if epilogue else "linear"],
             )
+            arrays = loaded[..., c], self._taps(panels), out[..., c], prefetch_queue()
+            _multiply(*arrays, *finish, geometry=self._geometry)
 
     def accumulate(
         self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
-        for _, c, panels in gradient:
+        tape.current().multiply_adds += d_out.size * self.rows * self.columns // LANES
+        for _, c, panels, _ in gradient:
             taps = self._taps(panels)
             _accumulate(
                 loaded[..., c],

@@ -12,25 +12,33 @@ from darkpy.engine.kernels.convolution.method import (
     accumulate_columns,
     multiply_columns,
 )
+from darkpy.engine.kernels.epilogue import Epilogue
 from darkpy.engine.kernels.moves import windows
 from darkpy.engine.runtime.memory import Floats
-from darkpy.engine.runtime.target import LANES
 
 
 class Direct(Method):
+    has_epilogue = True
+
     def cycles(self, inputs: int, outputs: int, weights: int) -> float:
-        return (self.rows * self.columns * weights / 2 + outputs) / LANES
+        taps = self.rows * self.columns
+        return self.product_cycles(taps * inputs, outputs, taps * weights)
+
+    def workspace(self, inputs: int, outputs: int) -> float:
+        return self.is_quantised * self.rows * self.columns * inputs / 2
 
     def load(self, strip: Floats) -> Floats:
         return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
 
-    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
-        multiply_columns(loaded, weights, _as_matrix(out))
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
+        multiply_columns(loaded, weights, _as_matrix(out), self.is_quantised, epilogue)
 
     def accumulate(
         self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
-        accumulate_columns(loaded, _as_matrix(d_out), gradient, add)
+        accumulate_columns(loaded, _as_matrix(d_out), gradient, add, self.is_quantised)
 
 
 def _as_matrix(maps: Floats) -> Floats:

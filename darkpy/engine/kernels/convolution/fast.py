@@ -1,4 +1,4 @@
-"""A convolution's three products, each put as a correlation. Each returns its method's name."""
+"""A convolution's three products, each put as a correlation."""
 
 from dataclasses import replace
 
@@ -10,15 +10,17 @@ from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime.memory import Floats
 
 
-def convolve(x: Source, filters: Filters, window: Window, z: Floats | None, sink: Sink) -> str:
-    """Fill z, if it is given, and hand each strip of it to the sink while it is in cache."""
+def convolution(
+    x: Source, filters: Filters, window: Window, z: Floats | None, sink: Sink
+) -> Correlation:
+    """Once recorded, it fills z, if that is given, and hands each strip to the sink."""
     shape = (x.shape[0], *window.output(*x.shape[1:3]), filters.weights.shape[3])
-    return Correlation(x, filters, subconvolutions.forward(window), shape, sink, z).record()
+    return Correlation(x, filters, subconvolutions.forward(window), shape, sink, z)
 
 
 def convolve_backward(
     x: Source, filters: Filters, window: Window, dz: Source, sink: Sink | None
-) -> str:
+) -> None:
     """Find the gradient of the weights, and hand each strip of dx to the sink, if there is one.
 
     Convolving dz with the flipped weights gives dx. Seen that way round, x takes the place of the
@@ -26,6 +28,7 @@ def convolve_backward(
     """
     if sink is None:
         forward = subconvolutions.forward(window)
-        return Correlation(x, filters, forward, dz.shape, partner=dz).record()
+        Correlation(x, filters, forward, dz.shape, partner=dz).record()
+        return
     flipped, backward = replace(filters, backward=True), subconvolutions.backward(window)
-    return Correlation(dz, flipped, backward, x.shape, sink, partner=x).record()
+    Correlation(dz, flipped, backward, x.shape, sink, partner=x).record()

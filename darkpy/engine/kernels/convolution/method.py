@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from darkpy.engine.kernels.epilogue import Epilogue
 from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.quantise import quantise_columns, quantise_rows
 from darkpy.engine.kernels.tile import Offsets, as_panels, multiply, panel_runs
-from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.memory import Floats, scratch, staggered
+from darkpy.engine.runtime.target import LANES
 
 PIXEL_BLOCK = 128  # pixels summed at a time for a gradient: each takes a first-level cache line
 
@@ -21,6 +24,7 @@ class PackedBlock(NamedTuple):
     inputs: slice
     outputs: slice
     panels: Floats  # (matrices, panels, taps, inputs, panel width)
+    is_streamed: bool = False  # the weights do not stay in cache from strip to strip
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,12 @@ class Method:
     stride_y: int = 1
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
+    is_quantised: bool = field(default=False, kw_only=True)  # see quantise.py
+    has_epilogue: ClassVar[bool] = False  # whether `multiply` can apply one
 
     @property
     def name(self) -> str:
-        return type(self).__name__.lower()
+        return type(self).__name__.lower() + " int16" * self.is_quantised
 
     @property
     def layout(self) -> tuple[int, int]:
@@ -58,6 +64,12 @@ class Method:
         """The estimated cost of one output pixel. `weights` is inputs * outputs, but for groups."""
         raise NotImplementedError
 
+    def product_cycles(self, depth: int, outputs: int, weights: int) -> float:
+        """The estimated cost of one row of a matrix product, at two multiply-adds a cycle."""
+        if not self.is_quantised:
+            return (weights / 2 + outputs) / LANES
+        return (weights / 3.7 + 2.5 * depth + 2.5 * outputs) / LANES + 10
+
     def workspace(self, inputs: int, outputs: int) -> float:
         """The floats of scratch that one output pixel needs, beside its input and output."""
         return 0
@@ -76,7 +88,9 @@ class Method:
         """What `multiply` and `accumulate` need of a strip."""
         return strip
 
-    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
         raise NotImplementedError
 
     def accumulate(
@@ -90,23 +104,55 @@ class Method:
 # many times over: (matrices, 3 axes of pixels, 2 of taps, inputs).
 
 
-def multiply_columns(columns: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
+def multiply_columns(
+    columns: Floats, weights: Iterable[PackedBlock], out: Floats, is_quantised: bool,
+    epilogue: Epilogue | None = None,
+) -> None:  # fmt: skip
     """(pixels, outputs) = (pixels, taps * inputs) @ (taps * inputs, outputs), for each matrix."""
-    for inputs, outputs, panels in weights:
-        a, pixels, taps = _tables(columns[..., inputs])
-        multiply(
-            a, pixels, taps, _as_matrices(panels), as_panels(out[..., outputs], panels.shape[4])
+    if is_quantised:  # then there is one group, so all blocks have the same inputs
+        taps, inputs = math.prod(columns.shape[4:6]), columns.shape[6]
+        words = taps * inputs // 2 + 1
+        pairs = scratch("pairs", *out.shape[:2], staggered(words))[..., :words]
+        quantise_rows(*_tables(columns[..., :1]), inputs, taps, pairs)
+    for block in weights:
+        a = (
+            (pairs[:, 0, :1], pairs.strides[1] // 4, 1)
+            if is_quantised
+            else _tables(columns[..., block.inputs])
         )
+        b, mine = _as_matrices(block.panels), partial(_in_panels, block)
+        if epilogue:
+            plus = (
+                None
+                if epilogue.plus is None
+                else mine(epilogue.plus.reshape(out.shape[1:], copy=False))
+            )
+        finish = epilogue and epilogue._replace(affine=mine(epilogue.affine), plus=plus)
+        multiply(*a, b, mine(out), False, 512, is_quantised, block.is_streamed, finish)
 
 
 def accumulate_columns(
-    columns: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
+    columns: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool, is_quantised: bool
 ) -> None:
     """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), per matrix."""
-    for inputs, outputs, panels in gradient:
-        a, pixels, taps = _tables(columns[..., inputs])
-        b = as_panels(d_out[..., outputs], panels.shape[4])
-        multiply(a, taps, pixels, b, _as_matrices(panels), add, PIXEL_BLOCK)
+    if is_quantised:
+        (matrices, count, outputs), taps = d_out.shape, math.prod(columns.shape[4:6])
+        words, depth = (count + 1) // 2 + 1, taps * columns.shape[6]
+        pairs = scratch("pairs", matrices, words, staggered(depth))[..., :depth]
+        source, pixels, runs = _tables(columns[..., :1])
+        quantise_columns(source, pixels, count, runs, as_panels(pairs, columns.shape[6]))
+        d_pairs = scratch("gradient pairs", matrices, words, staggered(outputs))[..., :outputs]
+        quantise_columns(d_out[:, 0, :1], d_out.strides[1] // 4, count, 0, d_pairs[:, None])
+        d_out, a, pixels, steps = d_pairs, pairs[:, 0, :1], pairs.strides[1] // 4, 1
+    for block in gradient:
+        if not is_quantised:
+            a, pixels, steps = _tables(columns[..., block.inputs])  # type: ignore[assignment]
+        b, c = _in_panels(block, d_out), _as_matrices(block.panels)
+        multiply(a, steps, pixels, b, c, add, PIXEL_BLOCK, is_quantised)
+
+
+def _in_panels(block: PackedBlock, matrix: Floats) -> Floats:
+    return as_panels(matrix[..., block.outputs], block.panels.shape[4])
 
 
 def _tables(columns: Floats) -> tuple[Floats, Offsets, Offsets]:

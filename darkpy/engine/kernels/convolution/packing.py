@@ -9,12 +9,14 @@ from darkpy.engine.kernels.convolution.filters import ChannelBlock, ChannelShare
 from darkpy.engine.kernels.convolution.method import Method, PackedBlock
 from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
 from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.quantise import quantise_columns
 from darkpy.engine.kernels.tile import PANEL_VECTORS
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import LINE, Floats, borrow, scratch, staggered, zeros
 from darkpy.engine.runtime.target import LANES, round_up
 
 PIECE_FLOATS = 1 << 14  # of weights rearranged at a time
+STREAMED_FLOATS = 1 << 16  # of packed weights, beyond which they are fetched ahead of their use
 ON_THE_FLY_FLOATS = 1 << 17  # of a block that is packed, used and forgotten while in cache
 
 
@@ -40,24 +42,30 @@ class PackedWeights:
     def make_room_for_weights(self, members: int, training: bool) -> None:
         """Inference packs weights once, for all members and for batches of any size."""
         if training and not self.on_the_fly:
-            self.packed = [list(self._allocate(borrow)) for _ in range(members)]
+            self.packed = [list(self._allocate(borrow, True)) for _ in range(members)]
         elif not training:
             shared, outputs = tape.current().packed, self.channels.outputs
             key = self.filters.weights.ctypes.data, self.method, outputs.start, outputs.stop
             if key not in shared:
-                shared[key] = [list(self._allocate(zeros))]
+                shared[key] = [list(self._allocate(zeros, True))]
             self.packed = shared[key]
 
     def make_room_for_gradients(self, members: int) -> None:
         if not self.on_the_fly:
-            self.sums = [list(self._allocate(borrow)) for _ in range(members)]
+            self.sums = [list(self._allocate(borrow, False)) for _ in range(members)]
         if members > 1:
             taps = self.subconv.geometry[:2]
             shapes = [(*taps, b.panels.shape[3], length(b.outputs)) for b in self.sums[0]]
             self.unpacked = [[borrow(*shape) for shape in shapes] for _ in range(members)]
 
-    def _allocate(self, allocate: Callable[..., Floats]) -> Iterator[PackedBlock]:
+    def _allocate(
+        self, allocate: Callable[..., Floats], for_weights: bool
+    ) -> Iterator[PackedBlock]:
         matrices, taps = self.method.layout
+        is_streamed = (
+            not self.on_the_fly
+            and self.method.packed_size * self.channels.weights > STREAMED_FLOATS
+        )
         for dense in self.channels.blocks:
             inputs = _moved(dense.inputs, -self.channels.inputs.start)
             outputs = _moved(dense.outputs, -self.channels.outputs.start)
@@ -68,10 +76,13 @@ class PackedWeights:
                 )
             for first in range(outputs.start, outputs.stop, step):
                 for run, width in self.method.panel_runs(min(step, outputs.stop - first)):
-                    size = taps * depth * length(run)
+                    rows = taps, depth
+                    if for_weights and self.method.is_quantised:
+                        rows = 1, taps * depth // 2 + 1
+                    size = math.prod(rows) * length(run)
                     panels = allocate(matrices, staggered(size))[:, :size]
-                    panels = panels.reshape(matrices, -1, taps, depth, width)
-                    yield PackedBlock(inputs, _moved(run, first), panels)
+                    panels = panels.reshape(matrices, -1, *rows, width)
+                    yield PackedBlock(inputs, _moved(run, first), panels, is_streamed)
 
     def pack(self, member: int, members: int) -> None:
         """The member's own blocks, or its share of the common ones."""
@@ -81,14 +92,14 @@ class PackedWeights:
 
     def weights(self, member: int) -> Iterator[PackedBlock]:
         yield from self.packed[member % len(self.packed)] if self.packed else []
-        for block in self._in_scratch():
+        for block in self._in_scratch(True):
             self._pack(block, 0, 1)
             yield block
 
     def gradient(self, member: int) -> Iterator[PackedBlock]:
         self.started.add(member)
         yield from self.sums[member] if self.sums else []
-        for block in self._in_scratch():
+        for block in self._in_scratch(False):
             yield block
             self._unpack(block)
 
@@ -100,11 +111,15 @@ class PackedWeights:
             elif member in self.started:
                 self._unpack(block)
 
+    @property
+    def needs_adding_up(self) -> bool:
+        return bool(self.unpacked) or not self.started
+
     def add_up(self, member: int, members: int) -> None:
         """Write a share of the gradient. Maps may be too small to have these taps: then it is 0."""
-        if self.started and not self.unpacked:
+        if not self.needs_adding_up:
             return
-        for number, block in enumerate(self.sums[0] if self.sums else self._in_scratch()):
+        for number, block in enumerate(self.sums[0] if self.sums else self._in_scratch(False)):
             for rows, dense in self._pieces(block, member, members):
                 terms = [self.unpacked[m][number][:, :, rows] for m in sorted(self.started)]
                 with self.filters.write(self.subconv, dense) as gradient:
@@ -112,10 +127,25 @@ class PackedWeights:
                     for term in terms[1:]:
                         copy(term, gradient, add=True)
 
-    def _in_scratch(self) -> Iterator[PackedBlock]:
-        return self._allocate(partial(scratch, "block")) if self.on_the_fly else iter(())
+    def _in_scratch(self, for_weights: bool) -> Iterator[PackedBlock]:
+        return (
+            self._allocate(partial(scratch, "block"), for_weights) if self.on_the_fly else iter(())
+        )
 
     def _pack(self, block: PackedBlock, member: int, members: int) -> None:
+        if not self.method.is_quantised:
+            self._pack_floats(block, member, members)
+            return
+        (matrices, taps), (_, panels, _, _, width) = self.method.layout, block.panels.shape
+        rows = taps * length(block.inputs)
+        for panel in tape.share(range(panels), member, members):  # a scale needs whole columns
+            floats = scratch("unrounded", matrices, staggered(rows * width))[:, : rows * width]
+            outputs = _moved(slice(0, width), block.outputs.start + panel * width)
+            unrounded = floats.reshape(matrices, 1, taps, -1, width)
+            self._pack_floats(PackedBlock(block.inputs, outputs, unrounded), 0, 1)
+            quantise_columns(floats[:, :1], width, rows, 0, block.panels[:, panel])
+
+    def _pack_floats(self, block: PackedBlock, member: int, members: int) -> None:
         for rows, dense in self._pieces(block, member, members):
             self.method.pack(self.filters.read(self.subconv, dense), block.panels[:, :, :, rows])
 

@@ -21,6 +21,7 @@ from darkpy.engine.kernels.convolution.method import (
     multiply_columns,
 )
 from darkpy.engine.kernels.convolution.winograd_matrices import Matrix, apply, matrix
+from darkpy.engine.kernels.epilogue import Epilogue
 from darkpy.engine.kernels.moves import clear, copy, windows
 from darkpy.engine.kernels.tile import as_panels
 from darkpy.engine.runtime.jit import vector_kernel
@@ -30,7 +31,7 @@ from darkpy.engine.runtime.target import LANES, whole_vectors
 
 
 @vector_kernel
-def _transform(source: View, target: View, *, weights: Matrix) -> None:
+def _transform(source: View, target: View, *, weights: Matrix, to_maps: bool) -> None:
     """target[a, b, c] = weights @ source[a, b, c] @ weights.T, for every channel at once.
 
     source is (a, b, c, size, size, channels), and target the same with len(weights) for size. The
@@ -48,6 +49,8 @@ def _transform(source: View, target: View, *, weights: Matrix) -> None:
                     for i, row in enumerate(zip(*columns, strict=True)):
                         for j, value in enumerate(apply(weights, list(row))):
                             out[i, j, 0] = value
+                            if to_maps:  # no CPU foresees these scattered stores
+                                out.skip(2 * target.strides[2]).at(i, j).prefetch_to_write()
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Winograd(Method):
 
     @property
     def name(self) -> str:
-        return f"winograd F({self.tile}, {self.piece})"
+        return f"winograd F({self.tile}, {self.piece})" + " int16" * self.is_quantised
 
     @property
     def side(self) -> int:
@@ -82,10 +85,9 @@ class Winograd(Method):
 
     def cycles(self, inputs: int, outputs: int, weights: int) -> float:
         pieces, transform = len(self.corners), 0.75 * self.side
-        per_point = (
-            pieces * (transform * whole_vectors(inputs) + weights / 2) + (1 + transform) * outputs
-        )
-        return per_point * (self.side / self.tile) ** 2 / LANES
+        transforms = transform * (pieces * whole_vectors(inputs) + outputs) / LANES
+        product = self.product_cycles(pieces * inputs, outputs, pieces * weights)
+        return (transforms + product) * (self.side / self.tile) ** 2
 
     def workspace(self, inputs: int, outputs: int) -> float:
         return (len(self.corners) * whole_vectors(inputs) + outputs) * (self.side / self.tile) ** 2
@@ -117,10 +119,14 @@ class Winograd(Method):
             self._transform("BT", tiles, self._as_squares(points[..., number, :]))
         return points[..., None, :]
 
-    def multiply(self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats) -> None:
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
         tiles = self._tiles(out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]
-        multiply_columns(loaded, weights, points.reshape(len(points), -1, out.shape[3]))
+        multiply_columns(
+            loaded, weights, points.reshape(len(points), -1, out.shape[3]), self.is_quantised
+        )
         self._transform("AT", self._as_squares(points), tiles)
 
     def accumulate(
@@ -129,10 +135,18 @@ class Winograd(Method):
         tiles = self._tiles(d_out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]
         self._transform("A", tiles, self._as_squares(points))
-        accumulate_columns(loaded, points.reshape(len(points), -1, d_out.shape[3]), gradient, add)
+        accumulate_columns(
+            loaded,
+            points.reshape(len(points), -1, d_out.shape[3]),
+            gradient,
+            add,
+            self.is_quantised,
+        )
 
     def _transform(self, name: str, source: Floats, target: Floats) -> None:
-        _transform(source, target, weights=matrix(name, self.tile, self.piece))
+        _transform(
+            source, target, weights=matrix(name, self.tile, self.piece), to_maps=name == "AT"
+        )
 
     def _tiles(self, maps: Floats, side: int) -> Floats:
         """(images, tiles down, tiles across, side, side, channels)."""

@@ -1,0 +1,61 @@
+"""In inference, the steps that follow a convolution can run on its sums before they are stored."""
+
+import math
+from typing import NamedTuple
+
+from darkpy.engine.kernels.batchnorm import SCALE, SHIFT
+from darkpy.engine.kernels.moves import merge_axes
+from darkpy.engine.kernels.pointwise import sweep
+from darkpy.engine.kernels.strips import Part
+from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.simd import Int, Vec, View, at_least, at_most, fma
+
+# Activations of the form min(max(x, slope * x), top), as (slope, top). One kernel serves them all.
+BENDS = {
+    "linear": (1.0, math.inf),
+    "relu": (0.0, math.inf),
+    "relu6": (0.0, 6.0),
+    "leaky": (0.1, math.inf),
+    "revleaky": (0.1, math.inf),
+    "relie": (0.01, math.inf),
+}
+
+
+class Epilogue(NamedTuple):
+    """y = activation(z * scale + shift), with other maps added before or after the activation."""
+
+    affine: Floats
+    activation: str
+    plus: Floats | None = None
+    plus_first: bool = False
+
+    def of(self, part: Part) -> "Epilogue":
+        plus = None if self.plus is None else self.plus[part]
+        return self._replace(affine=self.affine[:, part[3]], plus=plus)
+
+
+def write_epilogue(
+    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec, plus: Vec | None, plus_first: bool
+) -> Vec:
+    y = fma(z, affine[SCALE, c], affine[SHIFT, c])
+    if plus and plus_first:
+        y += plus
+    y = at_most(at_least(y, y * slope), top)
+    return y + plus if plus and not plus_first else y
+
+
+@vector_kernel
+def _apply(
+    z: View, affine: View, slope: Vec, top: Vec, plus: View | None, y: View, *, plus_first: bool
+) -> None:
+    for c, places in sweep(y):
+        for at in places:
+            other = plus[at] if plus else None
+            y[at] = write_epilogue(z[at], affine, c, slope, top, other, plus_first)
+
+
+def apply_epilogue(z: Floats, epilogue: Epilogue, y: Floats) -> None:
+    """For methods whose own kernels cannot: a pass over a strip that is still in cache."""
+    z, plus, y = merge_axes(z, epilogue.plus, y)
+    _apply(z, epilogue.affine, *BENDS[epilogue.activation], plus, y, plus_first=epilogue.plus_first)
