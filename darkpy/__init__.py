@@ -1,4 +1,4 @@
-"""darkpy trains Darknet-style image classifiers on a CPU.
+"""darkpy trains Darknet-style convolutional networks on a CPU.
 
     run = darkpy.train("mnist")
     darkpy.load(run.path).predict(["7.png"])[0].label
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from darkpy.tasks.task import Evaluation as Evaluation
     from darkpy.tasks.task import Prediction as Prediction
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "train": "api",

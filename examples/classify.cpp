@@ -118,6 +118,8 @@ int main(int argc, char** argv) try {
     cv::dnn::Net net = cv::dnn::readNetFromONNX(argv[1]);
     auto metadata = read_metadata(argv[1]);
     if (!metadata.count("classes")) throw std::runtime_error("the model has no class names");
+    if (metadata.count("task") && metadata["task"] != "classify")
+        throw std::runtime_error("the model is no classifier: its task is " + metadata["task"]);
     cv::Size size(std::stoi(metadata["width"]), std::stoi(metadata["height"]));
 
     cv::Mat picture = read_picture(argv[2], std::stoi(metadata["jpeg_side"]));
@@ -131,6 +133,11 @@ int main(int argc, char** argv) try {
 
     net.setInput(cv::dnn::blobFromImage(picture, 1 / 255.0));  // mean and std are in the model
     cv::Mat probabilities = net.forward();
+    if (metadata["output"] == "output") {  // the scores of a [cost]; darkpy takes their shares
+        cv::Mat_<float> scores = probabilities;  // the same memory
+        for (float& score : scores) score = std::exp(std::asinh(score / 1e-4));
+        scores /= cv::sum(scores)[0];
+    }
     cv::FileStorage json("{\"classes\": " + metadata["classes"] + "}", cv::FileStorage::MEMORY);
     double probability;
     cv::Point best;

@@ -38,7 +38,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="darkpy %(version)s")
 def main() -> None:
-    """Train image classifiers on a CPU, from Darknet-style cfg files.
+    """Learn classes, labels or numbers from pictures on a CPU, by Darknet-style cfg files.
 
     \b
     darkpy train mnist

@@ -76,6 +76,7 @@ def classifier(
 
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)
+    check_classifies(config)
     build_layers(config, len(listed.classes))  # refuses a net with another number of outputs
     if action == "train":
         config = resizing_as_darknet(config)
@@ -85,6 +86,7 @@ def classifier(
     if not (origin := weights or latest_run_of(config.path)):
         raise loading.untrained(config.path)
     choice = loading.choose_with_cfg(config, find_weights(origin))
+    check_classifies(choice.config)
     choice = replace(choice, config=resizing_as_darknet(choice.config))
     classes = in_output_order(listed.classes, choice, data)
     net = loading.build_model(replace(choice, classes=classes), threads=threads, plain=plain)
@@ -95,6 +97,16 @@ def classifier(
         predict(net, image, top)
     else:
         valid(choice, net, data, listed, classes, top)
+
+
+def check_classifies(config: Config) -> None:
+    from darkpy.tasks import task_of
+
+    if (task := task_of(config).name) != "classify":
+        raise DarkpyError(
+            f"`classifier` is for one class an image, but this model has task={task}\n"
+            "help: use `darkpy train`, `darkpy test` and `darkpy predict`"
+        )
 
 
 def in_output_order(listed: list[str], choice: Choice, data: Path) -> list[str]:

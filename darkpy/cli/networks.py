@@ -23,9 +23,11 @@ def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[
     from darkpy.inference.completing import class_count, known_labels
     from darkpy.inference.loading import find_model
     from darkpy.runs.folder import MODEL_CFG
+    from darkpy.tasks import for_task
 
     found = find_model(cfg)
     config = load_config(found if isinstance(found, Path) else found.path / MODEL_CFG, settings)
+    config = for_task(config)[0]
     labels = known_labels(config, data) if data or config.has_open_classes else None
     return config, len(labels) if labels else class_count(config, None)
 

@@ -37,7 +37,7 @@ data = click.option(
     "--data",
     metavar="DATA",
     shell_complete=completion.data,
-    help="mnist, fashion-mnist, cifar10, a folder, or a .csv, .npz or .data file.",
+    help="mnist, fashion-mnist, cifar10, a folder, an archive, a table, or an .npz or .data file.",
 )
 model = click.option(
     "--model",

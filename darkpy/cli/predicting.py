@@ -37,7 +37,7 @@ def read_threshold(
     "--threshold",
     metavar="[CLASS=]P",
     callback=read_threshold,
-    help="Answer CLASS (of two: the second) exactly when its probability is at least P.",
+    help="Answer CLASS (of two: the second; of labels: each) if its probability reaches P.",
 )
 @options.invert
 @click.option(
@@ -64,7 +64,7 @@ def predict(
     threads: int | None,
     plain: bool,
 ) -> None:
-    """Classify image files, and the images in folders.
+    """Answer for image files, and for the images in folders.
 
     \b
     darkpy predict 7.png

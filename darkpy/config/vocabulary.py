@@ -19,7 +19,7 @@ REFUSED_SECTIONS = {
         "it is for object detection": "yolo gaussian_yolo region detection iseg",
         "it is a recurrent layer": "rnn gru lstm conv_lstm crnn history",
         "none of Darknet's stock classifiers uses it": "upsample reorg reorg3d sam normalization "
-        "lrn logistic l2norm local deconvolutional deconv empty silence contrastive implicit "
+        "lrn l2norm local deconvolutional deconv empty silence contrastive implicit "
         "implicit_add implicit_mul",
     }.items()
     for kind in kinds.split()

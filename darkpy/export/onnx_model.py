@@ -31,9 +31,13 @@ def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) ->
         mirrored = g("Gather", "images", np.arange(net.config.net.input.width)[::-1], axis=3)
         y = g("Mul", g("Add", y, all_layers(g, net, mirrored)), 0.5)
 
-    last = net.layers[-1]
+    last, task = net.layers[-1], net.trainer.task
+    g.scope = "units"
+    factor, offset = (x.reshape(1, *last.shape) for x in task.output_scale)
+    if (factor != 1).any() or offset.any():
+        y = g("Add", g("Mul", y, factor), offset)
     flat = last.shape[1:] == (1, 1)
-    name = net.trainer.task.output_name
+    name = task.output_name
     g.nodes.append(helper.make_node("Flatten" if flat else "Identity", [y], [name]))
     graph = helper.make_graph(
         g.nodes,
@@ -52,6 +56,8 @@ def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) ->
     view = View.of(net.config.net)
     metadata = {key: str(value) for key, value in asdict(view).items()}
     metadata["jpeg_side"] = str(least_side(view))
+    metadata |= {"task": task.name, "output": name}
+    metadata |= {key: json.dumps(value) for key, value in task.metadata().items()}
     if names:
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)

@@ -14,7 +14,7 @@ from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
 from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.export.replacing import check_replaceable, digest
-from darkpy.export.support import check_support, follows_connected
+from darkpy.export.support import SINGLE_VIEW, check_support, follows_connected
 from darkpy.files import write_atomically
 from darkpy.network import Network
 from darkpy.network.weights import encode
@@ -36,6 +36,7 @@ class Portable:
         for self.layer in net.layers:
             self.add_layer(self.layer)
             self.places.append(len(self.sections) - 1)
+        self.add_affine(*net.trainer.task.output_scale)
 
     def add(self, kind: str, *arrays: np.ndarray, **keys: Any) -> None:
         self.sections.append((kind, keys))
@@ -82,6 +83,8 @@ class Portable:
         elif kind == "softmax":
             self.add_affine(ones / layer.temperature, 0 * ones)
             self.add(kind, groups=layer.groups)
+        elif kind == "logistic":
+            self.add_affine(ones, 0 * ones, "logistic")
         elif kind == "dropout":
             self.add(kind, probability=layer.probability)
         elif kind == "avgpool":
@@ -127,7 +130,8 @@ def write_portable(
         check_replaceable(out, lambda old: cfg.exists() and weights_line(old) in cfg.read_bytes())
 
     sections = [("net", net_keys(net, names)), *portable.sections]
-    text = "\n".join([HEADING, *(render_section(*section) for section in sections)])
+    heading = HEADING + f"# {SINGLE_VIEW}\n" * net.config.net.input.test_flip
+    text = "\n".join([heading, *(render_section(*section) for section in sections)])
     weights = encode(portable.arrays, net.seen)
     content = text.encode() + b"\n" + weights_line(weights)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ OPENCV_ACTIVATIONS = {"linear", "relu", "leaky", "logistic", "tanh", "swish", "m
 FORK_ACTIVATIONS = {"relu6", "swish", "mish", "hard_mish", "gelu"}  # AlexeyAB's; else run as relu
 UNKNOWN_TO = {"local_avgpool": BOTH, "scale_channels": DARKNET, "crop": OPENCV}
 SOFTMAX_OF_MAP = "its input is larger than 1x1"  # OpenCV runs this, but over each pixel alone
+SINGLE_VIEW = "this is the single-view model: without `test_flip`, its answers differ from darkpy's"
 
 
 def check_support(
@@ -24,11 +25,11 @@ def check_support(
 
     If none is named, Darknet must run them right, and OpenCV must run them right or refuse them.
     """
-    if net.config.net.input.test_flip:
+    if net.config.net.input.test_flip and program is None:
         raise DarkpyError(
             "Darknet and OpenCV would give other answers than darkpy: they lack `test_flip`\n"
-            "help: export to .onnx, which has it. Or copy the cfg without that line, and export "
-            "the copy with --weights"
+            "help: export to .onnx, which has it. Or add --for darknet or --for opencv, for the "
+            "model that looks at each picture only once"
         )
     faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}}  # by cause: the first such layer
     for (kind, keys), layer in zip(sections, origins):
@@ -43,6 +44,8 @@ def check_support(
     if faults[reader]:
         instead = "" if faults[other] else f", or for {other} alone with --for {other.lower()}"
         raise DarkpyError("\n".join([*faults[reader].values(), f"help: export to .onnx{instead}"]))
+    if net.config.net.input.test_flip:
+        log.warning(SINGLE_VIEW)
     if program is None:
         for fault in faults[OPENCV].values():
             log.warning("these files are for Darknet only. %s", fault)
@@ -81,7 +84,7 @@ def follows_connected(layer: Layer, layers: list[Layer]) -> bool:
     return any(
         source.kind == "connected"
         or (
-            source.kind in ("dropout", "batchnorm", "activation")
+            source.kind in ("dropout", "batchnorm", "activation", "logistic", "cost")
             and follows_connected(source, layers)
         )
         for source in sources

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from darkpy.config import Config
 from darkpy.data.names import imagenet_names
+from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.readers import Source, locate
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, log
@@ -47,7 +48,8 @@ def known_labels(config: Config, data: Source | None) -> list[str] | None:
     from darkpy.data.splits.dataset import class_names  # slow, and a run knows its own
 
     source = own_source(config) if data is None else data_source(config, data)
-    return None if source is None else class_names(source)
+    options = ReadOptions.for_new_model(config.net.dataset)
+    return None if source is None else class_names(source, options)
 
 
 def class_count(

@@ -32,6 +32,7 @@ from darkpy.runs import finding
 from darkpy.runs.description import Description, TrainingData
 from darkpy.runs.folder import Run
 from darkpy.shell import command
+from darkpy.tasks import for_task
 
 PathLike = str | os.PathLike[str]
 
@@ -105,16 +106,18 @@ def choose_described(found: FoundWeights, is_best_of_run: bool = False) -> Choic
 
 def choose_with_cfg(config: Config, found: FoundWeights, is_start: bool = False) -> Choice:
     path, description, run = found
-    if description and not is_start:
-        config = description.applied_to(config)
-        description.compare_layers(config)
+    # The outputs of weights with a calibration mean nothing without it, even as a start.
+    applies = description if description and (description.calibration or not is_start) else None
+    if applies:
+        config = for_task(applies.applied_to(config))[0]
+        applies.compare_layers(config)
     elif description:  # training would keep the cfg's input
         trained = description.config(path).net.input
         config = with_normalisation(config, trained.mean, trained.std)
     if is_safetensors(path) and config.net.input.crop_fraction < 1:  # their makers crop the centre
         config = config.with_net(resize=config.net_section.text("resize", "crop"))
     classes = (description.classes if description else None) or cfg_names(config, path)
-    return Choice(config, path, classes, None if is_start else description, run, is_start=is_start)
+    return Choice(config, path, classes, applies, run, is_start=is_start)
 
 
 def find_model(model: PathLike) -> Run | Path:
@@ -157,7 +160,10 @@ def build_model(
     model = Model(config, class_count(config, labels, choice.weights), seed, threads, plain)
     if choice.weights:
         (start_from_weights if choice.is_start else load_weights)(model, choice.weights)
-    model.description = choice.description
+    model.description = described = choice.description
+    if choice.weights and (described or not choice.is_start):
+        calibration = described.calibration if described else {}
+        model.task.load_calibration(calibration, choice.weights.name)
     if labels and len(labels) == model.outputs:
         model.labels, model.run = labels, choice.run
     elif labels and choice.weights:

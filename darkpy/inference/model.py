@@ -21,6 +21,7 @@ from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.description import Description, check_room_beside
 from darkpy.runs.folder import Run
+from darkpy.tasks import for_task
 from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
 
 P = TypeVar("P", bound=Picture)
@@ -37,7 +38,7 @@ class Model(Network):
         threads: int | None = None,
         plain: bool = False,
     ) -> None:
-        super().__init__(config, classes, seed, threads, plain)
+        super().__init__(for_task(config)[0], classes, seed, threads, plain)
         self.task: Task = self.trainer.task
         self.description: Description | None = None  # of the weights that were loaded
         self.run: Run | None = None  # where the weights come from
@@ -73,6 +74,7 @@ class Model(Network):
         check_type("path", path, str | os.PathLike, "a path")
         file, labels = Path(path).expanduser(), list(map(str, self.labels))
         description = Description.of(self.config, self.outputs, self.description)
+        description = replace(description, calibration=self.task.calibration)
         if labels != [str(number) for number in range(self.outputs)]:  # which are no names
             description = replace(description, classes=labels)
         check_room_beside(file)

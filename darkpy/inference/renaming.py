@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from darkpy.config import NetOptions
+from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.dataset import class_names
 from darkpy.data.splits.split import Split
@@ -10,17 +12,20 @@ from darkpy.data.splits.split import Split
 FOLDER, WORD = re.compile(r"[^/]+"), re.compile(r"[^\W_]+")  # cat/1.jpg, and cat_1.jpg
 
 
-def namings_of(source: Source, old: list[str], new: list[str]) -> list[list[str]]:
+def namings_of(source: Source, net: NetOptions, old: list[str], new: list[str]) -> list[list[str]]:
     """Which of the two lists the data may be using. It is both if names were only swapped."""
     if old == new:
         return [old]
-    found = set(class_names(source))
+    found = set(class_names(source, ReadOptions.for_trained_model(net.dataset, [])))
     return [names for names in (old, new) if found <= set(names)] or [new]
 
 
-def renamed_images(source: Source, images: list[str], old: list[str], new: list[str]) -> list[str]:
+def renamed_images(
+    source: Source, net: NetOptions, images: list[str], old: list[str], new: list[str]
+) -> list[str]:
     """What these training images are called, now that their paths may have the new class names."""
-    readers = read_source(source) if old != new else {}
+    options = ReadOptions.for_trained_model(net.dataset, [])
+    readers = read_source(source, options=options) if old != new else {}
     if "train" not in readers:
         return images
     present, renamed = set(readers["train"]().names), dict(zip(old, new))

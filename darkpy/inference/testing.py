@@ -1,6 +1,7 @@
 """Which images a model is tested on: never its training images, unless they are asked for."""
 
 from darkpy.data.progress import Progress
+from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.dataset import class_names, is_runs_own_data, open_split
 from darkpy.data.splits.seen import Seen
@@ -22,11 +23,12 @@ def images_to_test(
     source = data_source(model.config, trained.source if trained and data is None else data)
     if source is None:
         raise DarkpyError("there is no data to test on\nhelp: give it with --data")
-    classes = choice.classes or class_names(source)
+    options = ReadOptions.for_trained_model(model.config.net.dataset, [])
+    classes = choice.classes or class_names(source, options)
     build_layers(model.config, len(classes))  # refuses a net with another number of outputs
     if trained:
         classes = naming_in_use(model, source, trained, classes, split, progress)
-    elif split is None and set(read_source(source)) == {"train"}:
+    elif split is None and set(read_source(source, options=options)) == {"train"}:
         if choice.run or (isinstance(source, str) and source == own_source(model.config)):
             raise DarkpyError(
                 f"nothing beside {choice.weights} tells which images it was trained on\n"
@@ -47,7 +49,7 @@ def naming_in_use(
     progress: Progress,
 ) -> list[str]:
     """The old class names or the new. If both fit, only the run's unchanged data has the old."""
-    namings = namings_of(source, trained.classes, classes)
+    namings = namings_of(source, model.config.net, trained.classes, classes)
     if len(namings) == 2 and trained.seen:
         held_out = held_out_of(model, source, trained, trained.classes)
         found = open_split(
@@ -67,7 +69,7 @@ def held_out_of(
     """The images of `source` that training held out. None if the model was not trained on it."""
     if trained is None:
         return None
-    held_out = renamed_images(source, trained.held_out, trained.classes, classes)
+    held_out = renamed_images(source, model.config.net, trained.held_out, trained.classes, classes)
     if isinstance(source, str) and source == trained.source:
         return held_out
     renamed = dict(zip(trained.classes, classes))

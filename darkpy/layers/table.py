@@ -23,6 +23,7 @@ KINDS = (
     "crop",
     "dropout",
     "local_avgpool",
+    "logistic",
     "maxpool",
     "route",
     "scale_channels",

@@ -183,6 +183,8 @@ def every_layer() -> Config:
         ("connected", {"output": 16, "batch_normalize": 1, "activation": "swish"}),
         ("dropout", {"probability": 0.25}),
         ("connected", {"output": 5, "activation": "linear"}),
+        ("logistic", {}),
+        ("route", {"layers": -2}),
         ("softmax", {"temperature": 2}),
         ("cost", {}),
     ]

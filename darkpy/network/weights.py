@@ -229,7 +229,7 @@ class WeightsFile:
             body = [(layer, name) for layer, name in layout if layer.index < head.index]
             per_class = (floats_in(layout) - floats_in(body)) // head.shape.channels
             classes, rest = divmod(self.floats - floats_in(body), per_class)
-            if classes >= 2 and not rest:
+            if classes >= 1 and not rest:
                 return body, int(classes)
         return None
 

@@ -11,6 +11,7 @@ from darkpy.ops.activations import ACTIVATIONS, activate, activation_gradient
 from darkpy.ops.arithmetic import add, add_bias, channel_sums, multiply, pixel_sums, scale
 from darkpy.ops.dropout import dropout_mask
 from darkpy.ops.losses import (
+    binary_cross_entropy,
     cross_entropy,
     cross_entropy_gradient,
     distance,
@@ -42,10 +43,10 @@ from darkpy.ops.updates import adam_step, sgd_step
 
 __all__ = [
     "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "add",
-    "add_bias", "average_pool", "average_pool_gradient", "channel_sums", "col2im", "concatenate",
-    "crop", "crop_gradient", "cross_entropy", "cross_entropy_gradient", "distance",
-    "distance_gradient", "dropout_mask", "empty", "flatten", "gemm", "im2col", "max_pool",
-    "max_pool_gradient", "moments", "move_towards", "multiply", "normalise", "normalise_gradient",
-    "pixel_sums", "place_channels", "repeat_pixels", "resample", "scale", "scales_gradient",
-    "sgd_step", "softmax", "take_channels", "unflatten",
+    "add_bias", "average_pool", "average_pool_gradient", "binary_cross_entropy", "channel_sums",
+    "col2im", "concatenate", "crop", "crop_gradient", "cross_entropy", "cross_entropy_gradient",
+    "distance", "distance_gradient", "dropout_mask", "empty", "flatten", "gemm", "im2col",
+    "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply", "normalise",
+    "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels", "resample", "scale",
+    "scales_gradient", "sgd_step", "softmax", "take_channels", "unflatten",
 ]  # fmt: skip

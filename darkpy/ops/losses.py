@@ -36,6 +36,13 @@ def cross_entropy_gradient(p: Tensor, targets: Tensor, groups: int = 1) -> Tenso
     return (totals * _in_groups(p, groups)).reshape(p.shape) - targets
 
 
+@operation(shape=lambda scores, *_: (len(scores),))
+def binary_cross_entropy(scores: Tensor, targets: Tensor) -> Tensor:
+    """-sum(t * ln p + (1 - t) * ln(1 - p)), where p = logistic(x). It is ln(1 + e^x) - t * x."""
+    softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))  # e^x could overflow
+    return (softplus - targets * scores).sum(axis=(1, 2, 3))
+
+
 def _errors(x: Tensor, targets: Tensor, kind: str) -> tuple[Tensor, Tensor]:
     """The errors, and where the loss is straight and not a parabola."""
     errors = np.where((kind == "masked") & (targets == UNKNOWN_TARGET), 0, x - targets)

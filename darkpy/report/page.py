@@ -9,7 +9,7 @@ import jinja2
 from darkpy import tasks
 from darkpy.layers import build_layers
 from darkpy.report import summary
-from darkpy.report.charts import line_chart
+from darkpy.report.charts import line_chart, scatter_chart
 from darkpy.report.paths import relative_form, shorten, shorten_results, shorten_settings
 from darkpy.report.results import write_results
 from darkpy.runs.folder import MODEL_CFG, REPORT, Run
@@ -39,6 +39,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         task=tasks.task_of(run.config()),
         curves=curves(run),
         line_chart=line_chart,
+        scatter_chart=scatter_chart,
         command=partial(command, spell_path=shorten),
         reproduce=reproducing_command(run),
         columns=summary.COLUMNS,

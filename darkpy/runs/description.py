@@ -10,7 +10,7 @@ import base64
 import hashlib
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ class TrainingData:
 
     source: str | None  # a name or an absolute path; None for arrays
     classes: list[str]  # as the data named them
-    held_out: list[str]  # the names of the validation images
+    held_out: list[str]  # see Dataset.held_out
     fingerprint: dict[str, Any]
     appearance: dict[str, Any]  # by which `predict` notices pictures unlike these
     seen: bytes | None  # the training images' checksums, as data/splits/seen.py stores them
@@ -48,22 +48,28 @@ class Description:
     written_input: dict[str, str]  # the input keys as the cfg file had them, before any --set
     trained_on: TrainingData | None = None
     is_partial: bool = False  # the first layers of a model, as `darkpy partial` writes them
+    calibration: dict[str, Any] = field(default_factory=dict)  # see Task.calibration
 
     @classmethod
     def of(cls, config: Config, outputs: int | None, earlier: Description | None) -> Description:
         """A net's layers and input. The rest is as for the weights that the net was loaded from."""
         cfg = config.with_net(data=None, pretrained=None, names=None).render(outputs)
         if earlier:
-            return cls(cfg, earlier.classes, earlier.written_input, earlier.trained_on)
+            return replace(earlier, cfg=cfg, is_partial=False)
         return cls(cfg, None, input_keys_in(cfg))
 
     def config(self, weights: Path) -> Config:
         return parse_config(self.cfg, description_path(weights))
 
     def applied_to(self, config: Config) -> Config:
-        """`config` with the described input, except for keys that were changed since training."""
-        trained, section = parse_config(self.cfg).net.input, config.net_section
-        described = {}
+        """`config` with the described input, except for keys that were changed since training.
+
+        The task is always the described one, and so are the keys by which its data was read.
+        """
+        net, section = parse_config(self.cfg).net, config.net_section
+        trained, read_by = net.input, {"label": net.dataset.label, "images": net.dataset.images}
+        described: dict[str, Any] = {k: v for k, v in read_by.items() if v and k not in section}
+        described["task"] = net.dataset.task or None
         for key in INPUT_KEYS:
             value, asked = getattr(trained, key), getattr(config.net.input, key)
             remark = f"these weights were trained with `{key}={spell(value)}`"

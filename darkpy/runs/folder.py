@@ -10,6 +10,7 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -132,11 +133,12 @@ class Run:
                 record.appearance,
                 self.read_seen(),
             )
-            return Description(record.model_cfg, self.labels, input_keys_in(record.cfg_text), data)
+            cfg, written = record.model_cfg, input_keys_in(record.cfg_text)
+            return Description(cfg, self.labels, written, data, calibration=record.calibration)
         cfg = read_text(self.path / MODEL_CFG)
         for name in (BEST, LAST):
             if saved := self._saved_description(self.path / name):
-                return Description(cfg, self.labels, saved.written_input, saved.trained_on)
+                return replace(saved, cfg=cfg, classes=self.labels)
         return Description(cfg, self.labels, input_keys_in(cfg))
 
     def check_wrote(self, weights: Path) -> None:

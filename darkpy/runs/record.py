@@ -82,6 +82,8 @@ class Record:
     ranks: int = 1  # the MPI ranks that it began with, each with `threads`
     backup: str | None = None  # since format 2: where `classifier train` puts its copies
     best_iteration: int | None = None  # since format 3: where best.weights is from, if validated
+    calibration: dict[str, Any] = field(default_factory=dict)  # the task's, for best.weights
+    leader_calibration: dict[str, Any] = field(default_factory=dict)  # both since format 3
     format: int = FORMAT
 
     @property

@@ -51,8 +51,8 @@ def on_splits(evidence: Evidence, score: str) -> Iterator[str]:
     """What makes the validation figure, which is called `score`, less than it seems."""
     if evidence.copies_across_splits:
         yield (
-            f"There are duplicates across splits: {evidence.copies_across_splits:,} validation or "
-            f"test images have a copy in training, which flatters the {score}. Remove them, or "
+            f"There are duplicates across splits: {evidence.copies_across_splits:,} test images "
+            f"have a copy in training, which flatters the {score}. Remove them, or "
             "give all images as one set and let validation=0.1 split them."
         )
     if not evidence.validation:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from darkpy.config import Config, NetOptions
+from darkpy.errors import DarkpyError
 from darkpy.layers import Layer
 from darkpy.runs.record import Epoch
 
@@ -25,7 +26,7 @@ class Score(NamedTuple):
 
     key: str
     title: str
-    form: str  # for str.format
+    form: Callable[[float], str]
 
     @property
     def column(self) -> str:
@@ -35,13 +36,13 @@ class Score(NamedTuple):
         return getattr(epoch, self.column, None)
 
     def spell(self, value: float | None) -> str:
-        return "-" if value is None else self.form.format(value)
+        return "-" if value is None else self.form(value)
 
     def curve(self, history: list[Epoch], factor: float = 1) -> list[tuple[float, float]]:
         return [(x.epoch, factor * self.of(x)) for x in history if self.of(x) is not None]
 
 
-LOSS = Score("loss", "loss", "{:.4f}")
+LOSS = Score("loss", "loss", "{:.4f}".format)
 
 
 class Table(NamedTuple):
@@ -103,9 +104,12 @@ class Evaluation(ABC):
     @abstractmethod
     def headline(self) -> str: ...
 
-    @abstractmethod
-    def scores(self) -> Sequence[float | None]:
-        """The values of the task's `scores`, in their order."""
+    def score(self, score: Score) -> float | None:
+        return getattr(self, score.key)
+
+    def calibration(self) -> dict[str, Any]:
+        """What the task chooses on the validation split, for its `calibration`."""
+        return {}
 
     @abstractmethod
     def merits(self) -> np.ndarray:
@@ -114,17 +118,17 @@ class Evaluation(ABC):
         Higher is better in both. training/best_epoch.py compares epochs by them.
         """
 
-    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """What `darkpy test --json` prints."""
+        return {key: getattr(self, key) for key in ("split", "loss", "images", "unreadable")}
 
     @abstractmethod
     def tables(self) -> list[Table]:
         """What `darkpy test` prints above the headline."""
 
-    @abstractmethod
     def for_report(self) -> dict[str, Any]:
         """What the task's report.html needs, in the types of JSON."""
+        return self.to_dict() | {"tables": self.tables()}
 
     @abstractmethod
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
@@ -151,17 +155,29 @@ class Task(ABC):
 
     def __init__(self, config: Config, outputs: int) -> None:
         self.config, self.outputs = config, outputs
+        # What the task measures on the data and needs with the weights, such as thresholds.
+        self.calibration: dict[str, Any] = {}
+
+    @classmethod
+    def adapt(cls, config: Config) -> tuple[Config, list[str]]:
+        """The cfg with this task's head and loss, and notes that tell the user of them."""
+        return config, []
 
     @cached_property
     def names(self) -> list[str]:
         """A name for each output. Until others are assigned, they are numbers."""
         return [str(number) for number in range(self.outputs)]
 
-    @abstractmethod
     def check_layers(self) -> None:
         """Refuse a net whose outputs this task cannot read."""
 
+    def load_calibration(self, calibration: dict[str, Any], weights: str) -> None:
+        """Take the one that was saved with these weights. It is empty if none was."""
+
     # Training
+
+    def calibrate(self, labels: np.ndarray) -> None:
+        """Before a new run's first step, look at the labels of all its training images."""
 
     def target_size(self, layer: Layer) -> int:
         """How many numbers a loss layer is given for each image."""
@@ -210,7 +226,24 @@ class Task(ABC):
     @abstractmethod
     def csv_cells(self, prediction: Prediction) -> list[str]: ...
 
+    # Exporting
+
     @property
     @abstractmethod
-    def output_name(self) -> str:
-        """What an ONNX file calls its output."""
+    def output_name(self) -> str: ...
+
+    @property
+    def output_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The factors and offsets by which an exported net's outputs become the answers."""
+        return np.ones(self.outputs), np.zeros(self.outputs)
+
+    def metadata(self) -> dict[str, Any]:
+        """What else another program needs, to read those outputs."""
+        return {}
+
+
+def check_rows(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if labels.shape != shape or labels.dtype.kind not in "bfiu":
+        given = f"{labels.dtype} of shape {labels.shape}"
+        raise DarkpyError(f"expected labels of shape {shape}, not {given}")
+    return labels

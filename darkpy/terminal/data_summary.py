@@ -16,6 +16,7 @@ TASKS = {  # what each learns, and what its `classes` are called
 
 def short_summary(dataset: Dataset, source: str) -> str:
     meaning, noun = TASKS[dataset.task]
+    count = f"{len(dataset.classes):,} {noun}".removesuffix("s" * (len(dataset.classes) == 1))
     names = ", ".join(dataset.classes[:CLASSES_SHOWN])
     names += ", ..." * (len(dataset.classes) > CLASSES_SHOWN)
     sizes = (
@@ -23,7 +24,7 @@ def short_summary(dataset: Dataset, source: str) -> str:
     )
     sizes += f", {len(dataset.test):,} kept for `darkpy test`" if dataset.test else ""
     return _lines(
-        ("data", f"{source}: {len(dataset.classes):,} {noun}, {sizes}"),
+        ("data", f"{source}: {count}, {sizes}"),
         ("read as", dataset.train.pixels.listing.how),
         ("task", f"{dataset.task}: {meaning}"),
         (noun, names),

@@ -42,17 +42,19 @@ class BestEpoch:
 
     def consider(self, result: Evaluation, weights: bytes) -> None:
         """Choose again, now that the history has a new last epoch, with this result."""
-        last, leader = self.record.history[-1], self.record.leader(self.merit.column)
-        merits = result.merits()
-        assert leader is not None
+        record, merits, calibration = self.record, result.merits(), result.calibration()
+        last = record.history[-1]
+        leader = record.leader(self.merit.column) or last
         if leader is last or self.leader_merits is None:
             self.leader_weights, self.leader_merits = weights, merits
+            record.leader_calibration = calibration
         if is_clearly_better(self.leader_merits, merits):
-            self.record.best_iteration = leader.iteration
+            record.best_iteration, calibration = leader.iteration, record.leader_calibration
             self.weights, self.evaluation = self.leader_weights, None
         else:
-            self.record.best_iteration = last.iteration
-            self.weights, self.evaluation = weights, result
+            record.best_iteration, self.weights = last.iteration, weights
+            self.evaluation = None if calibration else result  # which was made without it
+        record.calibration = record.calibration | calibration
 
     def stored(self) -> dict[str, bytes]:
         """The members of state.zip from which a resumed run makes the same choice."""

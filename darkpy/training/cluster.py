@@ -97,6 +97,7 @@ class Cluster(Team):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
             net, batches = prepare(config, dataset, record.seed, threads, record.plain, self.place)
             restore(net, state)
+            net.task.calibration = record.calibration
             net.trainer.prepare()
         except DarkpyError as error:
             raise DarkpyError(f"{self.name()}: {error}") from None

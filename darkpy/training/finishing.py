@@ -26,6 +26,7 @@ def finish(session: Session) -> None:
     run, net, dataset = session.run, session.net, session.dataset
     results, validation = read_results(run), None
     load_weights(net, run.best_weights)
+    net.task.calibration = run.record.calibration
     if dataset.validation:
         validation = session.best.evaluation or evaluate(net, dataset.validation)
         results["evaluations"]["validation"] = describe(validation, dataset.validation)

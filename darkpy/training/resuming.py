@@ -32,7 +32,7 @@ from darkpy.training.team import current_team
 # A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
     "width height channels resize crop_fraction interpolation antialias mean std "
-    "freeze batch adam data validation group"
+    "freeze batch adam data validation group task label images"
 )
 
 
@@ -64,7 +64,7 @@ def resumed_session(
         net, batches = prepare(config, dataset, record.seed, threads, record.plain, team.place)
         state, stored = run.read_state()
         restore(net, state)
-        net.labels = run.labels
+        net.labels, net.task.calibration = run.labels, record.calibration
         if fewest_images_at_once(run.config().net, record.ranks) > 1:  # else it began that way
             check_batchnorm(net, team.place.ranks)
 
@@ -99,8 +99,10 @@ def reopen_dataset(
     progress: Progress = silent,
 ) -> Dataset:
     """A run's data, split as it was. Its classes may since have taken the names in `labels`."""
-    for naming in namings_of(source, record.labels, labels):
-        held_out = renamed_images(source, record.held_out, record.labels, naming)
+    if record.validation_images and not record.held_out:  # it validates on the data's own split
+        net = replace(net, dataset=replace(net.dataset, validation=None))
+    for naming in namings_of(source, net, record.labels, labels):
+        held_out = renamed_images(source, net, record.held_out, record.labels, naming)
         dataset = open_dataset(source, net, threads, progress, held_out)
         if naming != record.labels and set(naming) == set(dataset.classes):
             dataset = as_before_renaming(dataset, record, naming)
@@ -114,7 +116,7 @@ def as_before_renaming(dataset: Dataset, record: Record, labels: list[str]) -> D
 
     def restored(split: Split, by_class: bool) -> Split:
         split = under_old_names(split, record.labels, labels)
-        order = np.argsort(split.labels, kind="stable") if by_class else slice(None)
+        order = np.argsort(split.strata, kind="stable") if by_class else slice(None)
         return replace(split, rows=split.rows[order])
 
     for by_class in (False, True):  # a list keeps its order, but folders are read by their names

@@ -10,7 +10,7 @@ from darkpy.data.splits.seen import Seen
 from darkpy.errors import log
 from darkpy.inference.model import Model
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.folder import Run
+from darkpy.runs.folder import SEEN, Run
 from darkpy.runs.record import Epoch
 from darkpy.training.best_epoch import BestEpoch
 from darkpy.training.checkpoints import Checkpoints
@@ -26,13 +26,19 @@ class Session:
         batches: Batches,
         stored: Mapping[str, bytes] = {},
     ) -> None:
-        """`stored` is what a resumed run's state.zip holds, apart from the record and the net."""
+        """`stored` is what a resumed run's state.zip holds, apart from the record and the net.
+
+        A new run has there only the training images of its starting weights, if they are known.
+        """
         self.run, self.record = run, run.record
         self.net, self.dataset, self.batches = net, dataset, batches
         self.validation = dataset.validation  # features.py may put features in this and `batches`
         self.team = current_team()
         self.best = BestEpoch(self.record, net.task.merit, stored)
-        self.checkpoints = Checkpoints(run, net, self.best, Seen.in_training(dataset).to_bytes())
+        seen = Seen.in_training(dataset)
+        if SEEN in stored:
+            seen = seen.including(Seen.from_bytes(stored[SEEN]))
+        self.checkpoints = Checkpoints(run, net, self.best, seen.to_bytes())
         self._began = perf_counter() - self.record.seconds
 
     def count_step(self, loss: float, seconds: float) -> None:
@@ -50,8 +56,8 @@ class Session:
         record, validation = self.record, self.validation
         result = self.team.validate(self.net, validation) if validation else None
         previous = record.history[-1].iteration if record.history else record.start_iteration
-        columns = [score.column for score in self.net.task.scores]
-        row = dict.fromkeys(Epoch.columns(columns)) | {
+        scores = self.net.task.scores
+        row = dict.fromkeys(Epoch.columns(score.column for score in scores)) | {
             "epoch": math.ceil(record.iteration / self.batches.per_epoch),
             "iteration": record.iteration,
             "rate": float(self.net.trainer.rate),
@@ -59,7 +65,7 @@ class Session:
             "seconds": perf_counter() - self._began,
         }
         if result:
-            row |= zip(columns, result.scores())
+            row |= {score.column: result.score(score) for score in scores}
             row["validation_loss"] = result.loss
         epoch = Epoch.of(row)
         record.history.append(epoch)
@@ -72,9 +78,9 @@ class Session:
 
     def _out_of_patience(self) -> bool:
         patience, history = self.net.config.net.schedule.patience, self.record.history
-        if not (patience and self.validation):
-            return False
         merit = self.net.task.merit
+        if not patience or merit.of(history[-1]) is None:
+            return False
         risen = max(history, key=lambda epoch: merit.of(epoch) or 0)  # of equals, the first
         if history[-1].epoch - risen.epoch < patience:
             return False

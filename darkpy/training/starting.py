@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from darkpy.config import Config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
+from darkpy.data.augmentation.variations import stored_view
 from darkpy.data.batches import Batches
 from darkpy.data.names import moves_a_class
 from darkpy.data.progress import Progress
 from darkpy.data.sources.darknet import is_data_file
 from darkpy.data.sources.readers import Source
-from darkpy.data.splits.dataset import Dataset, open_dataset
+from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
+from darkpy.data.splits.seen import Seen
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text
 from darkpy.inference.completing import data_source, with_normalisation
@@ -21,13 +24,15 @@ from darkpy.inference.hub import is_on_hub
 from darkpy.inference.loading import PathLike
 from darkpy.inference.model import Model
 from darkpy.inference.weights_source import FoundWeights, find_weights, pretrained_of
-from darkpy.layers.layer import head_of
+from darkpy.layers.layer import LossLayer, head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, new_run
-from darkpy.runs.description import Description
+from darkpy.runs.description import Description, TrainingData
+from darkpy.runs.folder import SEEN
 from darkpy.runs.record import Record
+from darkpy.tasks import for_task, task_of
 from darkpy.training.backup import Backup
 from darkpy.training.checks import check_batchnorm, check_network, check_new_head
 from darkpy.training.session import Session
@@ -74,14 +79,16 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
     found = find_weights(origin) if origin else None
     weights = found.path if found else None
+    trained = found.description.trained_on if found and found.description else None
     if is_for_darknet(config, source):
         for note in darknet_notes(config):
             log.info(note)
     config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
 
-    dataset = open_dataset(source, config.net, threads, progress)
+    config, dataset = with_data(config, source, threads, progress, trained)
     config = with_normalisation(config, *dataset.normalisation(config.net))
     net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
+    net.task.calibrate(dataset.train.labels)
     if config.net.schedule.patience and not dataset.validation:
         config.net_section.warn("`patience` has no effect without a validation split", "patience")
     if found:
@@ -126,13 +133,33 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         iteration=net.trainer.iteration,
         last_iteration=net.config.net.schedule.max_batches,
         backup=str(start.backup.absolute()) if start.backup else None,
+        calibration=net.task.calibration,
     )
     with new_run(config.name, start.out) as run:
         run.record = record
-        session = Session(run, net, dataset, batches)
+        stored = {SEEN: trained.seen} if trained and trained.seen else {}
+        session = Session(run, net, dataset, batches, stored)
         session.save_checkpoint()  # from here on, the run can be resumed
         session.checkpoints.backup = backup
         yield session
+
+
+def with_data(
+    config: Config, source: Source, threads: int, progress: Progress, trained: TrainingData | None
+) -> tuple[Config, Dataset]:
+    """Open the data, and fit the cfg to the task that its labels pose."""
+    earlier = None
+    if trained and trained.seen:
+        contains = Seen.from_bytes(trained.seen).contains
+        earlier = EarlierRun(partial(contains, progress=progress, by_label=False), trained.held_out)
+    dataset = open_dataset(source, for_task(config)[0].net, threads, progress, earlier=earlier)
+    config, notes = for_task(config, dataset.task)
+    if stored_view(config.net, dataset.train.pixels.listing) != dataset.train.pixels.view:
+        # Without the augmentation that the task has turned off, the images are stored smaller.
+        dataset = open_dataset(source, config.net, threads, progress, earlier=earlier)
+    for note in notes:
+        log.info("%s", note)
+    return config, dataset
 
 
 def is_for_darknet(config: Config, source: Source) -> bool:
@@ -146,9 +173,14 @@ def is_for_darknet(config: Config, source: Source) -> bool:
 def load_start(net: Model, found: FoundWeights, dataset: Dataset) -> int:
     """Load the starting weights, and return how many images they have seen."""
     old = names_known_to(found.description, dataset)
+    same_task = not found.description or task_of(found.description.config(found.path)) is type(
+        net.task
+    )
     is_reordered = old != dataset.classes and sorted(old) == sorted(dataset.classes)
-    reorders = is_reordered and has_a_row_per_class(net)
-    other_classes = bool(old and not reorders and not same_classes(old, dataset.classes))
+    reorders = same_task and is_reordered and has_a_row_per_class(net)
+    other_classes = bool(
+        old and not reorders and not (same_task and same_classes(old, dataset.classes))
+    )
     seen, loaded = start_from_weights(net, found.path, len(old) or None, other_classes)
     head = head_of(net.layers)
     if head.index not in loaded:
@@ -175,7 +207,7 @@ def has_a_row_per_class(net: Model) -> bool:
     """Whether the head alone decides which output a class has."""
     head = head_of(net.layers)
     later = net.layers[head.index + 1 :]
-    is_alone = all(layer.kind in ("avgpool", "dropout", "softmax", "cost") for layer in later)
+    is_alone = all(isinstance(x, LossLayer) or x.kind in ("avgpool", "dropout") for x in later)
     return is_alone and head.shape.channels == net.outputs and getattr(head, "groups", 1) == 1
 
 

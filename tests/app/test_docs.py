@@ -58,6 +58,9 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
     if "how-it-works" in request.node.name:
         Path("cfg/mine.cfg").write_text(tiny.replace("[avgpool]", "[prelu]\n[avgpool]"))
     Path("my.list").write_text("\n".join(map(str, sorted(Path("photos").glob("*/*.png")))))
+    photos = enumerate(sorted(Path("photos").glob("*/*.png")))
+    rows = [f"{path},{path.parent.name};{'odd' if n % 2 else 'even'},{n / 7}" for n, path in photos]
+    Path("table.csv").write_text("\n".join(["image,tags,angle", *rows]))
     Path("my.labels").write_text("across\nblock\ndown\n")
     Path("my.data").write_text("classes=3\ntrain=my.list\nlabels=my.labels\nbackup=backup\n")
 

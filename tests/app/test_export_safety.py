@@ -49,7 +49,7 @@ def test_an_export_is_replaced_until_it_is_edited(tmp_path, out, edited, positio
         ({"activation": "swish"}, {None, "darknet"}),
         ({"activation": "elu"}, {"opencv"}),
         ({"activation": "gelu"}, {None, "darknet", "opencv"}),
-        ({"keys": "test_flip=1"}, {None, "darknet", "opencv"}),
+        ({"keys": "test_flip=1"}, {None}),
     ],
 )
 @pytest.mark.parametrize("program", [None, "darknet", "opencv"])
@@ -73,12 +73,11 @@ def test_force_replaces_a_users_file_but_never_a_runs(cli, trained, project):
     assert contents(trained) == before
 
 
-def test_a_run_with_test_flip_exports_as_the_manual_says(cli, trained, project):
-    cfg = trained / "model.cfg"
-    (project / "single.cfg").write_text(cfg.read_text())
+def test_a_run_with_test_flip_exports_only_as_the_single_view_model(cli, trained, project):
     darkpy.resume(overrides={"test_flip": 1, "epochs": 5}, quiet=True)
     assert "test_flip" in cli("export", "--out", "m.weights", status=1).stderr
-    cli("export", "single.cfg", "--weights", trained, "--out", "m.weights")
+    assert "single-view" in cli("export", "--out", "m.weights", "--for", "darknet").stderr
+    assert "single-view" in (project / "m.cfg").read_text()
     x = np.random.default_rng(0).random((1, 1, 12, 12), np.float32)
     exported = darkpy.load("m.cfg", "m.weights")
     both = (exported.forward(x) + exported.forward(x[..., ::-1].copy())) / 2

@@ -39,6 +39,8 @@ SMALL_NETS = {
     "temperature": f"{STEM} {HEAD} temperature=3 [cost]",
     "softmax groups": f"{STEM} [connected] output=6 activation=linear [softmax] groups=2",
     "softmax of maps": f"{STEM} [maxpool] size=8 stride=8 [softmax]",
+    "logistic loss": f"{STEM} [connected] output=5 activation=linear [logistic]",
+    "logistic loss of maps": f"{STEM} [avgpool] [conv] filters=4 activation=linear [logistic]",
     "mlp": f"mean=.5 std=.3 [connected] output=9 activation=relu {HEAD}",
     "backbone": f"{STEM} [maxpool] stride=2",
 }

@@ -14,6 +14,7 @@ from networks import SMALL_NETS, images_for, randomised, relative_error, small_n
 from PIL import Image, ImageOps
 from programs import STOCK, darknet_forward, opencv_forward
 
+import darkpy
 from darkpy.config import bundled_cfgs, load_config
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.errors import DarkpyError
@@ -143,6 +144,23 @@ def test_the_cpp_example_gets_darkpys_answer_from_a_photo(name, keys, classify, 
     label, probability = output.split("\t")
     assert label == names[ours.argmax()]
     assert abs(float(probability) - ours.max()) < 0.001 < abs(careless_answer - ours).max()
+
+
+def test_the_cpp_example_prints_only_probabilities(classify, photo, tmp_path):
+    def run(keys):
+        cfg = f"[net] width=8 height=8 channels=3 {keys} [conn] output=5 activation=linear [cost]"
+        (tmp_path / "m.cfg").write_text("\n".join(cfg.split()))
+        net = darkpy.load(tmp_path / "m.cfg")
+        weights = net.layers[0].params["weights"]
+        weights.values = 3 * weights.values
+        export(net, NAMES, tmp_path / "m.onnx")
+        arguments = [classify, tmp_path / "m.onnx", photo]
+        return net, subprocess.run(arguments, capture_output=True, encoding="utf-8")
+
+    net, printed = run("")
+    (ours,), (label, probability) = net.predict(photo), printed.stdout.split("\t")
+    assert label == NAMES[int(ours.label)] and abs(float(probability) - ours.probability) < 0.01
+    assert "no classifier" in run("task=regress")[1].stderr
 
 
 def test_the_manuals_python_example_gets_darkpys_answer(photo, tmp_path, monkeypatch):

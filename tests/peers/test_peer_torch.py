@@ -12,6 +12,7 @@ from darkpy.network import Network
 from darkpy.network.checkpoint import mark_loaded
 
 pytestmark = pytest.mark.peer
+UNTRANSLATED = ("softmax groups", "logistic loss")  # the PyTorch model lacks these
 
 
 def torch_twin(net):
@@ -69,7 +70,7 @@ def test_the_optimisers_keys(keys):
     check_three_steps(Network(config), tolerance=1e-3)
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL_NETS if name != "softmax groups"])
+@pytest.mark.parametrize("name", [name for name in SMALL_NETS if not name.startswith(UNTRANSLATED)])
 def test_inference_through_every_layer(name):
     net = small_network(name)
     x = images_for(net, 3)

@@ -1,8 +1,10 @@
 """Opening a data set: any source becomes training, validation and test splits."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -97,12 +99,20 @@ class Dataset:
         return ["the images or classes are in another order"]
 
 
+class EarlierRun(NamedTuple):
+    """The run that made the starting weights. Its training images cannot validate."""
+
+    trained_on: Callable[[Split], np.ndarray]  # whether it was, for each image
+    held_out: list[str]
+
+
 def open_dataset(
     source: Source,
     net: NetOptions,
     threads: int = 1,
     progress: Progress = silent,
     held_out: list[str] | None = None,
+    earlier: EarlierRun | None = None,
 ) -> Dataset:
     """Everything that training needs. `held_out` repeats an earlier run's validation split."""
     options = ReadOptions.for_new_model(net.dataset)
@@ -123,6 +133,9 @@ def open_dataset(
     if own := splits.get("validation"):
         # `validation=0` with nothing but copies gives no validation split, so nothing to record.
         ends_with_none = net.dataset.validation == 0 and len(originals["validation"]) == len(own)
+        learnt = [own.names[i] for i in np.flatnonzero(earlier.trained_on(own))] if earlier else []
+        for name in learnt or copy_names:
+            originals["validation"].setdefault(name, "one that the starting weights have seen")
         if held_out is None or copy_names or ends_with_none:  # older runs kept their copies
             left_out = _leave_out_copies(splits, originals.pop("validation"))
             copy_names = [] if ends_with_none else left_out
@@ -131,7 +144,7 @@ def open_dataset(
             log.warning("`validation` and `group` have no effect: no images are being held out")
     else:
         if held_out is None:
-            held = _hold_out(train, copies, net.dataset, is_named)
+            held = _hold_out(train, copies, net.dataset, is_named, earlier)
         else:
             held = _has_name_in(train, held_names)
         if held.any():
@@ -380,7 +393,11 @@ def _listed_pairs(originals: dict[str, str]) -> str:
 
 
 def _hold_out(
-    train: Split, copies: np.ndarray, options: DatasetOptions, is_named: bool
+    train: Split,
+    copies: np.ndarray,
+    options: DatasetOptions,
+    is_named: bool,
+    earlier: EarlierRun | None,
 ) -> np.ndarray:
     """Whether each image becomes a validation image. `copies` has their group numbers."""
     classes, groups = train.pixels.listing.classes, copies
@@ -390,12 +407,19 @@ def _hold_out(
         if not is_named and train.pixels.listing.task == "classify":
             groups = merge(groups, frames_of_a_scene(train))
     held = choose_held_out(train.names, train.strata, groups, options.validation)
+    learnt = np.isin(groups, groups[earlier.trained_on(train)] if earlier else [])
+    if earlier and (lost := (held & learnt).sum()):
+        held |= np.isin(groups, groups[_has_name_in(train, earlier.held_out)])
+        held |= (~learnt).sum() == len(earlier.held_out)  # they are the same, under other names
+        held &= ~learnt
+        log.info(f"{lost:,} images cannot validate, as the starting weights were trained on them")
     for label in np.flatnonzero(class_sizes(train.labels[~held], len(classes)) == 0):
         # A label that is no image's rarest has no stratum to keep one of its images in training.
         held[groups == groups[train.labels[:, label].argmax()]] = False
     sizes = class_sizes(train.labels[held], len(classes))
     if lacking := [classes[label] for label in np.flatnonzero(sizes == 0)]:
         reason = "they have one picture, or only copies or one group of shots"
+        reason += ", or the starting weights have seen them" * bool(learnt.any())
         log.warning(f"these classes cannot be validated, as {reason}:{listed(lacking)}")
     return held
 

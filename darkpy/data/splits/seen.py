@@ -38,6 +38,13 @@ class Seen:
             return seen
         return replace(seen, thumbnails=train.summaries("thumbnail"), labels=train.labels)
 
+    def including(self, earlier: "Seen") -> "Seen":
+        """With the images that the starting weights were trained on, if they were stored alike."""
+        if earlier.view != self.view:
+            return self
+        more = earlier.checksums[~self._has_checksums(earlier.checksums)]
+        return replace(self, checksums=np.concatenate([self.checksums, more]))
+
     def to_bytes(self) -> bytes:
         facts = json.dumps({"view": asdict(self.view), "own_splits": self.own_splits})
         arrays: dict[str, Any] = {"checksums": self.checksums, "facts": facts}
@@ -57,26 +64,33 @@ class Seen:
         """`split` without the training images and their copies."""
         if split.class_checksums() in self.own_splits:  # training has reported any copies in it
             return split
-        pixels = split.pixels
-        if pixels.view != self.view:
-            pixels = Cache(self.view, pixels.threads, progress).load(pixels.listing)
-        checksums = pixels.summaries["checksum"][split.rows]
-        trained_on = np.isin(checksums.view(np.uint64), self.checksums.view(np.uint64)).ravel()
-        trained_on |= self._has_copy_of(split)
+        trained_on = self.contains(split, progress)
         if trained_on.all():
             raise DarkpyError(
-                f"the run was trained on every image of {pixels.listing.origin}\n"
+                f"the run was trained on every image of {split.pixels.listing.origin}\n"
                 "help: give other images with --data, or ask for these with --split train"
             )
         if trained_on.any():
             log.info(f"leaving out {trained_on.sum():,} images that the run was trained on")
         return replace(split, rows=split.rows[~trained_on])
 
-    def _has_copy_of(self, split: Split) -> np.ndarray:
-        """Whether each image is a training image of its class, mirrored, turned or saved anew."""
+    def contains(self, split: Split, progress: Progress, by_label: bool = True) -> np.ndarray:
+        """Whether each image is a training image, perhaps mirrored, turned or saved anew.
+
+        With `by_label`, the split has the run's classes, and a copy must be of the same one.
+        """
+        pixels = split.pixels
+        if pixels.view != self.view:
+            pixels = Cache(self.view, pixels.threads, progress).load(pixels.listing)
+        found = self._has_checksums(pixels.summaries["checksum"][split.rows])
         if self.thumbnails is None or self.labels is None:
-            return np.zeros(len(split), bool)
+            return found
         thumbnails = np.concatenate([self.thumbnails, split.summaries("thumbnail")])
-        labels = np.concatenate([self.labels, split.labels])
-        groups = near_copies(thumbnails.__getitem__, strata_of(labels), SAVED_ANEW)
-        return np.isin(groups[len(self.labels) :], groups[: len(self.labels)])
+        strata = np.zeros(len(thumbnails), int)
+        if by_label:
+            strata = strata_of(np.concatenate([self.labels, split.labels]))
+        groups = near_copies(thumbnails.__getitem__, strata, SAVED_ANEW)
+        return found | np.isin(groups[len(self.labels) :], groups[: len(self.labels)])
+
+    def _has_checksums(self, checksums: np.ndarray) -> np.ndarray:
+        return np.isin(checksums.view(np.uint64), self.checksums.view(np.uint64)).ravel()

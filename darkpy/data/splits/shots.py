@@ -80,7 +80,7 @@ def frames_of_a_scene(train: Split) -> np.ndarray:
         log.info(f"near-identical frames stay on one side of the split:{listed(grouped)}")
     if divided:
         log.warning(
-            "each of these classes shows one scene, so its validation accuracy holds for that "
+            "each of these classes shows one scene, so its validation score holds for that "
             f"scene alone:{listed(divided)}"
         )
     return groups

@@ -44,7 +44,7 @@ class Classify(Task):
         last = self.config.layers[-1]
         if last.kind not in ("softmax", "cost"):
             message = f"this network ends in [{last.kind}], so it gives no class probabilities"
-            raise last.error(message, help="add a [softmax] section at the end")
+            raise last.error(message, help="end it with a [softmax] section")
 
     def fill_targets(self, labels: np.ndarray, layer: Layer, targets: np.ndarray) -> None:
         """From class numbers, or rows of probabilities. Smoothing gives the others a little."""

@@ -11,8 +11,8 @@ import numpy as np
 from darkpy.tasks.guesses import TINY
 from darkpy.tasks.task import Evaluation, Score, Table
 
-ACCURACY = Score("accuracy", "accuracy", "{:.2%}")
-RECALL = Score("recall", "recall", "{:.2%}")  # the mean over the classes
+ACCURACY = Score("accuracy", "accuracy", "{:.2%}".format)
+RECALL = Score("recall", "recall", "{:.2%}".format)  # the mean over the classes
 THRESHOLDS = [k / 100 for k in range(1, 100)]
 # Beyond so many classes, confusions are listed and there is no matrix.
 TERMINAL_CLASSES, REPORT_CLASSES, JSON_CLASSES = 20, 120, 1000
@@ -97,8 +97,8 @@ class ClassEvaluation(Evaluation):
         pairs = Counter(zip(self.labels[wrong].tolist(), self.predicted[wrong].tolist()))
         return [(self.names[a], self.names[b], n) for (a, b), n in pairs.most_common(count)]
 
-    def scores(self) -> tuple[float, float]:
-        return self.accuracy, self.mean_recall
+    def score(self, score: Score) -> float:
+        return self.mean_recall if score is RECALL else self.accuracy
 
     def merits(self) -> np.ndarray:
         """Whether each answer is right, and minus its loss. Every class counts equally."""
@@ -107,13 +107,9 @@ class ClassEvaluation(Evaluation):
         return np.stack([self.predicted == self.labels, minus_loss]) / class_sizes
 
     def _figures(self, matrix_classes: int) -> dict[str, Any]:
-        return {
-            "split": self.split,
+        return super().to_dict() | {
             "accuracy": self.accuracy,
             "interval": self.interval,
-            "loss": self.loss,
-            "images": self.images,
-            "unreadable": self.unreadable,
             "classes": [asdict(result) for result in self.classes],
             "confusion": self.confusion.tolist() if len(self.names) <= matrix_classes else None,
         }
