@@ -169,6 +169,7 @@ def bench(
     from darkpy.terminal.tables import table
 
     config, classes = read_network(cfg, settings, None)
+    config = config.with_net(task="classify")  # the made-up labels are classes, whatever the loss
     net = Network(with_normalisation(config, 0, 1), classes, threads=threads, plain=plain)
     timed, batch = profile(net, seconds), config.net.optimiser.batch
     total = timed.update_seconds + sum(t.forward_seconds + t.backward_seconds for t in timed.layers)

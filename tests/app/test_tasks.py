@@ -154,6 +154,7 @@ def test_the_commands(runs, tables, cli_in):
     for task, run in runs.items():
         score = cli.json("test", run.path)[SCORE[task]]
         assert rows[task][f"validation_{SCORE[task]}"] == pytest.approx(score, rel=0.5)
+        assert cli.json("bench", run.path, "--seconds", 0)["layers"][-1]["kind"] != "softmax"
         (entry,) = cli.json("predict", "1.png", "--model", run.path)
         text = cli("predict", "1.png", "net.cfg", "--model", run.path, "--csv", status=1).stdout
         good, bad = csv.DictReader(io.StringIO(text))
