@@ -28,6 +28,8 @@ def darknet_notes(config: Config) -> list[str]:
             f"for that, set `learning_rate={factor * net.schedule.learning_rate:g}` "
             f"and `decay={net.optimiser.decay / factor:g}`"
         )
-    if net.optimiser.adam:
+    if net.optimiser.adamw:
+        notes.append("Darknet has no AdamW, and runs SGD; for that, set `adamw=0`")
+    elif net.optimiser.adam:
         notes.append("Darknet runs SGD on a CPU even with adam=1; for that, set `adam=0`")
     return notes

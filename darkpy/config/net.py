@@ -96,9 +96,11 @@ def read_optimiser(net: Section) -> OptimiserOptions:
         batch -= batch % subdivisions
         net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
         net.correct("batch", batch)
-    adam = net.flag("adam", False)
-    if adam:
-        net.ignore("nesterov", "with adam=1")
+    adam, adamw = net.flag("adam", False), net.flag("adamw", False)
+    if adamw and not adam:
+        net.ignore("adam", "with adamw=1")
+    if adam or adamw:
+        net.ignore("nesterov", "with adamw=1" if adamw else "with adam=1")
     else:
         for key in ("b1", "b2", "eps"):
             net.ignore(key, "without adam=1")
@@ -109,7 +111,8 @@ def read_optimiser(net: Section) -> OptimiserOptions:
         nesterov=net.flag("nesterov", False),
         bias_rate=net.number("bias_rate", 1, 0),
         decay=net.number("decay", 0.0001, 0),
-        adam=adam,
+        adam=adam or adamw,
+        adamw=adamw,
         b1=fraction(net, "b1", 0.9),
         b2=fraction(net, "b2", 0.999),
         eps=positive(net, "eps", 1e-7),

@@ -44,7 +44,8 @@ class OptimiserOptions:
     nesterov: bool
     bias_rate: float
     decay: float
-    adam: bool
+    adam: bool  # in either form
+    adamw: bool
     b1: float
     b2: float
     eps: float

@@ -24,6 +24,7 @@ from darkpy.engine.kernels.window import Window
 from darkpy.engine.trace import Node, Shape
 
 Rule = Callable[[Graph, Node], None]
+UPDATES = ("sgd_step", "adam_step", "adamw_step")
 
 
 def simplify(graph: Graph) -> None:
@@ -104,10 +105,12 @@ def _find_convolution_backward(
 
 
 def fold_batchnorm(graph: Graph, node: Node) -> None:
-    """Normalising and adding a bias come to one multiply-add."""
+    """Normalising, scaling and adding a bias come to one multiply-add."""
     match node:
         case Node("normalise", (z, *vectors)):
             vectors = [None, *vectors]
+        case Node("multiply", (z, Node("array") as scales)):
+            vectors = [None, None, None, scales]
         case Node("add_bias", (Node("affine", (z, Node(_, (None, *vectors)))), biases)):
             vectors = [biases, *vectors]
         case Node("add_bias", (z, biases)):
@@ -231,7 +234,7 @@ def fuse_gradient_steps(graph: Graph, node: Node) -> None:
 
 def group_updates(graph: Graph, node: Node) -> None:
     """Parameters do not depend on each other, so a run of updates is a single stage."""
-    if node.op in ("sgd_step", "adam_step") and all(x.op == "array" for x in node.inputs):
+    if node.op in UPDATES and all(x.op == "array" for x in node.inputs):
         step = node.op, *(arg.args[0] if isinstance(arg, Node) else arg for arg in node.args)
         earlier = (
             other for other in graph.nodes[graph.position[node] - 1 :: -1] if other.has_effect

@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 
 # The operations whose maps must all have one shape, and whose vectors must match their channels.
 STRICT = {"normalise", "normalise_gradient", "scales_gradient", "activation_gradient"}
-STRICT |= {"max_pool_gradient", "average_pool_gradient"}
+STRICT |= {"max_pool_gradient", "average_pool_gradient", "standardise_gradient"}
 
 
 class NeedsNumbers(TypeError):

@@ -47,6 +47,10 @@ def gelu(g: Graph, x: str) -> str:
     return g("Mul", g("Mul", x, 0.5), g("Add", g("Tanh", inner), 1.0))
 
 
+def gelu_exact(g: Graph, x: str) -> str:
+    return g("Mul", g("Mul", x, g("Add", g("Erf", g("Div", x, 2**0.5)), 1.0)), 0.5)
+
+
 def plse(g: Graph, x: str) -> str:
     steep_part = g("Mul", g("Clip", x, -4.0, 4.0), 0.125 - 0.01)
     return g("Add", g("Add", g("Mul", x, 0.01), steep_part), 0.5)
@@ -76,6 +80,7 @@ ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
     "mish": lambda g, x: g("Mul", x, g("Tanh", g("Softplus", x))),
     "hard_mish": lambda g, x: g("Mul", x, g("HardSigmoid", x, alpha=0.5, beta=1.0)),
     "gelu": gelu,
+    "gelu_exact": gelu_exact,
     "plse": plse,
     "stair": stair,
 }

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine import graph, rewrite
+from darkpy.engine.kernels import layernorm
 from darkpy.engine.kernels.window import meeting_slices
 from darkpy.engine.trace import Node, Shape, Trace
 from darkpy.export.onnx_graph import ACTIVATIONS, Graph, affine
@@ -88,6 +89,8 @@ def _constant(value: Any) -> np.ndarray:
 def _affine_rows(biases: Any, mean: Any, variance: Any, scales: Any) -> np.ndarray:
     if scales is None:
         return np.array([np.ones_like(biases), biases], float)
+    if variance is None:
+        return np.array([scales, 0 * scales if biases is None else biases], float)
     scale = scales / deviation(variance.astype(float))
     return np.array([scale, (0 if biases is None else biases) - scale * mean])
 
@@ -214,6 +217,12 @@ def pixel_sums(g: Graph, node: Node, x: str) -> str:
     return scale(g, node, g("GlobalAveragePool", x), math.prod(node.args[0].shape[1:3]), 0)
 
 
+def standardise(g: Graph, node: Node, x: str) -> str:
+    centred = g("Sub", x, g("ReduceMean", x, axes=[1]))
+    variance = g("ReduceMean", g("Mul", centred, centred), axes=[1])
+    return g("Div", centred, g("Sqrt", g("Add", variance, layernorm.EPSILON)))
+
+
 FOLDED: dict[str, Callable[..., np.ndarray]] = {
     "affine_rows": _affine_rows,
     "affine": lambda z, rows: z * rows[0] + rows[1],
@@ -221,7 +230,7 @@ FOLDED: dict[str, Callable[..., np.ndarray]] = {
 }
 OPERATORS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (convolve, im2col, product, scale, take_channels, place_channels)},
-    **{f.__name__: f for f in (resample, crop, softmax, pixel_sums)},
+    **{f.__name__: f for f in (resample, crop, softmax, pixel_sums, standardise)},
     "affine": lambda g, node, z, rows: affine(g, z, *_constant(rows)),
     "activate": lambda g, node, z, name: ACTIVATIONS[name](g, z),
     "add": lambda g, node, a, b: g("Add", _operand(a), _operand(b)),

@@ -60,6 +60,8 @@ class Portable:
             self.add(kind, *folded(layer), output=layer.shape.channels, activation=activation)
         elif kind == "batchnorm":
             self.add_affine(*factor_and_offset(layer))
+        elif kind == "layer_scale":
+            self.add_affine(layer.params["scales"].values, 0 * ones)
         elif kind == "activation":
             self.add_affine(ones, 0 * ones, activation)
         elif kind in ("maxpool", "local_avgpool"):
@@ -90,7 +92,8 @@ class Portable:
         elif kind == "avgpool":
             self.add(kind)
         elif kind != "cost":
-            raise layer.section.error("darkpy cannot write this layer in Darknet's sections")
+            message = "darkpy cannot write this layer in Darknet's sections"
+            raise layer.section.error(message, help="export to .onnx")
 
     def add_affine(
         self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"

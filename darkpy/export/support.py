@@ -56,7 +56,7 @@ def obstacles(
 ) -> Iterator[tuple[str, str]]:
     """The programs that would get one exported section wrong, and why. It was made from `layer`."""
     activation = keys.get("activation", "linear")
-    if activation in FORK_ACTIVATIONS:
+    if activation in FORK_ACTIVATIONS or activation == "gelu_exact":
         yield DARKNET, f"activation={activation}"
     if activation not in OPENCV_ACTIVATIONS:
         yield OPENCV, f"activation={activation}"

@@ -1,10 +1,10 @@
-"""Darknet's two update rules, as the layers' `update_` functions use them."""
+"""Darknet's two update rules and AdamW, as the layers' `update_` functions use them."""
 
 from dataclasses import dataclass
 
 from darkpy.config.options import OptimiserOptions
 from darkpy.layers.layer import Layer
-from darkpy.ops import Tensor, adam_step, sgd_step
+from darkpy.ops import Tensor, adam_step, adamw_step, sgd_step
 
 
 def state_names(options: OptimiserOptions) -> tuple[str, ...]:
@@ -27,11 +27,13 @@ class Optimiser:
         options, factor = self.options, factor * layer.learning_rate
         names = name, f"d_{name}", *(f"{name}.{state}" for state in state_names(options))
         arrays = *(layer.arrays[name] for name in names), self.schedule
-        if options.adam:  # Darknet's Adam decays everything, and sees the batch's sum, not its mean
+        decay = options.decay if decays else 0
+        if options.adamw:
+            adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)  # type: ignore[call-arg, arg-type]
+        elif options.adam:  # Darknet's decays everything, and sees the batch's sum, not its mean
             eps = options.eps / options.batch
             adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)  # type: ignore[call-arg, arg-type]
         else:
-            decay = options.decay if decays else 0
             sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)  # type: ignore[call-arg, arg-type]
 
 

@@ -22,6 +22,8 @@ KINDS = (
     "cost",
     "crop",
     "dropout",
+    "layer_scale",
+    "layernorm",
     "local_avgpool",
     "logistic",
     "maxpool",

@@ -172,6 +172,8 @@ def every_layer() -> Config:
         ("avgpool", {}),
         ("convolutional", {"filters": 12, "activation": "logistic"}),
         ("scale_channels", {"from": -3}),
+        ("layernorm", {}),
+        ("layer_scale", {"start": 1}),
         ("local_avgpool", {"size": 3, "stride": 2}),
     ]
     stem = len(sections) - 2

@@ -64,7 +64,12 @@ def tensor_names(layer: Layer) -> dict[str, str]:
     """The tensor that holds each of a layer's parameters."""
     if unknown := layer.params.keys() - {"weights", *PER_CHANNEL}:
         raise layer.section.error(f"a .safetensors file has no tensor for `{min(unknown)}`")
-    modules = ("weights" in layer.params) + layer.batch_normalize
+    if layer.kind == "layer_scale":  # PyTorch keeps its one tensor in no module of its own
+        if len(layer.tensors) != 1:
+            message = "to load a .safetensors file, `tensors` must name this layer's one tensor"
+            raise layer.section.error(message, "tensors", "as in `tensors=blocks.0.gamma`")
+        return {"scales": layer.tensors[0]}
+    modules = ("weights" in layer.params) + (layer.batch_normalize or layer.kind == "layernorm")
     if len(layer.tensors) != modules:
         example = ["no `tensors` line", "`tensors=fc`", "`tensors=conv1,bn1`"][modules]
         raise layer.section.error(
@@ -117,11 +122,11 @@ def _shape(file: Any, path: Path, name: str, layer: Layer) -> tuple[int, ...]:
 
 def _read(file: Any, path: Path, name: str, layer: Layer, param: str) -> np.ndarray:
     found, wanted = _shape(file, path, name, layer), layer.params[param].shape
-    if found != wanted:
+    if wanted not in (found, (*found, 1, 1)):  # a 1 x 1 convolution may be stored as a Linear
         raise _wrong_shape(path, name, found, wanted, layer)
     if (kind := file.get_slice(name).get_dtype()) not in FLOATS:
         raise DarkpyError(f"the tensor `{name}` of {path} is {kind}\nhelp: save it as float32")
-    array = file.get_tensor(name).astype(np.float32, copy=False)
+    array = file.get_tensor(name).astype(np.float32, copy=False).reshape(wanted)
     if is_impossible(param, array):
         raise DarkpyError(f"the tensor `{name}` of {path} has impossible values")
     return array

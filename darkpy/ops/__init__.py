@@ -35,18 +35,21 @@ from darkpy.ops.normalisation import (
     normalise,
     normalise_gradient,
     scales_gradient,
+    standardise,
+    standardise_gradient,
 )
 from darkpy.ops.operation import Tensor, empty
 from darkpy.ops.pooling import average_pool, average_pool_gradient, max_pool, max_pool_gradient
 from darkpy.ops.products import col2im, gemm, im2col
-from darkpy.ops.updates import adam_step, sgd_step
+from darkpy.ops.updates import adam_step, adamw_step, sgd_step
 
 __all__ = [
-    "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "add",
-    "add_bias", "average_pool", "average_pool_gradient", "binary_cross_entropy", "channel_sums",
-    "col2im", "concatenate", "crop", "crop_gradient", "cross_entropy", "cross_entropy_gradient",
-    "distance", "distance_gradient", "dropout_mask", "empty", "flatten", "gemm", "im2col",
-    "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply", "normalise",
-    "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels", "resample", "scale",
-    "scales_gradient", "sgd_step", "softmax", "take_channels", "unflatten",
+    "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "adamw_step",
+    "add", "add_bias", "average_pool", "average_pool_gradient", "binary_cross_entropy",
+    "channel_sums", "col2im", "concatenate", "crop", "crop_gradient", "cross_entropy",
+    "cross_entropy_gradient", "distance", "distance_gradient", "dropout_mask", "empty", "flatten",
+    "gemm", "im2col", "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply",
+    "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels", "resample",
+    "scale", "scales_gradient", "sgd_step", "softmax", "standardise", "standardise_gradient",
+    "take_channels", "unflatten",
 ]  # fmt: skip

@@ -1,11 +1,12 @@
-"""Darknet's activation functions, each with its slope."""
+"""The activation functions, each with its slope. All but `gelu_exact` are Darknet's."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.ops.operation import Tensor, operation
+from darkpy.ops.operation import Tensor, jit, operation
 
 
 class Activation(NamedTuple):
@@ -57,6 +58,22 @@ def gelu_argument(x: Tensor) -> Tensor:
     return 2 * (0.797885 * x + 0.035677 * x**3)
 
 
+@jit
+def _fill_normal_below(x: Tensor, out: Tensor) -> None:
+    for i in range(len(x)):
+        out[i] = math.erfc(-x[i] / math.sqrt(2)) / 2  # numpy has no error function
+
+
+def normal_below(x: Tensor) -> Tensor:
+    """The chance that a draw from the standard normal distribution is below x."""
+    _fill_normal_below(x.ravel(), out := np.empty(x.size, x.dtype))
+    return out.reshape(x.shape)
+
+
+def normal_density(x: Tensor) -> Tensor:
+    return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
 PLSE = clamped(-4, 4, inside=0.125, outside=0.01)
 
 ACTIVATIONS = {
@@ -83,6 +100,7 @@ ACTIVATIONS = {
         lambda x: logistic(gelu_argument(x)),
         lambda x: logistic_slope(gelu_argument(x)) * 2 * (0.797885 + 3 * 0.035677 * x**2),
     ),
+    "gelu_exact": gated(normal_below, normal_density),  # Darknet's `gelu` approximates it
 }
 
 

@@ -1,7 +1,9 @@
-"""The steps of batch normalisation. Means, variances and scales are vectors."""
+"""The steps of batch normalisation, whose means, variances and scales are vectors, and then those
+of layer normalisation, which has a mean and a variance for each pixel."""
 
 import numpy as np
 
+from darkpy.engine.kernels import layernorm
 from darkpy.engine.kernels.batchnorm import EPSILON
 from darkpy.ops.arithmetic import channel_sums
 from darkpy.ops.operation import Tensor, check_alike, jit, operation, rows
@@ -89,3 +91,25 @@ def normalise_gradient(
     of_variance = scales_gradient(z, mean, variance, dy) / count / deviation(variance)
     _subtract_shares(rows(dy), rows(z), mean, of_mean, of_variance, factors, rows(dz))
     return dz
+
+
+def _pixel_means(x: Tensor) -> Tensor:
+    return x.mean(axis=-1, keepdims=True)
+
+
+def _pixel_deviations(x: Tensor) -> Tensor:
+    return np.sqrt(x.var(axis=-1, keepdims=True) + layernorm.EPSILON)
+
+
+@operation()
+def standardise(x: Tensor) -> Tensor:
+    """Give the channels of each pixel a mean of 0 and a variance of 1."""
+    return (x - _pixel_means(x)) / _pixel_deviations(x)
+
+
+@operation()
+def standardise_gradient(x: Tensor, dy: Tensor) -> Tensor:
+    """Each x moves its own y, and through the mean and the variance every y of its pixel."""
+    check_alike("standardise_gradient", [x, dy], [])
+    y = standardise(x)
+    return (dy - _pixel_means(dy) - y * _pixel_means(dy * y)) / _pixel_deviations(x)

@@ -31,3 +31,14 @@ def adam_step(
     mean[:] = b1 * mean + (1 - b1) * d
     square[:] = b2 * square + (1 - b2) * d * d
     w -= rate * factor * mean * mean_correction / (np.sqrt(square * square_correction) + eps)
+
+
+@operation(shape=lambda *_: None)
+def adamw_step(
+    w: Tensor, dw: Tensor, mean: Tensor, square: Tensor, schedule: Tensor,
+    factor: float, b1: float, b2: float, eps: float, decay: float,
+) -> None:  # fmt: skip
+    """Adam, with the decay as a step of its own. As a part of the gradient, the decay is divided
+    by the root mean square too, so that weights with large gradients hardly shrink."""
+    w -= schedule[0] * factor * decay * w
+    adam_step(w, dw, mean, square, schedule, factor, b1, b2, eps, decay=0)

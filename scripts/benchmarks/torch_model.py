@@ -29,6 +29,7 @@ ACTIVATIONS = {  # in place where PyTorch can
     "mish": F.mish,
     "hard_mish": lambda x: x * (x / 2 + 1).clamp(0, 1),
     "gelu": lambda x: F.gelu(x, approximate="tanh"),
+    "gelu_exact": F.gelu,
     "lhtan": lambda x: 0.001 * x + 0.999 * x.clamp(0, 1),
     "plse": lambda x: 0.01 * x + 0.115 * x.clamp(-4, 4) + 0.5,
     "stair": lambda x: (x / 2).floor() + (x % 2 - 1).relu(),
@@ -41,8 +42,8 @@ class Layer(nn.Module):
     def __init__(self, spec):
         super().__init__()
         self.spec = spec
-        channels, normalised = spec.shape[0], "scales" in spec.params
-        self.product = self.norm = None
+        channels, normalised = spec.shape[0], spec.batch_normalize
+        self.product = self.norm = self.scales = self.biases = None
         if hasattr(spec, "window"):
             self.size, *self.strides, self.padding = spec.window
         if spec.kind == "convolutional":
@@ -52,13 +53,18 @@ class Layer(nn.Module):
             )
         elif spec.kind == "connected":
             self.product = nn.Linear(math.prod(spec.input_shape), channels, bias=not normalised)
+        elif spec.kind == "layernorm":
+            self.scales = nn.Parameter(torch.ones(channels))
+            self.biases = nn.Parameter(torch.zeros(channels))
+        elif spec.kind == "layer_scale":
+            self.scales = nn.Parameter(torch.full([channels], 1e-6))
         if normalised:
             self.norm = nn.BatchNorm2d(channels, momentum=0.01)
         self.requires_grad_(not spec.frozen)
 
     def tensors(self):
         """The parameters under darkpy's names."""
-        tensors = {}
+        tensors = dict(self.named_parameters(recurse=False))
         if self.product:
             tensors |= {"weights": self.product.weight, "biases": self.product.bias}
         if self.norm:
@@ -80,6 +86,14 @@ class Layer(nn.Module):
 
     def batchnorm(self, x):
         return as_maps(x)
+
+    def layernorm(self, x):
+        """With the channels last in memory, the two permutations move nothing."""
+        x = as_maps(x).permute(0, 2, 3, 1)
+        return F.layer_norm(x, x.shape[3:], self.scales, self.biases, 1e-6).permute(0, 3, 1, 2)
+
+    def layer_scale(self, x):
+        return as_maps(x) * self.scales[:, None, None]
 
     def activation(self, x):
         return x.clone()
@@ -210,15 +224,17 @@ def make_optimiser(model):
     for layer in model.layers:
         for name, tensor in layer.tensors().items():
             if tensor.requires_grad:
-                decay = net.decay if name == "weights" or net.adam else 0
+                decay = net.decay if name == "weights" or (net.adam and not net.adamw) else 0
                 rate = net.learning_rate * layer.spec.learning_rate
-                if name == "biases" and "scales" in layer.tensors():
+                if name == "biases" and layer.norm:
                     rate *= net.bias_rate
                 groups.setdefault((rate, decay), []).append(tensor)
     groups = [
         {"params": tensors, "lr": rate, "weight_decay": decay}
         for (rate, decay), tensors in groups.items()
     ]
+    if net.adamw:
+        return torch.optim.AdamW(groups, betas=(net.b1, net.b2), eps=net.eps, fused=True)
     if net.adam:  # Darknet adds eps to gradients that are summed over the batch
         return torch.optim.Adam(
             groups,

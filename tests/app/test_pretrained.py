@@ -228,7 +228,14 @@ def test_the_crop_is_that_of_resizing_and_then_cutting_the_centre(size):
 
 
 @pytest.mark.parametrize(
-    "name, count", [("resnet18", 11_689_512), ("resnet50", 25_557_032), ("mobilenetv2", 3_504_872)]
+    "name, count",
+    [
+        ("resnet18", 11_689_512),
+        ("resnet50", 25_557_032),
+        ("mobilenetv2", 3_504_872),
+        ("convnext-tiny", 28_589_128),
+        ("convnext-atto", 3_695_520),
+    ],
 )
 def test_bundled_nets_have_the_published_number_of_parameters(name, count):
     layers = build_layers(load_config(bundled_cfgs()[name]), len(imagenet_names()))
@@ -243,10 +250,13 @@ def hub(tensors, tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             requests.append(self.path)
-            known = self.path == "/me/Tiny/resolve/main/model.safetensors"
+            known = self.path in [
+                f"/me/Tiny/resolve/{r}/model.safetensors" for r in ("main", "1" * 40)
+            ]
             self.send_response(200 if known else 404)
             headers = {"ETag": '"abc"', "X-Repo-Commit": "1" * 40, "Content-Length": len(body)}
-            missing = {"X-Error-Code": "RepoNotFound", "Content-Length": 0}
+            cause = "RevisionNotFound" if self.path.startswith("/me/Tiny/") else "RepoNotFound"
+            missing = {"X-Error-Code": cause, "Content-Length": 0}
             for key, value in (headers if known else missing).items():
                 self.send_header(key, str(value))
             self.end_headers()
@@ -271,7 +281,9 @@ def test_a_model_on_the_hub_is_downloaded_once(hub, shapes, cli):
     assert json.loads(cli(*predict, "--weights", "hf:me/Tiny").stdout) == local
     hub.clear()
     cli(*predict, "--weights", "hf:me/Tiny")
+    cli(*predict, "--weights", "hf:me/Tiny@" + "1" * 40)  # the commit that main was at
     assert not hub
+    assert "branch `v2`" in cli(*predict, "--weights", "hf:me/Tiny@v2", status=1).stderr
     assert "no model me/other" in cli(*predict, "--weights", "hf:me/other", status=1).stderr
     assert "hf:OWNER/NAME" in cli(*predict, "--weights", "hf:../x", status=1).stderr
 
@@ -279,4 +291,9 @@ def test_a_model_on_the_hub_is_downloaded_once(hub, shapes, cli):
 def test_offline_the_error_says_what_to_download(hub, shapes, cli, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     error = cli("predict", shapes / "test/down/0.png", "--model", "resnet18", status=1).stderr
-    assert "huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in error
+    assert re.search(r"co/timm/resnet18.a1_in1k/resolve/\w{40}/model.safetensors", error)
+
+
+def test_every_bundled_model_is_pinned_to_a_commit():
+    models = {load_config(path).net.start.pretrained for path in bundled_cfgs().values()} - {""}
+    assert models and all(re.fullmatch("hf:.+@[0-9a-f]{40}", model) for model in models)

@@ -32,7 +32,7 @@ def spelt(default):
 @pytest.mark.parametrize("kind", ["net", *LAYER_TYPES])
 def test_every_key_is_listed_with_its_default(kind):
     layer = "" if kind == "net" else f"[{kind}] {REQUIRED.get(kind, '')}"
-    config = parse_config("\n".join(f"[net] width=1 height=1 channels=1 [avg] {layer}".split()))
+    config = parse_config("\n".join(f"[net] width=1 height=1 channels=2 [avg] {layer}".split()))
     build_layers(config)
     asked = (config.net_section if kind == "net" else config.layers[1]).asked
     listed = documented(f"[{kind}]") | ({} if kind == "net" else documented("Every layer"))

@@ -147,6 +147,38 @@ def test_inverted_residual_blocks_whose_wide_maps_are_never_stored(threads, acti
     assert [index for (_, index), name in methods.items() if "fused" in name] == [1, 5, 8]
 
 
+def convnext_block(channels):
+    return (
+        f"[conv] filters={channels} groups={channels} size=7 pad=1 activation=linear [layernorm] "
+        f"[conv] filters={4 * channels} activation=gelu_exact "
+        f"[conv] filters={channels} activation=linear [layer_scale] [shortcut] from=-6 "
+    )
+
+
+@pytest.mark.parametrize("threads, plain", [(1, False), (2, False), (3, False), (2, True)])
+def test_convnext_blocks(threads, plain):
+    check(
+        "[net] batch=2 width=120 height=116 channels=3 "
+        f"[conv] filters=20 size=4 stride=4 activation=linear [layernorm] {convnext_block(20)} "
+        f"[layernorm] [conv] filters=48 size=2 stride=2 activation=linear {convnext_block(48) * 2} "
+        "[avgpool] [layernorm] [connected] output=4 activation=linear [softmax]",
+        threads,
+        plain,
+    )
+
+
+def test_layernorm_and_layer_scale_in_unusual_places():
+    check(
+        "[net] batch=3 width=8 height=6 channels=3 [layernorm] [layer_scale] "
+        "[conv] filters=5 batch_normalize=1 activation=linear [layer_scale] "
+        "[maxpool] size=2 stride=2 "
+        "[conv] filters=18 activation=leaky [layer_scale] [layer_scale] [layernorm] [layernorm] "
+        "[activation] activation=gelu_exact [conv] filters=7 activation=linear [layer_scale] "
+        "[activation] activation=relu [connected] output=4 activation=linear "
+        "[layer_scale] [softmax]"
+    )
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_darknets_other_layers(ending):
     check(SQUEEZE + ending)

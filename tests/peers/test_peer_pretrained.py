@@ -66,12 +66,35 @@ def mobilenet(w, x):
     return F.linear(x.mean((2, 3)), w["classifier.weight"], w["classifier.bias"])
 
 
+def convnext(w, x):
+    def conv(x, name, **options):
+        weight = w[f"{name}.weight"]
+        weight = weight if weight.ndim == 4 else weight[:, :, None, None]
+        return F.conv2d(x, weight, w[f"{name}.bias"], **options)
+
+    def norm(x, name):
+        vectors = w[f"{name}.weight"], w[f"{name}.bias"]
+        return F.layer_norm(x.movedim(1, -1), [x.shape[1]], *vectors, 1e-6).movedim(-1, 1)
+
+    x = norm(conv(x, "stem.0", stride=4), "stem.1")
+    for stage in blocks(w, "stages"):
+        if stage != "stages.0":
+            x = conv(norm(x, f"{stage}.downsample.0"), f"{stage}.downsample.1", stride=2)
+        for b in blocks(w, f"{stage}.blocks"):
+            y = norm(conv(x, f"{b}.conv_dw", padding=3, groups=x.shape[1]), f"{b}.norm")
+            y = conv(F.gelu(conv(y, f"{b}.mlp.fc1")), f"{b}.mlp.fc2")
+            x = x + w[f"{b}.gamma"][:, None, None] * y
+    return F.linear(norm(x.mean((2, 3)), "head.norm"), w["head.fc.weight"], w["head.fc.bias"])
+
+
 @pytest.mark.parametrize(
     "name, model, forward",
     [
         ("resnet18", "timm/resnet18.a1_in1k", resnet),
         ("resnet50", "timm/resnet50.a1_in1k", resnet),
         ("mobilenetv2", "timm/mobilenetv2_100.ra_in1k", mobilenet),
+        ("convnext-tiny", "timm/convnext_tiny.in12k_ft_in1k", convnext),
+        ("convnext-atto", "timm/convnext_atto.d2_in1k", convnext),
     ],
 )
 def test_logits_match_pytorch_and_the_export_matches_both(name, model, forward, tmp_path):
@@ -90,7 +113,9 @@ def test_logits_match_pytorch_and_the_export_matches_both(name, model, forward, 
     want = forward(weights, (torch.from_numpy(x) - mean) / std).numpy()
     probabilities = net.forward(x)
     error = abs(net.layers[-2].output.reshape(want.shape) - want).max()
-    assert error < 1e-3
+    assert error < 1e-3  # `output` is computed eagerly; the engine gave the probabilities
+    shifts = np.log(probabilities) - want  # softmax takes the same from all of an image's logits
+    assert np.ptp(shifts, axis=1).max() < 1e-3
     assert any("bald eagle" in guess.label for guess in net.predict(photos[1])[0].top)
 
     export(net, net.labels, tmp_path / "model.onnx")

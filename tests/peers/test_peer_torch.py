@@ -62,6 +62,7 @@ def test_sgd_on_the_workloads(name):
         {"subdivisions": 2},
         {"label_smooth_eps": 0.2},
         {"adam": 1, "decay": 0.1, "eps": 0.01},
+        {"adamw": 1, "decay": 0.5, "eps": 0.001},
     ],
     ids=str,
 )

@@ -1,4 +1,4 @@
-"""Darknet's activation functions and their slopes, on vectors. twins.py has the plain formulas."""
+"""The activation functions and their slopes, on vectors. darkpy.ops has the plain formulas."""
 
 import math
 from collections.abc import Callable
@@ -66,6 +66,40 @@ def _gelu_slope(x: Vec) -> Vec:
     return logistic(u) + x * _logistic_slope(u) * 2 * fma(x * x, 3 * 0.035677, 0.797885)
 
 
+# erfc(t) is 1 / (the polynomial with these coefficients)^16 to within 3e-7, for t from 0
+# (Abramowitz and Stegun, 7.1.28). That is cheaper than an exponential.
+_ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
+
+
+def _polynomial(coefficients: list[float], x: Vec) -> Vec:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _normal_tail(x: Vec) -> tuple[Vec, Vec, Vec]:
+    """|x|; the standard normal distribution's share above that; and its density there."""
+    distance = at_most(x.apply("fabs"), 10.0)
+    terms = [term * 2 ** (1 / 16 - power / 2) for power, term in enumerate(_ERFC)]
+    tail = root = 1 / _polynomial(terms, distance)  # erfc(distance / sqrt(2)) / 2 is root^16
+    for _ in range(4):
+        tail *= tail
+    slopes = [16 * power * term for power, term in enumerate(terms)][1:]
+    return distance, tail, tail * root * _polynomial(slopes, distance)
+
+
+def _gelu_exact(x: Vec) -> Vec:
+    distance, tail, _ = _normal_tail(x)
+    return fma(-distance, tail, at_least(x, 0.0))
+
+
+def _gelu_exact_slope(x: Vec) -> Vec:
+    distance, tail, density = _normal_tail(x)
+    on_the_left = fma(-distance, density, tail)
+    return where(x < 0.0, on_the_left, 1 - on_the_left)
+
+
 def _stair(x: Vec) -> Vec:
     step = (0.5 * x).apply("floor")
     return step + at_least(x - 2 * step - 1, 0.0)
@@ -130,4 +164,5 @@ ACTIVATIONS = {
         rising=False,
     ),
     "gelu": Activation(lambda x: x * logistic(_gelu_argument(x)), _gelu_slope, rising=False),
+    "gelu_exact": Activation(_gelu_exact, _gelu_exact_slope, rising=False),
 }

@@ -30,18 +30,24 @@ def sgd_step(
 @vector_kernel
 def adam_step(
     w: View, gradient: View, mean: View, square: View, step: View,
-    factor: Vec, b1: Vec, b2: Vec, eps: Vec, decay: Vec,
+    factor: Vec, b1: Vec, b2: Vec, eps: Vec, decay: Vec, *, decoupled: bool,
 ) -> None:  # fmt: skip
     """Move each weight by its gradient's running mean over the root of its running mean square.
 
     d = gradient + decay * w      mean += (1 - b1) * (d - mean)      square likewise, of d * d
     w -= rate * factor * mean / (sqrt(square) + eps), both corrected for their start at 0
+
+    AdamW's decay is `decoupled`: it stays out of d, and shrinks w by rate * factor * decay * w.
     """
     rate = step.spread(RATE) * factor * step.spread(MEAN_CORRECTION)
+    shrinking = step.spread(RATE) * factor * decay
     correction = step.spread(SQUARE_CORRECTION)
     for i in loop(w.shape[0], step=LANES):
         weight = w[i]
-        d = fma(decay, weight, gradient[i])
+        if decoupled:
+            d, weight = gradient[i], fma(-shrinking, weight, weight)
+        else:
+            d = fma(decay, weight, gradient[i])
         mean[i] = m = fma(b1, mean[i] - d, d)
         square[i] = v = fma(b2, square[i] - d * d, d * d)
         w[i] = weight - rate * m / ((v * correction).apply("sqrt") + eps)

@@ -1,10 +1,11 @@
-"""Lowering of sums over pixels, and of the arithmetic on the vectors that come of them."""
+"""Lowering of sums over pixels or channels, and of the arithmetic on what comes of them."""
 
 import math
 from typing import Any
 
-from darkpy.engine.kernels import batchnorm, pointwise
+from darkpy.engine.kernels import batchnorm, layernorm, pointwise
 from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.moves import merge_axes
 from darkpy.engine.kernels.strips import Source, cleared, parallel_strips, per_image
 from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
@@ -86,3 +87,25 @@ def pixel_sums(lowering: Lowering, node: Node, x: Source) -> Maps:
     for part in parallel_strips(x.shape, whole_images=True):
         pointwise.add_over_pixels(x.read(part), sums[per_image(part)])
     return Maps(sums)
+
+
+def _along_channels(kernel: Any, lowering: Lowering, node: Node, *inputs: Maps) -> Maps:
+    """Run a kernel of layernorm.py."""
+    out, channels = lowering.new_maps(node), node.shape[-1]
+    real = zeros(out.shape[3])
+    real[:channels] = 1
+    for part in parallel_strips(out.shape, whole_pixels=True):
+        read = (x.read(part, space) for x, space in zip(inputs, ("read", "other")))
+        *strips, target = merge_axes(*read, out[part])
+        kernel(*strips, real, 1 / channels, target)
+    return Maps(out)
+
+
+@lowers
+def standardise(lowering: Lowering, node: Node, x: Maps) -> Maps:
+    return _along_channels(layernorm.standardise, lowering, node, x)
+
+
+@lowers
+def standardise_gradient(lowering: Lowering, node: Node, x: Maps, dy: Maps) -> Maps:
+    return _along_channels(layernorm.standardise_backward, lowering, node, x, dy)

@@ -170,4 +170,5 @@ def updates(lowering: Lowering, node: Node, *steps: tuple[Any, ...]) -> None:
                     *numbers, nesterov = numbers
                     optimisers.sgd_step(*arrays, schedule, *map(float, numbers), nesterov=nesterov)
                 else:
-                    optimisers.adam_step(*arrays, schedule, *map(float, numbers))
+                    floats = *arrays, schedule, *map(float, numbers)
+                    optimisers.adam_step(*floats, decoupled=op == "adamw_step")
