@@ -148,7 +148,7 @@ def export(
     darkpy export --out model.onnx
     darkpy export weights/small --out small.weights
     """
-    from darkpy.export import export
+    from darkpy.exports import export
     from darkpy.inference.loading import build_model, choose
     from darkpy.runs.finding import refuse_to_lose_weights
 

@@ -92,7 +92,7 @@ def forward_pretrained(settings: Settings) -> None:
 
 def compare_inference(settings: Settings, remark: str, configs: list[Config]) -> None:
     """The ratios are to the faster of ONNX Runtime and OpenVINO in float32."""
-    from darkpy.export.onnx_model import write_onnx
+    from darkpy.exports.onnx_model import write_onnx
     from darkpy.inference.model import Model
 
     peers = {

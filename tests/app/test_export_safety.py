@@ -5,7 +5,7 @@ import pytest
 
 import darkpy
 from darkpy.config import parse_config
-from darkpy.export import export
+from darkpy.exports import export
 from darkpy.network import Network
 
 

@@ -19,7 +19,7 @@ from test_resume import Cut, cut_at, outcome
 import darkpy
 from darkpy import DarkpyError
 from darkpy.config import load_config, parse_config
-from darkpy.export import export
+from darkpy.exports import export
 from darkpy.tasks import for_task
 from darkpy.tasks.multilabel import Multilabel
 from darkpy.tasks.multilabel.evaluation import LabelEvaluation

@@ -6,7 +6,7 @@ import pytest
 
 from darkpy.config import parse_config
 from darkpy.errors import DarkpyError
-from darkpy.export import export
+from darkpy.exports import export
 from darkpy.network import Network
 from darkpy.network.weights import (
     count_classes,

@@ -18,7 +18,7 @@ import darkpy
 from darkpy.config import bundled_cfgs, load_config
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.errors import DarkpyError
-from darkpy.export import export
+from darkpy.exports import export
 from darkpy.layers.table import LAYER_TYPES
 from darkpy.network import Network
 from darkpy.network.weights import load_weights
@@ -72,7 +72,7 @@ def test_the_portable_pair_is_refused_for_just_the_programs_that_get_it_wrong(na
         except DarkpyError:
             return False
 
-    with mock.patch("darkpy.export.portable.check_support"):
+    with mock.patch("darkpy.exports.portable.check_support"):
         weights, cfg = export(net, None, tmp_path / "model.weights")
     x = images_for(net, 1)
     ours = net.forward(x)

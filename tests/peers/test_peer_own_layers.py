@@ -6,7 +6,7 @@ import own_layers
 import pytest
 from test_against_oracle import build
 
-from darkpy.export.onnx_model import write_onnx
+from darkpy.exports.onnx_model import write_onnx
 
 pytestmark = pytest.mark.peer
 

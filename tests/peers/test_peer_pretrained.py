@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 import darkpy
 from darkpy.data.pictures.images import View, preprocess
-from darkpy.export import export
+from darkpy.exports import export
 
 pytestmark = pytest.mark.peer
 

@@ -12,9 +12,9 @@ import numpy as np
 from darkpy.config.parser import render_section
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
-from darkpy.export.folding import factor_and_offset, folded, input_factor_and_offset
-from darkpy.export.replacing import check_replaceable, digest
-from darkpy.export.support import SINGLE_VIEW, check_support, follows_connected
+from darkpy.exports.folding import factor_and_offset, folded, input_factor_and_offset
+from darkpy.exports.replacing import check_replaceable, digest
+from darkpy.exports.support import SINGLE_VIEW, check_support, follows_connected
 from darkpy.files import write_atomically
 from darkpy.network import Network
 from darkpy.network.weights import encode

@@ -14,7 +14,7 @@ from darkpy.engine import graph, rewrite
 from darkpy.engine.kernels import layernorm
 from darkpy.engine.kernels.window import meeting_slices
 from darkpy.engine.trace import Node, Shape, Trace
-from darkpy.export.onnx_graph import ACTIVATIONS, Graph, affine
+from darkpy.exports.onnx_graph import ACTIVATIONS, Graph, affine
 from darkpy.layers import Layer
 from darkpy.network.loops import forward_network
 from darkpy.network.tracing import stand_in

@@ -25,7 +25,7 @@ def export(
     force    replace files other than an untouched export too
     """
     if out.suffix.lower() == ".weights":
-        from darkpy.export.portable import write_portable
+        from darkpy.exports.portable import write_portable
 
         return write_portable(net, names, out, program, force)
     if out.suffix.lower() != ".onnx":
@@ -34,6 +34,6 @@ def export(
         raise DarkpyError(f"--for is for a .weights export\nhelp: leave it out to write {out}")
     if find_spec("onnx") is None:
         raise DarkpyError("exporting to ONNX needs the onnx package\nhelp: pip install onnx")
-    from darkpy.export.onnx_model import write_onnx
+    from darkpy.exports.onnx_model import write_onnx
 
     return write_onnx(net, names, out, force)

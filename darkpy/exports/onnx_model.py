@@ -10,10 +10,10 @@ from onnx import ModelProto, TensorProto, helper
 
 import darkpy
 from darkpy.data.pictures.images import View, least_side
-from darkpy.export.folding import input_factor_and_offset
-from darkpy.export.onnx_graph import Graph, affine
-from darkpy.export.onnx_operations import write_layers
-from darkpy.export.replacing import check_replaceable, digest
+from darkpy.exports.folding import input_factor_and_offset
+from darkpy.exports.onnx_graph import Graph, affine
+from darkpy.exports.onnx_operations import write_layers
+from darkpy.exports.replacing import check_replaceable, digest
 from darkpy.files import write_atomically
 from darkpy.network import Network
 
