@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from darkpy.errors import DarkpyError as DarkpyError
 
 if TYPE_CHECKING:
+    from darkpy.api import export as export
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
@@ -32,6 +33,7 @@ _HOMES = {
     "train": "api",
     "resume": "api",
     "test": "api",
+    "export": "api",
     "load": "inference.loading",
     "Evaluation": "tasks.task",
     "Model": "inference.model",

@@ -1,18 +1,25 @@
-"""Training and testing from Python. The commands call the same functions."""
+"""Training, testing and exporting from Python. The commands call the same functions."""
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
+from darkpy import exports
 from darkpy.config import load_config
+from darkpy.data.progress import Progress
 from darkpy.data.sources.readers import Source
+from darkpy.data.splits.dataset import NoSuchSplit
 from darkpy.errors import DarkpyError, check_paths, check_type, log
 from darkpy.inference.evaluation import evaluate
-from darkpy.inference.loading import PathLike, build_model, choose
+from darkpy.inference.loading import Choice, PathLike, build_model, choose
+from darkpy.inference.model import Model
 from darkpy.inference.testing import images_to_test
 from darkpy.report.page import write_report
-from darkpy.report.results import describe, read_results
-from darkpy.runs.finding import find_run
+from darkpy.report.results import describe
+from darkpy.runs.finding import find_run, refuse_to_lose_weights
 from darkpy.runs.folder import Run
 from darkpy.runs.record import Epoch
 from darkpy.tasks.task import Evaluation
@@ -39,7 +46,7 @@ def train(
     """Train a cfg, as `darkpy train` does, and return its run folder.
 
     data       a name, a path, or (images, labels) with uint8 images of (n, H, W) or (n, H, W, C)
-    overrides  [net] keys, as with --set: {"epochs": 3}
+    overrides  keys, as with --set: {"epochs": 3, "0.filters": 8}
     on_epoch   called with each Epoch, once its checkpoint is saved
     quiet      show nothing but warnings
     """
@@ -95,8 +102,9 @@ def test(
         result = evaluate(net, images, progress=watcher.progress)
         if net.run and net.run.has_state and choice.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"
-            results = read_results(net.run)
+            results = net.run.read_results()
             title = images.name if own_data else f"{name} ({images.name})"
+            results["evaluations"].pop(title, None)  # so that the latest comes last
             results["evaluations"][title] = describe(result, images)
             try:
                 write_report(net.run, results)
@@ -106,3 +114,56 @@ def test(
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it in users' test files
+
+
+def export(
+    model: PathLike | Model | None,
+    out: PathLike,
+    *,
+    weights: PathLike | None = None,
+    program: str | None = None,
+    force: bool = False,
+    int8: bool = False,
+    data: Source | None = None,
+    quiet: bool = False,
+) -> list[Path]:
+    """Write a model for other programs, as `darkpy export` does, and return the files written.
+
+    program  "darknet" or "opencv", as with --for
+    data     for `int8`, in the place of the run's own
+    """
+    check_type("out", out, str | os.PathLike, "a path")
+    if program not in (None, "darknet", "opencv"):
+        raise DarkpyError(f'`program` must be "darknet" or "opencv", not {program!r}')
+    file = Path(out).expanduser()
+    if int8 and file.suffix.lower() != ".onnx":
+        raise DarkpyError("--int8 is for an ONNX export\nhelp: end the name in .onnx")
+    if data is not None and not int8:
+        raise DarkpyError("an export needs data only with --int8")
+    with watching(quiet) as watcher:
+        if not isinstance(model, Model):
+            choice = choose(model, weights)
+        elif weights:
+            raise DarkpyError("a loaded model has its own weights\nhelp: leave `weights` out")
+        else:
+            choice = Choice(model.config, None, model.labels, model.description, model.run)
+        refuse_to_lose_weights(file, choice.weights)
+        if file.suffix.lower() == ".weights":  # even --force spares the cfg that the weights need
+            refuse_to_lose_weights(file.with_suffix(".cfg"), choice.config.path)
+        net = model if isinstance(model, Model) else build_model(choice, data)
+        convert = quantiser(choice, net, data, watcher.progress) if int8 else None
+        return exports.export(net, net.labels, file, program, force, convert)
+
+
+def quantiser(
+    choice: Choice, net: Model, data: Source | None, progress: Progress
+) -> Callable[[bytes], bytes]:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise DarkpyError("--int8 needs two more packages\nhelp: pip install onnx onnxruntime")
+    from darkpy.exports.int8 import quantise
+
+    train, judged = images_to_test(choice, net, data, "train", progress)[0], None
+    for split in ("validation", "test"):
+        with suppress(NoSuchSplit):
+            judged = judged or images_to_test(choice, net, data, split, progress)[0]
+    return partial(quantise, task=net.task, train=train, judged=judged)

@@ -20,15 +20,17 @@ if TYPE_CHECKING:
 def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[Config, int | None]:
     """The cfg that CFG names, and the number of classes if the data or `classes` gives one."""
     from darkpy.config import load_config
-    from darkpy.inference.completing import class_count, known_labels
+    from darkpy.inference.completing import class_count, known_targets
     from darkpy.inference.loading import find_model
     from darkpy.runs.folder import MODEL_CFG
     from darkpy.tasks import for_task
 
     found = find_model(cfg)
     config = load_config(found if isinstance(found, Path) else found.path / MODEL_CFG, settings)
-    config = for_task(config)[0]
-    labels = known_labels(config, data) if data or config.has_open_classes else None
+    labels, task = None, ""
+    if data or config.has_open_classes:
+        labels, task = known_targets(for_task(config)[0], data)
+    config = for_task(config, task)[0]
     return config, len(labels) if labels else class_count(config, None)
 
 

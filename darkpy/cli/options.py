@@ -58,7 +58,7 @@ settings = click.option(
     metavar="KEY=VALUE",
     multiple=True,
     callback=read_settings,
-    help="Override a [net] key. May be repeated.",
+    help="Override a [net] key, or a layer's, as in 0.filters=8. May be repeated.",
 )
 seed = click.option(
     "--seed",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+import darkpy
 from darkpy.cli import completion, options
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal import predictions
@@ -134,11 +135,19 @@ def predict(
     type=click.Choice(["darknet", "opencv"], case_sensitive=False),
     help="The program that is to read a .weights export. Default: darknet.",
 )
+@click.option("--int8", is_flag=True, help="Quantise an ONNX file, on pictures of the run's data.")
+@options.data
 @options.weights
 @options.force
 @options.layers
 def export(
-    model: str | None, out: Path, program: str | None, weights: str | None, force: bool
+    model: str | None,
+    out: Path,
+    program: str | None,
+    int8: bool,
+    data: str | None,
+    weights: str | None,
+    force: bool,
 ) -> None:
     """Write a model for ONNX Runtime, OpenCV or Darknet.
 
@@ -148,14 +157,7 @@ def export(
     darkpy export --out model.onnx
     darkpy export weights/small --out small.weights
     """
-    from darkpy.exports import export
-    from darkpy.inference.loading import build_model, choose
-    from darkpy.runs.finding import refuse_to_lose_weights
-
-    choice = choose(model, weights)
-    refuse_to_lose_weights(out, choice.weights)
-    if out.suffix.lower() == ".weights":  # even --force spares the cfg that the weights need
-        refuse_to_lose_weights(out.with_suffix(".cfg"), choice.config.path)
-    net = build_model(choice)
-    for path in export(net, net.labels, out, program, force):
+    for path in darkpy.export(
+        model, out, weights=weights, program=program, force=force, int8=int8, data=data
+    ):
         click.echo(printable(str(path)))

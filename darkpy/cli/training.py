@@ -84,12 +84,11 @@ def train(
 
 
 def print_outcome(run: Run, as_json: bool = False) -> None:
-    from darkpy.report.results import read_results
     from darkpy.report.summary import spell_seconds
     from darkpy.runs.folder import REPORT
     from darkpy.tasks import task_of
 
-    record, results = run.record, read_results(run)
+    record, results = run.record, run.read_results()
     if as_json:
         options.print_json(
             {
@@ -197,7 +196,7 @@ def runs(folder: Path, as_json: bool) -> None:
             (
                 row["run"] + ("" if row["finished"] else " (unfinished)"),
                 spell(row, "validation"),
-                spell(row, "test"),
+                spell(row, "test") + (f" on {row['test_data']}" if row["test_data"] else ""),
                 spell_seconds(row["seconds"]),
                 " ".join(f"{key}={value}" for key, value in row["settings"].items()),
             )

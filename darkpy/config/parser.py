@@ -14,6 +14,7 @@ from darkpy.errors import DarkpyError, check_type
 from darkpy.files import read_text
 
 COMMENT = re.compile(r"(^|\s)[#;].*")  # not inside a word, so that paths may hold # and ;
+LAYER_KEY = re.compile(r"([0-9]{1,9})\.(.+)")  # as in `--set 0.filters=8`
 MAX_BYTES, MAX_LINE, MAX_LAYERS = 1_000_000, 10_000, 1_000
 RIVAL_KEYS = {"epochs": "max_batches", "max_batches": "epochs"}
 CAPITAL_KEYS = {"b1": "B1", "b2": "B2"}  # Darknet reads these in upper case only
@@ -79,7 +80,17 @@ def parse_config(
         layer.refuse_unsupported_kind()  # first: it explains more than the keys that go with it
         if layer.kind == "net":
             raise layer.error(f"there is already a [net] section, on line {net.line}")
-    net = override(net, overrides)
+    check_type("overrides", overrides, Mapping, 'a dict such as {"epochs": 3}')
+    for key, value in overrides.items():
+        if not (match := LAYER_KEY.fullmatch(str(key))):
+            net = override(net, {key: value})
+        elif (number := int(match[1])) < len(layers):
+            layers[number] = override(layers[number], {match[2]: value}, f"{number}.")
+        else:
+            line = Line(str(path), 0, f"{key}={spell(value)}")
+            raise line.error(
+                f"the layers are 0 to {len(layers) - 1}", "`darkpy summary` lists them"
+            )
     return Config(Path(path), read_net_options(net), net, layers)
 
 
@@ -116,12 +127,11 @@ def add_entry(section: Section, line: Line) -> None:
         section.warn(f"`{line.key}` is set again on line {line.number}; the first counts", line.key)
 
 
-def override(section: Section, changes: Mapping[str, object]) -> Section:
-    """A copy of [net] with keys replaced. None or an empty value removes a key."""
-    check_type("overrides", changes, Mapping, 'a dict such as {"epochs": 3}')
+def override(section: Section, changes: Mapping[str, object], prefix: str = "") -> Section:
+    """A copy of a section with keys replaced. None or an empty value removes a key."""
     entries = dict(section.entries)
     for key, value in changes.items():
-        line = Line(section.header.path, 0, f"{key}={spell(value)}")
+        line = Line(section.header.path, 0, f"{key}={spell(value)}", prefix)
         if line.value:
             entries.pop(RIVAL_KEYS.get(line.key, ""), None)
             entries[line.key] = line

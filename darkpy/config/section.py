@@ -23,6 +23,7 @@ class Line:
     path: str
     number: int
     text: str
+    prefix: str = ""  # what --set had before the key, for a layer
 
     @property
     def key(self) -> str:
@@ -38,7 +39,7 @@ class Line:
 
     @property
     def place(self) -> str:
-        return f"{self.path}:{self.number}" if self.number else f"--set {self.text}"
+        return f"{self.path}:{self.number}" if self.number else f"--set {self.prefix}{self.text}"
 
     def error(self, message: str, help: str | None = None, mark: str = "") -> DarkpyError:
         """Say where and what, show the line with `mark` underlined, and say what to try."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,11 +19,13 @@ def export(
     out: Path,
     program: str | None = None,
     force: bool = False,
+    convert: Callable[[bytes], bytes] | None = None,
 ) -> list[Path]:
     """Write the form that the suffix of `out` names, and return the files written.
 
     program  "darknet" or "opencv": which is to read a .weights export
     force    replace files other than an untouched export too
+    convert  changes an ONNX model before it is written
     """
     if out.suffix.lower() == ".weights":
         from darkpy.exports.portable import write_portable
@@ -36,4 +39,4 @@ def export(
         raise DarkpyError("exporting to ONNX needs the onnx package\nhelp: pip install onnx")
     from darkpy.exports.onnx_model import write_onnx
 
-    return write_onnx(net, names, out, force)
+    return write_onnx(net, names, out, force, convert)

@@ -1,6 +1,7 @@
 """The network as an ONNX model: float32 (n, C, H, W) in 0..1 goes in, as `forward` takes it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,13 @@ from darkpy.network import Network
 OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 reads it too
 
 
-def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) -> list[Path]:
+def write_onnx(
+    net: Network,
+    names: list[str] | None,
+    out: Path,
+    force: bool,
+    convert: Callable[[bytes], bytes] | None = None,
+) -> list[Path]:
     if not force:
         check_replaceable(out, is_untouched)
     g = Graph()
@@ -62,6 +69,7 @@ def write_onnx(net: Network, names: list[str] | None, out: Path, force: bool) ->
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)
     content = model.SerializeToString()
+    content = convert(content) if convert else content
     out.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(out) as file:
         file.writelines([content, seal(content)])

@@ -44,12 +44,13 @@ def cfg_names(config: Config, weights: Path) -> list[str] | None:
     return names if classes == len(names) else None
 
 
-def known_labels(config: Config, data: Source | None) -> list[str] | None:
-    from darkpy.data.splits.dataset import class_names  # slow, and a run knows its own
+def known_targets(config: Config, data: Source | None) -> tuple[list[str] | None, str]:
+    """The class names and the task of `data`, or of the cfg's own data, if there is any."""
+    from darkpy.data.splits.dataset import classes_and_task  # slow, and a run knows its own
 
     source = own_source(config) if data is None else data_source(config, data)
     options = ReadOptions.for_new_model(config.net.dataset)
-    return None if source is None else class_names(source, options)
+    return (None, "") if source is None else classes_and_task(source, options)
 
 
 def class_count(

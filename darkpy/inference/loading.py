@@ -14,7 +14,7 @@ from darkpy.errors import DarkpyError, check_paths, log
 from darkpy.inference.completing import (
     cfg_names,
     class_count,
-    known_labels,
+    known_targets,
     resolve_normalisation,
     with_normalisation,
 )
@@ -111,9 +111,9 @@ def choose_with_cfg(config: Config, found: FoundWeights, is_start: bool = False)
     if applies:
         config = for_task(applies.applied_to(config))[0]
         applies.compare_layers(config)
-    elif description:  # training would keep the cfg's input
+    elif description:  # training would keep the cfg's input, but for its size
         trained = description.config(path).net.input
-        config = with_normalisation(config, trained.mean, trained.std)
+        config = with_normalisation(description.size_applied_to(config), trained.mean, trained.std)
     if is_safetensors(path) and config.net.input.crop_fraction < 1:  # their makers crop the centre
         config = config.with_net(resize=config.net_section.text("resize", "crop"))
     classes = (description.classes if description else None) or cfg_names(config, path)
@@ -156,7 +156,7 @@ def build_model(
 ) -> Model:
     """Where the weights bring no class names, those of `data` or of the cfg's own data serve."""
     config = resolve_normalisation(choice.config, choice.weights, choice.is_start, threads)
-    labels = choice.classes or known_labels(config, data)
+    labels = choice.classes or known_targets(config, data)[0]
     model = Model(config, class_count(config, labels, choice.weights), seed, threads, plain)
     if choice.weights:
         (start_from_weights if choice.is_start else load_weights)(model, choice.weights)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -15,8 +15,9 @@ from darkpy.config import Config
 from darkpy.data.pictures import images as pictures
 from darkpy.data.pictures.appearance import unlike_training
 from darkpy.data.pictures.decoding import preprocess_all
-from darkpy.data.pictures.images import Picture, UnreadableImage, View
+from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
+from darkpy.layers.layer import head_of
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
 from darkpy.runs.description import Description, check_room_beside
@@ -25,10 +26,11 @@ from darkpy.tasks import for_task
 from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
 
 P = TypeVar("P", bound=Picture)
+Pictures = Picture | bytes | Iterable[Picture | bytes]
 
 
 class Model(Network):
-    """What darkpy.load returns: a Network with `labels`, `predict` and `save_weights`."""
+    """What darkpy.load returns: a Network with `labels`, `predict`, `embed` and `save_weights`."""
 
     def __init__(
         self,
@@ -94,24 +96,45 @@ class Model(Network):
 
     def predict(
         self,
-        images: Picture | Iterable[Picture],
+        images: Pictures,
         top: int = 5,
         *,
         threshold: Threshold = None,
         invert: bool = False,
     ) -> list[Prediction]:
-        """An answer for each path, PIL image or uint8 array of (H, W) or (H, W, C).
+        """An answer for each picture: a path, a file's bytes, a PIL image, or a uint8 array of
+        (H, W) or (H, W, C). A folder stands for the pictures in and below it.
 
         threshold  (class, p) or p, as with `darkpy predict --threshold`
         invert     swap dark and light first
         """
         predictions = []
         with self.latest.joined():  # so that layer.output is for all of the pictures
-            for _, _, result in self.stream(as_many(images), top, threshold, invert):
+            for picture, _, result in self.stream(each_picture(images), top, threshold, invert):
                 if isinstance(result, UnreadableImage):
                     raise result
-                predictions.append(result)
+                is_file = isinstance(picture, str | os.PathLike)
+                predictions.append(replace(result, path=os.fspath(picture)) if is_file else result)
         return predictions
+
+    def embed(self, images: Pictures) -> np.ndarray:
+        """What the head sees of each picture, as float32 (n, features).
+
+        A convolutional head looks at one place at a time, so there it is the mean over the places.
+        """
+        head = head_of(self.layers)
+        is_flat, parts = head.kind == "connected", []
+        prepared = preprocess_all(each_picture(images), View.of(self.config.net), self.threads)
+        while chunk := [pixels for _, pixels in itertools.islice(prepared, self.chunk)]:
+            readable = []
+            for pixels in chunk:
+                if isinstance(pixels, UnreadableImage):
+                    raise pixels
+                readable.append(pixels)
+            maps = self.features_of(pictures.stack(readable))
+            parts.append(maps.reshape(len(maps), -1) if is_flat else maps.mean(axis=(2, 3)))
+        width = head.input_shape.size if is_flat else head.input_shape.channels
+        return np.concatenate([np.empty((0, width), np.float32), *parts])
 
     def stream(
         self,
@@ -152,12 +175,21 @@ class Model(Network):
             yield pixels, replace(answer, remark=remark) if remark else answer
 
 
-def as_many(images: Picture | Iterable[Picture]) -> Iterable[Picture]:
-    """A lone picture becomes a list of one, so that a path is not read letter by letter."""
+def each_picture(images: Pictures) -> Iterator[Any]:
+    """The pictures of a lone one, of several, or of folders, in the forms that can be decoded."""
+    is_lone = isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image)
     if isinstance(images, np.ndarray):
-        lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
-        return [images] if lone else images
-    if isinstance(images, str | os.PathLike | Image.Image):
-        return [images]
-    check_type("images", images, Iterable, "a picture or several")
-    return images
+        is_lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
+    several: Any = [images] if is_lone else images
+    check_type("images", several, Iterable, "a picture or several")
+    for picture in several:
+        if isinstance(picture, bytes | bytearray):
+            yield FileContent("the bytes", bytes(picture))
+        elif isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
+            from darkpy.data.sources.folders import list_images
+
+            if not (files := list(list_images([os.fspath(picture)]))):
+                raise DarkpyError(f"there are no images in {picture}")
+            yield from files
+        else:
+            yield picture

@@ -7,7 +7,6 @@ import numpy as np
 
 from darkpy.config.options import InputOptions
 from darkpy.errors import DarkpyError
-from darkpy.indices import check_indices as check_indices
 from darkpy.layers import Layer
 from darkpy.ops import Tensor
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 from weakref import WeakMethod
 
@@ -11,7 +12,9 @@ from darkpy.config import Config
 from darkpy.engine.runtime.threads import MAX_THREADS, default_threads
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
+from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
+from darkpy.layers.layer import head_of
 from darkpy.layers.optimiser import state_names
 from darkpy.network import footprint, inputs
 from darkpy.network.compiled import CompiledInference
@@ -48,7 +51,7 @@ class Network:
         for layer in layers:
             layer.find_output = WeakMethod(self._output_of)  # no cycle, so a net is freed at once
         fit = INFERENCE_FLOATS // max(layer.shape.size for layer in layers)
-        self._at_once = min(MAX_INFERENCE_IMAGES, 1 << max(fit, self.threads, 4).bit_length() - 1)
+        self.at_once = min(MAX_INFERENCE_IMAGES, 1 << max(fit, self.threads, 4).bit_length() - 1)
         self._use(layers)
 
     @contextmanager
@@ -63,12 +66,20 @@ class Network:
     def _use(self, layers: list[Layer]) -> None:
         self.trainer.use(layers)
         self.latest.forget()
-        args = layers, self.trainer.input, self.threads
-        settings = self.parameters.version, self.config.net.engine.precision
-        self.inference = (
-            EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
-        )
+        self.inference = self._inference_of(layers)
         self._trained_last = self._is_initialised = False
+
+    def _inference_of(self, layers: list[Layer]) -> EagerInference | CompiledInference:
+        args = layers, inputs.input_of(layers[0], self.config.net.input), self.threads
+        settings = self.parameters.version, self.config.net.engine.precision
+        return EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
+
+    @cached_property
+    def _body_and_head(self) -> list[EagerInference | CompiledInference]:
+        cut = head_of(self.layers).index
+        if not cut:
+            raise DarkpyError("this net has no layer before its head, so it makes no features")
+        return [self._inference_of(part) for part in (self.layers[:cut], self.layers[cut:])]
 
     @property
     def seen(self) -> int:
@@ -95,12 +106,23 @@ class Network:
         """As `forward`, for (n, H, W, C) of uint8, uint16, or float32 in 0..1."""
         return self._infer(inputs.check_channels_last(images, self.trainer.input))
 
-    def _infer(self, images: Images) -> Tensor:
+    def features_of(self, images: np.ndarray) -> Tensor:
+        """The head's input as (n, C, H, W), for images as `forward_images` takes them."""
+        return self._infer(inputs.check_channels_last(images, self.config.net.input), body=True)
+
+    def forward_features(self, features: Tensor) -> Tensor:
+        """The output as (n, C, H, W), from `features_of`. The head must read nothing else."""
+        with self.lock:
+            return self._run(self._body_and_head[1], Images(features, True), False)
+
+    def _infer(self, images: Images, body: bool = False) -> Tensor:
         with self.lock:
             if not self._is_initialised:
                 self.parameters.initialise()
             self._trained_last, self._is_initialised = False, True
             self.latest.add(images)
+            if body:
+                return self._run(self._body_and_head[0], images, False)
             result = self._run(self.inference, images, self.config.net.input.test_flip)
         return result[:, :, 0, 0] if result.shape[2:] == (1, 1) else result
 
@@ -108,8 +130,8 @@ class Network:
         """The last layer's output as (n, C, H, W), worked out a few images at a time."""
         count = len(images.array)
         result = np.empty((count, *inference.layers[-1].shape), np.float32)
-        for first in range(0, count, self._at_once):
-            rows = np.arange(first, min(first + self._at_once, count))
+        for first in range(0, count, self.at_once):
+            rows = np.arange(first, min(first + self.at_once, count))
             mine = result[first : first + len(rows)].transpose(0, 2, 3, 1)
             mine[:] = inference.run(images, rows)
             if mirror_too:
@@ -147,7 +169,7 @@ class Network:
                 raise DarkpyError(f"a training step takes batch={batch} images, not {len(x)}")
         else:
             images = inputs.check_channels_last(x, self.trainer.input)
-            rows = inputs.check_indices("rows", rows, batch, len(x))
+            rows = check_indices("rows", rows, batch, len(x))
         with self.lock:
             loss, self._trained_last = self.trainer.forward(images, rows, labels), True
         return loss

@@ -3,6 +3,8 @@
 import numpy as np
 
 from darkpy.errors import DarkpyError
+from darkpy.indices import check_indices
+from darkpy.layers.layer import loss_layers
 from darkpy.network import inputs
 from darkpy.network.eager import running_eagerly, with_new_gradients
 from darkpy.network.loops import backward_network, forward_network
@@ -15,15 +17,15 @@ def feature_gradient(
 ) -> tuple[Tensor, Tensor]:
     """The last maps of more than one pixel, and the gradient there of each image's class's score.
 
-    images is (n, H, W, C); both results are (n, C, H, W). The score is the softmax's input.
+    images is (n, H, W, C); both results are (n, C, H, W). The score is the loss layer's input.
     """
     checked, count = inputs.check_channels_last(images, net.config.net.input), len(images)
-    classes = inputs.check_indices("classes", classes, count, net.outputs)
-    softmax = next((layer for layer in reversed(net.layers) if layer.kind == "softmax"), None)
-    layers = [with_new_gradients(x.copy()) for x in net.layers[: softmax.index if softmax else 0]]
+    classes = check_indices("classes", classes, count, net.outputs)
+    end = max((layer.index for layer in loss_layers(net.layers)), default=0)
+    layers = [with_new_gradients(x.copy()) for x in net.layers[:end]]
     spatial = [layer.index for layer in layers if layer.shape.size > layer.shape.channels]
     if not spatial:
-        raise DarkpyError("only a net with feature maps before a [softmax] can be explained")
+        raise DarkpyError("only a net with feature maps before its loss layer can be explained")
 
     d_scores = np.zeros((count, 1, 1, net.outputs), np.float32)
     d_scores[np.arange(count), 0, 0, classes] = 1

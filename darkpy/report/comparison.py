@@ -4,7 +4,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from darkpy.report.results import read_results
 from darkpy.runs.folder import Run
 from darkpy.tasks import task_of
 
@@ -30,7 +29,7 @@ def compare(runs: list[Run]) -> list[dict[str, Any]]:
     for run, own in zip(runs, settings):
         net_keys = [key for key in varying_in["cfg", own["cfg"]] if "." not in key]
         keys = [*origins, *net_keys, *varying_in["layers", own["layers"]]]
-        test = read_results(run)["evaluations"].get("test", {})
+        tested_on, test = latest_test(run)
         task = task_of(run.config())
         score = task.scores[0]
         rows.append(
@@ -41,11 +40,20 @@ def compare(runs: list[Run]) -> list[dict[str, Any]]:
                 **dict.fromkeys(("validation_accuracy", "test_accuracy")),  # for every task
                 score.column: score.of(run.record.best),
                 f"test_{score.key}": test.get(score.key),
+                "test_data": tested_on,
                 "seconds": run.record.seconds,
                 "settings": {key: shown(key, own.get(key, ABSENT)) for key in keys},
             }
         )
     return rows
+
+
+def latest_test(run: Run) -> tuple[str | None, dict[str, Any]]:
+    """The data of the latest test on unseen images, or None for the run's own; and the result."""
+    for title, result in reversed(run.read_results()["evaluations"].items()):
+        if title == "test" or (title.endswith(")") and not title.endswith("(train)")):
+            return title.rpartition(" (")[0] or None, result
+    return None, {}
 
 
 def settings_of(run: Run) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """report.html: one file, which fetches nothing and holds no absolute path."""
 
+import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,13 @@ from darkpy.layers import build_layers
 from darkpy.report import summary
 from darkpy.report.charts import line_chart, scatter_chart
 from darkpy.report.paths import relative_form, shorten, shorten_results, shorten_settings
-from darkpy.report.results import write_results
-from darkpy.runs.folder import MODEL_CFG, REPORT, Run
+from darkpy.runs.folder import MODEL_CFG, REPORT, RESULTS, Run
 from darkpy.shell import command
 from darkpy.tasks.task import LOSS, Curves
 
 
 def write_report(run: Run, results: dict[str, Any]) -> None:
-    results = shorten_results(results)
+    results = shorten_results(results) | {"curves": curves(run)}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).parent, Path(tasks.__file__).parent]),
         extensions=["jinja2.ext.do"],
@@ -37,7 +37,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         seconds=summary.spell_seconds(run.record.seconds),
         results=results,
         task=tasks.task_of(run.config()),
-        curves=curves(run),
+        curves=results["curves"],
         line_chart=line_chart,
         scatter_chart=scatter_chart,
         command=partial(command, spell_path=shorten),
@@ -46,7 +46,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
     )
     run.write(REPORT, page)
-    write_results(run, results)  # last, since report.json marks the report as complete
+    run.write(RESULTS, json.dumps(results))  # last, since it marks the report as complete
 
 
 def curves(run: Run) -> dict[str, str]:

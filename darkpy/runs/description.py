@@ -75,12 +75,26 @@ class Description:
             remark = f"these weights were trained with `{key}={spell(value)}`"
             if key not in section or asked in (value, "auto"):
                 described[key] = value
-            elif section.is_overridden(key) or section.text(key) != self.written_input.get(key):
+            elif self._was_changed(key, config):
                 section.warn(remark, key)
             else:
                 described[key] = value
                 log.info("%s, so that is used", remark)
         return config.with_net(**described)
+
+    def size_applied_to(self, config: Config) -> Config:
+        """`config` with the described width and height, unless they were changed since training."""
+        trained, asked = parse_config(self.cfg).net.input, config.net.input
+        for key in ("width", "height"):
+            value = getattr(trained, key)
+            if value != getattr(asked, key) and not self._was_changed(key, config):
+                log.info("these weights were trained with `%s=%d`, so that is used", key, value)
+                config = config.with_net(**{key: value, "inputs": None})
+        return config
+
+    def _was_changed(self, key: str, config: Config) -> bool:
+        section = config.net_section
+        return section.is_overridden(key) or section.text(key) != self.written_input.get(key)
 
     def has_layers_of(self, other: Description) -> bool:
         return self.cfg.partition("\n\n")[2] == other.cfg.partition("\n\n")[2]  # after [net]

@@ -6,13 +6,15 @@ written again from it. So a run that is cut off at any moment is whole as of its
 
 import csv
 import io
+import json
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from darkpy.runs.description import (
     input_keys_in,
     read_description,
 )
+from darkpy.runs.notebook import as_html
 from darkpy.runs.record import Epoch, Record
 from darkpy.shell import command
 
@@ -40,6 +43,7 @@ REPORT = "report.html"
 RESULTS = "report.json"
 RECORD, SEEN = "record.json", "seen.npz"  # inside state.zip
 DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)  # since format 3
+RESULTS_VERSION = 1  # those of another are dropped; `darkpy train --resume` makes them anew
 FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS, *DESCRIPTIONS)
 
 
@@ -59,6 +63,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        results = self.read_results() if self.has_state else {}
+        measured = results.get("evaluations", {}).values()
+        lines = [str(self.path), *(x["headline"] for x in measured), *results.get("findings", [])]
+        tables = [table for x in measured for table in x.get("tables", [])]
+        return as_html(lines, results.get("curves", {}), tables)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -85,6 +96,11 @@ class Run:
     def validation_accuracy(self) -> float | None:
         """That of best.weights, from 0 to 1. None without validation, and for other tasks."""
         return getattr(self.record.best, "validation_accuracy", None)
+
+    @property
+    def findings(self) -> list[str]:
+        """What the run's numbers show, and what to try next. Empty until it has finished."""
+        return self.read_results().get("findings", [])
 
     @property
     def images_per_second(self) -> float:
@@ -184,6 +200,15 @@ class Run:
     def read_seen(self) -> bytes | None:
         with self._open_state() as state:
             return state.read(SEEN) if SEEN in state.namelist() else None
+
+    def read_results(self) -> dict[str, Any]:
+        """What the report is made from, unless the run has trained on since."""
+        stamp = {"version": RESULTS_VERSION, "iteration": self.record.iteration}
+        with suppress(OSError, ValueError):
+            results = json.loads((self.path / RESULTS).read_bytes())
+            if results.items() >= stamp.items():
+                return results
+        return {**stamp, "evaluations": {}}
 
     def write_cfg_and_labels(self) -> None:
         self.write(MODEL_CFG, self.record.model_cfg)

@@ -15,6 +15,7 @@ import numpy as np
 from darkpy.config import Config, NetOptions
 from darkpy.errors import DarkpyError
 from darkpy.layers import Layer
+from darkpy.runs.notebook import as_html
 from darkpy.runs.record import Epoch
 
 Threshold = float | tuple[str, float] | None
@@ -58,6 +59,7 @@ class Prediction(ABC):
 
     output: int = field(repr=False, kw_only=True)  # the one that `predict --explain` explains
     remark: str | None = field(default=None, kw_only=True)  # if it is unlike the training data
+    path: str | None = field(default=None, kw_only=True, compare=False)  # if it is a file
 
     if TYPE_CHECKING:  # a user's program knows which task it has
 
@@ -85,6 +87,9 @@ class Evaluation(ABC):
 
     def __repr__(self) -> str:
         return f"Evaluation({self.headline})"
+
+    def _repr_html_(self) -> str:
+        return as_html([self.headline], tables=self.tables())
 
     @staticmethod
     def joined(parts: Sequence["Evaluation"]) -> "Evaluation":
@@ -128,7 +133,7 @@ class Evaluation(ABC):
 
     def for_report(self) -> dict[str, Any]:
         """What the task's report.html needs, in the types of JSON."""
-        return self.to_dict() | {"tables": self.tables()}
+        return self.to_dict()
 
     @abstractmethod
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:

@@ -6,7 +6,7 @@ from darkpy.inference.evaluation import evaluate
 from darkpy.network.weights import load_weights
 from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
-from darkpy.report.results import describe, read_results
+from darkpy.report.results import describe
 from darkpy.runs.folder import DESCRIPTIONS, FILES, Run
 from darkpy.tasks.task import Evidence
 from darkpy.training.checkpoints import advice_to_resume
@@ -19,12 +19,12 @@ SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a seco
 def is_complete(run: Run) -> bool:
     """Whether the run has ended, and every file that follows from that is there."""
     written = all((run.path / name).exists() for name in FILES if name not in DESCRIPTIONS)
-    return run.record.finished and written and "findings" in read_results(run)
+    return run.record.finished and written and "findings" in run.read_results()
 
 
 def finish(session: Session) -> None:
     run, net, dataset = session.run, session.net, session.dataset
-    results, validation = read_results(run), None
+    results, validation = run.read_results(), None
     load_weights(net, run.best_weights)
     net.task.calibration = run.record.calibration
     if dataset.validation:

@@ -143,12 +143,15 @@ def merits_of_best(session: Session) -> np.ndarray:
 def amended_config(run: Run, overrides: Mapping[str, object]) -> Config:
     before = run.config()
     after = parse_config(run.record.model_cfg, before.path, overrides)
-    for key in FIXED_KEYS.split():
-        if after.net.by_key()[key] != before.net.by_key()[key]:
-            raise DarkpyError(
-                f"`{key}` cannot change in the middle of a run\n"
-                f"help: start a new run from this one with --weights {run.path}"
-            )
+    old, new = (config.net.by_key() for config in (before, after))
+    changed = [f"`{key}`" for key in FIXED_KEYS.split() if old[key] != new[key]]
+    layers = enumerate(zip(before.layers, after.layers))
+    changed += [f"layer {number}" for number, (a, b) in layers if a.values() != b.values()]
+    if changed:
+        raise DarkpyError(
+            f"{changed[0]} cannot change in the middle of a run\n"
+            f"help: start a new run from this one with --weights {run.path}"
+        )
     return after
 
 

@@ -80,6 +80,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     found = find_weights(origin) if origin else None
     weights = found.path if found else None
     trained = found.description.trained_on if found and found.description else None
+    if found and found.description:
+        config = found.description.size_applied_to(config)
     if is_for_darknet(config, source):
         for note in darknet_notes(config):
             log.info(note)

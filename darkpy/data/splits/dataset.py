@@ -34,6 +34,10 @@ NOTABLE_IMBALANCE = 3
 COPY = "copy of a training image: "  # in `held_out`, before the name of such a validation image
 
 
+class NoSuchSplit(DarkpyError):
+    """The data lacks the split that was asked for."""
+
+
 @dataclass(frozen=True)
 class Dataset:
     classes: list[str]
@@ -206,13 +210,13 @@ def open_split(
     choices = [name for name in ("test", "validation") if name in readers]
     choices += ["test"] if unsplit_and_new else ["validation"] if held_names else []
     if split is None and not choices:
-        raise DarkpyError(
+        raise NoSuchSplit(
             "the data has no test split, and the run held no images out\n"
             "help: give other images with --data"
         )
     split = split or choices[0]
     if split not in (*choices, *readers):
-        raise DarkpyError(f"the data has no {split} split")
+        raise NoSuchSplit(f"the data has no {split} split")
 
     listing = _for_model(readers[split if split in readers else "train"](), classes)
     if (held_names and split != "test") or (copy_names and split == "validation"):
@@ -240,13 +244,18 @@ def is_runs_own_data(
 
 
 def class_names(source: Source, options: ReadOptions = NO_OPTIONS) -> list[str]:
-    """The data's classes, without decoding or downloading anything."""
+    return classes_and_task(source, options)[0]
+
+
+def classes_and_task(source: Source, options: ReadOptions) -> tuple[list[str], str]:
+    """Found without decoding or downloading anything. The task is "" if the cfg must tell it."""
     if isinstance(source, str) and source in NAMES:
-        return CLASSES[source]
+        return CLASSES[source], ""
     if is_data_file(source):
-        return read_data_file(Path(str(source))).classes
+        return read_data_file(Path(str(source))).classes, ""
     readers = read_source(source, silent, options)
-    return (readers.get("train") or next(iter(readers.values())))().classes
+    listing = (readers.get("train") or next(iter(readers.values())))()
+    return listing.classes, listing.task
 
 
 def _is_named(source: Source) -> bool:

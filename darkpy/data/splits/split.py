@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +41,9 @@ class Split:
     @cached_property
     def names(self) -> list[str]:
         return [self.pixels.listing.names[row] for row in self.rows.tolist()]
+
+    def select(self, indices: np.ndarray) -> "Split":
+        return replace(self, rows=self.rows[indices])
 
     def summaries(self, field: str, indices: np.ndarray | slice = slice(None)) -> np.ndarray:
         return self.pixels.summaries[field][self.rows[indices]]

@@ -136,7 +136,9 @@ class ClassEvaluation(Evaluation):
         short = all(len(name) <= 60 // len(names) - 1 for name in names)
         heads = names if short else [str(number) for number in range(len(names))]
         sides = names if short else [f"{number} {name}" for number, name in enumerate(names)]
-        cells = [(side, *(n or "." for n in row)) for side, row in zip(sides, self.confusion)]
+        cells = [
+            (side, *(n or "." for n in row)) for side, row in zip(sides, self.confusion.tolist())
+        ]
         title = "Confusion matrix: rows are true classes, and columns what the model said"
         return Table(("", *heads), cells, title=title)
 
