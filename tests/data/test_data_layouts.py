@@ -69,6 +69,8 @@ LAYOUTS = [  # the files, what they are read as, and how many images are left ou
     ("mask/*.png no_mask/*.png", "train mask 3 no_mask 3", 0),
     ("night_train/*.png toy_train/*.png", "train night_train 3 toy_train 3", 0),
     ("%/nest*/1.png", TRAIN, 0),
+    ("all/train/%/*.png all/test/%/*.png samples/*.png", f"{TRAIN}, {TEST}", 3),
+    ("ant/a/*.png test_tube/a/*.png toy_train/a/*.png", "train ant 3 test_tube 3 toy_train 3", 0),
     ("%.*.png", TRAIN, 0),
     ("train/%.*.png test1/*.png", TRAIN, 3),
     ("images/red_%_*.png annotations/maps/red_%_*.png", "train red_ant 3 red_bee 3", 6),
@@ -76,7 +78,7 @@ LAYOUTS = [  # the files, what they are read as, and how many images are left ou
 
 
 @pytest.mark.parametrize(("paths", "expected", "left_out"), LAYOUTS)
-@pytest.mark.parametrize("packed", ["", "zip", "gztar"])
+@pytest.mark.parametrize("packed", ["", "zip", "tar", "gztar"])
 def test_layouts(paths, expected, left_out, packed):
     make(paths)
     source = shutil.make_archive("packed", packed, "d") if packed else "d"
@@ -91,6 +93,15 @@ def test_layouts(paths, expected, left_out, packed):
         ("may/%/*.png june/%/*.png", "subfolder", "train ant 6 bee 6"),
         ("may/%/*.png june/%/*.png", "folder", "train june 6 may 6"),
         ("may/a/%/*.png june/b/%/*.png", "subfolder", "train ant 6 bee 6"),
+        ("may/%/*.png june/%/*.png july/ant/*.png", "subfolder", "train ant 9 bee 6"),
+        ("all/%/*.png docs/1.png", "folder", "train all 6 docs 1"),
+        (
+            "a/train/%/1.png a/test/%/1.png b/train/%/1.png b/test/%/1.png",
+            "folder",
+            "train a 2 b 2, test a 2 b 2",
+        ),
+        ("B52_*.png B17_*.png F16_*.png", "^...", "train B17 3 B52 3 F16 3"),
+        ("train_*.png test_*.png", "^[a-z]+", "train test 3 train 3"),
         ("part1/%.*.png part2/%.*.png", "name", "train ant 6 bee 6"),
         ("%/*.png test/*.png", "folder", "train ant 3 bee 3 test 3"),
         ("train/%/*.png car/*.png", "folder", "train car 3 train 6"),
@@ -103,6 +114,22 @@ def test_a_layout_in_doubt_is_refused_with_the_key_that_chooses(paths, label, ex
     with pytest.raises(DarkpyError, match="label="):
         read()
     assert read(label=label) == expected
+
+
+def test_names_that_a_person_or_a_file_manager_changed():
+    make("%_*.png")
+    save(Path("d/ant_1 - Copy.png"), noise(9))
+    assert read() == "train ant 4 bee 3"
+    make("Ant_7.png")
+    with pytest.raises(DarkpyError, match="both `Ant` and `ant`"):
+        read()
+
+
+def test_lists_that_were_not_read_are_told_of():
+    make("%/*.png")
+    write("meta/test.txt", "ant/1")
+    unread = [entry["what"] for entry in survey("d", net(), silent)["left_out"]]
+    assert [Path(what).name for what in unread] == ["test.txt"]
 
 
 def test_a_stored_run_reads_its_data_as_it_began():
@@ -150,12 +177,16 @@ def test_bad_zips():
         read("p.zip")
 
 
-def test_emnist_is_turned_the_right_way():
-    Path("d").mkdir()
+@pytest.mark.parametrize("packed", ["", "zip"])
+def test_emnist_is_turned_the_right_way_wherever_it_lies(packed):
+    Path("d/raw").mkdir(parents=True)
     stored = noise(0, (4, 8, 8))
     for kind, array in {"images-idx3": stored, "labels-idx1": np.arange(4) % 2}.items():
-        Path(f"d/emnist-digits-train-{kind}-ubyte.gz").write_bytes(gzip.compress(idx_bytes(array)))
-    train = open_dataset("d", net(channels=1, validation=0)).train
+        Path(f"d/raw/emnist-digits-train-{kind}-ubyte.gz").write_bytes(
+            gzip.compress(idx_bytes(array))
+        )
+    source = shutil.make_archive("packed", packed, "d") if packed else "d"
+    train = open_dataset(source, net(channels=1, validation=0)).train
     assert np.array_equal(everything(train)[..., 0], stored.transpose(0, 2, 1))
 
 
@@ -168,6 +199,18 @@ def test_darknets_files_in_other_encodings_and_under_another_suffix(encoding):
     assert read("d/insects.txt") == TRAIN
 
 
+def test_a_folder_that_a_list_shares_is_a_label_only_where_classes_have_folders():
+    make("ant/%_*.png ant/7.png %/*.png")
+    write("names.list", "ant / bee")
+    write("test.list", "ant/7.png")
+    write("my.data", "train=train.list / test=test.list / labels=names.list")
+    write("train.list", "ant/ant_1.png / ant/bee_1.png")
+    assert read("d/my.data") == "train ant 1 bee 1"
+    write("train.list", "ant/1.png / bee/1.png")
+    assert read("d/my.data") == "train ant 1 bee 1, test ant 1"
+
+
+AB_TEST, AB_VALID = (f"train a 1 b 1, {split} a 1" for split in ("test", "validation"))
 AB = "train ant 2 bee 1"
 TABLES = [
     ("id,breed / 1,ant / 2,bee / 3,ant", AB),
@@ -187,6 +230,22 @@ TABLES = [
         "train a 1 b 1, validation b 1",
     ),
     ("f,label,split / 1.png,a,train / 2.png,b,train / 3.png,,test", "train a 1 b 1"),
+    ("f,label,split / 1.png,0,train / 2.png,1,train / 3.png,-1,test", "train 0 1 1 1"),
+    ("f,label,is_valid / 1.png,a,N / 2.png,b,N / 3.png,a,Y", AB_VALID),
+    ("f,label,is_test / 1.png,a, / 2.png,b, / 3.png,a,x", AB_TEST),
+    ("f,label,train,val,test / 1.png,a,1,0,0 / 2.png,b,1,0,0 / 3.png,a,0,0,1", AB_TEST),
+    ("f,label,valid,test_result / 1.png,ant,1,0 / 2.png,bee,1,0 / 3.png,ant,0,1", AB),
+    ("f,label,status,set / 1.png,ant,valid,A / 2.png,bee,valid,B / 3.png,ant,valid,B", AB),
+    ("f,kind / 1.png,toy train / 2.png,old train", "train old train 1 toy train 1"),
+    ("f,car,train / 1.png,1,0 / 2.png,0,1", "train car 1 train 1"),
+    ("f,a,set,target / 1.png,1,0,0 / 2.png,0,1,0 / 3.png,0,0,1", "train a 1 set 1 target 1"),
+    ("f|label / 1.png|ant / 2.png|bee / 3.png|ant", AB),
+    ("f,label / 1.JPG,ant / 2.JPG,bee / 3.JPG,ant", AB),
+    ("id,label / 001,ant / 002,bee / 003,ant", AB),
+    ("f,ant,bee / 1.png,x,x / 2.png,,x", "multilabel: train ant 1 bee 2"),
+    ("f;labels / 1.png;[0, 1, 1] / 2.png;[1, 1, 0]", "multilabel: train 0 1 1 2 2 1"),
+    ("f;labels / 1.png;[4, 1] / 2.png;[1, 7]", "multilabel: train 1 2 4 1 7 1"),
+    ("f;point / 1.png;[0.5, 1] / 2.png;[2, 0.1]", "regress: train 0 2 1 2"),
     ("f,car,train,bus / 1.png,1,1,0 / 2.png,0,1,1", "multilabel: train car 1 train 2 bus 1"),
     ("f,tags / 1.png,a b / 2.png,c b / 3.png,", "multilabel: train a 1 b 2 c 1"),
     ("f,label / 1.png,a|b / 2.png,b / 3.png,c", "multilabel: train a 1 b 2 c 1"),
@@ -248,6 +307,59 @@ def test_a_table_that_only_divides_class_folders():
     assert read("d/t.csv") == "train ant 1 bee 1, test ant 1"
 
 
+def test_a_folders_table_keeps_the_splits_that_its_pictures_lie_in():
+    make("train/a1.png train/a2.png test/a3.png")
+    for train, test in [("train/", "test/"), ("", "")]:
+        write("metadata.csv", f"f,label / {train}a1.png,a / {train}a2.png,b / {test}a3.png,a")
+        assert read() == AB_TEST
+
+
+def test_a_table_that_agrees_with_the_folders():
+    make("train/%/*.png valid/%/*.png")
+    rows = [f"{s}/{c}/1.png,{c[0]}" for s in ("train", "valid") for c in ("ant", "bee")]
+    write("labels.csv", " / ".join(rows))
+    assert read() == f"{TRAIN}, {VALID}"
+
+
+def test_tables_that_divide_class_folders_are_not_ignored():
+    make("%/*.png")
+    write("train.txt", "ant/1.png a / bee/1.png b")
+    write("test.txt", "ant/2.png a")
+    with pytest.raises(DarkpyError, match="--set label=2"):
+        read()
+    assert read(label=2) == AB_TEST
+
+
+def test_another_column_of_a_test_table_is_never_its_target():
+    make("*.png")
+    write("train.csv", "f,price / 1.png,0.5 / 2.png,2")
+    write("test.csv", "f,area / 3.png,7.5")
+    assert read() == "regress: train price 2"
+
+
+def test_a_column_of_masks_is_not_the_pictures():
+    make("images/*.png masks/*.png")
+    write("t.csv", "masks/1.png,images/1.png,a / masks/2.png,images/2.png,b")
+    names = open_dataset("d/t.csv", net(validation=0)).train.names
+    assert list(names) == ["images/1.png", "images/2.png"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("f,label,is_valid / 1.png,a,FALSCH / 2.png,b,WAHR", "`FALSCH` is not 1 or 0"),
+        ("f,label,is_valid / 1.png,a,1 / 2.png,b,1 / 3.png,b,0", "marks most rows"),
+        ("f;objects / 1.png;[[1, 2], [3, 4]] / 2.png;[[5, 6]]", "nested"),
+        ("f,score / 1.png,0.5 / 2.png,1 / 3.png,1.5 / 1.png,NA", "`NA` in `score`"),
+    ],
+)
+def test_cells_that_would_be_misread_are_refused(text, message):
+    make("*.png")
+    write("t.csv", text)
+    with pytest.raises(DarkpyError, match=message):
+        read("d/t.csv")
+
+
 def column(heading, cells):
     return " / ".join([f"f,{heading}", *(f"{i}.png,{cell}" for i, cell in enumerate(cells))])
 
@@ -258,6 +370,7 @@ def column(heading, cells):
         (column("kind,site", ["a,x", "b,x", "a,y"]), {"label": "Site"}, "train x 2 y 1"),
         (column("label", ["a b", "c b", "c b d"]), {"task": "multilabel"}, "multilabel: train a 1"),
         (column("label", ["hot dog", "dog"]), {"task": "classify"}, "train dog 1 hot dog 1"),
+        (column("class", [1.1, 1.2] * 4), {"task": "classify"}, "train 1.1 4 1.2 4"),
         (column("count", range(24)), {"task": "regress"}, "regress: train count 24"),
     ],
 )

@@ -231,7 +231,7 @@ def test_faulty_npz(tmp_path, arrays, message):
     ],
 )
 def test_labels_are_those_that_a_person_would_give(classes, expected):
-    found = match_labels(list(expected), classes.split())
+    found = match_labels(list(expected), classes.split(), [])
     assert [" ".join(labels) for labels in found] == list(expected.values())
 
 

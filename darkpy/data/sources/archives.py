@@ -1,5 +1,6 @@
 """Zip and tar files, seen as folders. Nothing is ever unpacked onto the disk."""
 
+import io
 import os
 import tarfile
 import zipfile
@@ -74,14 +75,28 @@ def _zip_members(path: Path) -> Iterator[tuple[str, Member]]:
 
 
 def _tar_members(path: Path) -> Iterator[tuple[str, Member]]:
-    """A compressed tar can be read only from its start, so all members are held in memory."""
-    total = 0
+    """A compressed tar can be read only from its start, so its members are held in memory."""
+    total, status = 0, path.stat()
     with tarfile.open(path) as archive:
+        is_plain = isinstance(archive.fileobj, io.BufferedReader)
         for entry in archive:
-            total += tarfile.BLOCKSIZE + entry.size
-            check_unpacked_size(path, total)
-            if not entry.isdir():  # a link gets no content, and so is reported as an empty file
+            in_place = is_plain and entry.isfile() and not entry.issparse()
+            total += tarfile.BLOCKSIZE + (0 if in_place else entry.size)
+            check_unpacked_size(path, max(total, entry.size))
+            if in_place:
+                version = f"{entry.offset_data} {status.st_mtime_ns} {status.st_ctime_ns}"
+                yield (
+                    entry.name,
+                    Member(f"{path}/{entry.name}", version, partial(_cut, path, entry)),
+                )
+            elif not entry.isdir():  # a link gets no content, and so is reported as an empty file
                 file = archive.extractfile(entry) if entry.isfile() else None
                 content = file.read() if file else b""
                 version = f"{len(content)} {zlib.crc32(content)}"
                 yield entry.name, Member(f"{path}/{entry.name}", version, partial(bytes, content))
+
+
+def _cut(path: Path, entry: tarfile.TarInfo) -> bytes:
+    with path.open("rb") as file:
+        file.seek(entry.offset_data)
+        return file.read(entry.size)

@@ -6,12 +6,14 @@ import os
 import re
 import struct
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from darkpy.data.sources.archives import check_unpacked_size
+from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, make_listing
 from darkpy.data.sources.tree import ArchiveFolder, Folder, open_file, walk
 from darkpy.errors import DarkpyError
@@ -23,33 +25,35 @@ PICKLED_CIFAR = {"data_batch_1", "batches.meta", "meta"}
 DAMAGED = (OSError, EOFError, zlib.error)
 
 
-def read_idx_folder(folder: Path) -> Listings:
-    """The folder's splits, or none if it holds no IDX files."""
-    return read_idx_files(folder, sorted(folder.iterdir()))
+def read_idx_folder(folder: Folder) -> Listings:
+    """The splits of a folder or of one that it wraps, or none if there are no IDX files."""
+    splits = read_idx_files(folder.path, folder.files)
+    return splits or (read_idx_folder(folder.folders[0]) if len(folder.folders) == 1 else {})
 
 
-def read_idx_files(folder: Path, files: list[Path], classes: list[str] | None = None) -> Listings:
-    """The splits that are made of `files`, which lie in `folder`."""
+def read_idx_files(
+    folder: str, files: Mapping[str, File], classes: list[str] | None = None
+) -> Listings:
+    """The splits that are made of `files`, which lie in `folder`, by their names."""
     found: dict[str, re.Match] = {}
-    for path in files:  # an unzipped file comes before its .gz, and wins
-        if (name := IDX_NAME.fullmatch(path.name)) and path.is_file() and path.name[0] != ".":
-            first = found.setdefault("train" if name[2].lower() == "train" else "test", name)
-            if first[1] != name[1]:
-                raise DarkpyError(
-                    f"{folder} holds two data sets, {first[0]} and {name[0]}\n"
-                    "help: give each a folder of its own"
-                )
+    for name in filter(None, map(IDX_NAME.fullmatch, files)):  # a file wins over its .gz
+        first = found.setdefault("train" if name[2].lower() == "train" else "test", name)
+        if first[1] != name[1]:
+            raise DarkpyError(
+                f"{folder} holds two data sets, {first[0]} and {name[0]}\n"
+                "help: give each a folder of its own"
+            )
     return {
-        split: partial(_read_idx_pair, folder / name[0], name[1] + name[2], files, classes)
+        split: partial(_read_idx_pair, files[name[0]], name[1] + name[2], files, classes)
         for split, name in found.items()
     }
 
 
 def _read_idx_pair(
-    path: Path, prefix: str, files: list[Path], classes: list[str] | None
+    path: File, prefix: str, files: Mapping[str, File], classes: list[str] | None
 ) -> Listing:
     pattern = re.compile(re.escape(prefix) + r"[-_]labels[-._]idx1[-._]ubyte(\.gz)?", re.IGNORECASE)
-    partners = [file for file in files if pattern.fullmatch(file.name) and file.is_file()]
+    partners = [file for name, file in files.items() if pattern.fullmatch(name)]
     if not partners:
         raise DarkpyError(f"{path} has no labels\nhelp: put {prefix}-labels-idx1-ubyte beside it")
     images = read_idx(path, 3)
@@ -58,12 +62,14 @@ def _read_idx_pair(
     return _numbered(str(path), images[..., None], read_idx(partners[0], 1), classes)
 
 
-def read_idx(path: Path, dimensions: int) -> np.ndarray:
+def read_idx(path: File, dimensions: int) -> np.ndarray:
     """An IDX file is 0, 0, 8 (for uint8), the number of dimensions, their sizes, the values."""
     header_size = 4 + 4 * dimensions
     try:
-        with path.open("rb") as raw:
-            zipped = raw.peek(2).startswith(b"\x1f\x8b")
+        with open_file(path) as raw:
+            zipped = raw.read(2) == b"\x1f\x8b"
+            raw.seek(0)
+            is_mapped = isinstance(path, str) and not zipped
             file = gzip.GzipFile(fileobj=raw) if zipped else raw
             header = file.read(header_size)
             if len(header) < header_size or header[:4] != bytes([0, 0, 8, dimensions]):
@@ -76,17 +82,17 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
                     f"is {MAX_UNPACKED_BYTES:,}\nhelp: if that size is right, unzip the file"
                 )
             values = bytearray()  # grows with what is really there, whatever the header says
-            while zipped and len(values) <= size and (piece := file.read(1 << 20)):
+            while not is_mapped and len(values) <= size and (piece := file.read(1 << 20)):
                 values += piece
-        actual = len(values) if zipped else path.stat().st_size - header_size
+        actual = os.path.getsize(str(path)) - header_size if is_mapped else len(values)
         if actual != size or size == 0:
             raise DarkpyError(
                 f"{path} is damaged: its header promises {' x '.join(map(str, shape))} bytes, and "
                 f"{'more' if actual > size else f'{actual:,}'} follow\nhelp: copy or fetch it again"
             )
-        if zipped:
+        if not is_mapped:
             return np.frombuffer(values, np.uint8).reshape(shape)
-        return np.asarray(np.memmap(path, np.uint8, "r", header_size, shape))
+        return np.asarray(np.memmap(str(path), np.uint8, "r", header_size, shape))
     except DAMAGED as error:
         raise DarkpyError(f"cannot read {path}: {error}") from None
 

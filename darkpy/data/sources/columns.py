@@ -5,11 +5,12 @@ from darkpy.data.sources.image_files import IMAGE_SUFFIXES
 from darkpy.data.sources.listing import listed
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import CLASS_WORDS, TAG_WORDS, Column, Place
-from darkpy.data.sources.words import split_named
+from darkpy.data.sources.words import SPLITS, UNLABELLED, split_named, words_of
 from darkpy.errors import DarkpyError
 
 LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "target", "y")
-SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+SPLIT_HEADINGS = ("split", "partition")  # under these, every cell must name a split
+FLAG_FILLERS = {"is", "in", "for", "use", "set", "split", "data", "image", "img"}  # is_test_set
 INDEX_HEADINGS = ("id", "index", "idx", "unnamed:_0", "image_id", "fold", "kfold")
 
 
@@ -17,37 +18,59 @@ def plain(heading: str) -> str:
     return "_".join(heading.lower().split())
 
 
-def find_splits(columns: list[Column], place: Place) -> tuple[Column, list[str]] | None:
-    """The column that divides the rows, if there is one, and each row's split."""
+def find_splits(columns: list[Column], place: Place) -> tuple[list[Column], list[str]] | None:
+    """The columns that divide the rows, if there are any, and each row's split."""
     for column in columns:
-        if names := _split_of_each_value(column, columns):
-            if unknown := set(column.cells) - set(names):
-                row = next(row for row, cell in enumerate(column.cells) if cell in unknown)
-                raise DarkpyError(
-                    f"{place(row)}: the split `{column.cells[row]}` is not train, val or test"
-                )
-            return column, [names[cell] for cell in column.cells]
-    return None
-
-
-def _split_of_each_value(column: Column, columns: list[Column]) -> dict[str, str]:
-    if plain(column.heading) in LABEL_HEADINGS:
-        return {}
-    is_headed_so = plain(column.heading) in SPLIT_HEADINGS
-    if len(column.values) <= 8 or is_headed_so:
+        heading, is_small = plain(column.heading), len(column.values) <= 8
+        if heading in LABEL_HEADINGS or not (is_small or heading in SPLIT_HEADINGS):
+            continue
         names = {value: split for value in column.values if (split := split_named(value))}
         if {"PublicTest", "PrivateTest"} <= set(names):  # a contest's open and final scores
             names["PublicTest"] = "validation"
-        if len(names) > len(column.values) / 2 or is_headed_so:
-            return names or {"train": "train"}
-    # Yes or no, as under `is_valid`. Among other such columns, a plain `train` is a vehicle.
-    split = split_named(column.heading)
-    if len(columns) == 1:  # it is the label
-        return {}
-    if split and column.truth and ("is" in column.words or sum(bool(c.truth) for c in columns) < 3):
-        other = "validation" if split == "train" else "train"
-        return {value: split if is_true else other for value, is_true in column.truth.items()}
-    return {}
+        differ = len(set(names.values())) > 1 or heading in ("set", "subset")
+        if heading in SPLIT_HEADINGS or (differ and len(names) > len(column.values) / 2):
+            _refuse_others(column, set(names), "train, val or test", place)
+            return [column], [names[cell] for cell in column.cells]
+    return _splits_from_flags(columns, place)
+
+
+def _splits_from_flags(
+    columns: list[Column], place: Place
+) -> tuple[list[Column], list[str]] | None:
+    """From columns of yes or no that are headed by a split and nothing more, as `is_valid` is."""
+    flags = {
+        split: column
+        for column in columns
+        if (split := split_named(column.heading))
+        and len(set(words_of(column.heading)) - FLAG_FILLERS) == 1
+        and (column.truth or "is" in column.words)
+    }
+    others = [column for column in columns if column not in flags.values()]
+    has_label = any(not c.truth or plain(c.heading) in LABEL_HEADINGS for c in others)
+    is_bare = [len(column.words) for column in flags.values()] == [1]
+    if not flags or not others or (is_bare and not has_label):  # `train` beside `car` is a class
+        return None
+    splits = [next((s for s in SPLITS if s not in flags), UNLABELLED)] * len(others[0].cells)
+    for split, column in flags.items():
+        _refuse_others(column, {"", *column.truth}, "1 or 0", place)
+        splits = [split if column.truth.get(x) else old for x, old in zip(column.cells, splits)]
+        if "valid" in column.words and splits.count(split) > len(splits) / 2:
+            if is_bare or splits.count(split) == len(splits):  # it says which rows are sound
+                return None
+            raise DarkpyError(
+                f"{place(0)}: `{column.heading}` marks most rows, so it may mean `sound`"
+                "\nhelp: head it `is_val` if they are for validation, or else `is_sound`"
+            )
+    return list(flags.values()), splits
+
+
+def _refuse_others(column: Column, allowed: set[str], wanted: str, place: Place) -> None:
+    for row, cell in enumerate(column.cells):
+        if cell not in allowed:
+            raise DarkpyError(
+                f"{place(row)}: the split `{cell}` is not {wanted}\n"
+                f"help: if `{column.heading}` does not divide the rows, give it another heading"
+            )
 
 
 def candidates(columns: list[Column]) -> list[Column]:
@@ -88,6 +111,7 @@ def find_targets(columns: list[Column], options: ReadOptions, table: str) -> lis
         for column in varying
     )
     readings = (  # the first that finds any columns counts
+        flags if len(flags) == len(possible) > 2 and _is_one_hot(flags) else [],
         [by_heading[heading] for heading in LABEL_HEADINGS if heading in by_heading][:1],
         flags if len(flags) == len(possible) or (len(flags) > 1 and _is_one_hot(flags)) else [],
         _one_meaning(possible) or _one_meaning(varying) or _one_meaning(called_so),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -121,7 +122,10 @@ def _read_list(line: Line, data: DataFile) -> Listing:
     folders = [Path.cwd(), path.parent, *data.folders[1:]]
     images = [resolve(text, folders) for text in lines]
     names = [text.replace("\\", "/") for text in lines]
-    labels = match_labels(images, data.classes)
+    training: list[str] = []
+    with suppress(KeyError, DarkpyError):  # a model is also tested without its training list
+        training = _read_lines(data.lists["train"], data.folders)[1]
+    labels = match_labels(images, data.classes, training)
     if unclear := [
         f"{name}: {' or '.join(found) or 'no label'}"
         for name, found in zip(names, labels, strict=True)

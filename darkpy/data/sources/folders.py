@@ -17,7 +17,6 @@ from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import Listing, make_listing, sorted_classes
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.strays import images_in, is_darkpys_own, masks_in, report_unused
-from darkpy.data.sources.table import Table
 from darkpy.data.sources.tables import FolderTables
 from darkpy.data.sources.tree import Folder, walk
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
@@ -60,7 +59,7 @@ class _Layout:
         first = next((split for split in SPLITS if split in splits), "train")
         classes = self._class_folders(splits.get(first, [self.top])[0])
         tables = FolderTables(self._table_folders(splits), self.top, self.options)
-        if tables.by_split and not self._folders_win(classes, tables.by_split.get("train", [])):
+        if tables.by_split and not self._folders_win(classes, tables):
             if "train" not in tables.by_split and tables.faults:
                 raise tables.faults[0]
             if listings := tables.read_all(self.options):
@@ -89,6 +88,12 @@ class _Layout:
     def _down_from(self, folder: Folder, at_top: bool = False) -> list[Folder]:
         """`folder`, then each folder that is all that the one before it holds."""
         inside = [f for f in self._content(folder) if f.image_count]
+        if at_top and self.options.label != "folder" and not _are_splits(inside):
+            whole = [f for f in inside if _is_a_data_set(f)]
+            if len(whole) == 1 and not any(_branches(f) for f in inside if f not in whole):
+                why = f"the splits are in {whole[0].name}"
+                self.skipped |= {f: why for f in inside if f not in whole}
+                inside = whole
         if not folder.image_count:  # the pictures may be in tables
             inside = [] if at_top and split_named(folder.name) else folder.folders
         if len(inside) != 1 or len(folder.images) > inside[0].image_count:
@@ -111,23 +116,30 @@ class _Layout:
         if self.options.label == "folder" and not _are_splits(folders):
             return {}
         if not (_are_splits(folders) or (len(named) == len(folders) == 1 and named[0].folders)):
-            self._doubt_a_lone_train(splits.get("train", []), folders)
-            self._doubt_a_lone_test(folders)
+            if not self.options.label:
+                self._doubt_a_wrapper(splits.get("train", []), folders)
+                self._doubt_a_lone_test(folders)
             return {}
         for folder in folders:
             if split_named(folder.name) not in SPLITS:
                 self.skipped[folder] = "that is no folder for training, validation or testing"
         return splits
 
-    def _doubt_a_lone_train(self, trains: list[Folder], folders: list[Folder]) -> None:
-        others = [folder for folder in folders if folder not in trains]
-        inner = self._content(trains[0]) if len(trains) == 1 and others else []
-        if len(inner) > 1 and (len(others) == 1 or not any(map(self._content, others))):
+    def _doubt_a_wrapper(self, trains: list[Folder], folders: list[Folder]) -> None:
+        """One folder may hold the classes, if it is called train or has nearly all pictures."""
+        largest = [
+            f for f in folders if f.image_count > 0.8 * self.top.image_count and not f.images
+        ]
+        wrappers = trains or largest
+        others = [folder for folder in folders if folder not in wrappers]
+        inner = self._content(self._down_from(wrappers[0])[-1]) if len(wrappers) == 1 else []
+        is_alone = not any(map(self._content, others)) or (trains and len(others) == 1)
+        if len(inner) > 1 and others and is_alone:
             self.options.refuse_doubt(
                 f"cannot tell whether the folders in {self.top.path} are classes or splits",
                 {
                     "--set label=folder": f"the classes are {_spell(folders)}",
-                    f"give {trains[0].path} as the data": f"the classes are {_spell(inner)}",
+                    f"give {wrappers[0].path} as the data": f"the classes are {_spell(inner)}",
                 },
             )
 
@@ -135,7 +147,7 @@ class _Layout:
         tests = [
             folder for folder in folders if PLAIN_SPLIT_NAMES.get(folder.name.lower()) == "test"
         ]
-        if tests and len(folders) > 2 and not self.options.label:
+        if tests and len(folders) > 2:
             self.options.refuse_doubt(
                 f"cannot tell whether {tests[0].path} is a class",
                 {"--set label=folder": "it is", "move it elsewhere": "it holds images to test on"},
@@ -147,6 +159,14 @@ class _Layout:
         insides = [self._content(folder) for folder in folders]
         if len(folders) < 2 or _are_splits(folders) or not all(map(_are_splits, insides)):
             return {}
+        if not self.options.label and self._repeated_subfolders([some[0] for some in insides]):
+            self.options.refuse_doubt(
+                f"each folder in {self.top.path} has splits, and the same folders in those",
+                {
+                    "--set label=folder": f"the classes are {_spell(folders)}",
+                    f"give one, such as {folders[0].path}, as the data": "each is a data set",
+                },
+            )
         splits: dict[str | None, Classes] = defaultdict(lambda: defaultdict(list))
         for folder, inside in zip(folders, insides):
             for inner in inside:
@@ -166,18 +186,22 @@ class _Layout:
             return {inner.name: [inner] for inner in folders}
         classes: Classes = defaultdict(list)
         for outer in folders:
-            for inner in self._content(self._down_from(outer)[-1]):
+            below = self._down_from(outer)
+            for inner in self._content(below[-1]) or below[1:][-1:]:  # it may have one class only
                 classes[inner.name].append(inner)
         return classes
 
-    def _doubt_repeated_subfolders(self, parent: Folder, folders: list[Folder]) -> None:
+    def _repeated_subfolders(self, folders: list[Folder]) -> list[str]:
         """In 2019/cat and 2020/cat the classes are below. In ill/p7 and well/p7 they are not."""
         counts = Counter(x.name for one in folders for x in self._content(self._down_from(one)[-1]))
-        repeated = sorted(name for name, count in counts.items() if count == len(folders))
+        repeated = sorted(name for name, count in counts.items() if count > len(folders) / 2)
         stems = {name.rstrip(string.digits) for name in repeated}
         are_numbered = len(stems) == 1 and stems != {""} and not stems & {"c", "class", "class_"}
+        return repeated if len(repeated) > max(1, len(counts) / 2) and not are_numbered else []
+
+    def _doubt_repeated_subfolders(self, parent: Folder, folders: list[Folder]) -> None:
         are_known = {folder.name for folder in folders} <= set(self.options.classes)
-        if len(repeated) > max(1, len(counts) / 2) and not are_numbered and not are_known:
+        if not are_known and (repeated := self._repeated_subfolders(folders)):
             self.options.refuse_doubt(
                 f"the folders in {parent.path} hold the same subfolders",
                 {
@@ -208,7 +232,7 @@ class _Layout:
         folders = dict.fromkeys([*self.wrappers, *in_splits, *bare])
         return [folder for folder in folders if not is_darkpys_own(folder)]
 
-    def _folders_win(self, classes: Classes, tables: list[Table]) -> bool:
+    def _folders_win(self, classes: Classes, tables: FolderTables) -> bool:
         """Whether the classes are read from folders, although there are tables."""
         if self.options.label or self.options.images:
             return self.options.label in LEVELS
@@ -220,21 +244,20 @@ class _Layout:
             for folder in folders
             for _, file in images_in(folder, set())
         }
-        for table in tables:
-            columns = candidates(table.columns)
-            folders = [
-                class_of.get(file) for file in table.images if isinstance(table.images, list)
-            ]
-            agrees = any(
-                len(set(zip(folders, column.cells))) == len(set(folders)) for column in columns
-            )
-            has_more_splits = table.splits and not _are_splits(self._content(self.top))
-            if any(folders) and (has_more_splits or (columns and not agrees)):
+        for table in tables.by_split.get("train", []):
+            files = table.images if isinstance(table.images, list) else []
+            rows = {row: class_of[file] for row, file in enumerate(files) if file in class_of}
+            columns, count = candidates(table.columns), len(set(rows.values()))
+            agreeing = [c for c in columns if len({(rows[r], c.cells[r]) for r in rows}) == count]
+            divides = table.splits or len(tables.by_split) > 1
+            has_more_splits = divides and not _are_splits(self._content(self.top))
+            if rows and (has_more_splits or (columns and not agreeing)):
+                column = agreeing[-1].heading.removeprefix("column ") if agreeing else "COLUMN"
                 self.options.refuse_doubt(
                     f"both the folders and {table.path} could label the pictures",
                     {
                         "--set label=folder": f"the classes are {', '.join(list(classes)[:5])}",
-                        "give it as the data, or --set label=COLUMN": "the table counts",
+                        f"--set label={column}": "the tables give the labels, and any splits",
                     },
                 )
         return True
@@ -319,10 +342,23 @@ class _Layout:
 
 
 def _are_splits(folders: list[Folder]) -> bool:
-    """Whether some name different splits, and either have folders inside or are all there is."""
+    """Whether some name different splits, and either have classes inside or are all there is."""
     named = [folder for folder in folders if split_named(folder.name)]
     differ = len({split_named(folder.name) for folder in named}) > 1
-    return differ and (len(named) == len(folders) or any(folder.folders for folder in named))
+    have_classes = (
+        _branches(f) or (f.folders and f.name.lower() in PLAIN_SPLIT_NAMES) for f in named
+    )
+    return differ and (len(named) == len(folders) or any(have_classes))
+
+
+def _branches(folder: Folder) -> list[Folder]:
+    """The folders at the first level below `folder` that has several, if there is one."""
+    return _branches(folder.folders[0]) if len(folder.folders) == 1 else folder.folders
+
+
+def _is_a_data_set(folder: Folder) -> bool:
+    """Whether it holds splits with classes in them, as no class folder does."""
+    return _are_splits(inside := _branches(folder)) and any(map(_branches, inside))
 
 
 def _spell(folders: list[Folder]) -> str:

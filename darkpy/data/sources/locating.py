@@ -1,8 +1,9 @@
 """Finding the pictures that a table names: where it says, or in the folders near it."""
 
 import os
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from darkpy.data.sources.image_files import IMAGE_SUFFIXES, File, without_suffix
@@ -44,36 +45,40 @@ class Locator:
         starts = [here, os.path.join(here, stem), os.path.join(here, "images"), os.getcwd()]
         files: list[File] = [os.path.join(here, name) for name in written]
         count = 0
-        if not isinstance(self.folder, ArchiveFolder):
-            files = [
-                resolve(name, starts[:1] if self.options.images else starts) for name in written
-            ]
+        starts = starts[:1] if self.options.images else starts
+        sample = written[:: 1 + len(written) // 100]
+        if any(os.path.isfile(resolve(name, starts)) for name in sample):
+            files = [resolve(name, starts) for name in written]
             count = sum(os.path.isfile(str(file)) for file in files)
         if count > len(written) / 2:
             return files, count
         names = [name.replace("\\", "/").removeprefix("./") for name in written]
-        for tails in _without_shared_folders(names):
-            found = self._search(set(tails), table, split)
-            if (hits := sum(tail in found for tail in tails)) > count:
-                return [found.get(tail, file) for tail, file in zip(tails, files)], hits
+        for spell in (str, _loosely):
+            for tails in _without_shared_folders(list(map(spell, names))):
+                found = self._search(set(tails), spell, table, split)
+                if (hits := sum(tail in found for tail in tails)) > count:
+                    return [found.get(tail, file) for tail, file in zip(tails, files)], hits
         return files, count
 
-    def _search(self, names: set[str], table: str, split: str) -> dict[str, File]:
+    def _search(
+        self, names: set[str], spell: Callable[[str], str], table: str, split: str
+    ) -> dict[str, File]:
         """Take the folders that have the most of `names`, with or without a suffix."""
         by_folder: dict[str, dict[str, File]] = defaultdict(dict)
         for path, file in self.pictures.items():
             parts = path.split("/")
             for cut in range(len(parts)):
-                tail = "/".join(parts[cut:])
+                tail = spell("/".join(parts[cut:]))
                 for name in names.intersection((tail, without_suffix(tail))):
                     by_folder["/".join(parts[:cut])][name] = file
         # Pictures are often numbered anew in each split, and masks are named as their pictures.
-        folders = [f for f in by_folder if not is_for_masks(f.rpartition("/")[2])]
+        possible = [f for f in by_folder if not is_for_masks(f.rpartition("/")[2])]
+        table_split = split_named(os.path.basename(table))
         folders = (
-            [f for f in folders if split_named(f) == split]
-            or [f for f in folders if not split_named(f)]
-            or [f for f in folders if split_named(f) == split_named(os.path.basename(table))]
-            or folders
+            [f for f in possible if split_named(f) == split]
+            or [f for f in possible if not split_named(f)]
+            or [f for f in possible if split_named(f) == table_split]
+            or possible
             or list(by_folder)
         )
         found: dict[str, File] = {}
@@ -85,12 +90,21 @@ class Locator:
             elif best and (len(files) == len(by_folder[best]) or files.keys() - found.keys()):
                 readings = {f"--set images={f}": f"those in {f}" for f in (best, folder)}
                 self.options.refuse_doubt(f"{table} names pictures in two folders", readings)
+        for folder in () if table_split else possible:  # one table may serve all the splits
+            if found.keys().isdisjoint(by_folder[folder]):
+                found |= by_folder[folder]
         return found
 
 
 def id_of(path: str) -> str:
-    """A picture's name, without its folders and its suffix."""
-    return without_suffix(path.replace("\\", "/").rpartition("/")[2])
+    """A picture's name, without its folders."""
+    return _loosely(path.replace("\\", "/").rpartition("/")[2])
+
+
+def _loosely(path: str) -> str:
+    """Without what systems and spreadsheets change: case, accents' form, suffix, leading zeros."""
+    plain = unicodedata.normalize("NFC", without_suffix(path)).casefold()
+    return (plain.lstrip("0") or "0") if plain.isdecimal() else plain
 
 
 def _without_shared_folders(paths: list[str]) -> Iterator[list[str]]:

@@ -9,6 +9,7 @@ from darkpy.data.progress import Progress
 from darkpy.data.sources.archives import open_archive
 from darkpy.data.sources.binary import read_cifar, read_idx_files
 from darkpy.data.sources.listing import Listings
+from darkpy.data.sources.tree import Folder
 from darkpy.errors import DarkpyError
 from darkpy.files import remove_leftovers, write_atomically
 
@@ -52,7 +53,7 @@ CLASSES = {
 def read_named(name: str, progress: Progress) -> Listings:
     if name == "mnist":
         folder = Path(__file__).parents[1] / "mnist"
-        return read_idx_files(folder, sorted(folder.iterdir()), CLASSES[name])
+        return read_idx_files(str(folder), Folder(str(folder)).files, CLASSES[name])
     for downloadable in URLS:
         remove_leftovers(cache_folder() / downloadable)
     folder = cache_folder() / name
@@ -62,7 +63,7 @@ def read_named(name: str, progress: Progress) -> Listings:
     ]
     if name == "cifar10":
         return read_cifar(open_archive(paths[0]))
-    return read_idx_files(folder, paths, CLASSES[name])
+    return read_idx_files(str(folder), {path.name: str(path) for path in paths}, CLASSES[name])
 
 
 @dataclass

@@ -5,6 +5,7 @@ label is a whole folder name or, failing that, whole words, and only then a mere
 """
 
 import os
+import re
 from collections import defaultdict
 
 from darkpy.data.sources.words import words_of
@@ -12,8 +13,11 @@ from darkpy.data.sources.words import words_of
 PLURALS = ("", "s", "es")
 
 
-def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
-    """For each path, the labels that fit it best: one, if all is well."""
+def match_labels(paths: list[str], classes: list[str], training: list[str]) -> list[list[str]]:
+    """For each path, the labels that fit it best: one, if all is well.
+
+    `training` has the paths of the training list, if there is one.
+    """
     by_spelling = defaultdict(list)
     for label in classes:
         by_spelling[_joined(words_of(label))].append(label)
@@ -67,10 +71,12 @@ def match_labels(paths: list[str], classes: list[str]) -> list[list[str]]:
         return by_darknet if len(by_darknet) == 1 or not found else found
 
     labels = [labels_of(part) for part in parts]
-    # A list may be all of one class, in its folder, if no image's own name says otherwise.
+    # Only where classes are kept in folders may a list be all of one class, in its folder.
     folder = as_whole(parts[0][shared - 1]) if shared else []
     if len(folder) == 1 and all(found in ([], folder) for found in labels):
-        return [folder] * len(parts)
+        folders = {name for path in training for name in re.split(r"[/\\]", path)[:-1]}
+        if not training or any(as_whole(name) not in ([], folder) for name in folders):
+            return [folder] * len(parts)
     return labels
 
 

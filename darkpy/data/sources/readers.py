@@ -89,7 +89,7 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
     if path.is_dir():
         if not os.access(path, os.R_OK):
             raise DarkpyError(f"cannot read {path}: Permission denied")
-        return read_idx_folder(path) or _read_tree(Folder(str(path)), options)
+        return _read_tree(Folder(str(path)), options)
     name = path.name.lower()
     for suffixes, reader in READERS.items():
         if name.endswith(suffixes):
@@ -106,7 +106,7 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
 
 
 def _read_tree(root: Folder, options: ReadOptions) -> Listings:
-    return read_cifar(root) or _as_readers(read_folders(root, options))
+    return read_idx_folder(root) or read_cifar(root) or _as_readers(read_folders(root, options))
 
 
 def _as_readers(listings: dict[str, Listing]) -> Listings:

@@ -27,7 +27,7 @@ def read_rows(file: File) -> Iterator[Row]:
     def rows_divided(delimiter: str) -> int:
         return sum(len(cells) > 1 for _, cells in islice(_csv_rows(file, start, delimiter), 50))
 
-    delimiter = max("\t;,", key=rows_divided)  # on a tie the comma loses: names hold commas too
+    delimiter = max("\t;,|", key=rows_divided)  # on a tie, the later ones stand within cells
     spaced = sum(bool(AFTER_A_PATH.search(line)) for line in start.split("\n")[:50])
     if str(file).lower().endswith(".txt") and spaced >= rows_divided(delimiter):
         return _spaced_rows(text)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from darkpy.data.sources.image_files import File, without_suffix
 from darkpy.data.sources.listing import Listing, counted, leave_out
 from darkpy.data.sources.tree import Folder
-from darkpy.data.sources.words import is_for_masks
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, is_for_masks
 
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 
@@ -62,7 +62,7 @@ def report_unused(
             if name in folder.images and file not in used:
                 reason = "they are masks" if _is_a_mask(name, folder) else why
                 unused[place, reason].append(name)
-            elif file not in used and folder.images and folder not in wrappers:
+            elif file not in used and not name.lower().endswith(".parquet"):
                 others.append(str(file))
         for inner in folder.folders:
             if not is_darkpys_own(inner):
@@ -77,6 +77,18 @@ def report_unused(
         where = ", ".join(place for place, _ in places[:3]) + more
         leave_out(f"{counted(sum(n for _, n in places), 'image')} in {where}", why)
     hows = " ".join(listing.how for listing in listings.values())
-    if others := [path for path in others if f"{os.path.basename(path)}:" not in hows]:
+    others = [path for path in others if f"{os.path.basename(path)}:" not in hows]
+    if lists := [path for path in others if _may_label_or_divide(os.path.basename(path))]:
+        leave_out(
+            f"{counted(len(lists), 'file')}, such as {lists[0]}",
+            "no labels or splits were read from them",
+        )
+    if others := sorted(set(others) - set(lists)):
         what = f"{counted(len(others), 'file')}, such as {others[0]}"
         leave_out(what, "they are not images", logging.INFO)
+
+
+def _may_label_or_divide(name: str) -> bool:
+    stem, suffix = os.path.splitext(name.lower())
+    is_list = suffix in (".txt", ".list", ".json") and stem in PLAIN_SPLIT_NAMES
+    return is_list or suffix in (".data", ".xlsx", ".xls", ".ods", ".mat")

@@ -13,7 +13,7 @@ from darkpy.data.sources.listing import Listing, Numbered, counted, leave_out, l
 from darkpy.data.sources.locating import Locator
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, no_flags, read_targets
-from darkpy.data.sources.words import SPLITS
+from darkpy.data.sources.words import SPLITS, split_named
 from darkpy.errors import DarkpyError
 
 
@@ -29,9 +29,9 @@ class Table:
 
     def __post_init__(self) -> None:
         if found := find_splits(self.columns, self.place):
-            column, self.splits = found
-            self.columns = [other for other in self.columns if other is not column]
-            self.how += f"; splits from `{column.heading}`"
+            dividing, self.splits = found
+            self.columns = [column for column in self.columns if column not in dividing]
+            self.how += f"; splits from {_spell(dividing)}"
 
     def place(self, row: int) -> str:
         return f"{self.path}:{self.lines[row]}"
@@ -62,11 +62,18 @@ class Table:
             self.how = self.how.replace("pictures", f"pictures in {os.path.commonpath(folders)}", 1)
         return total
 
+    def divide_by_folders(self, top: str) -> None:
+        """Take the splits from the folders below `top`, if every picture lies in one of several."""
+        folders = [os.path.dirname(str(file)).removeprefix(top) for file in self.images]
+        splits = [split_named(folder) or "" for folder in folders]
+        if not self.splits and all(splits) and len(set(splits)) > 1:
+            self.splits, self.how = splits, f"{self.how}; splits from the pictures' folders"
+
     def _leave_out_notes(self) -> None:
         """Drop the rows, such as a total, whose name is neither a file's nor like a picture's."""
         is_note = [
-            isinstance(file, str) and name == without_suffix(name) and not os.path.isfile(file)
-            for name, file in zip(self.names, self.images)
+            isinstance(file, str) and file == without_suffix(file) and not os.path.isfile(file)
+            for file in self.images
         ]
         if not any(is_note):
             return
@@ -109,7 +116,7 @@ class Table:
     def _labelled_rows(self, columns: list[Column], default_split: str) -> dict[str, list[int]]:
         splits = {}
         for split, rows in self.rows_by_split(default_split).items():
-            has_labels = any(column.select(rows).values for column in columns)
+            has_labels = any(column.select(rows).values not in ([], ["-1"]) for column in columns)
             if split in SPLITS and (has_labels or split == "train"):
                 splits[split] = rows
             else:

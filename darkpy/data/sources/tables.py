@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darkpy.data.sources import text_tables
-from darkpy.data.sources.columns import candidates, find_targets
+from darkpy.data.sources.columns import LABEL_HEADINGS, find_targets, plain
 from darkpy.data.sources.image_files import File, without_suffix
 from darkpy.data.sources.listing import Listing, leave_out, listed
 from darkpy.data.sources.locating import Locator
@@ -46,7 +46,7 @@ class FolderTables:
         """A table looks for its pictures in its own folder if that has any, or else in `top`."""
         self.by_split: dict[str, list[Table]] = defaultdict(list)
         self.faults: list[DarkpyError] = []  # of files that may or may not be meant as tables
-        self.label = ""  # the column that was chosen for training, and so must serve the others
+        self.label = ""  # the heading of the training table's target, if that is one column
         shards: dict[str, list[File]] = defaultdict(list)
         for folder in folders:
             locator = Locator(folder if folder.image_count and not options.images else top, options)
@@ -59,6 +59,8 @@ class FolderTables:
                 try:
                     table = text_tables.open_text_table(file, locator)
                     if table and (len(table.images) or table.locate(locator, split)):
+                        if not named and isinstance(table.images, list):
+                            table.divide_by_folders(top.path)
                         self.by_split[split].append(table)
                 except DarkpyError as fault:
                     self.faults.append(fault)
@@ -80,19 +82,29 @@ class FolderTables:
             )
         if not tables:
             return {}
+        (table,) = tables
         try:
-            listings = tables[0].listings(
-                replace(options, label=options.label or self.label), split
-            )
+            if split != "train" and self.label and not options.label:
+                options = replace(options, label=self._label_in(table, options))
+            listings = table.listings(options, split)
         except DarkpyError as error:
             if split == "train" or set(self.by_split) == {split}:
                 raise
-            leave_out(tables[0].path, str(error).splitlines()[0])
+            leave_out(table.path, str(error).splitlines()[0])
             return {}
-        targets = find_targets(tables[0].columns, options, "") if split == "train" else []
-        if len(targets) == 1 < len(candidates(tables[0].columns)):
+        if split == "train" and len(targets := find_targets(table.columns, options, "")) == 1:
             self.label = targets[0].heading
         return listings
+
+    def _label_in(self, table: Table, options: ReadOptions) -> str:
+        """A contest's test table lacks the target, and its other numbers must not pass for it."""
+        if any(column.heading == self.label for column in table.columns):
+            return self.label
+        found = find_targets(table.columns, options, table.path)[0]
+        is_plain = plain(found.heading) in LABEL_HEADINGS or found.heading.startswith("column ")
+        if not is_plain and not (set(found.values) <= set(options.classes) and not found.numbers):
+            raise DarkpyError(f"it has no column `{self.label}`")
+        return ""
 
     def read_all(self, options: ReadOptions) -> dict[str, Listing]:
         """The first table decides the task of the others."""

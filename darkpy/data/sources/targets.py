@@ -19,7 +19,12 @@ GAP = re.compile(r"|NaN|nan|inf|n/a|N/A|NULL|<NA>|#[A-Z/0]+[!?]|#N/A")  # as pro
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # A number with a currency, a unit, or marks between its thousands.
 DRESSED_NUMBER = re.compile(r"[$€£]?-?\d+([,.\s']\d{3})*([.,]\d+)?\s?[^\d\s]{0,4}")
-TRUTH = {"1": True, "true": True, "yes": True, "0": False, "-1": False, "false": False, "no": False}
+TRUTHS = (  # the ways to say yes or no, of which a column keeps to one
+    {"1": True, "true": True, "yes": True, "0": False, "-1": False, "false": False, "no": False},
+    {"y": True, "n": False},
+    {"x": True},
+)
+LIST_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))""")
 CLASS_WORDS = {"label", "labels", "class", "classes", "classid", "category", "breed", "species"}
 TAG_WORDS = {"tags", "genres", "attributes"}
 FEW_VALUES = 20  # whole numbers with no more values than this are classes
@@ -58,7 +63,15 @@ class Column:
     def truth(self) -> dict[str, bool]:
         """What each value means, if all say yes or no. Otherwise it is empty."""
         plain = {v: f"{self.numbers[v]:g}" if v in self.numbers else v.lower() for v in self.values}
-        return {v: TRUTH[plain[v]] for v in plain} if set(plain.values()) <= set(TRUTH) else {}
+        meanings = next((one for one in TRUTHS if set(plain.values()) <= set(one)), None)
+        return {value: meanings[plain[value]] for value in plain} if meanings else {}
+
+    @cached_property
+    def lists(self) -> dict[str, list[str]]:
+        """The items of each value, if all values are lists in brackets. Otherwise it is empty."""
+        if not all(value[0] + value[-1] in ("[]", "{}") for value in self.values):
+            return {}
+        return {v: ["".join(x).strip() for x in LIST_ITEM.findall(v[1:-1])] for v in self.values}
 
     @property
     def has_fractions(self) -> bool:
@@ -98,6 +111,8 @@ def cells_of(values: Iterable[object]) -> list[str]:
 
 
 def read_targets(columns: list[Column], options: ReadOptions, place: Place) -> Targets:
+    if len(columns) == 1 and columns[0].lists:
+        columns = _spread(columns[0], options, place)
     if options.task != "regress" and len(columns) > 1 and all(c.truth for c in columns):
         flags = [[c.truth.get(cell, False) for cell in c.cells] for c in columns]
         return from_flags(np.array(flags).T, [c.heading for c in columns], options, place)
@@ -113,6 +128,23 @@ def read_targets(columns: list[Column], options: ReadOptions, place: Place) -> T
         headings = ", ".join(column.heading for column in columns)
         raise DarkpyError(f"{place(0)}: a class needs one column, not {headings}")
     return _from_classes(columns[0], place)
+
+
+def _spread(column: Column, options: ReadOptions, place: Place) -> list[Column]:
+    """Lists of one length, such as [0, 1, 0] or [0.2, 0.7], are as many columns, and not tags."""
+    if any(re.search(r"""[\[{]|^['"].*['"]:""", value[1:]) for value in column.values):
+        options.refuse_doubt(
+            f"{place(0)}: `{column.heading}` holds boxes or other nested values",
+            {"--set label=COLUMN": "another column has the labels"},
+        )
+    items = Column("", [item for some in column.lists.values() for item in some])
+    lengths = set(map(len, column.lists.values()))
+    are_tags = not (options.task == "regress" or items.truth or items.has_fractions)
+    if are_tags or column.classes or not items.is_numeric or len(lengths) > 1 or max(lengths) < 2:
+        return [column]
+    _refuse_gaps(column, place)
+    rows = (column.lists[cell] for cell in column.cells)
+    return [Column(str(number), list(cells)) for number, cells in enumerate(zip(*rows))]
 
 
 def from_flags(
@@ -155,7 +187,9 @@ def _task_of(columns: list[Column], options: ReadOptions, place: Place) -> str:
         return task or "classify"
     like_numbers = sum(bool(DRESSED_NUMBER.fullmatch(value)) for value in column.values)
     is_named = column.classes or column.words & {*CLASS_WORDS, *TAG_WORDS}
-    if like_numbers > 0.9 * len(column.values) and column.has_many_values and not is_named:
+    are_dressed = like_numbers > 0.9 * len(column.values) and column.has_many_values
+    has_a_note = column.has_fractions and len(column.numbers) == len(column.values) - 1 > 2
+    if (are_dressed or has_a_note) and not is_named:
         return "regress"  # which names the first cell that is no plain number
     if _tags(column):
         return "multilabel"
@@ -174,7 +208,10 @@ def _task_of_numbers(column: Column) -> str | None:
     numbers = set(column.numbers.values())
     if column.has_fractions:
         # Under a heading such as `labels`, 3,7 may be two tags.
-        return "multilabel" if "labels" in column.words and _tags(column) else "regress"
+        if "labels" in column.words and _tags(column):
+            return "multilabel"
+        recur = not column.has_many_values and len(numbers) <= len(column.cells) / 4
+        return None if recur and column.words & CLASS_WORDS else "regress"  # as 1.1, 1.2, 2.1
     if not column.has_many_values or column.words & {"id", "classid"}:
         return "classify"
     counts_up = min(numbers) in (0, 1) and max(numbers) < 1.25 * len(numbers)
@@ -200,11 +237,8 @@ def _parts(column: Column, separators: str) -> dict[str, list[str]]:
 
 def _tags(column: Column) -> dict[str, list[str]] | None:
     """Each value's tags, if the cells clearly hold several: lists, or parts that recombine."""
-    if column.values and all(v[0] + v[-1] in ("[]", "{}") for v in column.values):
-        item = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))""")
-        return {
-            v: ["".join(found).strip() for found in item.findall(v[1:-1])] for v in column.values
-        }
+    if column.lists:
+        return column.lists
     parts = _parts(column, " ,;|")
     several = [tags for tags in parts.values() if len(tags) > 1]
     if not several or (column.classes and set(parts) <= set(column.classes)):
@@ -223,7 +257,7 @@ def _tags(column: Column) -> dict[str, list[str]] | None:
 
 def _from_classes(column: Column, place: Place) -> Targets:
     _refuse_gaps(column, place)
-    names = _spelt_alike(column.values, column.numbers if column.is_numeric else {}, place)
+    names = spelt_alike(column.values, column.numbers if column.is_numeric else {}, place)
     classes = column.classes or sorted_classes(names.values())
     check_class_names(classes, place(0))
     numbers = {name: number for number, name in enumerate(classes)}
@@ -233,7 +267,7 @@ def _from_classes(column: Column, place: Place) -> Targets:
 def _from_tags(columns: list[Column], tags: list[dict[str, list[str]]], place: Place) -> Targets:
     """`tags` has, for each column, the tags of each value. An empty cell has none."""
     found = list(dict.fromkeys(tag for column in tags for some in column.values() for tag in some))
-    names = _spelt_alike(found, {}, place)
+    names = spelt_alike(found, {}, place)
     classes = (len(columns) == 1 and columns[0].classes) or sorted_classes(names.values())
     check_class_names(classes, place(0))
     numbers = {name: number for number, name in enumerate(classes)}
@@ -273,7 +307,7 @@ def _refuse_gaps(column: Column, place: Place) -> None:
         )
 
 
-def _spelt_alike(labels: list[str], numbers: dict[str, float], place: Place) -> dict[str, str]:
+def spelt_alike(labels: list[str], numbers: dict[str, float], place: Place) -> dict[str, str]:
     """The one spelling of each label. `1.0` is `1`; `Cat` beside `cat` is a typing error."""
     if numbers:
         plain = {

@@ -17,6 +17,7 @@ from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.rows import Row, read_rows
 from darkpy.data.sources.table import Table
 from darkpy.data.sources.targets import NUMBER, Column
+from darkpy.data.sources.words import is_for_masks
 from darkpy.errors import DarkpyError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
@@ -30,9 +31,10 @@ def open_text_table(file: File, locator: Locator) -> Table | None:
     path, rest = str(file), read_rows(file)
     top = list(islice(rest, TOP_ROWS))
     for start, (_, cells) in enumerate(top):
-        for column, cell in enumerate(cells if len(cells) > 1 else ()):
-            if cell.lower().endswith(IMAGE_SUFFIXES) and not cell.startswith("http"):
-                return _with_names(path, *_divide(top, start, rest), column)
+        paths = [c for c in cells if c.lower().endswith(IMAGE_SUFFIXES) and c[:4] != "http"]
+        if paths and len(cells) > 1:
+            column = cells.index(min(paths, key=is_for_masks))
+            return _with_names(path, *_divide(top, start, rest), column)
     for start, (_, cells) in enumerate(top):
         for column, cell in enumerate(cells):
             if PIXEL_STRING.fullmatch(cell) and len(cells) <= LEAST_PIXELS:
