@@ -1,6 +1,7 @@
 """Which images a model is tested on: never its training images, unless they are asked for."""
 
 from darkpy.data.progress import Progress
+from darkpy.data.sources.named import NAMES
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.dataset import class_names, is_runs_own_data, open_split
@@ -91,7 +92,8 @@ def unseen_images(
 ) -> Split:
     """A split without the model's training images, unless it is the training split."""
     found = open_split(source, model.config.net, classes, held_out, split, model.threads, progress)
-    if not (trained and trained.seen) or split == "train":
+    is_benchmark = isinstance(source, str) and source in NAMES and held_out is not None
+    if not (trained and trained.seen) or split == "train" or is_benchmark:
         return found
     found = under_old_names(found, trained.classes, classes)
     return Seen.from_bytes(trained.seen).left_out_of(found, progress)

@@ -4,10 +4,7 @@ im2col copies each place of the window into a row of `cols`. Each filter is a co
 So one matrix product, cols @ weights, lays every filter on every place.
 """
 
-import math
 from dataclasses import dataclass
-
-import numpy as np
 
 from darkpy.config import Section
 from darkpy.layers.batchnorm import (
@@ -16,9 +13,10 @@ from darkpy.layers.batchnorm import (
     make_batchnorm_params,
     update_biases_and_scales,
 )
+from darkpy.layers.filters import make_filters
 from darkpy.layers.layer import Layer, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
-from darkpy.layers.param import Param, make_matrix, make_vector
+from darkpy.layers.param import make_vector
 from darkpy.layers.windows import describe, read_convolution_window, slide
 from darkpy.ops import (
     Tensor,
@@ -38,7 +36,7 @@ from darkpy.ops import (
 class ConvolutionalLayer(Layer):
     window: Window  # its size, strides and padding
     groups: int  # channels and filters are cut into so many blocks, which do not meet; usually 1
-    flipped: bool  # a .weights file holds this layer's matrix transposed
+    flipped: bool  # only for reading .weights files: they hold this layer's matrix transposed
 
 
 def forward_convolutional_layer(layer: ConvolutionalLayer, x: Tensor, training: bool) -> Tensor:
@@ -69,11 +67,12 @@ def backward_convolutional_layer(layer: ConvolutionalLayer, dy: Tensor) -> Tenso
 
 
 def update_convolutional_layer(layer: ConvolutionalLayer, optimiser: Optimiser) -> None:
-    optimiser.step(layer, "weights", decays=True)
-    update_biases_and_scales(layer, optimiser)
+    optimiser.step(layer, "weights", decays=True)  # `decay` pulls them towards 0
+    update_biases_and_scales(layer, optimiser)  # the scales are batchnorm's
 
 
 def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer:
+    """Read the keys of a [convolutional] section. `site` knows the shape of the input."""
     channels, filters = site.input.channels, site.count(section, "filters")
     groups = section.integer("groups", 1, minimum=1)
     window = read_convolution_window(section, depthwise=1 < groups == channels == filters)
@@ -87,33 +86,19 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
     batch_normalize = section.flag("batch_normalize", False)
     batchnorm = make_batchnorm_params(filters) if batch_normalize else {}
     weights = make_filters(section, site, filters, groups, window.size)
-    remarks = f", {groups} groups" * (groups > 1) + ", batchnorm" * batch_normalize
+    remarks = [f"{groups} groups" if groups > 1 else "", "batchnorm" if batch_normalize else ""]
     return ConvolutionalLayer(
         shape=shape,
-        params={"biases": make_vector(filters, 0), **batchnorm, "weights": weights},
-        activation=read_activation(section, "logistic"),
+        params={
+            "biases": make_vector(filters, 0),
+            **batchnorm,
+            "weights": weights,
+        },  # in file order
+        activation=read_activation(section, "logistic"),  # Darknet's default
         batch_normalize=batch_normalize,
         flops=2 * weights.size * shape.height * shape.width,
-        detail=describe(window) + remarks,
+        detail=", ".join(filter(None, [describe(window), *remarks])),  # for `darkpy summary`
         window=window,
         groups=groups,
         flipped=section.flag("flipped", False),
     )
-
-
-def make_filters(section: Section, site: Site, filters: int, groups: int, size: int) -> Param:
-    """Random weights. With `identity_init`, a hidden filter starts by passing its channel on."""
-    inputs = site.input.channels // groups, size, size  # what one filter sees
-    scale = site.weight_scale(section, math.prod(inputs))
-    is_hidden = bool(site.earlier) and section.flag("batch_normalize", False)
-    starts_as_identity = site.net.start.identity_init and is_hidden
-
-    def draw(rng: np.random.Generator) -> Tensor:
-        w = rng.standard_normal((groups, filters // groups, *inputs), np.float32)
-        if starts_as_identity:
-            copying, middle = np.arange(min(w.shape[1:3])), size // 2
-            w[:, copying] = 0
-            w[:, copying, copying, middle, middle] = math.sqrt(math.prod(inputs) / 2)
-        return scale * w.reshape(filters, *inputs)
-
-    return make_matrix((filters, *inputs), inputs, draw)

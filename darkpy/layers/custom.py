@@ -6,6 +6,7 @@ import runpy
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,8 @@ def register_layer(
         check_type(verb, function, Callable, "a function")
     REFUSED_SECTIONS.pop(kind, None)  # the user may supply one of Darknet's that darkpy lacks
     checked = _Checked(own)
-    LAYER_TYPES[kind] = LayerType(checked.make, checked.forward, checked.backward, checked.update)
+    verbs = (wraps(f)(partial(getattr(checked, verb))) for verb, f in own._asdict().items())
+    LAYER_TYPES[kind] = LayerType(*verbs)
 
 
 class _Checked:
@@ -74,26 +76,44 @@ class _Checked:
         for name, param in layer.params.items():
             if not isinstance(param, Param) or name in (*dir(layer), "seed", "targets", "losses"):
                 raise _error(self.own.make, f"`{name}` must be a Param, under a name of its own")
+        if not all(0 <= source < len(site.earlier) for source in layer.sources):
+            raise _error(self.own.make, "`sources` must be the numbers of earlier layers, from 0")
         layer.shape, layer.random = Shape(*map(int, layer.shape)), True  # for all that darkpy knows
         return layer
 
     def forward(self, layer: Layer, *inputs: Tensor, training: bool) -> Tensor:
-        layer.given_shapes = [x.shape for x in inputs]
-        y = _call(self.own.forward, layer, *map(_own_copy, inputs), training=training)
+        layer.given_shapes = tuple(x.shape for x in inputs)
+        with _contiguous_arrays(layer):
+            y = _call(self.own.forward, layer, *map(_own_copy, inputs), training=training)
         return _fitted(self.own.forward, y, layer.shape.for_batch(len(inputs[0])), inputs[0])
 
     def backward(self, layer: Layer, dy: Any) -> list[Tensor]:
         for gradient in (layer.arrays.get(f"d_{name}") for name in layer.params):
             if isinstance(gradient, np.ndarray):
                 gradient[:] = 0  # so that the function may add to it, as in Darknet
-        dx = _call(self.own.backward, layer, _own_copy(dy))
+        with _contiguous_arrays(layer):
+            dx = _call(self.own.backward, layer, _own_copy(dy))
         dx = dx if isinstance(dx, tuple | list) else [dx]
         if len(dx) != len(layer.given_shapes):
             raise _error(self.own.backward, "it must return one gradient for each input")
         return [_fitted(self.own.backward, *pair, dy) for pair in zip(dx, layer.given_shapes)]
 
     def update(self, layer: Layer, optimiser: Any) -> None:
-        _call(self.own.update, layer, optimiser)
+        with _contiguous_arrays(layer):
+            _call(self.own.update, layer, optimiser)
+
+
+@contextmanager
+def _contiguous_arrays(layer: Layer) -> Iterator[None]:
+    """The engine leaves gaps between rows, and then a write through `reshape` would be lost."""
+    arrays = {name: x for name, x in layer.arrays.items() if isinstance(x, np.ndarray)}
+    with_gaps = {name: x for name, x in arrays.items() if not x.flags.c_contiguous}
+    layer.arrays |= {name: x.copy() for name, x in with_gaps.items()}
+    try:
+        yield
+    finally:
+        for name, x in with_gaps.items():
+            x[:], layer.arrays[name] = layer.arrays[name], x
 
 
 def _own_copy(x: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from darkpy.config import NetOptions, Section
 from darkpy.errors import DarkpyError
 from darkpy.layers.param import Param
@@ -82,16 +84,20 @@ class Layer:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("arrays", ()):
             self.arrays[name][:] = value  # the optimiser and the files go on using that array
+        elif name == "output":
+            raise AttributeError("`layer.output` is darkpy's; keep your array under another name")
         else:
             super().__setattr__(name, value)
 
     def forward(self, *inputs: Tensor, training: bool) -> Tensor:
-        return self.functions.forward(self, *inputs, training=training)
+        y = self.functions.forward(self, *inputs, training=training)
+        return y.astype(inputs[0].dtype, copy=False) if isinstance(inputs[0], np.ndarray) else y
 
     def backward(self, dy: Any) -> list[Tensor]:
         """The gradient of each input."""
         dx = self.functions.backward(self, dy)
-        return list(dx) if isinstance(dx, tuple | list) else [dx]
+        dx = list(dx) if isinstance(dx, tuple | list) else [dx]
+        return [x.astype(dy.dtype, copy=False) for x in dx] if isinstance(dy, np.ndarray) else dx
 
     def update(self, optimiser: Any) -> None:
         self.functions.update(self, optimiser)

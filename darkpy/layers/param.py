@@ -35,6 +35,7 @@ class Param:
     is_drawn: bool = True  # until other values are assigned or learnt
 
     def __post_init__(self) -> None:
+        self.shape = tuple(np.ravel(self.shape).tolist()) or (1,)  # from a number, or from () too
         self.array_shape = self.array_shape or self.shape
 
     @property
@@ -68,7 +69,7 @@ class Param:
         return self.in_darknet_order(array).copy().reshape(self.shape)
 
     def write(self, array: Tensor, new: ArrayLike) -> None:
-        new, view = np.asarray(new), self.in_darknet_order(array)
+        new, view = np.atleast_1d(new), self.in_darknet_order(array)
         if new.shape not in (self.shape, (self.size,)) or new.dtype.kind not in "fiu":
             raise DarkpyError(
                 f"expected numbers of shape {self.shape}, not {new.dtype} {new.shape}"

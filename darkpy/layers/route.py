@@ -11,7 +11,7 @@ from darkpy.ops import Tensor, concatenate, place_channels, take_channels
 class RouteLayer(Layer):
     groups: int  # each source's channels are cut into so many slices,
     group_id: int  # and this is the one that is taken
-    counts: list[int]  # of the channels that are taken from each source
+    counts: tuple[int, ...]  # of the channels that are taken from each source
 
 
 def forward_route_layer(layer: RouteLayer, *inputs: Tensor, training: bool) -> Tensor:
@@ -38,7 +38,7 @@ def make_route_layer(section: Section, site: Site) -> RouteLayer:
         raise section.error(f"a route needs equal widths and heights, but {shapes}", "layers")
     if any(source.shape.channels % groups for source in sources):
         raise section.error(f"{groups} groups do not divide the channels: {shapes}", "groups")
-    counts = [source.shape.channels // groups for source in sources]
+    counts = tuple(source.shape.channels // groups for source in sources)
     return RouteLayer(
         shape=sources[0].shape._replace(channels=sum(counts)),
         sources=tuple(source.index for source in sources),

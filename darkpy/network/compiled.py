@@ -12,6 +12,7 @@ from darkpy.engine.trace import Trace
 from darkpy.layers import Layer
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Version
+from darkpy.layers.table import KINDS
 from darkpy.network.eager import loss_weights
 from darkpy.network.inputs import FULL_SCALE, Images, normalisation
 from darkpy.network.loops import backward_network, forward_network, update_network
@@ -31,6 +32,7 @@ class CompiledInference:
         self.layers, self.threads, self.version = layers, threads, version
         self.normalisations = _normalisations(input)
         self.workspace, self.precision = Workspace(), precision
+        self.has_users_layers = any(layer.kind not in KINDS for layer in layers)
         self.programs: dict[int, Program] = {}  # by the number of images
         self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
 
@@ -38,6 +40,7 @@ class CompiledInference:
         """The last layer's output for images[rows]. The next run overwrites it."""
         # Rounding up by at most a quarter keeps the programs few, whatever the caller asks for.
         count = round_up(len(rows), 1 << max(len(rows).bit_length() - 3, 0))
+        count = len(rows) if self.has_users_layers else count  # which might notice further images
         program = self.programs.get(count) or self.compile(count)
         if self.set_up_for.get(count) != self.version.number:
             program.setup.run()
@@ -63,7 +66,7 @@ class CompiledTraining:
         optimiser: Optimiser, threads: int, images: int, precision: int,
     ) -> None:  # fmt: skip
         trace = Trace()
-        twins = [stand_in(layer, trace, threads) for layer in layers]
+        twins = [stand_in(layer, trace, threads, optimiser) for layer in layers]
         x = trace.images(layers[0].input_shape.for_batch(images))
         self.outputs = forward_network(twins, x, training=True)
         twins = twins[len(layers) - len(learning) :]

@@ -106,6 +106,7 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
     dy.flat[rng.integers(dy.size, size=WATCHED)] = rng.standard_normal(WATCHED)
     if isinstance(layer, LossLayer):
         dy, targets = 1 / BATCH, stored(rng.random((BATCH, 1, 1, layer.shape.size)))
+        targets /= targets.sum(axis=3, keepdims=True)  # as probabilities do
         layer.arrays |= {"targets": targets, "losses": padded_zeros(BATCH)}
     oracle = detached(layer, np.float64)
 

@@ -26,6 +26,7 @@ def operation(shape: Callable[..., Any] = lambda x, *_: x.shape) -> Callable[[Fu
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
+        tensors = [name for name, x in signature.parameters.items() if x.annotation is Tensor]
 
         @wraps(function)
         def run_or_trace(*args: Any, **keywords: Any) -> Any:
@@ -34,6 +35,8 @@ def operation(shape: Callable[..., Any] = lambda x, *_: x.shape) -> Callable[[Fu
                 return function(*args, **keywords)
             bound = signature.bind(*args, **keywords)
             bound.apply_defaults()
+            if any(isinstance(bound.arguments[name], int | float) for name in tensors):
+                return function(*args, **keywords)  # as for `add(x, 1)`: its `+` can be traced
             return symbol.trace.note(function, bound.args, shape(*bound.args))
 
         return cast(Function, run_or_trace)

@@ -15,6 +15,7 @@ from darkpy.runs.record import Record
 from darkpy.tasks.task import Evaluation, Score
 
 STANDARD_ERRORS = np.array([1, 2])  # by which the two merits must be higher; see docs/runs.md
+COLLAPSE = 10  # a loss so many times higher counts too: four images can never show two errors
 LEADER_WEIGHTS, LEADER_MERITS = "leader.weights", "leader.npy"  # inside state.zip
 
 
@@ -25,7 +26,9 @@ def is_clearly_better(earlier: np.ndarray, last: np.ndarray) -> bool:
     the standard error of the gains' sum would be the root of the sum of their squares.
     """
     gains = earlier - last
-    return bool(np.all(gains.sum(axis=1) > STANDARD_ERRORS * np.linalg.norm(gains, axis=1)))
+    scores_higher, loses_less = gains.sum(axis=1) > STANDARD_ERRORS * np.linalg.norm(gains, axis=1)
+    has_collapsed = -last[1].sum() > COLLAPSE * -earlier[1].sum()
+    return bool(scores_higher and (loses_less or has_collapsed))
 
 
 class BestEpoch:

@@ -54,6 +54,12 @@ def test_only_a_clear_lead_counts(project, monkeypatch, wrong, best):
     assert epoch_held(train_with([result(x) for x in wrong], monkeypatch)) == best
 
 
+def test_a_collapse_is_seen_on_a_handful_of_images(project, monkeypatch):
+    labels = np.arange(6) % 3
+    results = [result([], labels), result([0, 3, 4], labels)]
+    assert epoch_held(train_with(results, monkeypatch)) == 1
+
+
 def test_a_rare_class_counts_as_much_as_a_common_one(project, monkeypatch):
     labels = np.repeat([0, 1, 2], [8, 200, 200])
     rare_ones_lost = [result(range(8, 20), labels), result(range(8), labels)]

@@ -172,11 +172,11 @@ def test_training_images_are_left_out_of_other_data(project, shapes, keys):
     assert darkpy.test(run, mixed).images == 30
 
 
-def test_copies_in_a_runs_own_test_split_stay_in_it(project, shapes):
+def test_copies_in_a_runs_own_test_split_are_left_out(project, shapes):
     data = shutil.copytree(shapes, project / "data")
     shutil.copy(data / "train/down/0.png", data / "test/down/copy.png")
     run = darkpy.train("tiny", data, overrides={"epochs": 1, "validation": 0})
-    assert darkpy.test(run).images == 31
+    assert darkpy.test(run).images == 30
     shutil.move(data / "train/down/1.png", data / "test/down/moved-later.png")
     assert darkpy.test(run).images == 30
 

@@ -114,6 +114,7 @@ def test_any_damage_to_a_weights_file(tmp_path, load):
         path.write_bytes(damaged.ljust(length or 0, b"\0")[:length])
         with suppress(DarkpyError):
             load(net, path)
+            assert path.stat().st_size % 4 == 0 and path.stat().st_size > 20, "a cut file was read"
         assert np.isfinite(net.parameters.values).all() and 0 <= net.seen < 2**64
 
     check()

@@ -6,6 +6,7 @@ from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers, convolutional
 from darkpy.layers.table import KINDS
+from darkpy.network import Network
 from darkpy.network.gradcheck import every_layer, gradcheck
 
 
@@ -58,6 +59,13 @@ def test_a_wrong_slope_is_blamed_on_its_own_layer(monkeypatch):
     monkeypatch.setitem(ops.ACTIVATIONS, "leaky", ops.ACTIVATIONS["relie"])
     checks = gradcheck(config("[conv] filters=8 activation=linear [activation] activation=leaky"))
     assert [check.index for check in checks if not check.passed] == [1]
+
+
+def test_no_layer_of_darkpys_own_needs_python_but_for_an_operation_without_a_kernel():
+    net = Network(every_layer().with_net(batch=4))
+    methods = net.trainer.prepare().program.methods
+    eager = {net.layers[index].kind for (_, index), name in methods.items() if name == "eager"}
+    assert eager <= {"crop", "logistic", "cost"}
 
 
 def test_frozen_layers_are_left_out():

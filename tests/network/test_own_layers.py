@@ -10,7 +10,7 @@ from test_against_oracle import build, check
 
 import darkpy
 from darkpy import DarkpyError, ops
-from darkpy.layers import Layer, make_vector
+from darkpy.layers import Layer, LossLayer, Param, make_vector
 from darkpy.network.gradcheck import check_network
 
 X, LABELS = np.random.default_rng(0).random((3, 2, 4, 6), np.float32), [0, 1, 2]
@@ -56,6 +56,92 @@ def test_whatever_needs_numbers_trains_alike_in_both_modes(forward):
         assert fast.train_step(X, LABELS) == pytest.approx(plain.train_step(X, LABELS), rel=1e-4)
     np.testing.assert_allclose(fast.parameters.values, plain.parameters.values, atol=1e-5)
     np.testing.assert_allclose(fast.forward(X), plain.forward(X), atol=1e-5)
+
+
+def accumulating(layer, dy):
+    layer.d_gains[:] = layer.d_gains + ops.channel_sums(dy)
+    return dy
+
+
+def lagging(layer, x, training):
+    old = 0.5 * layer.gains
+    layer.gains[:] = old + 0.01 * ops.channel_sums(x)
+    return x - old
+
+
+def keeping(layer, x, training):
+    layer.x = x
+    return x
+
+
+def gated_by(steps):
+    def forward(layer, x, training):
+        steps[layer.index] += training
+        return x if steps[layer.index] % 5 == 4 else 0.5 * x
+
+    return forward
+
+
+@pytest.mark.parametrize(
+    "functions",
+    [
+        lambda: (keeping, accumulating),
+        lambda: (lagging,),
+        lambda: (gated_by([0, 0]),),
+        lambda: (keeping, lambda layer, dy: np.zeros(dy.shape)),
+        lambda: (keeping, lambda layer, dy: dy, lambda layer, _: layer.x.mean()),
+        lambda: (lambda layer, x, training: ops.add_bias(ops.add(x, 1.0), 2),),
+        lambda: (lambda layer, x, training: ops.normalise(x, *ops.moments(x), layer.gains),),
+    ],
+)
+def test_what_a_trace_could_get_wrong_is_alike_in_both_modes(functions):
+    outcomes, many = [], np.concatenate([X, X / 2, X / 3])
+    for plain in (False, True):
+        register(*functions())
+        net = build(cfg("own"), plain=plain)
+        losses = [net.train_step(X, LABELS) for _ in range(5)]
+        outcomes.append([*losses, *net.parameters.values, *net.forward(many).ravel()])
+    np.testing.assert_allclose(*outcomes, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(), 5, (2, 3, 5)])
+def test_a_parameter_of_any_shape_can_be_written_through_reshape(shape):
+    def make(section, site):
+        return Layer(shape=site.input, params={"w": Param(shape, lambda rng: np.zeros(shape))})
+
+    def backward(layer, dy):
+        layer.d_w.reshape(-1)[:] = 7
+        return dy
+
+    darkpy.register_layer("own", make, keeping, backward)
+    net = build(cfg("own"))
+    net.train_step(X, LABELS)
+    assert (net.layers[1].params["w"].gradient == 7).all()
+
+
+def test_a_loss_of_ones_own_is_checked_and_trains():
+    def forward(layer, x, training):
+        layer.p = ops.softmax(x)
+        if training:
+            layer.losses[:] = ops.cross_entropy(x, layer.targets)
+        return layer.p
+
+    def backward(layer, weight):
+        return weight * (layer.p - layer.targets)
+
+    darkpy.register_layer("loss", lambda _, site: LossLayer(shape=site.input), forward, backward)
+    own, usual = build(cfg("activation").replace("softmax", "loss")), build(cfg("activation"))
+    for _ in range(2):
+        assert own.train_step(X, LABELS) == pytest.approx(usual.train_step(X, LABELS))
+    assert all(check.passed for check in check_network(own))
+
+
+def test_sources_must_be_earlier_layers():
+    darkpy.register_layer(
+        "own", lambda _, site: Layer(shape=site.input, sources=(-1,)), print, print
+    )
+    with pytest.raises(DarkpyError, match="earlier layers"):
+        build(cfg("own"))
 
 
 def count_calls(layer, x, training):
@@ -108,6 +194,12 @@ def test_gradcheck_blames_the_layer_that_is_wrong(plain):
         (lambda layer, x, training: None, lambda layer, dy: dy, r"\(3, 4, 6, 6\), not NoneType"),
         (lambda layer, x, training: x, lambda layer, dy: dy[0], r"must return .* not \(4, 6, 6\)"),
         (lambda layer, x, training: x + layer.gian, lambda layer, dy: dy, r"py:\d+: error: .*gian"),
+        (lambda layer, x, training: ops.activate(x, "sigmoid"), print, "sigmoid"),
+        (
+            lambda layer, x, training: ops.take_channels(x, 3, 6),
+            lambda layer, dy: dy,
+            "must return",
+        ),
         (lambda layer, x: x, lambda layer, dy: dy, "training"),
     ],
 )

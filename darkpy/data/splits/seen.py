@@ -62,8 +62,8 @@ class Seen:
 
     def left_out_of(self, split: Split, progress: Progress) -> Split:
         """`split` without the training images and their copies."""
-        if split.class_checksums() in self.own_splits:  # training has reported any copies in it
-            return split
+        if split.name == "validation" and split.class_checksums() in self.own_splits:
+            return split  # training has left its copies out
         trained_on = self.contains(split, progress)
         if trained_on.all():
             raise DarkpyError(

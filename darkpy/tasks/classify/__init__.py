@@ -9,6 +9,7 @@ import numpy as np
 from darkpy.errors import DarkpyError
 from darkpy.indices import check_indices
 from darkpy.layers import Layer
+from darkpy.layers.table import KINDS
 from darkpy.runs.record import Epoch
 from darkpy.tasks.classify.diagnosis import diagnose
 from darkpy.tasks.classify.evaluation import ACCURACY, RECALL, ClassEvaluation
@@ -42,7 +43,7 @@ class Classify(Task):
 
     def check_layers(self) -> None:
         last = self.config.layers[-1]
-        if last.kind not in ("softmax", "cost"):
+        if last.kind in KINDS and last.kind not in ("softmax", "cost"):  # users may write a loss
             message = f"this network ends in [{last.kind}], so it gives no class probabilities"
             raise last.error(message, help="end it with a [softmax] section")
 
