@@ -101,6 +101,7 @@ def read_optimiser(net: Section) -> OptimiserOptions:
         net.ignore("adam", "with adamw=1")
     if adam or adamw:
         net.ignore("nesterov", "with adamw=1" if adamw else "with adam=1")
+        net.ignore("muon", "with adamw=1" if adamw else "with adam=1")
     else:
         for key in ("b1", "b2", "eps"):
             net.ignore(key, "without adam=1")
@@ -109,6 +110,7 @@ def read_optimiser(net: Section) -> OptimiserOptions:
         subdivisions=subdivisions,
         momentum=fraction(net, "momentum", 0.9),
         nesterov=net.flag("nesterov", False),
+        muon=net.number("muon", 0, 0),
         bias_rate=net.number("bias_rate", 1, 0),
         decay=net.number("decay", 0.0001, 0),
         adam=adam or adamw,

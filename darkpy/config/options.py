@@ -42,6 +42,7 @@ class OptimiserOptions:
     subdivisions: int
     momentum: float
     nesterov: bool
+    muon: float  # its step, as a share of the learning rate; 0 = SGD for all
     bias_rate: float
     decay: float
     adam: bool  # in either form

@@ -1,10 +1,10 @@
-"""Darknet's two update rules and AdamW, as the layers' `update_` functions use them."""
+"""Darknet's two update rules, AdamW and Muon, as the layers' `update_` functions use them."""
 
 from dataclasses import dataclass
 
 from darkpy.config.options import OptimiserOptions
 from darkpy.layers.layer import Layer
-from darkpy.ops import Tensor, adam_step, adamw_step, sgd_step
+from darkpy.ops import Tensor, adam_step, adamw_step, muon_step, sgd_step
 
 
 def state_names(options: OptimiserOptions) -> tuple[str, ...]:
@@ -28,13 +28,21 @@ class Optimiser:
         names = name, f"d_{name}", *(f"{name}.{state}" for state in state_names(options))
         arrays = *(layer.arrays[name] for name in names), self.schedule
         decay = options.decay if decays else 0
-        if options.adamw:
+        if options.muon and name == "weights" and suits_muon(layer):
+            muon_step(*arrays, factor * options.muon)  # type: ignore[call-arg, arg-type]
+        elif options.adamw:
             adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)  # type: ignore[call-arg, arg-type]
         elif options.adam:  # Darknet's decays everything, and sees the batch's sum, not its mean
             eps = options.eps / options.batch
             adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)  # type: ignore[call-arg, arg-type]
         else:
             sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)  # type: ignore[call-arg, arg-type]
+
+
+def suits_muon(layer: Layer) -> bool:
+    """Muon resets the size of the weights, which only the batch's own statistics make up for."""
+    is_dense_convolution = layer.kind == "convolutional" and layer.groups == 1
+    return is_dense_convolution and layer.batch_normalize and not layer.keep_statistics
 
 
 def update_every_param(layer: Layer, optimiser: Optimiser) -> None:

@@ -29,6 +29,7 @@ from darkpy.ops.moves import (
     take_channels,
     unflatten,
 )
+from darkpy.ops.muon import muon_step
 from darkpy.ops.normalisation import (
     moments,
     move_towards,
@@ -49,7 +50,7 @@ __all__ = [
     "channel_sums", "col2im", "concatenate", "crop", "crop_gradient", "cross_entropy",
     "cross_entropy_gradient", "distance", "distance_gradient", "dropout_mask", "empty", "flatten",
     "gemm", "im2col", "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply",
-    "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels", "resample",
-    "scale", "scales_gradient", "sgd_step", "softmax", "standardise", "standardise_gradient",
-    "take_channels", "unflatten",
+    "muon_step", "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels",
+    "resample", "scale", "scales_gradient", "sgd_step", "softmax", "standardise",
+    "standardise_gradient", "take_channels", "unflatten",
 ]  # fmt: skip

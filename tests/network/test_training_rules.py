@@ -79,6 +79,23 @@ def test_nesterov_looks_ahead_and_only_batchnorms_biases_get_the_bias_rate():
             np.testing.assert_allclose(p.values - before[p], expected, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("filters", [6, 40])
+def test_muon_steps_along_the_gradients_singular_vectors_with_values_near_1(filters, plain):
+    layers = LAYERS.format(first="", bn=1, drop=0).replace("filters=6", f"filters={filters}")
+    keys = "[net] muon=0.2 batch=8 width=6 height=6 channels=2 learning_rate=0.1"
+    net = Network(config(keys + layers), plain=plain)
+    weights = net.layers[0].params["weights"]
+    before = weights.values.reshape(filters, -1)
+    net.train_step(X, LABELS)
+    u, s, v = np.linalg.svd(weights.gradient.reshape(filters, -1), full_matrices=False)
+    s /= np.linalg.norm(s)
+    for _ in range(3):
+        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+    expected = before * filters**0.5 / np.linalg.norm(before) - 0.02 * (u * s) @ v
+    np.testing.assert_allclose(weights.values.reshape(filters, -1), expected, atol=1e-5)
+
+
 def test_subdivisions_add_up_to_the_whole_batch():
     whole, cut = build(bn=0), build("subdivisions=4", bn=0)
     for _ in range(2):
