@@ -24,6 +24,7 @@ SUITES = {
     "whole": commands.whole_training,
     "forward": steps.forward,
     "pretrained": steps.forward_pretrained,
+    "convnext": steps.convnext,
     "cores": cores.estimate,
     "threads": steps.thread_scaling,
     "memory": steps.memory,

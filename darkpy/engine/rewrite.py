@@ -7,8 +7,12 @@ what no rule matches runs as it was written. These operations are new:
     convolve_backward(x, weights, d_weights, window, groups, dz)   stores d_weights, and gives dx
     convolve_and_finish(x, weights, window, groups, rows, activation, plus, plus_first)
     affine_rows(biases, mean, variance, scales)   one scale and one shift for each channel
+    chained_rows(first, second)                   those of two such steps in a row
     affine(z, rows)                               z * scale + shift
     gradient_sums(g, z, mean)                     each channel's sums of g and of g * (z - mean)
+    standardise(x, rows)                          with the affine step that follows it
+    standardise_backward(x, rows, dy)             its dx, with the sums of dy and of dy * y noted
+    noted_sums(dx)                                those sums
     pool_early(z, scales, window)                 the z that will win max pooling
     unpool(z, pooled, g, window, factors)         its backward step, and with factors batchnorm's
 """
@@ -19,7 +23,7 @@ from typing import Any
 
 from darkpy.engine.graph import Graph
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.epilogue import BENDS
+from darkpy.engine.kernels.epilogue import IN_EPILOGUE
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.trace import Node, Shape
 
@@ -34,6 +38,7 @@ def simplify(graph: Graph) -> None:
 
 def fuse(graph: Graph) -> None:
     """The rewrites that let the kernels do more while a strip is in cache."""
+    _apply(graph, fuse_layernorm_backward, fuse_layernorm, chain_affines)
     _apply(graph, pool_early, share_sums, fuse_gradient_steps, group_updates)
 
 
@@ -121,6 +126,39 @@ def fold_batchnorm(graph: Graph, node: Node) -> None:
         node.become("affine", z, _new(node, "affine_rows", *vectors, shape=(3, z.shape[-1])))
 
 
+def fuse_layernorm_backward(graph: Graph, node: Node) -> None:
+    """One pass over x and dy gives dx, and the gradients of the biases and of the scales."""
+    match node:
+        case Node("standardise_gradient", (x, Node("affine", (dy, rows)))) if not any(
+            rows.args[:3]
+        ):
+            node.become("standardise_backward", x, rows, dy)
+        case _:
+            return
+    sums = _new(node, "noted_sums", node, shape=(2, x.shape[-1]))
+    for reader in graph.readers[dy]:
+        match reader, graph.sole_reader(reader):
+            case Node("channel_sums"), _ if graph.position[x] < graph.position[reader]:
+                reader.become("row", sums, 0)
+            case Node("multiply", (_, Node("standardise", (y_of,)))), Node(
+                "channel_sums"
+            ) as total if y_of is x:
+                total.become("row", sums, 1)
+
+
+def fuse_layernorm(graph: Graph, node: Node) -> None:
+    match node:
+        case Node("affine", (Node("standardise", (x,)) as y, rows)) if graph.sole_reader(y):
+            node.become("standardise", x, rows)
+
+
+def chain_affines(graph: Graph, node: Node) -> None:
+    """Two multiply-adds in a row are one, as when a layer scales a convolution's biased sums."""
+    match node:
+        case Node("affine", (Node("affine", (z, first)), second)) if second.args[1] is None:
+            node.become("affine", z, _new(second, "chained_rows", first, second))
+
+
 def pool_early(graph: Graph, node: Node) -> None:
     """Pooling a convolution's z before it is normalised and activated picks the same winners, with
     a quarter of the work left to do, provided that the activation keeps their order."""
@@ -131,6 +169,8 @@ def pool_early(graph: Graph, node: Node) -> None:
     if before.op != "affine" or not ACTIVATIONS[activation].rising:
         return
     z, rows = before.args
+    if rows.op != "affine_rows":
+        return
     scales = rows.args[3]
     if z.op != "convolve" or not window.tiles(*z.shape[1:3]) or (scales and scales.op != "array"):
         return
@@ -169,11 +209,11 @@ def finish_in_the_kernel(graph: Graph, node: Node) -> None:
             case "affine", "convolve", ():
                 steps = node.args[1], "linear", None, False
             case "activate", "convolve_and_finish", (rows, "linear", plus, _) if (
-                plus is None or node.args[1] in BENDS
+                plus is None or node.args[1] in IN_EPILOGUE
             ):
                 steps = rows, node.args[1], plus, plus is not None
             case "add", "convolve_and_finish", (rows, activation, None, _) if (
-                source.args[3] == 1 and activation in BENDS
+                source.args[3] == 1 and activation in IN_EPILOGUE
             ):
                 (other,) = set(node.args) - {source}
                 if other.shape != source.shape:
@@ -189,6 +229,10 @@ def finish_in_the_kernel(graph: Graph, node: Node) -> None:
 def share_sums(graph: Graph, node: Node) -> None:
     """The gradients of a bias, of batchnorm's scales and of its input need the same two sums."""
     match node:
+        case Node("channel_sums", (Node("multiply", (g, z)) as product,)) if (
+            graph.sole_reader(product) and g.shape == z.shape and g.op != "unpool"
+        ):
+            node.become("row", _sums(graph, g, z, None), 1)
         case Node("channel_sums", (g,)):
             sibling = graph.reader(g, "scales_gradient")
             z, mean = sibling.args[:2] if sibling and sibling.args[3] is g else (None, None)

@@ -91,6 +91,20 @@ def torch_train(threads, description, mode):
     return lambda: trainer.step(x, next(labels))
 
 
+def torch_forward(threads, description, mode, batch):
+    import torch
+
+    from benchmarks.torch_model import Model, for_inference, layout_for
+
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    model = Model(description)
+    forward = for_inference(model, mode)
+    x = torch.from_numpy(random_images(batch, model.input_shape))
+    x = x.contiguous(memory_format=layout_for(mode))
+    return lambda: forward(x)
+
+
 def onnx_forward(threads, path, batch):
     import onnxruntime
 

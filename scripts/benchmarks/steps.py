@@ -53,11 +53,16 @@ def train_stock(settings: Settings) -> None:
     compare_training(settings, "train_step on Darknet's stock cfgs", configs)
 
 
-def compare_training(settings: Settings, heading: str, configs: list[Config]) -> None:
-    """The ratios are to PyTorch's fastest float32 mode."""
+def torch_modes(settings: Settings) -> tuple[list[str], list[str]]:
+    """Those in float32, and all."""
     float32 = LAYOUTS if settings.quick else [*LAYOUTS, "compile"]
     bfloat16 = ["bfloat16"] if has_bfloat16() and not settings.quick and not settings.avx2 else []
-    modes = float32 + bfloat16
+    return float32, float32 + bfloat16
+
+
+def compare_training(settings: Settings, heading: str, configs: list[Config]) -> None:
+    """The ratios are to PyTorch's fastest float32 mode."""
+    float32, modes = torch_modes(settings)
     columns = ["darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)]
     table = Table(f"{heading}, images/s", "cfg", "batch", *columns, "ratio", "16 bits")
     for config in configs:
@@ -88,6 +93,24 @@ def forward(settings: Settings) -> None:
 def forward_pretrained(settings: Settings) -> None:
     configs = cfgs.chosen(settings, ["resnet18", "resnet50", "mobilenetv2"], classes=1000)
     compare_inference(settings, " of the pretrained nets", configs)
+
+
+def convnext(settings: Settings) -> None:
+    """Both `forward` and training, against PyTorch's fastest float32 mode."""
+    configs = cfgs.chosen(settings, ["convnext-tiny"], classes=1000)
+    float32, modes = torch_modes(settings)
+    columns = ["darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)]
+    table = Table("forward beside PyTorch, images/s", "cfg", "images", *columns, "ratio", "16 bits")
+    for config, batch in itertools.product(configs, (1, 32)):
+        ours = {"job": "darkpy_forward", "cfg": str(config.path), "batch": batch}
+        entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}
+        theirs = {"job": "torch_forward", "batch": batch, "environment": NO_PAGE_FAULTS}
+        entries |= {mode: torch_entry(config, mode) | theirs for mode in modes}
+        rates = {name: batch / time for name, time in race(settings, entries, 0.15).items()}
+        ratios = [rates[bits] / max(rates[mode] for mode in float32) for bits in PRECISIONS]
+        table.add(cfgs.title(config), batch, *rates.values(), ratio=ratios)
+    table.summarise()
+    compare_training(settings, "train_step", configs)
 
 
 def compare_inference(settings: Settings, remark: str, configs: list[Config]) -> None:

@@ -199,12 +199,29 @@ class Model(nn.Module):
         return F.cross_entropy(self(x), labels, label_smoothing=smoothing)
 
 
+def layout_for(mode):
+    return torch.contiguous_format if mode == "default" else torch.channels_last
+
+
+def for_inference(model, mode):
+    """The model as a function, in one of Trainer's modes."""
+    model.eval().to(memory_format=layout_for(mode))
+    if mode == "compile":  # freezing lets it pack the weights once, and fuse into the products
+        model = torch.compile(model, options={"freezing": True})
+
+    def forward(x):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=mode == "bfloat16"):
+            return model(x)
+
+    return forward
+
+
 class Trainer:
     """Whole iterations at a constant rate. Modes: default, channels-last, compile and bfloat16."""
 
     def __init__(self, model, mode="default"):
         self.net, self.bfloat16 = model.net, mode == "bfloat16"
-        self.layout = torch.contiguous_format if mode == "default" else torch.channels_last
+        self.layout = layout_for(mode)
         model.to(memory_format=self.layout)
         self.loss = torch.compile(model.loss) if mode == "compile" else model.loss
         self.optimiser = make_optimiser(model)

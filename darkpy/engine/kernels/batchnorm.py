@@ -75,6 +75,14 @@ def fill_affine(
 
 
 @vector_kernel
+def chain_affines(first: View, second: View, both: View) -> None:
+    """The multiply-add that does as `first` and then `second`."""
+    for c in loop(both.shape[1], step=LANES):
+        both[SCALE, c] = first[SCALE, c] * second[SCALE, c]
+        both[SHIFT, c] = fma(first[SHIFT, c], second[SCALE, c], second[SHIFT, c])
+
+
+@vector_kernel
 def divide_by_deviation(values: View, variance: View, out: View) -> None:
     for c in loop(out.shape[0], step=LANES):
         out[c] = values[c] * _inverse_deviation(variance[c])

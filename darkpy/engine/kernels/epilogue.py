@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.engine.kernels.batchnorm import SCALE, SHIFT
 from darkpy.engine.kernels.moves import merge_axes
 from darkpy.engine.kernels.pointwise import sweep
@@ -20,6 +21,16 @@ BENDS = {
     "revleaky": (0.1, math.inf),
     "relie": (0.01, math.inf),
 }
+CURVES = {"gelu_exact"}  # each of these has kernels of its own compiled, with its formula in them
+IN_EPILOGUE = {*BENDS, *CURVES}
+
+
+def bend_of(activation: str) -> tuple[float, float]:
+    return BENDS.get(activation, BENDS["linear"])
+
+
+def curve_of(activation: str) -> str | None:
+    return None if activation in BENDS else activation
 
 
 class Epilogue(NamedTuple):
@@ -36,26 +47,29 @@ class Epilogue(NamedTuple):
 
 
 def write_epilogue(
-    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec, plus: Vec | None, plus_first: bool
-) -> Vec:
+    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec, curve: str | None,
+    plus: Vec | None = None, plus_first: bool = False,
+) -> Vec:  # fmt: skip
     y = fma(z, affine[SCALE, c], affine[SHIFT, c])
     if plus and plus_first:
         y += plus
-    y = at_most(at_least(y, y * slope), top)
+    y = ACTIVATIONS[curve].value(y) if curve else at_most(at_least(y, y * slope), top)
     return y + plus if plus and not plus_first else y
 
 
 @vector_kernel
 def _apply(
-    z: View, affine: View, slope: Vec, top: Vec, plus: View | None, y: View, *, plus_first: bool
-) -> None:
+    z: View, affine: View, slope: Vec, top: Vec, plus: View | None, y: View,
+    *, curve: str | None, plus_first: bool,
+) -> None:  # fmt: skip
     for c, places in sweep(y):
         for at in places:
             other = plus[at] if plus else None
-            y[at] = write_epilogue(z[at], affine, c, slope, top, other, plus_first)
+            y[at] = write_epilogue(z[at], affine, c, slope, top, curve, other, plus_first)
 
 
 def apply_epilogue(z: Floats, epilogue: Epilogue, y: Floats) -> None:
     """For methods whose own kernels cannot: a pass over a strip that is still in cache."""
     z, plus, y = merge_axes(z, epilogue.plus, y)
-    _apply(z, epilogue.affine, *BENDS[epilogue.activation], plus, y, plus_first=epilogue.plus_first)
+    affine, name, _, plus_first = epilogue
+    _apply(z, affine, *bend_of(name), plus, y, curve=curve_of(name), plus_first=plus_first)

@@ -6,20 +6,21 @@ padding, which must stay out of the sums. `share` is 1 / the number of real chan
 
 from collections.abc import Callable, Iterator
 
+from darkpy.engine.kernels.batchnorm import SCALE, SHIFT
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop, loop_in_groups
 from darkpy.engine.runtime.target import LANES
 
 EPSILON = 1e-6
-Pixel = tuple[Int, Int, Int]
 
 
-def _pixel_groups(view: View) -> Iterator[list[Pixel]]:
-    """Each step on a pixel waits for the one before, so a few pixels take turns."""
-    for n in loop(view.shape[0]):
-        for y in loop(view.shape[1]):
-            for x, count in loop_in_groups(view.shape[2], (4, 1)):
-                yield [(n, y, x + i) for i in range(count)]
+def _pixel_groups(*views: View) -> Iterator[list[list[View]]]:
+    """A few pixels of each view. They take turns, as each step on one waits for the one before."""
+    images, rows, columns, _ = views[0].shape
+    for n in loop(images):
+        for y in loop(rows):
+            for x, count in loop_in_groups(columns, (4, 1)):
+                yield [[view.at(n, y, x + i) for i in range(count)] for view in views]
 
 
 def _means(real: View, share: Vec, count: int, term: Callable[[int, Int], Vec]) -> list[Vec]:
@@ -45,31 +46,50 @@ def _moments(x: list[View], real: View, share: Vec) -> tuple[list[Vec], list[Vec
 
 
 @vector_kernel
-def standardise(x: View, real: View, share: Vec, out: View) -> None:
-    """out = (x - mean) / deviation."""
-    for pixels in _pixel_groups(x):
-        means, inverses = _moments([x.at(*pixel) for pixel in pixels], real, share)
+def standardise(x: View, out: View, affine: View | None, real: View, share: Vec) -> None:
+    """out = y * scale + shift, where y = (x - mean) / deviation."""
+    for xs, outs in _pixel_groups(x, out):
+        means, inverses = _moments(xs, real, share)
         for c in loop(real.shape[0], step=LANES):
-            for pixel, mean, inverse in zip(pixels, means, inverses):
-                out[(*pixel, c)] = (x[(*pixel, c)] - mean) * inverse * real[c]
+            scale, shift = (affine[SCALE, c], affine[SHIFT, c]) if affine else (real[c], ZERO)
+            for i, target in enumerate(outs):
+                target[c] = fma((xs[i][c] - means[i]) * inverses[i], scale, shift)
 
 
 @vector_kernel
-def standardise_backward(x: View, dy: View, real: View, share: Vec, dx: View) -> None:
-    """dx = (dy - mean(dy) - y * mean(dy * y)) / deviation, where y = (x - mean) / deviation."""
-    for pixels in _pixel_groups(x):
-        _write_backward(*([v.at(*pixel) for pixel in pixels] for v in (x, dy, dx)), real, share)  # type: ignore[call-arg, arg-type]
+def standardise_backward(
+    x: View, dy: View, dx: View, affine: View | None, real: View, share: Vec, partial: View,
+    sums: View,
+) -> None:  # fmt: skip
+    """dx = (g - mean(g) - y * mean(g * y)) / deviation, where g = dy * scale.
 
+    Each channel's sums of dy and of dy * y are gathered in `partial`, and then added to `sums`,
+    which is (2, channels) in float64.
+    """
 
-def _write_backward(x: list[View], dy: list[View], dx: list[View], real: View, share: Vec) -> None:
-    means, inverses = _moments(x, real, share)
+    def write_group(xs: list[View], dys: list[View], dxs: list[View]) -> None:
+        means, inverses = _moments(xs, real, share)
 
-    def y(i: int, c: Int) -> Vec:
-        return (x[i][c] - means[i]) * inverses[i]
+        def y(i: int, c: Int) -> Vec:
+            return (xs[i][c] - means[i]) * inverses[i]
 
-    of_mean = _means(real, share, len(x), lambda i, c: dy[i][c])
-    of_variance = _means(real, share, len(x), lambda i, c: dy[i][c] * y(i, c))
+        def g(i: int, c: Int) -> Vec:
+            return dys[i][c] * affine[SCALE, c] if affine else dys[i][c]
+
+        of_mean = _means(real, share, len(xs), g)
+        of_variance = _means(real, share, len(xs), lambda i, c: g(i, c) * y(i, c))
+        for c in loop(real.shape[0], step=LANES):
+            of_biases, of_scales = partial[0, c], partial[1, c]
+            for i, target in enumerate(dxs):
+                of_biases, of_scales = of_biases + dys[i][c], fma(dys[i][c], y(i, c), of_scales)
+                through_moments = fma(y(i, c), of_variance[i], of_mean[i])
+                target[c] = (g(i, c) - through_moments) * inverses[i] * real[c]
+            partial[0, c], partial[1, c] = of_biases, of_scales
+
     for c in loop(real.shape[0], step=LANES):
-        for i in range(len(x)):
-            through_moments = fma(y(i, c), of_variance[i], of_mean[i])
-            dx[i][c] = (dy[i][c] - through_moments) * inverses[i] * real[c]
+        partial[0, c] = partial[1, c] = ZERO
+    for group in _pixel_groups(x, dy, dx):
+        write_group(*group)
+    for c in loop(real.shape[0], step=LANES):
+        for row in range(2):
+            sums[row, c] = sums[row, c] + partial[row, c].to_float64()

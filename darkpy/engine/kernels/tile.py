@@ -14,7 +14,7 @@ from itertools import product
 
 import numpy as np
 
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.epilogue import Epilogue, bend_of, curve_of, write_epilogue
 from darkpy.engine.kernels.prefetching import LINE_BYTES, prefetch_queue, write_reservation
 from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
 from darkpy.engine.runtime import tape
@@ -136,7 +136,7 @@ def _multiply(
     a: View, rows: View | Int, columns: View | Int, b: View, c: View,
     block: Int, together: Int, accumulate: Int, b_pace: Int, queue: View,
     affine: View | None, slope: Vec, top: Vec, plus: View | None,
-    *, vectors: int, is_quantised: bool, plus_first: bool,
+    *, vectors: int, is_quantised: bool, curve: str | None, plus_first: bool,
 ) -> None:  # fmt: skip
     """The kernel of `multiply`. So many panels go together, and K goes in blocks, so that the part
     of b in use stays in cache. With a `b_pace`, the next part is fetched meanwhile."""
@@ -160,7 +160,7 @@ def _multiply(
             assert affine
             other = plus[first_panel + panel, row, column] if plus else None
             rows = affine.at(first_panel + panel)
-            return write_epilogue(total, rows, column, slope, top, other, plus_first)
+            return write_epilogue(total, rows, column, slope, top, curve, other, plus_first)
 
         write_product(
             c.shape[2],
@@ -223,5 +223,6 @@ def multiply(
         extras = [None if x is None else x[some[1]] for x in (affine, plus)]
         _multiply(
             a[some[0]], rows, columns, b[some], c[some], block, together, int(accumulate), b_pace,
-            prefetch_queue(), extras[0], *BENDS[activation], extras[1], **constants,
+            prefetch_queue(), extras[0], *bend_of(activation), extras[1],
+            curve=curve_of(activation), **constants,
         )  # fmt: skip

@@ -1,6 +1,7 @@
 """Lowering of sums over pixels or channels, and of the arithmetic on what comes of them."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
 from darkpy.engine.kernels import batchnorm, layernorm, pointwise
@@ -9,13 +10,21 @@ from darkpy.engine.kernels.moves import merge_axes
 from darkpy.engine.kernels.strips import Source, cleared, parallel_strips, per_image
 from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import zeros
+from darkpy.engine.runtime.memory import Floats, scratch, zeros
 from darkpy.engine.trace import Node
 
 
 def _small(node: Node) -> Maps:
     """Room for a few numbers a channel. It is never lent on, since the setup tape may fill it."""
     return Maps(zeros(*in_memory(node.shape)))
+
+
+def _once_if_constant(lowering: Lowering, node: Node) -> AbstractContextManager[None]:
+    """What depends on the weights alone goes on the setup tape, if there is one."""
+    if not lowering.constants.issuperset(node.inputs):
+        return tape.onto(None)
+    lowering.constants.add(node)
+    return tape.onto(tape.current().setup)
 
 
 @lowers
@@ -44,8 +53,15 @@ def move_towards(lowering: Lowering, node: Node, average: Maps, newest: Maps, ra
 @lowers
 def affine_rows(lowering: Lowering, node: Node, *vectors: Maps | None) -> Maps:
     arrays, out = list(map(vector_of, vectors)), _small(node)
-    with tape.onto(tape.current().setup if lowering.constants.issuperset(node.inputs) else None):
+    with _once_if_constant(lowering, node):
         batchnorm.fill_affine(*arrays, rows_of(out))
+    return out
+
+
+@lowers
+def chained_rows(lowering: Lowering, node: Node, first: Maps, second: Maps) -> Maps:
+    with _once_if_constant(lowering, node):
+        batchnorm.chain_affines(*map(rows_of, (first, second, out := _small(node))))
     return out
 
 
@@ -89,23 +105,42 @@ def pixel_sums(lowering: Lowering, node: Node, x: Source) -> Maps:
     return Maps(sums)
 
 
-def _along_channels(kernel: Any, lowering: Lowering, node: Node, *inputs: Maps) -> Maps:
-    """Run a kernel of layernorm.py."""
-    out, channels = lowering.new_maps(node), node.shape[-1]
-    real = zeros(out.shape[3])
+def _real_channels(node: Node) -> tuple[Floats, float]:
+    """`real` and `share`, for the kernels of layernorm.py."""
+    real, channels = zeros(in_memory(node.shape)[3]), node.shape[-1]
     real[:channels] = 1
-    for part in parallel_strips(out.shape, whole_pixels=True):
-        read = (x.read(part, space) for x, space in zip(inputs, ("read", "other")))
-        *strips, target = merge_axes(*read, out[part])
-        kernel(*strips, real, 1 / channels, target)
-    return Maps(out)
+    return real, 1 / channels
 
 
 @lowers
-def standardise(lowering: Lowering, node: Node, x: Maps) -> Maps:
-    return _along_channels(layernorm.standardise, lowering, node, x)
+def standardise(lowering: Lowering, node: Node, x: Maps, rows: Maps | None = None) -> Maps:
+    y, channels = lowering.new_maps(node), _real_channels(node)
+    for part in parallel_strips(y.shape, whole_pixels=True):
+        layernorm.standardise(*merge_axes(x.read(part), y[part]), rows_of(rows), *channels)
+    return Maps(y)
 
 
 @lowers
 def standardise_gradient(lowering: Lowering, node: Node, x: Maps, dy: Maps) -> Maps:
-    return _along_channels(layernorm.standardise_backward, lowering, node, x, dy)
+    return standardise_backward(lowering, node, x, None, dy)
+
+
+@lowers
+def standardise_backward(
+    lowering: Lowering, node: Node, x: Maps, rows: Maps | None, dy: Maps
+) -> Maps:
+    dx, channels = lowering.new_maps(node), _real_channels(node)
+    sums = lowering.notes[node] = batchnorm.make_sums(dx.shape[3])
+    for part in parallel_strips(dx.shape, whole_pixels=True):
+        strips = merge_axes(x.read(part), dy.read(part, "other"), dx[part])
+        partial = scratch("sums", 2, dx.shape[3])
+        layernorm.standardise_backward(
+            *strips, rows_of(rows), *channels, partial, sums[tape.worker()]
+        )
+    return Maps(dx)
+
+
+@lowers
+def noted_sums(lowering: Lowering, node: Node, dx: Maps) -> Maps:
+    batchnorm.add_up(lowering.notes[node.args[0]], rows_of(out := _small(node)))
+    return out

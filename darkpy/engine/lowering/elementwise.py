@@ -105,7 +105,8 @@ def _has_its_terms(slope: Node, sums: Node) -> bool:
     before, (g, z, mean) = slope.args[0], sums.args
     if before.op != "affine" or g is not slope:
         return False
-    return z is None or (z is before.args[0] and mean is before.args[1].args[1])
+    source, rows = before.args
+    return z is None or (z is source and rows.op == "affine_rows" and mean is rows.args[1])
 
 
 @lowers

@@ -7,7 +7,7 @@ from darkpy.engine.kernels import batchnorm
 from darkpy.engine.kernels.convolution import fast
 from darkpy.engine.kernels.convolution.expansion import POINT, Expansion
 from darkpy.engine.kernels.convolution.filters import Filters
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue
+from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
 from darkpy.engine.kernels.maps import Maps, channels_of
 from darkpy.engine.kernels.moves import clear, copy
@@ -100,7 +100,7 @@ def convolve_and_finish(
     y = lowering.new_maps(node)
     convolution = fast.convolution(x, filters, window, y, Sink(lambda *_: None))
     # A pass of its own would cost more than leaving the steps to whoever reads the maps.
-    is_applied = activation in BENDS and (convolution.method.has_epilogue or plus is not None)
+    is_applied = activation in IN_EPILOGUE and (convolution.method.has_epilogue or plus is not None)
     convolution.epilogue = epilogue if is_applied else None
     convolution.record()
     lowering.methods[node.label] = convolution.method.name

@@ -8,7 +8,7 @@ from darkpy.engine.kernels.convolution import subconvolutions
 from darkpy.engine.kernels.convolution.choice import choose_methods
 from darkpy.engine.kernels.convolution.filters import Filters
 from darkpy.engine.kernels.convolution.packing import PackedWeights
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue
+from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
 from darkpy.engine.kernels.pointwise import activate
 from darkpy.engine.kernels.strips import ALL, Part, Source
 from darkpy.engine.kernels.window import Window
@@ -43,7 +43,7 @@ class Expansion(Source):
                 packed.pack(0, 1)
 
         strip, epilogue = self.x.read((*part[:3], ALL), "narrow"), self.epilogue.of(part)
-        in_kernel = epilogue if epilogue.activation in BENDS else None
+        in_kernel = epilogue if epilogue.activation in IN_EPILOGUE else None
         for piece, target in _as_matrices(strip, out):
             loaded = self.method.load(piece)
             self.method.multiply(loaded, self.packed[vectors].weights(0), target, in_kernel)
