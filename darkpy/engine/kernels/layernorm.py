@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterator
 
 from darkpy.engine.kernels.batchnorm import SCALE, SHIFT
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop, loop_in_groups
+from darkpy.engine.runtime.simd import (
+    ZERO,
+    Int,
+    Variable,
+    Vec,
+    View,
+    add_lanes,
+    fma,
+    loop,
+    loop_in_groups,
+)
 from darkpy.engine.runtime.target import LANES
 
 EPSILON = 1e-6
@@ -29,13 +39,7 @@ def _means(real: View, share: Vec, count: int, term: Callable[[int, Int], Vec]) 
     for c in loop(real.shape[0], step=LANES):
         for i, total in enumerate(totals):
             total.value = fma(term(i, c), real[c], total.value)
-    return [_add_lanes(total.value) * share for total in totals]
-
-
-def _add_lanes(x: Vec) -> Vec:
-    for bit in range(LANES.bit_length() - 1):
-        x += x.shuffle(x, [lane ^ (1 << bit) for lane in range(LANES)])
-    return x
+    return [add_lanes(total.value) * share for total in totals]
 
 
 def _moments(x: list[View], real: View, share: Vec) -> tuple[list[Vec], list[Vec]]:

@@ -22,6 +22,7 @@ from darkpy.engine.runtime.simd import (
     Variable,
     Vec,
     View,
+    add_lanes,
     call_intrinsic,
     emit,
     fma,
@@ -88,25 +89,27 @@ def quantise_rows(
             )
 
 
-def _quantise_row(row: View, runs: View | Int, length: Int, count: Int, out: View) -> None:
-    def vectors() -> Iterator[tuple[Int, Vec]]:
-        for run in loop(count):
-            start = row.skip(offset_of(runs, run))
-            for i in loop(length, step=LANES):
-                yield run * length + i, start[i]
+def _row_vectors(row: View, runs: View | Int, length: Int, count: Int) -> Iterator[tuple[Int, Vec]]:
+    for run in loop(count):
+        start = row.skip(offset_of(runs, run))
+        for i in loop(length, step=LANES):
+            yield run * length + i, start[i]
 
+
+def row_scales(row: View, runs: View | Int, length: Int, count: Int) -> tuple[Vec, Vec]:
     def squares(prescale: Vec | None) -> Vec:
         partial = Variable(ZERO)
-        for _, x in vectors():
+        for _, x in _row_vectors(row, runs, length, count):
             x = x * prescale if prescale else x
             partial.value = fma(x, x, partial.value)
-        total = partial.value
-        for gap in (LANES >> i for i in range(1, LANES.bit_length())):  # all lanes get the sum
-            total += total.shuffle(total, [lane ^ gap for lane in range(LANES)])
-        return total
+        return add_lanes(partial.value)
 
-    scale, back = _scales(squares)
-    for k, x in vectors():
+    return _scales(squares)
+
+
+def _quantise_row(row: View, runs: View | Int, length: Int, count: Int, out: View) -> None:
+    scale, back = row_scales(row, runs, length, count)
+    for k, x in _row_vectors(row, runs, length, count):
         halves = emit().trunc(_rounded(x, scale), ir.VectorType(HALVES, LANES))
         emit().store(
             halves, emit().bitcast(out.skip(k // 2).pointer, halves.type.as_pointer()), align=2
@@ -125,23 +128,28 @@ def quantise_columns(b: View, rows: View | Int, count: Int, runs: View | Int, ou
                 _quantise_column(column, rows, count, out.at(matrix, run).skip(i))
 
 
-def _quantise_column(column: View, rows: View | Int, count: Int, out: View) -> None:
-    def pairs() -> Iterator[tuple[Int, list[Vec]]]:
-        for pair in loop(count // 2):
-            yield pair, [column[offset_of(rows, 2 * pair + half)] for half in (0, 1)]
-        for pair in loop((count + 1) // 2, count // 2):  # an odd last row is paired with zeros
-            yield pair, [column[offset_of(rows, 2 * pair)], ZERO]
+def _column_pairs(column: View, rows: View | Int, count: Int) -> Iterator[tuple[Int, list[Vec]]]:
+    for pair in loop(count // 2):
+        yield pair, [column[offset_of(rows, 2 * pair + half)] for half in (0, 1)]
+    for pair in loop((count + 1) // 2, count // 2):  # an odd last row is paired with zeros
+        yield pair, [column[offset_of(rows, 2 * pair)], ZERO]
 
+
+def column_scales(column: View, rows: View | Int, count: Int) -> tuple[Vec, Vec]:
     def squares(prescale: Vec | None) -> Vec:
         totals = [Variable(ZERO), Variable(ZERO)]
-        for _, values in pairs():
+        for _, values in _column_pairs(column, rows, count):
             for total, x in zip(totals, values):
                 x = x * prescale if prescale else x
                 total.value = fma(x, x, total.value)
         return totals[0].value + totals[1].value
 
-    scale, back = _scales(squares)
-    for pair, values in pairs():
+    return _scales(squares)
+
+
+def _quantise_column(column: View, rows: View | Int, count: Int, out: View) -> None:
+    scale, back = column_scales(column, rows, count)
+    for pair, values in _column_pairs(column, rows, count):
         low, high = (_rounded(x, scale) for x in values)
         low, high = emit().and_(low, WORDS([0xFFFF] * LANES)), emit().shl(high, WORDS([16] * LANES))
         out[pair, 0] = Vec(emit().bitcast(emit().or_(low, high), ZERO.ir.type))

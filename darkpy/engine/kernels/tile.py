@@ -14,6 +14,7 @@ from itertools import product
 
 import numpy as np
 
+from darkpy.engine.kernels.crossing import EXTRA, TERMS, add_crossed
 from darkpy.engine.kernels.epilogue import Epilogue, bend_of, curve_of, write_epilogue
 from darkpy.engine.kernels.prefetching import LINE_BYTES, prefetch_queue, write_reservation
 from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
@@ -42,20 +43,21 @@ A_BLOCK = 1 << 12  # floats of A that stay in the first-level cache while B's pa
 CALL_WORK = 1 << 22  # multiply-adds in a call. Threads can trade work only between calls
 
 
-def tile_rows(vectors: int) -> int:
+def tile_rows(vectors: int, is_crossed: bool = False) -> int:
     """As many as fit beside a row of B and an element of A; beyond 8, addresses run short."""
-    return min(8, (REGISTERS - vectors - 1) // vectors)
+    operands = 2 * (vectors + 2) if is_crossed else vectors + 1  # two of each, and their sums
+    return min(8, (REGISTERS - operands) // vectors)
 
 
 @cache
-def panel_runs(columns: int) -> list[tuple[slice, int]]:
+def panel_runs(columns: int, usual: int = PANEL_VECTORS) -> list[tuple[slice, int]]:
     """Cut whole vectors of columns into runs of equal panels: (columns, panel width) for each."""
     vectors = columns // LANES
-    last = vectors % PANEL_VECTORS
+    last = vectors % usual
     if last == 1 and vectors > 1:  # a lone vector would make a slow tile: widen the last panel
-        last += PANEL_VECTORS
+        last += usual
     cut = (vectors - last) * LANES
-    runs = [(slice(0, cut), PANEL_VECTORS * LANES), (slice(cut, columns), last * LANES)]
+    runs = [(slice(0, cut), usual * LANES), (slice(cut, columns), last * LANES)]
     return [(run, width) for run, width in runs if run.stop > run.start]
 
 
@@ -76,14 +78,17 @@ def write_product(
     fetch: Callable[[int], tuple[Int, Int]] | None = None,
     factors_at: Int | None = None,
     finish: Callable[[Vec, Int, Int, int], Vec] | None = None,
+    is_crossed: bool = False,
 ) -> None:
     """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width).
 
     fetch(cells)    gives a tile an address to prefetch from, and the bytes to move on in each step
-    factors_at      if the operands are pairs of int16, the k at which their factors lie
+    factors_at      if the operands are scaled, as int16 or to be crossed, the k of their factors
     finish(sum, panel, row, column)     gives what is stored in the place of a sum
     """
-    zero, multiply_add = (ZERO_TOTAL, add_pairs) if factors_at else (ZERO, fma)
+    is_quantised = factors_at is not None and not is_crossed
+    zero, multiply_add = (ZERO_TOTAL, add_pairs) if is_quantised else (ZERO, fma)
+    terms = TERMS if is_crossed else 1
 
     def write_tile(first: Int, height: int) -> None:
         a = [a_row(first + m) for m in range(height)]
@@ -94,21 +99,27 @@ def write_product(
             for m in range(height):  # C arrives while the sum is made
                 for column_start in range(0, vectors * LANES, LINE):
                     out.at(first + m).skip(column_start).prefetch_to_write()
-            for k in loop(depth):
-                b_row = [b[panel, k, v * LANES] for v in range(vectors)]
+            for k in loop(depth, step=terms):
                 column = a_column(k)
-                if stream:
-                    prefetch(stream[0] + k * stream[1], level=2)
+                if is_crossed:
+                    b_pairs = [[b[panel, k + j, v * LANES] for j in (0, 1)] for v in range(vectors)]
+                    for m in range(height):
+                        a_pair = [a[m].skip(column + j).spread() for j in (0, 1)]
+                        for v, b_pair in enumerate(b_pairs):
+                            totals[m, v].value = add_crossed(a_pair, b_pair, totals[m, v].value)
+                b_row = [b[panel, k + (terms - 1), v * LANES] for v in range(vectors)]
+                for j in range(terms if stream else 0):
+                    prefetch(stream[0] + (k + j) * stream[1], level=2)  # type: ignore[index]
                 for m in range(height):
-                    element = a[m].skip(column).spread()
+                    element = a[m].skip(column + (terms - 1)).spread()
                     for v in range(vectors):
                         totals[m, v].value = multiply_add(element, b_row[v], totals[m, v].value)
             if factors_at:
                 for m, v in cells:
-                    total = (
-                        total_to_float(totals[m, v].value)
-                        * a[m].skip(a_column(factors_at)).spread()
-                    )
+                    of_a, total = a[m].skip(a_column(factors_at)), totals[m, v].value
+                    if is_crossed:
+                        total -= of_a.skip(1).spread() + b[panel, factors_at + 1, v * LANES]
+                    total = (total_to_float(total) if is_quantised else total) * of_a.spread()
                     totals[m, v] = Variable(total * b[panel, factors_at, v * LANES])
             with when(accumulate > 0):
                 for m, v in cells:
@@ -120,7 +131,7 @@ def write_product(
                 )
 
     # Tiles of nearly equal height, because a short last one would not fill the pipeline.
-    tallest = tile_rows(vectors)
+    tallest = tile_rows(vectors, is_crossed)
     tiles = (rows + tallest - 1) // tallest
     short = rows // tiles
     cut = (rows - short * tiles) * (short + 1)  # the rows before it go in tiles one row taller
@@ -136,11 +147,11 @@ def _multiply(
     a: View, rows: View | Int, columns: View | Int, b: View, c: View,
     block: Int, together: Int, accumulate: Int, b_pace: Int, queue: View,
     affine: View | None, slope: Vec, top: Vec, plus: View | None,
-    *, vectors: int, is_quantised: bool, curve: str | None, plus_first: bool,
+    *, vectors: int, is_quantised: bool, is_crossed: bool, curve: str | None, plus_first: bool,
 ) -> None:  # fmt: skip
     """The kernel of `multiply`. So many panels go together, and K goes in blocks, so that the part
     of b in use stays in cache. With a `b_pace`, the next part is fetched meanwhile."""
-    whole_depth = b.shape[2] - int(is_quantised)
+    whole_depth = b.shape[2] - (is_quantised + EXTRA * is_crossed)
 
     def write_block(matrix: Int, first_panel: Int, k0: Int) -> None:
         some_b, some_c = (x.at(matrix).part(first_panel, together) for x in (b, c))
@@ -172,8 +183,9 @@ def _multiply(
             accumulate + k0,
             vectors,
             fetch,
-            whole_depth - k0 if is_quantised else None,
+            whole_depth - k0 if is_quantised or is_crossed else None,
             finish if affine else None,
+            is_crossed,
         )
 
     for matrix in loop(b.shape[0]):
@@ -193,6 +205,7 @@ def multiply(
     is_quantised: bool = False,
     streams_b: bool = False,
     epilogue: Epilogue | None = None,
+    is_crossed: bool = False,
 ) -> None:
     """c[i] = A[i] @ b[i] for a stack of matrices, on one thread.
 
@@ -200,18 +213,19 @@ def multiply(
     A[i, m, k] lies rows[m] + columns[k] places after a[i, 0]. That is im2col for the price of two
     small tables, and swapping them is a transpose.
 
-    `is_quantised` is for operands from quantise.py, and `streams_b` for a b that is too large for
-    the cache. The arrays of an epilogue are in panels, as c[0] is.
+    `is_quantised` is for operands from quantise.py, `is_crossed` for those from crossing.py, and
+    `streams_b` for a b too large for the cache. An epilogue's arrays are in panels, as c[0] is.
     """
     (_, panels, depth, width), count = b.shape, c.shape[2]
-    depth, vectors = depth - is_quantised, width // LANES
+    depth, vectors = depth - is_quantised - EXTRA * is_crossed, width // LANES
     is_small = count * min(depth, max_depth) <= A_BLOCK
     together = 1 if streams_b or is_small else panels
-    if epilogue:  # which needs the whole sum at once
+    if epilogue or is_crossed:  # which need the whole sum at once
         block, together = depth, min(together, max(1, 2 * B_BLOCK // (depth * width)))
     else:
         block = -(-depth // -(-depth // min(max_depth, max(64, B_BLOCK // (together * width)))))
-    b_pace = min(LINE_BYTES, -(-4 * width // -(-count // tile_rows(vectors)))) if streams_b else 0
+    tiles = -(-count // tile_rows(vectors, is_crossed))
+    b_pace = min(LINE_BYTES, -(-4 * width // tiles)) if streams_b else 0
     affine, activation, plus, plus_first = epilogue or (None, "linear", None, False)
     constants = {"vectors": vectors, "is_quantised": is_quantised, "plus_first": plus_first}
     tape.current().multiply_adds += c.size * depth // LANES
@@ -224,5 +238,5 @@ def multiply(
         _multiply(
             a[some[0]], rows, columns, b[some], c[some], block, together, int(accumulate), b_pace,
             prefetch_queue(), extras[0], *bend_of(activation), extras[1],
-            curve=curve_of(activation), **constants,
+            curve=curve_of(activation), is_crossed=is_crossed, **constants,
         )  # fmt: skip

@@ -144,6 +144,13 @@ def fma(a: Vec, b: Vec | float, c: Vec | float) -> Vec:
     return a.apply("fmuladd", b, c)
 
 
+def add_lanes(x: Vec) -> Vec:
+    """The sum of a vector's lanes, in every lane."""
+    for gap in (LANES >> i for i in range(1, LANES.bit_length())):
+        x += x.shuffle(x, [lane ^ gap for lane in range(LANES)])
+    return x
+
+
 def where(mask: Mask, yes: Any, no: Any) -> Any:
     per_lane = isinstance(mask.ir.type, ir.VectorType)
     kind = next((v for v in (yes, no) if isinstance(v, Int | Vec)), ZERO if per_lane else Int)

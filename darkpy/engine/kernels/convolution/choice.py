@@ -6,7 +6,7 @@ Both follow from estimates in cycles, never from timing, so that a run repeats e
 import math
 from dataclasses import replace
 
-from darkpy.engine.kernels import quantise
+from darkpy.engine.kernels import crossing, quantise
 from darkpy.engine.kernels.convolution.depthwise import Depthwise
 from darkpy.engine.kernels.convolution.direct import Direct
 from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, length
@@ -24,6 +24,7 @@ MOVING_CYCLES = 5  # for a vector that another core has, as when teams divide th
 PACKING_CYCLES = 1.2  # per float of weights, which training lays out anew for each step
 ROUNDING_CYCLES = 0.2  # per float of weights, to quantise them as well
 FETCHING_CYCLES = 0.7  # per float of weights that the cache cannot keep
+CROSSED_WORK = 1 << 25  # multiply-adds for an image, from which crossing repays its compilation
 SIDES = (4, 6, 7, MAX_SIDE)  # of Winograd's tiles. Each that is used has to be compiled
 
 
@@ -59,7 +60,18 @@ def choose_methods(
         pixels = images * round_up(rows, method.tile) * round_up(columns, method.tile)
         return _cycles(method, work, pixels, training)
 
-    return min(options, key=lambda methods: sum(map(cycles, methods)))
+    best = min(options, key=lambda methods: sum(map(cycles, methods)))
+    if best is options[0] and not training and _is_worth_crossing(filters, rows * columns):
+        return [replace(method, is_crossed=True) for method in best]
+    return best
+
+
+def _is_worth_crossing(filters: Filters, pixels: int) -> bool:
+    """Each row of inputs has to be scaled first, so it must serve enough outputs."""
+    inputs, outputs = filters.sides
+    fits = filters.groups == 1 and inputs % (crossing.TERMS * LANES) == 0
+    is_large = outputs >= 6 * LANES and pixels * filters.weights.size >= CROSSED_WORK
+    return crossing.IS_FASTER and fits and is_large
 
 
 def choose_teams(

@@ -25,7 +25,7 @@ class Direct(Method):
         return self.product_cycles(taps * inputs, outputs, taps * weights)
 
     def workspace(self, inputs: int, outputs: int) -> float:
-        return self.is_quantised * self.rows * self.columns * inputs / 2
+        return (self.is_quantised / 2 + self.is_crossed) * self.rows * self.columns * inputs
 
     def load(self, strip: Floats) -> Floats:
         return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
@@ -33,7 +33,9 @@ class Direct(Method):
     def multiply(
         self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
     ) -> None:
-        multiply_columns(loaded, weights, _as_matrix(out), self.is_quantised, epilogue)
+        multiply_columns(
+            loaded, weights, _as_matrix(out), self.is_quantised, epilogue, self.is_crossed
+        )
 
     def accumulate(
         self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from darkpy.engine.kernels import crossing
 from darkpy.engine.kernels.epilogue import Epilogue
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.quantise import quantise_columns, quantise_rows
@@ -40,11 +41,13 @@ class Method:
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
     is_quantised: bool = field(default=False, kw_only=True)  # see quantise.py
+    is_crossed: bool = field(default=False, kw_only=True)  # see crossing.py
     has_epilogue: ClassVar[bool] = False  # whether `multiply` can apply one
 
     @property
     def name(self) -> str:
-        return type(self).__name__.lower() + " int16" * self.is_quantised
+        form = " int16" * self.is_quantised + " crossed" * self.is_crossed
+        return type(self).__name__.lower() + form
 
     @property
     def layout(self) -> tuple[int, int]:
@@ -75,7 +78,9 @@ class Method:
         return 0
 
     def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
-        return panel_runs(outputs)
+        return (
+            panel_runs(outputs, crossing.PANEL_VECTORS) if self.is_crossed else panel_runs(outputs)
+        )
 
     def pack(self, weights: Floats, panels: Floats) -> None:
         copy(_taps_as_panels(weights, panels), panels[0])
@@ -100,24 +105,31 @@ class Method:
         raise NotImplementedError
 
 
+def scaled_length(depth: int, is_crossed: bool) -> int:
+    """The words of a row or a column that has been made ready to be crossed, or else quantised."""
+    return depth + crossing.EXTRA if is_crossed else depth // 2 + 1
+
+
 # A column matrix, for each matrix of a PackedBlock, is a view in which the same input may appear
 # many times over: (matrices, 3 axes of pixels, 2 of taps, inputs).
 
 
 def multiply_columns(
     columns: Floats, weights: Iterable[PackedBlock], out: Floats, is_quantised: bool,
-    epilogue: Epilogue | None = None,
+    epilogue: Epilogue | None = None, is_crossed: bool = False,
 ) -> None:  # fmt: skip
     """(pixels, outputs) = (pixels, taps * inputs) @ (taps * inputs, outputs), for each matrix."""
-    if is_quantised:  # then there is one group, so all blocks have the same inputs
+    is_scaled = is_quantised or is_crossed
+    if is_scaled:  # then there is one group, so all blocks have the same inputs
         taps, inputs = math.prod(columns.shape[4:6]), columns.shape[6]
-        words = taps * inputs // 2 + 1
+        words = scaled_length(taps * inputs, is_crossed)
         pairs = scratch("pairs", *out.shape[:2], staggered(words))[..., :words]
-        quantise_rows(*_tables(columns[..., :1]), inputs, taps, pairs)
+        scale_rows = crossing.prepare_rows if is_crossed else quantise_rows
+        scale_rows(*_tables(columns[..., :1]), inputs, taps, pairs)
     for block in weights:
         a = (
             (pairs[:, 0, :1], pairs.strides[1] // 4, 1)
-            if is_quantised
+            if is_scaled
             else _tables(columns[..., block.inputs])
         )
         b, mine = _as_matrices(block.panels), partial(_in_panels, block)
@@ -128,7 +140,7 @@ def multiply_columns(
                 else mine(epilogue.plus.reshape(out.shape[1:], copy=False))
             )
         finish = epilogue and epilogue._replace(affine=mine(epilogue.affine), plus=plus)
-        multiply(*a, b, mine(out), False, 512, is_quantised, block.is_streamed, finish)
+        multiply(*a, b, mine(out), False, 512, is_quantised, block.is_streamed, finish, is_crossed)
 
 
 def accumulate_columns(

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from darkpy.engine.kernels.convolution.filters import ChannelBlock, ChannelShare, Filters, length
-from darkpy.engine.kernels.convolution.method import Method, PackedBlock
+from darkpy.engine.kernels.convolution.method import Method, PackedBlock, scaled_length
 from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
+from darkpy.engine.kernels.crossing import prepare_columns
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.quantise import quantise_columns
 from darkpy.engine.kernels.tile import PANEL_VECTORS
@@ -58,6 +59,10 @@ class PackedWeights:
             shapes = [(*taps, b.panels.shape[3], length(b.outputs)) for b in self.sums[0]]
             self.unpacked = [[borrow(*shape) for shape in shapes] for _ in range(members)]
 
+    @property
+    def _is_scaled(self) -> bool:
+        return self.method.is_quantised or self.method.is_crossed
+
     def _allocate(
         self, allocate: Callable[..., Floats], for_weights: bool
     ) -> Iterator[PackedBlock]:
@@ -77,8 +82,8 @@ class PackedWeights:
             for first in range(outputs.start, outputs.stop, step):
                 for run, width in self.method.panel_runs(min(step, outputs.stop - first)):
                     rows = taps, depth
-                    if for_weights and self.method.is_quantised:
-                        rows = 1, taps * depth // 2 + 1
+                    if for_weights and self._is_scaled:
+                        rows = 1, scaled_length(taps * depth, self.method.is_crossed)
                     size = math.prod(rows) * length(run)
                     panels = allocate(matrices, staggered(size))[:, :size]
                     panels = panels.reshape(matrices, -1, *rows, width)
@@ -133,7 +138,7 @@ class PackedWeights:
         )
 
     def _pack(self, block: PackedBlock, member: int, members: int) -> None:
-        if not self.method.is_quantised:
+        if not self._is_scaled:
             self._pack_floats(block, member, members)
             return
         (matrices, taps), (_, panels, _, _, width) = self.method.layout, block.panels.shape
@@ -143,7 +148,10 @@ class PackedWeights:
             outputs = _moved(slice(0, width), block.outputs.start + panel * width)
             unrounded = floats.reshape(matrices, 1, taps, -1, width)
             self._pack_floats(PackedBlock(block.inputs, outputs, unrounded), 0, 1)
-            quantise_columns(floats[:, :1], width, rows, 0, block.panels[:, panel])
+            if self.method.is_crossed:
+                prepare_columns(floats[0], width, rows, block.panels[0, panel, 0])
+            else:
+                quantise_columns(floats[:, :1], width, rows, 0, block.panels[:, panel])
 
     def _pack_floats(self, block: PackedBlock, member: int, members: int) -> None:
         for rows, dense in self._pieces(block, member, members):
