@@ -72,4 +72,5 @@ def describe(config: Config) -> dict:
 def describe_layer(layer) -> dict:
     plain = int | float | str | tuple
     fields = {name: value for name, value in vars(layer).items() if isinstance(value, plain)}
+    del fields["functions"]  # a tuple too, but no data
     return fields | {"params": list(layer.params)}

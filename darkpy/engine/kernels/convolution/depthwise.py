@@ -86,7 +86,9 @@ def _multiply_large(
         for c in loop(out.shape[3], step=LANES):
             for y in loop(out.shape[1]):
                 for x, count in loop_in_groups(out.shape[2], (14, 7, 4, 1)):
-                    stream = write_reservation(queue, height, count * width, 4, weights.address())
+                    stream = write_reservation(
+                        queue, weights.shape[0], count * width, 4, weights.address()
+                    )
                     sums = [Variable(ZERO) for _ in range(count)]
                     for ky in loop(height):
                         _write_prefetch(stream, ky, 4)
