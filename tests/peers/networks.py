@@ -21,6 +21,8 @@ BODIES = {
     "after connected": "[connected] output=7 [batchnorm] [activation] activation=tanh",
     "conv after connected": "[connected] output=7 [conv] filters=4",
     "standalone": "[batchnorm] [activation] activation=relu",
+    "layernorm": "[layernorm] [conv] filters=4 activation=linear [avgpool] [layernorm]",
+    "layer_scale": "[conv] filters=6 activation=linear [layer_scale] [shortcut] from=0",
     "shortcut": "[conv] filters=6 [shortcut] from=0 activation=leaky",
     "weighted shortcut": "[conv] filters=6 [shortcut] from=-2 alpha=.5 beta=2",
     "shortcut from larger": "[conv] filters=9 size=3 stride=2 [shortcut] from=0 alpha=3",

@@ -1,5 +1,7 @@
 """Three steps of training move every parameter as PyTorch does in float64."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,7 @@ UNTRANSLATED = ("softmax groups", "logistic loss")  # the PyTorch model lacks th
 
 
 def torch_twin(net):
-    model = Model(describe(net.config)).double()
+    model = Model(json.loads(json.dumps(describe(net.config)))).double()  # as a race sends it
     for layer, twin in zip(net.layers, model.layers):
         for name, tensor in twin.tensors().items():
             tensor.data.copy_(torch.from_numpy(layer.params[name].values))
