@@ -62,7 +62,14 @@ def test_onnx_metadata_holds_the_classes_and_the_resize_rule(tmp_path):
     assert model.custom_metadata_map["resize"] == "stretch"
 
 
-@pytest.mark.parametrize("name", SMALL_NETS)
+@pytest.mark.parametrize("program", [None, "darknet", "opencv"])
+def test_layernorm_has_no_portable_pair(program, tmp_path):
+    with pytest.raises(DarkpyError, match="export to .onnx"):
+        export(small_network("layernorm"), None, tmp_path / "model.weights", program)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL_NETS if name != "layernorm"])
 def test_the_portable_pair_is_refused_for_just_the_programs_that_get_it_wrong(name, tmp_path):
     net = small_network(name)
 
