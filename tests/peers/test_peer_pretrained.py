@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 import darkpy
+from darkpy.config import find_cfg
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.exports import export
 
@@ -121,6 +122,21 @@ def test_logits_match_pytorch_and_the_export_matches_both(name, model, forward, 
     export(net, net.labels, tmp_path / "model.onnx")
     (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": x})
     assert abs(exported - probabilities).max() < 1e-4
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenetv2", "convnext-atto"])
+def test_sixteen_bits_keep_the_logits_within_two_percent(name, tmp_path):
+    cfg = tmp_path / "sixteen.cfg"
+    text = find_cfg(name).read_text(encoding="utf-8")
+    cfg.write_text(text.replace("[net]", "[net]\nprecision=16", 1), encoding="utf-8")
+    nets = darkpy.load(name), darkpy.load(cfg)
+    view = View.of(nets[0].config.net)
+    photos = [Image.open(STOCK / "data" / f"{photo}.jpg") for photo in ("dog", "eagle", "horses")]
+    x = np.array([preprocess(photo, view) for photo in photos]).transpose(0, 3, 1, 2) / 255
+    logs = np.log([net.forward(x.astype(np.float32)) for net in nets])
+    want, got = logs - logs.mean(axis=2, keepdims=True)
+    assert (abs(got - want).max(axis=1) < 0.02 * abs(want).max(axis=1)).all()
+    assert (got.argmax(axis=1) == want.argmax(axis=1)).all()
 
 
 def test_the_class_names_are_those_of_their_source():
