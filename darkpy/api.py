@@ -20,18 +20,19 @@ from darkpy.inference.testing import images_to_test
 from darkpy.report.page import write_report
 from darkpy.report.results import describe
 from darkpy.runs.finding import find_run, refuse_to_lose_weights
-from darkpy.runs.folder import Run
+from darkpy.runs.folder import FOLDS, Run
 from darkpy.runs.record import Epoch
 from darkpy.tasks.task import Evaluation
 from darkpy.terminal.progress import watching
 from darkpy.training.finishing import is_complete
+from darkpy.training.folds import Folds
 from darkpy.training.loop import train_network
 from darkpy.training.resuming import resumed_session
 from darkpy.training.starting import Start, new_session
 
 
 def train(
-    cfg: PathLike,
+    cfg: PathLike = "photos",
     data: Source | None = None,
     *,
     weights: PathLike | None = None,
@@ -45,6 +46,7 @@ def train(
 ) -> Run:
     """Train a cfg, as `darkpy train` does, and return its run folder.
 
+    cfg        by default the bundled one for a few hundred photos
     data       a name, a path, or (images, labels) with uint8 images of (n, H, W) or (n, H, W, C)
     overrides  keys, as with --set: {"epochs": 3, "0.filters": 8}
     on_epoch   called with each Epoch, once its checkpoint is saved
@@ -78,7 +80,9 @@ def resume(
         if overrides or not is_complete(found):
             with resumed_session(found.path, data, overrides, threads, watcher.progress) as session:
                 found = train_network(session, watcher, on_epoch)
-        if found.record.iteration == last:
+        if last and found.config().net.start.solve:
+            log.info("%s has already finished", found.path)
+        elif found.record.iteration == last:
             message = "%s has already finished, in epoch %d; a larger `--set epochs=N` extends it"
             log.info(message, found.path, found.history[-1].epoch)
         return found
@@ -98,7 +102,14 @@ def test(
     with watching(quiet) as watcher:
         choice = choose(model, weights)
         net = build_model(choice, data, threads=threads, plain=plain)
-        images, own_data = images_to_test(choice, net, data, split, watcher.progress)
+        try:
+            images, own_data = images_to_test(choice, net, data, split, watcher.progress)
+        except NoSuchSplit:
+            run = net.run if choice.is_best_of_run and data is None and split != "test" else None
+            if not (run and run.has_state and run.record.cross_validation):
+                raise
+            log.info("no images were held out, so this is the run's cross-validation")
+            return Folds.from_bytes(run.read_member(FOLDS) or b"").evaluation(net.task)
         result = evaluate(net, images, progress=watcher.progress)
         if net.run and net.run.has_state and choice.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"

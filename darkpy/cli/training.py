@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument(
-    "target", metavar="CFG | --resume [RUN]", required=False, shell_complete=completion.cfg
+    "target", metavar="[CFG] | --resume [RUN]", required=False, shell_complete=completion.cfg
 )
 @options.data
 @options.weights
@@ -54,7 +54,10 @@ def train(
 ) -> None:
     """Train the network that a cfg describes.
 
+    Without CFG it is `photos`: a pretrained net, which is best for a few hundred photos.
+
     \b
+    darkpy train --data photos/
     darkpy train cfg/mnist.cfg
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
@@ -67,9 +70,9 @@ def train(
             if context.get_parameter_source(name) != ParameterSource.DEFAULT:
                 raise click.UsageError(f"--resume keeps the run's own settings; leave out --{name}")
         run = darkpy.resume(target, data, overrides=settings, threads=threads)
-    elif target:
+    elif target or data:
         run = darkpy.train(
-            target,
+            target or "photos",
             data,
             weights=weights,
             out=out,
@@ -79,11 +82,12 @@ def train(
             plain=plain,
         )
     else:
-        raise click.UsageError("name a cfg, as in `darkpy train mnist`, or give --resume")
+        raise click.UsageError("name a cfg, as in `darkpy train mnist`, or give --data or --resume")
     print_outcome(run, as_json)
 
 
 def print_outcome(run: Run, as_json: bool = False) -> None:
+    from darkpy.report.paths import relative_form
     from darkpy.report.summary import spell_seconds
     from darkpy.runs.folder import REPORT
     from darkpy.tasks import task_of
@@ -97,21 +101,31 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
                 "seconds": record.seconds,
                 "images_per_second": run.images_per_second,
                 "train_images": record.train_images,
-                "validation_images": record.validation_images,
+                "validation_images": record.validation_images
+                or record.cross_validation.get("images", 0),
                 "validation_accuracy": run.validation_accuracy,
-                **{x.column: x.of(record.best) for x in task_of(run.config()).scores},
+                **{x.column: record.score(x.column) for x in task_of(run.config()).scores},
                 "findings": results["findings"],
+                "suspects": record.suspects,
             }
         )
         return
+    took, measured = spell_seconds(record.seconds), results["evaluations"]
     speed = f"{run.images_per_second:,.0f} images/s"
-    lines = [
-        "",
-        f"Trained {record.iteration:,} iterations in {spell_seconds(record.seconds)}, at {speed}.",
-    ]
+    lines = ["", f"Trained {record.iteration:,} iterations in {took}, at {speed}."]
+    if is_solved := run.config().net.start.solve:
+        lines = ["", f"Solved for the head in {took}."]
     if record.best:
-        headline = results["evaluations"]["validation"]["headline"]
-        lines.append(f"Best epoch, {record.best.epoch}: {headline}.")
+        epoch = "" if is_solved else f"Best epoch, {record.best.epoch}: "
+        lines.append(f"{epoch}{measured['validation']['headline']}.")
+    if record.cross_validation:
+        lines.append(f"{measured['cross-validation']['headline']}.")
+    if record.suspects:
+        lines += ["", "Check these labels, which cross-validation disputes most:"]
+        lines += [
+            f"  {relative_form(x['path']) or x['path']}: {x['label']}, or {x['predicted']}?"
+            for x in record.suspects[:3]
+        ]
     for finding in results["findings"]:
         lines += ["", *textwrap.wrap(printable(finding), 80)]
     lines += [

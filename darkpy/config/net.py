@@ -1,6 +1,7 @@
 """Reading and checking the keys of [net]. options.py has the types that they fill."""
 
 import re
+from dataclasses import fields, replace
 
 from darkpy.config.options import (
     AugmentationOptions,
@@ -17,6 +18,7 @@ from darkpy.config.section import Section
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 MAX_RATIO = 100  # by which augmentation may scale anything, up or down
+SOLVING_FOLDS, MAX_FOLDS = 10, 100
 TASKS = ("classify", "multilabel", "regress")
 
 # Each learning-rate policy, with the keys that only some policies read.
@@ -38,17 +40,30 @@ MIXES = ((), ("mixup",), ("cutmix",), ("mosaic",), ("cutmix", "mosaic"))
 
 
 def read_net_options(net: Section) -> NetOptions:
+    start = read_start(net)
+    if start.solve:
+        drop_keys_of_steps(net)
     options = NetOptions(
         read_input(net),
-        read_start(net),
+        start,
         read_optimiser(net),
-        read_schedule(net),
-        read_dataset(net),
+        replace(read_schedule(net), max_batches=1) if start.solve else read_schedule(net),
+        read_dataset(net, start.solve),
         read_augmentation(net),
         EngineOptions(precision=int(net.choice("precision", "32", ["32", "16"]))),
     )
     net.check_keys()
     return options
+
+
+def drop_keys_of_steps(net: Section) -> None:
+    """A solved head takes no steps. A cfg may keep the keys of steps, for use with `freeze=0`."""
+    groups = OptimiserOptions, ScheduleOptions, AugmentationOptions
+    keys = [x.name for group in groups for x in fields(group) if x.name != "batch"]
+    for key in (*keys, "min_ratio", "max_ratio", "test_flip"):
+        if net.is_overridden(key):
+            net.ignore(key, "on a solved head; add --set freeze=0, or --set solve=0")
+        net.entries.pop(key, None)
 
 
 def read_input(net: Section) -> InputOptions:
@@ -82,6 +97,7 @@ def read_start(net: Section) -> StartOptions:
         pretrained=net.text("pretrained", ""),
         names=net.choice("names", None, ["imagenet"]) if "names" in net else "",
         freeze=net.flag("freeze", False),
+        solve=net.flag("solve", False) and net.flag("freeze", False),
         keep_statistics=net.flag("keep_statistics", False),
         init_scale=net.number("init_scale", 1, 0),
         identity_init=net.flag("identity_init", False),
@@ -164,7 +180,10 @@ def read_schedule(net: Section) -> ScheduleOptions:
     )
 
 
-def read_dataset(net: Section) -> DatasetOptions:
+def read_dataset(net: Section, solve: bool) -> DatasetOptions:
+    folds = net.integer("folds", SOLVING_FOLDS if solve else 0, 0, MAX_FOLDS)
+    if folds == 1:
+        raise net.error("one fold leaves nothing to train on", "folds", "write 2 or more, or 0")
     group = net.text("group", "")
     try:
         re.compile(group)
@@ -177,6 +196,7 @@ def read_dataset(net: Section) -> DatasetOptions:
         images=net.text("images", ""),
         task=net.choice("task", None, TASKS) if "task" in net else "",
         validation=fraction(net, "validation", 0.1) if "validation" in net else None,
+        folds=folds,
         group=group.lower() if group.lower() in ("folder", "none") else group,
         balance=net.flag("balance", False),
     )

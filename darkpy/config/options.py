@@ -29,6 +29,7 @@ class StartOptions:
     pretrained: str  # "" if not given, and likewise names
     names: str
     freeze: bool
+    solve: bool  # the head on a frozen body is solved for, and not trained in steps
     keep_statistics: bool
     init_scale: float
     identity_init: bool
@@ -84,6 +85,7 @@ class DatasetOptions:
     images: str
     task: str
     validation: float | None  # None if not given
+    folds: int  # of cross-validation; 0 for none
     group: str  # "folder", "none" or a regular expression; "" if not given
     balance: bool
 

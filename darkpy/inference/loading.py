@@ -18,6 +18,7 @@ from darkpy.inference.completing import (
     resolve_normalisation,
     with_normalisation,
 )
+from darkpy.inference.familiar import Familiar
 from darkpy.inference.hub import is_on_hub
 from darkpy.inference.model import Model
 from darkpy.inference.weights_source import (
@@ -30,7 +31,7 @@ from darkpy.network.tensors import is_safetensors
 from darkpy.network.weights import load_weights, start_from_weights
 from darkpy.runs import finding
 from darkpy.runs.description import Description, TrainingData
-from darkpy.runs.folder import Run
+from darkpy.runs.folder import FAMILIAR, Run
 from darkpy.shell import command
 from darkpy.tasks import for_task
 
@@ -164,6 +165,15 @@ def build_model(
     if choice.weights and (described or not choice.is_start):
         calibration = described.calibration if described else {}
         model.task.load_calibration(calibration, choice.weights.name)
+    run = choice.run
+    if (
+        run
+        and run.has_state
+        and config.net.start.solve
+        and config.render() == run.config().render()
+    ):
+        stored = run.read_member(FAMILIAR)
+        model.familiar = Familiar.from_bytes(stored) if stored else None
     if labels and len(labels) == model.outputs:
         model.labels, model.run = labels, choice.run
     elif labels and choice.weights:

@@ -17,6 +17,7 @@ from darkpy.data.pictures.appearance import unlike_training
 from darkpy.data.pictures.decoding import preprocess_all
 from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
+from darkpy.inference.familiar import REMARK, Familiar
 from darkpy.layers.layer import head_of
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import save_weights
@@ -43,6 +44,7 @@ class Model(Network):
         super().__init__(for_task(config)[0], classes, seed, threads, plain)
         self.task: Task = self.trainer.task
         self.description: Description | None = None  # of the weights that were loaded
+        self.familiar: Familiar | None = None  # from a run with a solved head
         self.run: Run | None = None  # where the weights come from
 
     def __repr__(self) -> str:
@@ -86,13 +88,15 @@ class Model(Network):
     def checked_outputs(self, images: np.ndarray) -> np.ndarray:
         """(n, H, W, C) preprocessed images -> (n, outputs), for the task to read."""
         self.task.check_layers()
-        outputs = self.forward_images(np.ascontiguousarray(images)).reshape(len(images), -1)
+        return self._checked(self.forward_images(np.ascontiguousarray(images)))
+
+    def _checked(self, outputs: np.ndarray) -> np.ndarray:
         if not np.isfinite(outputs).all():
             raise Diverged(
                 "the network's outputs are not finite: its weights have grown too large\n"
                 "help: train with a lower `learning_rate`"
             )
-        return outputs
+        return outputs.reshape(len(outputs), -1)
 
     def predict(
         self,
@@ -171,7 +175,16 @@ class Model(Network):
         remarks: Iterable[str | None] = itertools.repeat(None)
         if self.description and self.description.trained_on:
             remarks = unlike_training(images, self.description.trained_on.appearance)
-        for pixels, answer, remark in zip(images, decode(self.checked_outputs(images)), remarks):
+        if self.familiar:
+            features = self.features_of(images)
+            outputs = self._checked(self.forward_features(features))
+            is_strange = self.familiar.is_strange(features)
+            remarks = [
+                x or (REMARK if strange else None) for x, strange in zip(remarks, is_strange)
+            ]
+        else:
+            outputs = self.checked_outputs(images)
+        for pixels, answer, remark in zip(images, decode(outputs), remarks):
             yield pixels, replace(answer, remark=remark) if remark else answer
 
 

@@ -60,7 +60,8 @@ class Parameters:
     def _arrays(self) -> Iterator[tuple[str, Param, Floats]]:
         self.allocate_for_training()
         for layer, name, param in self.all:
-            states = [f"{name}.{state}" for state in self.state_names if param.trainable]
+            learns = param.trainable and not layer.frozen
+            states = [f"{name}.{state}" for state in self.state_names if learns]
             for key in (name, *states):
                 yield f"{layer.index}.{key}", param, layer.arrays[key]
 

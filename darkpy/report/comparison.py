@@ -38,7 +38,7 @@ def compare(runs: list[Run]) -> list[dict[str, Any]]:
                 "finished": run.record.finished,
                 "task": task.name,
                 **dict.fromkeys(("validation_accuracy", "test_accuracy")),  # for every task
-                score.column: score.of(run.record.best),
+                score.column: run.record.score(score.column),
                 f"test_{score.key}": test.get(score.key),
                 "test_data": tested_on,
                 "seconds": run.record.seconds,

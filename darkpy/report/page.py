@@ -34,6 +34,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         name=run.path.resolve().name,
         folder=shorten(run.path),
         record=run.record,
+        net=run.config().net,
         seconds=summary.spell_seconds(run.record.seconds),
         results=results,
         task=tasks.task_of(run.config()),
@@ -50,7 +51,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
 
 
 def curves(run: Run) -> dict[str, str]:
-    history = run.history
+    history = [] if run.config().net.start.solve else run.history  # one point is no curve
     losses = [(float(epoch.epoch), epoch.loss) for epoch in history]
     charts: Curves = {"loss": {"training": losses, "validation": LOSS.curve(history)}}
     charts |= tasks.task_of(run.config()).curves(history)

@@ -41,7 +41,8 @@ LAST = "last.weights"
 HISTORY = "history.csv"
 REPORT = "report.html"
 RESULTS = "report.json"
-RECORD, SEEN = "record.json", "seen.npz"  # inside state.zip
+# Inside state.zip:
+RECORD, SEEN, FOLDS, FAMILIAR = "record.json", "seen.npz", "folds.npz", "familiar.npz"
 DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)  # since format 3
 RESULTS_VERSION = 1  # those of another are dropped; `darkpy train --resume` makes them anew
 FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS, *DESCRIPTIONS)
@@ -94,8 +95,13 @@ class Run:
 
     @property
     def validation_accuracy(self) -> float | None:
-        """That of best.weights, from 0 to 1. None without validation, and for other tasks."""
-        return getattr(self.record.best, "validation_accuracy", None)
+        """From 0 to 1; see Record.score. None if nothing was validated, and for other tasks."""
+        return self.record.score("validation_accuracy")
+
+    @property
+    def suspects(self) -> list[dict[str, str]]:
+        """The pictures whose label cross-validation disputes, the likeliest wrong label first."""
+        return self.record.suspects
 
     @property
     def findings(self) -> list[str]:
@@ -105,8 +111,9 @@ class Run:
     @property
     def images_per_second(self) -> float:
         """The speed of the training steps alone, without validating and saving."""
-        record = self.record
-        images = (record.iteration - record.start_iteration) * self.config().net.optimiser.batch
+        record, net = self.record, self.config().net
+        per_step = record.train_images if net.start.solve else net.optimiser.batch
+        images = (record.iteration - record.start_iteration) * per_step
         return images / record.step_seconds if images else 0.0
 
     @property
@@ -147,7 +154,7 @@ class Run:
                 record.held_out,
                 record.fingerprint,
                 record.appearance,
-                self.read_seen(),
+                self.read_member(SEEN),
             )
             cfg, written = record.model_cfg, input_keys_in(record.cfg_text)
             return Description(cfg, self.labels, written, data, calibration=record.calibration)
@@ -197,9 +204,9 @@ class Run:
             others = [name for name in state.namelist() if "/" not in name and name != RECORD]
             return network, {name: state.read(name) for name in others}
 
-    def read_seen(self) -> bytes | None:
+    def read_member(self, name: str) -> bytes | None:
         with self._open_state() as state:
-            return state.read(SEEN) if SEEN in state.namelist() else None
+            return state.read(name) if name in state.namelist() else None
 
     def read_results(self) -> dict[str, Any]:
         """What the report is made from, unless the run has trained on since."""

@@ -84,12 +84,19 @@ class Record:
     best_iteration: int | None = None  # since format 3: where best.weights is from, if validated
     calibration: dict[str, Any] = field(default_factory=dict)  # the task's, for best.weights
     leader_calibration: dict[str, Any] = field(default_factory=dict)  # both since format 3
+    # Also since format 3: the scores by their column, with `images`; and the doubtful labels.
+    cross_validation: dict[str, Any] = field(default_factory=dict)
+    suspects: list[dict[str, str]] = field(default_factory=list)
     format: int = FORMAT
 
     @property
     def best(self) -> Epoch | None:
         """The epoch that best.weights holds; None if no epoch has been validated."""
         return next((x for x in self.history if x.iteration == self.best_iteration), None)
+
+    def score(self, column: str) -> float | None:
+        """That of best.weights on the validation split, or else the cross-validated one."""
+        return getattr(self.best, column, None) if self.best else self.cross_validation.get(column)
 
     def leader(self, column: str) -> Epoch | None:
         """The epoch with the highest value in this column, and of equals the latest."""

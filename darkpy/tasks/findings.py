@@ -3,9 +3,26 @@
 from collections.abc import Iterator
 
 from darkpy.runs.record import Epoch
-from darkpy.tasks.task import Evidence
+from darkpy.tasks.task import Evidence, Score
 
+GOOD_ENOUGH = 0.98  # a recall, mAP or R² that leaves little for another way of training to gain
 FEW_IMAGES = 100  # below this, a 95% interval is some 20 points wide
+
+
+def next_step(evidence: Evidence, merit: Score) -> Iterator[str]:
+    """Another way to train, where that is likely to help more than any key would."""
+    if evidence.validation and (evidence.validation.score(merit) or 0) >= GOOD_ENOUGH:
+        return
+    if evidence.net.start.solve:
+        yield (
+            "Only the head has learnt. Unfreezing the body is the step most likely to help: repeat "
+            "the command with `--set freeze=0`, which takes about 20 times as long."
+        )
+    elif evidence.lacks_pretraining:
+        yield (
+            "These are too few photos to learn from scratch. A pretrained net is the step most "
+            "likely to help: name no cfg, as in `darkpy train --data FOLDER`."
+        )
 
 
 def longer(evidence: Evidence) -> str:
@@ -14,7 +31,7 @@ def longer(evidence: Evidence) -> str:
 
 def other_rates(evidence: Evidence) -> str:
     rate = evidence.net.schedule.learning_rate
-    return f"learning_rate={rate / 5:.2g} or {rate * 5:.2g}"
+    return f"learning_rate={rate / 5:.2g} or {rate * 5:.2g}, and {longer(evidence)}"
 
 
 def more_decay(evidence: Evidence) -> str:
@@ -26,14 +43,16 @@ def more_shift(evidence: Evidence) -> str:
 
 
 def no_better_than(what: str, evidence: Evidence) -> str:
+    if evidence.net.start.solve:
+        return f"It is no better than {what}. Check the labels."
     return (
-        f"It is no better than {what}, even on its training images. Try {other_rates(evidence)}, "
-        f"and {longer(evidence)}. If nothing helps, check the labels."
+        f"It is no better than {what}, even on its training images. Try {other_rates(evidence)}. "
+        "If nothing helps, check the labels."
     )
 
 
 def if_improving(evidence: Evidence, column: str) -> Iterator[str]:
-    if is_improving(evidence.history, column):
+    if is_improving(evidence.history, column) and not evidence.lacks_pretraining:
         yield f"It was still improving when training ended. Try {longer(evidence)}."
 
 
@@ -58,7 +77,8 @@ def on_splits(evidence: Evidence, score: str) -> Iterator[str]:
     if not evidence.validation:
         yield f"No images were held out, so its {score} on new ones is unknown. Try validation=0.1."
     elif evidence.validation.images < FEW_IMAGES:
+        more = "" if evidence.net.dataset.folds else ", validation=0.25 or folds=5"
         yield (
             f"With only {evidence.validation.images} validation images, the {score} is a rough "
-            "figure. More images, or a larger share such as validation=0.25, make it firmer."
+            f"figure. More images{more} make it firmer."
         )

@@ -147,9 +147,10 @@ class Evidence:
     net: NetOptions
     history: list[Epoch]
     train: Evaluation  # of the best weights, on some training images without augmentation
-    validation: Evaluation | None  # of the best weights
+    validation: Evaluation | None  # of the best weights, or else the cross-validation
     imbalance: float
     copies_across_splits: int
+    lacks_pretraining: bool = False  # a few photos were learnt from random weights
 
 
 class Task(ABC):

@@ -14,14 +14,16 @@ TASKS = {  # what each learns, and what its `classes` are called
 }
 
 
-def short_summary(dataset: Dataset, source: str) -> str:
+def short_summary(dataset: Dataset, source: str, folds: int = 0) -> str:
     meaning, noun = TASKS[dataset.task]
     count = f"{len(dataset.classes):,} {noun}".removesuffix("s" * (len(dataset.classes) == 1))
     names = ", ".join(dataset.classes[:CLASSES_SHOWN])
     names += ", ..." * (len(dataset.classes) > CLASSES_SHOWN)
-    sizes = (
-        f"{len(dataset.train):,} images to train on, {len(dataset.validation or ()):,} to validate"
-    )
+    sizes = f"{len(dataset.train):,} images to train on"
+    if folds:
+        sizes += f" and to cross-validate in {folds} folds"
+    if dataset.validation or not folds:
+        sizes += f", {len(dataset.validation or ()):,} to validate"
     sizes += f", {len(dataset.test):,} kept for `darkpy test`" if dataset.test else ""
     return _lines(
         ("data", f"{source}: {count}, {sizes}"),

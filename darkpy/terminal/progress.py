@@ -80,11 +80,16 @@ class Display(Watcher):
         if not self.epochs:
             length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
         ranks = f" on each of {count} ranks" if (count := net.trainer.share.place.ranks) > 1 else ""
-        say(
-            f"{short_summary(session.dataset, record.data or 'arrays')}\n\n"
-            f"{layer_table(summarise(net.layers))}\n\n"
+        how = (
+            f"\n{layer_table(summarise(net.layers))}\n\n"
             f"augmentation  {', '.join(describe_augmentation(net.config.net)) or 'none'}\n"
-            f"length        {length}\n"
+            f"length        {length}"
+        )
+        if net.config.net.start.solve:
+            how = f"net           {net.config.name}: a frozen body, and a head that is solved for"
+        data = short_summary(session.dataset, record.data or "arrays", net.config.net.dataset.folds)
+        say(
+            f"{data}\n{how}\n"
             f"run           {session.run.path}, seed {net.seed}, threads {net.threads}{ranks}\n"
         )
 

@@ -11,7 +11,7 @@ from darkpy.network import Diverged
 from darkpy.network.checkpoint import state_of
 from darkpy.network.weights import weights_bytes
 from darkpy.runs.description import write_described
-from darkpy.runs.folder import BEST, LAST, SEEN, Run, first_not_finite
+from darkpy.runs.folder import BEST, LAST, Run, first_not_finite
 from darkpy.shell import command
 from darkpy.training.backup import Backup
 from darkpy.training.best_epoch import BestEpoch
@@ -20,8 +20,9 @@ CHECKPOINT_SECONDS = 50  # with room for one more slow step within the minute
 
 
 class Checkpoints:
-    def __init__(self, run: Run, net: Model, best: BestEpoch, seen: bytes) -> None:
-        self.run, self.net, self.best, self.seen = run, net, best, seen
+    def __init__(self, run: Run, net: Model, best: BestEpoch, members: dict[str, bytes]) -> None:
+        self.run, self.net, self.best = run, net, best
+        self.members = members  # of state.zip, beside those of the net and the best epoch
         self.backup: Backup | None = None
         self._published_best: bytes | None = None  # what best.weights holds already
         self._saved_at = -math.inf
@@ -44,7 +45,7 @@ class Checkpoints:
                 f"`{name}` is no longer finite\nhelp: lower `learning_rate`"
             )
         with advice_to_resume(self.run):
-            self.run.write_state(state, self.best.stored() | {SEEN: self.seen})
+            self.run.write_state(state, self.best.stored() | self.members)
             self.publish()
             if self.backup:
                 self.backup.update(self.run)

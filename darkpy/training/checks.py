@@ -4,7 +4,7 @@ from darkpy.config import Config, NetOptions
 from darkpy.inference.completing import ASSUMED_CLASSES, with_normalisation
 from darkpy.inference.model import Model
 from darkpy.layers.batchnorm import uses_batch_statistics
-from darkpy.layers.layer import head_of
+from darkpy.layers.layer import LossLayer, head_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.share import Place, share_of
 
@@ -51,3 +51,20 @@ def check_batchnorm(net: Model, ranks: int) -> None:
         key, help = "batch", f"write `batch={8 * ranks * subdivisions}`, or start fewer ranks"
     message = "batchnorm would train on one image at a time, and the net would learn to guess"
     raise net.config.net_section.error(message, key, help)
+
+
+def check_solving_and_folds(net: Model, ranks: int) -> None:
+    options, section, head = net.config.net, net.config.net_section, head_of(net.layers)
+    if options.start.solve:
+        loss, *later = net.layers[head.index + 1 :]
+        is_linear = (head.kind, head.activation) == ("connected", "linear")
+        is_plain = all(getattr(loss, key, 1) == 1 for key in ("groups", "temperature"))
+        is_last = isinstance(loss, LossLayer) and all(layer.kind == "cost" for layer in later)
+        if not (head.index and is_linear and is_plain and is_last) or head.batch_normalize:
+            message = "`solve` needs a body, one linear [connected] layer, and then a plain loss"
+            raise section.error(message, "solve", "write `solve=0`, to train the head in steps")
+    elif options.dataset.folds and not options.schedule.max_batches:
+        raise section.error("the first fold would never end", "folds", "add a line `epochs=10`")
+    if ranks > 1 and (options.start.solve or options.dataset.folds):
+        key = "solve" if options.start.solve else "folds"
+        raise section.error(f"`{key}` works in one process only", key, "leave out the MPI launcher")

@@ -1,19 +1,24 @@
 """A frozen body gives the same features for the same image in every epoch, so it runs only once."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 
+import darkpy
 from darkpy.data.augmentation.augment import describe_augmentation
 from darkpy.data.batches import Batches
+from darkpy.data.pictures.feature_cache import cached_features
 from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
 from darkpy.data.splits.split import Split
 from darkpy.errors import log
 from darkpy.inference.model import Model
-from darkpy.layers.layer import Layer, LossLayer
+from darkpy.layers.layer import Layer, LossLayer, head_of
+from darkpy.layers.table import KINDS
 from darkpy.network.footprint import usable_bytes
 from darkpy.training.session import Session
 
@@ -22,8 +27,9 @@ from darkpy.training.session import Session
 def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]:
     """Have the session train and validate on the body's features, where the result is the same."""
     net, dataset, batches = session.net, session.dataset, session.batches
-    count = body_length(net.layers)
-    reason = count and obstacle(session, net.layers[count - 1])
+    solves, started = net.config.net.start.solve, perf_counter()
+    count = head_of(net.layers).index if solves else body_length(net.layers)
+    reason = count and not solves and obstacle(session, net.layers[count - 1])
     if reason:
         log.info("the frozen layers run again in every epoch, because of %s", reason)
     if reason or not count:
@@ -34,6 +40,8 @@ def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]
         body_end = net.layers[count - 1]
         train = as_features(net, body_end, dataset.train, progress)
         validation = dataset.validation and as_features(net, body_end, dataset.validation, progress)
+    if solves:  # the features are most of its one step
+        session.record.step_seconds = perf_counter() - started
     session.batches = Batches(train, net.config.net, net.outputs, net.seed)
     session.validation = validation
     try:
@@ -72,13 +80,35 @@ def as_features(net: Model, body_end: Layer, split: Split, progress: Progress) -
     """The same split, with the body's float32 output (H, W, C) in the place of each image."""
     channels, height, width = body_end.shape
     view, what = View(width, height, channels), f"computing {split.name} features"
+
+    def compute(images: np.ndarray) -> np.ndarray:
+        # Batches of one size round alike, so features do not depend on which others were cached.
+        whole = images[np.resize(np.arange(len(images)), net.at_once)]
+        maps = net.forward_images(whole)[: len(images)].reshape(-1, *body_end.shape)
+        return maps.transpose(0, 2, 3, 1)
+
     features = np.empty((len(split), *view.shape), np.float32)
-    for start in range(0, len(split), net.chunk):
-        progress(what, start, len(split))
-        chunk = slice(start, start + net.chunk)
-        maps = net.forward_images(split.images(chunk)).reshape(-1, *body_end.shape)
-        features[chunk] = maps.transpose(0, 2, 3, 1)
+    chunks = (images for images, _ in split.batches(net.at_once))
+    name = f"{split.pixels.listing.origin} {split.name}"
+    with cached_features(body_digest(net, body_end), name, view) as cache:
+        for start, images in zip(range(0, len(split), net.at_once), chunks):
+            progress(what, start, len(split))
+            features[start : start + len(images)] = cache.features_of(images, compute)
     progress(what, len(split), len(split))
     listing = split.pixels.listing.select(split.rows, what)
     pixels = replace(split.pixels, listing=listing, view=view, held=features)
     return Split(split.name, view, pixels, np.arange(len(split)), split.unreadable)
+
+
+def body_digest(net: Model, body_end: Layer) -> bytes | None:
+    """Of all that decides an image's features. None if users' code takes part."""
+    body, options = net.layers[: body_end.index + 1], net.config.net
+    if any(layer.kind not in KINDS for layer in body):
+        return None
+    layers = [(layer.kind, layer.section.values()) for layer in body]
+    facts = darkpy.__version__, layers, options.input, options.engine, net.threads, net.plain
+    digest = hashlib.sha256(repr(facts).encode())
+    for param in (param for layer in body for param in layer.params.values()):
+        param.initialise()
+        digest.update(np.ascontiguousarray(param.array).data)
+    return digest.digest()

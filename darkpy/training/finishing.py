@@ -2,17 +2,21 @@
 
 import numpy as np
 
+from darkpy.data.splits.dataset import Dataset
 from darkpy.inference.evaluation import evaluate
 from darkpy.network.weights import load_weights
 from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
 from darkpy.report.results import describe
-from darkpy.runs.folder import DESCRIPTIONS, FILES, Run
+from darkpy.runs.folder import DESCRIPTIONS, FILES, FOLDS, Run
+from darkpy.tasks.findings import next_step
 from darkpy.tasks.task import Evidence
 from darkpy.training.checkpoints import advice_to_resume
+from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 
 SAMPLES = 24
+FEW_PHOTOS, PHOTO_SIDE = 5000, 32  # smaller pictures, such as MNIST's, are taken for no photos
 SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a second
 
 
@@ -31,21 +35,37 @@ def finish(session: Session) -> None:
         validation = session.best.evaluation or evaluate(net, dataset.validation)
         results["evaluations"]["validation"] = describe(validation, dataset.validation)
 
+    if run.record.cross_validation:
+        folds = Folds.from_bytes(session.members[FOLDS])
+        crossed = folds.evaluation(net.task)
+        results["evaluations"][crossed.split] = describe(
+            crossed, dataset.train.select(folds.scored)
+        )
+        validation = validation or crossed
+
     count = int(np.clip(SAMPLE_FLOPS / (1 + sum(layer.flops for layer in net.layers)), 32, 2000))
     sample = np.sort(np.random.default_rng(0).permutation(len(dataset.train))[:count])
+    # A solved head fits its training images as far as that helps, so their score is no symptom.
+    train = validation if net.config.net.start.solve else None
     evidence = Evidence(
         net=net.config.net,
         history=run.history,
-        train=evaluate(net, dataset.train, sample),
+        train=train or evaluate(net, dataset.train, sample),
         validation=validation,
         imbalance=dataset.imbalance,
         copies_across_splits=dataset.copies_across_splits,
+        lacks_pretraining=not run.record.start_weights and is_a_few_photos(dataset),
     )
-    results["findings"] = list(net.task.diagnose(evidence))
+    results["findings"] = [*next_step(evidence, net.task.merit), *net.task.diagnose(evidence)]
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
     with advice_to_resume(run):
         write_report(run, results)
+
+
+def is_a_few_photos(dataset: Dataset) -> bool:
+    train = dataset.train
+    return len(train) <= FEW_PHOTOS and bool(np.median(train.summaries("size")) >= PHOTO_SIDE)
 
 
 def training_samples(session: Session) -> list[tuple[str, str]]:

@@ -20,11 +20,12 @@ from darkpy.inference.renaming import namings_of, renamed_images, under_old_name
 from darkpy.network.checkpoint import restore
 from darkpy.network.weights import load_weights
 from darkpy.runs.claiming import locked
-from darkpy.runs.folder import Run
+from darkpy.runs.folder import FOLDS, Run
 from darkpy.runs.record import Record
 from darkpy.training.backup import Backup
 from darkpy.training.checkpoints import advice_to_resume
 from darkpy.training.checks import check_batchnorm, check_network, fewest_images_at_once
+from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 from darkpy.training.starting import prepare
 from darkpy.training.team import current_team
@@ -32,7 +33,7 @@ from darkpy.training.team import current_team
 # A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
     "width height channels resize crop_fraction interpolation antialias mean std "
-    "freeze batch adam adamw data validation group task label images"
+    "freeze solve folds batch adam adamw data validation group task label images"
 )
 
 
@@ -71,6 +72,8 @@ def resumed_session(
         run.keep_edited_cfg()
         if config.net != run.config().net:
             amend(record, config, net.config.net.schedule.max_batches, overrides)
+            if FOLDS in stored and not record.finished:
+                forget_folds(record, stored)
         if isinstance(source, str):
             record.data = source
         if not record.finished:
@@ -166,3 +169,13 @@ def amend(record: Record, config: Config, last: int, overrides: Mapping[str, obj
     settings = ", ".join(f"{key}={value}" for key, value in overrides.items())
     record.amendments.append(f"{settings} from iteration {record.iteration}")
     record.model_cfg, record.last_iteration, record.finished = config.render(), last, False
+
+
+def forget_folds(record: Record, stored: dict[str, bytes]) -> None:
+    """They were trained with other settings. Only the first weights can train them again."""
+    folds = Folds.from_bytes(stored.pop(FOLDS))
+    record.cross_validation, record.suspects = {}, []
+    if record.iteration == record.start_iteration:
+        stored[FOLDS] = replace(folds, done=0).to_bytes()
+    else:
+        log.info("the cross-validation was of the earlier settings, so it is dropped")

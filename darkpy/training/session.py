@@ -10,7 +10,7 @@ from darkpy.data.splits.seen import Seen
 from darkpy.errors import log
 from darkpy.inference.model import Model
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.folder import SEEN, Run
+from darkpy.runs.folder import FAMILIAR, FOLDS, SEEN, Run
 from darkpy.runs.record import Epoch
 from darkpy.training.best_epoch import BestEpoch
 from darkpy.training.checkpoints import Checkpoints
@@ -28,7 +28,7 @@ class Session:
     ) -> None:
         """`stored` is what a resumed run's state.zip holds, apart from the record and the net.
 
-        A new run has there only the training images of its starting weights, if they are known.
+        A new run has there only its folds, and the training images of its starting weights.
         """
         self.run, self.record = run, run.record
         self.net, self.dataset, self.batches = net, dataset, batches
@@ -38,7 +38,9 @@ class Session:
         seen = Seen.in_training(dataset)
         if SEEN in stored:
             seen = seen.including(Seen.from_bytes(stored[SEEN]))
-        self.checkpoints = Checkpoints(run, net, self.best, seen.to_bytes())
+        self.members = {name: stored[name] for name in (FOLDS, FAMILIAR) if name in stored}
+        self.members[SEEN] = seen.to_bytes()
+        self.checkpoints = Checkpoints(run, net, self.best, self.members)
         self._began = perf_counter() - self.record.seconds
 
     def count_step(self, loss: float, seconds: float) -> None:

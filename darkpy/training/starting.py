@@ -30,11 +30,18 @@ from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, new_run
 from darkpy.runs.description import Description, TrainingData
-from darkpy.runs.folder import SEEN
+from darkpy.runs.folder import FOLDS, SEEN
 from darkpy.runs.record import Record
+from darkpy.shell import command
 from darkpy.tasks import for_task, task_of
 from darkpy.training.backup import Backup
-from darkpy.training.checks import check_batchnorm, check_network, check_new_head
+from darkpy.training.checks import (
+    check_batchnorm,
+    check_network,
+    check_new_head,
+    check_solving_and_folds,
+)
+from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 from darkpy.training.team import current_team
 
@@ -77,7 +84,13 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     if source is None:
         message = "this cfg names no data to train on"
         raise config.net_section.error(message, help="add --data FOLDER, or a line `data=FOLDER`")
-    found = find_weights(origin) if origin else None
+    try:
+        found = find_weights(origin) if origin else None
+    except DarkpyError as error:
+        if start.weights or not is_on_hub(origin):
+            raise
+        small = command("train", "small", "--data", source if isinstance(source, str) else "DATA")
+        raise DarkpyError(f"{error}\nhelp: or run `{small}`, which needs no download") from None
     weights = found.path if found else None
     trained = found.description.trained_on if found and found.description else None
     if found and found.description:
@@ -102,6 +115,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
             f"{weights} is already at iteration {net.trainer.iteration}, the cfg's end"
         )
     check_batchnorm(net, team.place.ranks)
+    check_solving_and_folds(net, team.place.ranks)
     if net.trainer.iteration:
         log.info(
             "going on from iteration %d; -clear starts the schedule again", net.trainer.iteration
@@ -140,6 +154,8 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     with new_run(config.name, start.out) as run:
         run.record = record
         stored = {SEEN: trained.seen} if trained and trained.seen else {}
+        if dataset.folds is not None:
+            stored[FOLDS] = Folds.new(dataset.folds, dataset.train.labels, net.outputs).to_bytes()
         session = Session(run, net, dataset, batches, stored)
         session.save_checkpoint()  # from here on, the run can be resumed
         session.checkpoints.backup = backup
@@ -169,7 +185,8 @@ def is_for_darknet(config: Config, source: Source) -> bool:
     counts_batches = config.net.schedule.max_batches and not config.net_section.is_overridden(
         "max_batches"
     )
-    return is_data_file(source) or bool(counts_batches and not config.net.dataset.data)
+    is_darknets = is_data_file(source) or bool(counts_batches and not config.net.dataset.data)
+    return is_darknets and not config.net.start.solve
 
 
 def load_start(net: Model, found: FoundWeights, dataset: Dataset) -> int:

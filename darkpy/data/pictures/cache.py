@@ -148,7 +148,7 @@ class Cache:
 
     def _write(self, name: str, builder: "_Builder") -> Pixels:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the pictures may be private
-        room = self._make_room(name, builder.size)
+        room = self.make_room(name, builder.size)
         with write_atomically(self.folder / f"{name}.pixels") as file:
             pixels = builder.build(file, room)
             held = file.tell() // (pixels.held.itemsize * math.prod(pixels.view.shape))
@@ -163,7 +163,7 @@ class Cache:
                     path.unlink()
         return replace(pixels, held=_map(self.folder / f"{name}.pixels", dtype, held, pixels.view))
 
-    def _make_room(self, name: str, wanted: int) -> int:
+    def make_room(self, name: str, wanted: int) -> int:
         """Delete old entries until `wanted` bytes fit, and return how many bytes of pixels may."""
         key = name.partition("-")[0]  # this key's files are about to be replaced
         files = {

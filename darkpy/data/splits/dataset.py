@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.config.options import DatasetOptions
+from darkpy.config.net import SOLVING_FOLDS
 from darkpy.data.augmentation.variations import stored_view
 from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache
@@ -21,8 +21,8 @@ from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_ou
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.readers import Source, read_source
-from darkpy.data.splits.copies import exact_copies, merge, near_copies
-from darkpy.data.splits.holdout import choose_held_out
+from darkpy.data.splits.copies import exact_copies, merge, near_copies, rows_by_value
+from darkpy.data.splits.holdout import choose_folds, choose_held_out
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
 from darkpy.data.splits.strata import strata_of
@@ -49,6 +49,8 @@ class Dataset:
     # data's own validation split.
     held_out: list[str]
     copies_across_splits: int  # validation and test images that have a copy in training
+    # For a new run that needs them: the fold that scores each training image, or -1 if none can.
+    folds: np.ndarray | None = None
 
     @property
     def task(self) -> str:
@@ -143,18 +145,25 @@ def open_dataset(
         if held_out is None or copy_names or ends_with_none:  # older runs kept their copies
             left_out = _leave_out_copies(splits, originals.pop("validation"))
             copy_names = [] if ends_with_none else left_out
-    if "validation" in splits or net.dataset.validation == 0:
-        if net.dataset.group not in ("", "none") or net.dataset.validation:
-            log.warning("`validation` and `group` have no effect: no images are being held out")
+    fraction, rule = net.dataset.validation, net.dataset.group
+    fold_count = net.dataset.folds or SOLVING_FOLDS * net.start.solve
+    holds_out = "validation" not in splits and fraction != 0 and (fraction or not net.dataset.folds)
+    groups = copies
+    if held_out is None and (holds_out or fold_count):
+        groups = _groups_of(train, copies, rule, is_named)
+    if not holds_out:
+        if fraction or (rule not in ("", "none") and not fold_count):
+            keys = "`validation` has" if fold_count else "`validation` and `group` have"
+            log.warning(f"{keys} no effect: no images are being held out")
     else:
         if held_out is None:
-            held = _hold_out(train, copies, net.dataset, is_named, earlier)
+            held = _hold_out(train, groups, fraction, earlier)
         else:
             held = _has_name_in(train, held_names)
         if held.any():
             splits["validation"] = _take_part("validation", train, held, cache)
             held_names = splits["validation"].names
-        train = replace(train, rows=train.rows[~held])
+        train, groups = train.select(~held), groups[~held]
         _check_classes(train.pixels.listing, train.labels)
 
     dataset = Dataset(
@@ -164,6 +173,9 @@ def open_dataset(
         test=splits.get("test"),
         held_out=held_names or [COPY + name for name in copy_names],
         copies_across_splits=_count_copies(originals),
+        folds=_folds(train, groups, fold_count, earlier)
+        if fold_count and held_out is None
+        else None,
     )
     _remark_on(dataset, net)
     return dataset
@@ -401,21 +413,39 @@ def _listed_pairs(originals: dict[str, str]) -> str:
     return listed([f"{copy} and {original}" for copy, original in originals.items()], limit=3)
 
 
-def _hold_out(
-    train: Split,
-    copies: np.ndarray,
-    options: DatasetOptions,
-    is_named: bool,
-    earlier: EarlierRun | None,
-) -> np.ndarray:
-    """Whether each image becomes a validation image. `copies` has their group numbers."""
-    classes, groups = train.pixels.listing.classes, copies
-    if options.group != "none":
-        if options.group or isinstance(train.pixels.listing.images, list):
-            groups = merge(groups, shots_by_name(train, options.group))
+def _groups_of(train: Split, copies: np.ndarray, rule: str, is_named: bool) -> np.ndarray:
+    """A number for each image, shared by copies, and by the shots that the `group` key joins."""
+    groups = copies
+    if rule != "none":
+        if rule or isinstance(train.pixels.listing.images, list):
+            groups = merge(groups, shots_by_name(train, rule))
         if not is_named and train.pixels.listing.task == "classify":
             groups = merge(groups, frames_of_a_scene(train))
-    held = choose_held_out(train.names, train.strata, groups, options.validation)
+    return groups
+
+
+def _folds(train: Split, groups: np.ndarray, count: int, earlier: EarlierRun | None) -> np.ndarray:
+    """See Dataset.folds. A class that lies in one fold cannot be learnt from the others."""
+    folds = choose_folds(train.names, train.strata, groups, count)
+    classes = train.labels if train.labels.ndim == 1 else np.zeros(len(train), int)
+    unscored = earlier.trained_on(train) if earlier else np.zeros(len(train), bool)
+    for rows in rows_by_value(classes):
+        unscored[rows] |= np.ptp(folds[rows]) == 0
+    unscored = np.isin(groups, groups[unscored])
+    if unscored.any():
+        reason = "their class has one picture, or only copies or one group of shots"
+        reason += ", or the starting weights have seen them" * bool(earlier)
+        names = listed([train.names[row] for row in np.flatnonzero(unscored)], limit=3)
+        log.warning(f"{unscored.sum():,} images cannot be cross-validated, as {reason}:{names}")
+    return np.where(unscored, -1, folds)
+
+
+def _hold_out(
+    train: Split, groups: np.ndarray, fraction: float | None, earlier: EarlierRun | None
+) -> np.ndarray:
+    """Whether each image becomes a validation image."""
+    classes = train.pixels.listing.classes
+    held = choose_held_out(train.names, train.strata, groups, fraction)
     learnt = np.isin(groups, groups[earlier.trained_on(train)] if earlier else [])
     if earlier and (lost := (held & learnt).sum()):
         held |= np.isin(groups, groups[_has_name_in(train, earlier.held_out)])

@@ -27,7 +27,7 @@ def choose_held_out(
     together = np.flatnonzero(np.bincount(groups)[groups] > 1)
     shared = [together[rows] for rows in rows_by_value(groups[together]) if len(rows)]
     members = {int(rows[0]): rows for rows in shared}  # by each group's first image
-    hashes = [hashlib.blake2b(ascii(name).encode(), digest_size=8).digest() for name in names]
+    hashes = list(map(_hash, names))
     order = np.argsort(np.frombuffer(b"".join(hashes), ">u8"), kind="stable")
     order = order[~np.isin(order, together) | np.isin(order, list(members))]
 
@@ -52,6 +52,24 @@ def choose_held_out(
     for row in sorted(members, key=lambda row: (len(members[row]), hashes[row])):
         offer(row, for_lacking_classes=True)
     return held
+
+
+def choose_folds(
+    names: list[str], strata: np.ndarray, groups: np.ndarray, count: int
+) -> np.ndarray:
+    """Each image's fold. Whole groups go, the largest first, to the fold that has the fewest
+    images of their classes, and of equals to the smallest fold.
+    """
+    folds, taken = np.empty(len(names), int), np.zeros((count, strata.max() + 1), int)
+    for rows in sorted(rows_by_value(groups), key=lambda rows: (-len(rows), _hash(names[rows[0]]))):
+        fold = np.lexsort((taken.sum(axis=1), taken[:, strata[rows]].sum(axis=1)))[0]
+        folds[rows] = fold
+        np.add.at(taken[fold], strata[rows], 1)
+    return folds
+
+
+def _hash(name: str) -> bytes:
+    return hashlib.blake2b(ascii(name).encode(), digest_size=8).digest()
 
 
 def _quotas(sizes: np.ndarray, fraction: float) -> np.ndarray:

@@ -32,9 +32,10 @@ def on_learning(evidence: Evidence) -> Iterator[str]:
     if favourite is not None and one_answer(train) is not None:
         lacks_balance = evidence.imbalance >= NOTABLE_IMBALANCE and not net.dataset.balance
         remedy = "balance=1" if lacks_balance else findings.other_rates(evidence)
+        remedy = "freeze=0" if net.start.solve and not lacks_balance else remedy
         yield (
             f"It always gives one class: nearly every image is called `{favourite}`, so it is "
-            f"no better than guessing. Try {remedy}, and {findings.longer(evidence)}."
+            f"no better than guessing. Try {remedy}."
         )
     elif is_guessing(validation or train) and is_guessing(train):
         yield findings.no_better_than("guessing", evidence)

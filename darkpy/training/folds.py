@@ -1,0 +1,68 @@
+"""Cross-validation: each training image is scored by a net that was trained on the other folds."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from darkpy.data.splits.split import Split
+from darkpy.runs.record import Record
+from darkpy.tasks.task import Evaluation, Task
+
+SPLIT = "cross-validation"  # the name of its Evaluation
+SUSPECTS = 100
+
+
+@dataclass
+class Folds:
+    """Every array has an entry for each training image."""
+
+    numbers: np.ndarray  # see Dataset.folds
+    labels: np.ndarray
+    outputs: np.ndarray  # of the net that never saw the image
+    done: int = 0  # how many folds have their outputs
+
+    @classmethod
+    def new(cls, numbers: np.ndarray, labels: np.ndarray, outputs: int) -> "Folds":
+        return cls(numbers, labels, np.zeros((len(labels), outputs), np.float32))
+
+    def to_bytes(self) -> bytes:
+        np.savez(file := io.BytesIO(), **vars(self))
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Folds":
+        with np.load(io.BytesIO(content)) as arrays:
+            return cls(arrays["numbers"], arrays["labels"], arrays["outputs"], int(arrays["done"]))
+
+    @property
+    def scored(self) -> np.ndarray:
+        return self.numbers >= 0
+
+    @property
+    def parts(self) -> list[np.ndarray]:
+        """For each fold that has images, which they are."""
+        return [self.numbers == number for number in np.unique(self.numbers[self.scored])]
+
+    def evaluation(self, task: Task) -> Evaluation:
+        return task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored])
+
+    def conclude(self, record: Record, task: Task, train: Split) -> None:
+        """Note the scores and the suspects in the record, and any thresholds that they suggest."""
+        task.calibration = record.calibration = (
+            task.calibration | self.evaluation(task).calibration()
+        )
+        result, scored = self.evaluation(task), train.select(self.scored)
+        record.cross_validation = {score.column: result.score(score) for score in task.scores}
+        record.cross_validation["images"] = result.images
+
+        def suspect(i: int) -> dict[str, Any]:
+            file = scored.pixels.listing.images[scored.rows[i]]
+            return {
+                "path": file if isinstance(file, str) else scored.names[i],
+                "label": task.caption(result.labels[i]),
+                "predicted": task.caption(result.predicted[i]),
+            }
+
+        record.suspects = list(map(suspect, result.mistakes(SUSPECTS)))
