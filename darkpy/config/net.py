@@ -18,7 +18,10 @@ from darkpy.config.section import Section
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 MAX_RATIO = 100  # by which augmentation may scale anything, up or down
-SOLVING_FOLDS, MAX_FOLDS = 10, 100
+SOLVING_FOLDS = (
+    50  # they cost a solved head nothing, and each head then lacks only 2% of the images
+)
+MAX_FOLDS = 100
 TASKS = ("classify", "multilabel", "regress")
 
 # Each learning-rate policy, with the keys that only some policies read.
@@ -86,6 +89,7 @@ def read_input(net: Section) -> InputOptions:
         crop_fraction=net.number("crop_fraction", 1, 0.1, 1),
         interpolation=net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
         antialias=antialias,
+        prepare=net.choice("prepare", None, ["mnist"]) if "prepare" in net else "",
         mean=per_channel(net, "mean", 0, channels),
         std=std,
         test_flip=net.flag("test_flip", False),

@@ -17,6 +17,7 @@ class InputOptions:
     crop_fraction: float
     interpolation: str
     antialias: bool
+    prepare: str  # "mnist", or "" if not given
     mean: PerChannel
     std: PerChannel
     test_flip: bool  # inference averages over the image and its mirror image

@@ -6,13 +6,12 @@ Cross-validation chooses both the penalty and the stretch.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.data.progress import Progress
 from darkpy.inference.familiar import Familiar
 from darkpy.layers.layer import head_of
 from darkpy.runs.folder import FAMILIAR, FOLDS
@@ -58,18 +57,42 @@ LOSSES = {
 }
 
 
-def ridge(x: np.ndarray, t: np.ndarray, counts: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """For each of PENALTIES, the weights and biases with which x @ weights + biases fits t.
+class Ridge:
+    """Fits x @ weights + biases to t, for x (images, features) and t (images, outputs).
 
-    x is (images, features), t is (images, outputs), and `counts` says how much each image counts.
+    `counts` says how much each image counts. One decomposition serves every penalty and fold.
     """
-    x_mean, t_mean = np.average(x, 0, counts), np.average(t, 0, counts)
-    roots = np.sqrt(counts)[:, None]
-    u, s, vt = np.linalg.svd(roots * (x - x_mean), full_matrices=False)
-    variance, projected = (s**2).sum() / counts.sum() or 1, u.T @ (roots * (t - t_mean))
-    for penalty in PENALTIES:
-        weights = vt.T @ ((s / (s**2 + penalty * variance))[:, None] * projected)
-        yield weights, t_mean - x_mean @ weights
+
+    def __init__(self, x: np.ndarray, t: np.ndarray, counts: np.ndarray) -> None:
+        self.x_mean, self.t_mean = np.average(x, 0, counts), np.average(t, 0, counts)
+        self.x, self.t, self.roots = x, t, np.sqrt(counts)[:, None]
+        self.u, self.s, self.vt = np.linalg.svd(self.roots * (x - self.x_mean), full_matrices=False)
+        self.variance = (self.s**2).sum() / counts.sum() or 1
+
+    def head(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the biases."""
+        gains = self.s / (self.s**2 + penalty * self.variance)
+        along_u = self.u.T @ (self.roots * (self.t - self.t_mean))
+        weights = self.vt.T @ (gains[:, None] * along_u)
+        return weights, self.t_mean - self.x_mean @ weights
+
+    def unseen_fits(self, penalty: float, parts: list[np.ndarray]) -> np.ndarray:
+        """For each part of the images, the outputs of the head that is fitted without that part.
+
+        The fit to all images is g @ g.T @ t. Without the rows p, the errors there are exactly
+        (I - g[p] @ g[p].T)^-1 times as large, so no head need be fitted again.
+        """
+        weights, biases = self.head(penalty)
+        errors = self.roots * (self.t - self.x @ weights - biases)
+        shrunk = self.u * (self.s / np.sqrt(self.s**2 + penalty * self.variance))
+        g = np.hstack([shrunk, self.roots / np.linalg.norm(self.roots)])  # the last is the bias's
+        for part in parts:
+            h, e = g[part], errors[part]
+            if len(h) <= h.shape[1]:
+                errors[part] = np.linalg.solve(np.eye(len(h)) - h @ h.T, e)
+            else:  # the same by Woodbury's identity, with a smaller matrix
+                errors[part] += h @ np.linalg.solve(np.eye(h.shape[1]) - h.T @ h, h.T @ e)
+        return self.t - errors / self.roots
 
 
 def best_setting(loss: Loss, fits: np.ndarray, t: np.ndarray, counts: np.ndarray) -> Setting:
@@ -86,9 +109,7 @@ def best_setting(loss: Loss, fits: np.ndarray, t: np.ndarray, counts: np.ndarray
     return min(losses, key=losses.__getitem__)
 
 
-def solve_head(
-    session: Session, progress: Progress, on_epoch: Callable[[Epoch], object] | None
-) -> None:
+def solve_head(session: Session, on_epoch: Callable[[Epoch], object] | None) -> None:
     """The whole of such a run, as one iteration and one epoch. The session must hold features."""
     net, train, started = session.net, session.batches.split, perf_counter()
     head, folds = head_of(net.layers), Folds.from_bytes(session.members[FOLDS])
@@ -102,19 +123,15 @@ def solve_head(
         sizes = np.bincount(train.strata)
         counts = sizes.mean() / sizes[train.strata]
 
-    fits, parts, scored = np.zeros((len(PENALTIES), *t.shape)), folds.parts, folds.scored
-    for number, held in enumerate(parts):
-        progress("cross-validating", number, len(parts))
-        fits[:, held] = [x[held] @ w + b for w, b in ridge(x[~held], t[~held], counts[~held])]
+    ridge, parts, scored = Ridge(x, t, counts), folds.parts, folds.scored
+    fits = np.array([ridge.unseen_fits(penalty, parts) for penalty in PENALTIES])
     penalty, scale, centre = best_setting(loss, fits[:, scored], t[scored], counts[scored])
-    progress("cross-validating", len(parts), len(parts))
-    chosen = PENALTIES.index(penalty)
-    weights, biases = list(ridge(x, t, counts))[chosen]
+    weights, biases = ridge.head(penalty)
     weights, biases = scale * weights, scale * (biases - centre)
     head.params["weights"].values, head.params["biases"].values = weights.T, biases
 
     if parts and net.config.net.dataset.folds:
-        folds.outputs[:] = loss.outputs(scale * (fits[chosen] - centre))
+        folds.outputs[:] = loss.outputs(scale * (fits[PENALTIES.index(penalty)] - centre))
         folds.conclude(session.record, net.task, train)
         session.members[FOLDS] = folds.to_bytes()
     if familiar := Familiar.of(x, folds.numbers):
