@@ -43,7 +43,7 @@ def main() -> None:
     \b
     darkpy train mnist
     darkpy test
-    darkpy train small --data photos/
+    darkpy train --data photos/
 
     \b
     For Tab completion in bash (or zsh, with zsh_source):

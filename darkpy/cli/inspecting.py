@@ -58,7 +58,8 @@ def inspect(
     if untrained and choice.is_best_of_run:
         raise DarkpyError(f"{model} is a trained run\nhelp: with --untrained, name a cfg")
     net = build_model(choice, threads=threads, plain=plain)
-    pixels = images.preprocess(image, images.View.of(net.config.net))
+    pixels = images.preprocess(image, images.View.for_answers(net.config.net))
+    invert = invert and not net.config.net.input.prepare
     looks = list(look_inside(net, images.invert(pixels) if invert else pixels))
 
     out = out or Path(f"{Path(image).stem}-maps.png")

@@ -60,7 +60,7 @@ def write_onnx(
         producer_name="darkpy",
         producer_version=darkpy.__version__,
     )
-    view = View.of(net.config.net)
+    view = View.for_answers(net.config.net)
     metadata = {key: str(value) for key, value in asdict(view).items()}
     metadata["jpeg_side"] = str(least_side(view))
     metadata |= {"task": task.name, "output": name}

@@ -35,14 +35,14 @@ def overlay(picture: Image.Image, heat: np.ndarray) -> Image.Image:
 
 def draw_explanation(model: Model, path: str, pixels: np.ndarray, output: int) -> Image.Image:
     """The picture at `path`, with the heat map of class number `output` laid over it."""
-    heat, view = heat_map(model, pixels, output), View.of(model.config.net)
+    heat, view = heat_map(model, pixels, output), View.for_answers(model.config.net)
     zoom = max(SIDE // max(view.width, view.height), 1)
     large = replace(view, width=zoom * view.width, height=zoom * view.height, channels=3)
     sharp, original_size = preprocess_with_size(path, large)  # the part that the net saw
     if sharp.dtype != np.uint8:
         sharp = (sharp / (sharp.max() or 1) * 255).astype(np.uint8)
     picture = overlay(Image.fromarray(sharp), heat)
-    if view.resize == "stretch":  # give it its own proportions back
+    if view.resize == "stretch" and not view.prepare:  # give it its own proportions back
         scale = max(picture.size) / max(original_size)
         width, height = (max(round(scale * side), 1) for side in original_size)
         picture = picture.resize((width, height))

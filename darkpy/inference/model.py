@@ -128,7 +128,9 @@ class Model(Network):
         """
         head = head_of(self.layers)
         is_flat, parts = head.kind == "connected", []
-        prepared = preprocess_all(each_picture(images), View.of(self.config.net), self.threads)
+        prepared = preprocess_all(
+            each_picture(images), View.for_answers(self.config.net), self.threads
+        )
         while chunk := [pixels for _, pixels in itertools.islice(prepared, self.chunk)]:
             readable = []
             for pixels in chunk:
@@ -156,8 +158,9 @@ class Model(Network):
         check_type("top", top, Integral, "an integer")
         if top < 1:
             raise DarkpyError(f"top must be at least 1, not {top}")
+        invert = invert and not self.config.net.input.prepare  # which finds the ground by itself
         decode = self.task.decoder(top, threshold)
-        prepared = preprocess_all(images, View.of(self.config.net), self.threads)
+        prepared = preprocess_all(images, View.for_answers(self.config.net), self.threads)
         while chunk := list(itertools.islice(prepared, self.chunk)):
             readable = [pixels for _, pixels in chunk if isinstance(pixels, np.ndarray)]
             answers = self._answer(readable, decode, invert)

@@ -70,6 +70,7 @@ class Description:
         trained, read_by = net.input, {"label": net.dataset.label, "images": net.dataset.images}
         described: dict[str, Any] = {k: v for k, v in read_by.items() if v and k not in section}
         described["task"] = net.dataset.task or None
+        described["prepare"] = trained.prepare or None  # which holds only for certain training data
         for key in INPUT_KEYS:
             value, asked = getattr(trained, key), getattr(config.net.input, key)
             remark = f"these weights were trained with `{key}={spell(value)}`"

@@ -12,6 +12,7 @@ from darkpy.config.parser import COMMENT
 from darkpy.data.augmentation.variations import stored_view
 from darkpy.data.batches import Batches
 from darkpy.data.names import moves_a_class
+from darkpy.data.pictures.digits import are_like_mnist
 from darkpy.data.progress import Progress
 from darkpy.data.sources.darknet import is_data_file
 from darkpy.data.sources.readers import Source
@@ -175,6 +176,12 @@ def with_data(
     if stored_view(config.net, dataset.train.pixels.listing) != dataset.train.pixels.view:
         # Without the augmentation that the task has turned off, the images are stored smaller.
         dataset = open_dataset(source, config.net, threads, progress, earlier=earlier)
+    train = dataset.train
+    if config.net.input.prepare and not are_like_mnist(
+        train.images(slice(0, None, len(train) // 100 + 1))
+    ):
+        config = config.with_net(prepare=None)
+        notes.append("these images are not like MNIST's, so `prepare` is left out")
     for note in notes:
         log.info("%s", note)
     return config, dataset

@@ -10,9 +10,15 @@ FAINT = 0.25  # of the strongest ink: anything fainter is the ground's own grain
 LEAST_INK = 0.1  # of the digit's area: a pen's thin line is thickened until it covers this much
 
 
-def is_like_mnist(pixels: np.ndarray) -> bool:
-    """Whether uint8 or uint16 pixels have a black ground."""
-    return bool(np.median(pixels) == 0)
+def has_black_ground(pixels: np.ndarray) -> bool:
+    return bool(np.median(pixels) <= np.iinfo(pixels.dtype).max / 16)
+
+
+def are_like_mnist(images: np.ndarray) -> bool:
+    """Whether images (n, H, W, C) have a black ground, and ink that mostly just fills the box."""
+    is_ink = images.max(axis=3) > np.iinfo(images.dtype).max * FAINT
+    fills = np.maximum(is_ink.any(axis=1).mean(axis=1), is_ink.any(axis=2).mean(axis=1))
+    return has_black_ground(images) and bool(np.median(abs(fills - BOX)) < 0.05)
 
 
 def as_mnist(grey: Image.Image, size: tuple[int, int]) -> np.ndarray:

@@ -9,12 +9,13 @@ import stat
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
+from darkpy.data.pictures import digits
 from darkpy.data.pictures.colour import deep_pixels, to_planes, upright
 from darkpy.data.sources.image_files import FORMATS, open_image
 from darkpy.errors import DarkpyError
@@ -64,6 +65,7 @@ class View:
     interpolation: str = "bilinear"  # or bicubic
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
     antialias: bool = True  # without it, pictures are resized as Darknet does
+    prepare: str = ""  # "mnist": digits.py takes the place of resizing
 
     @classmethod
     def of(cls, net: NetOptions) -> View:
@@ -71,6 +73,11 @@ class View:
         fraction = options.crop_fraction if options.resize == "crop" else 1
         rule = options.resize, options.interpolation, fraction, options.antialias
         return cls(options.width, options.height, options.channels, *rule)
+
+    @classmethod
+    def for_answers(cls, net: NetOptions) -> View:
+        """For a trained net. Training prepares nothing: its pictures are what others must match."""
+        return replace(cls.of(net), prepare=net.input.prepare)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -94,7 +101,7 @@ def preprocess_with_size(
         kind = type(picture).__name__
         raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
     try:
-        decoded, size = _decode(picture, view)
+        decoded, size = (_decode_digit if view.prepare else _decode)(picture, view)
         if isinstance(decoded, np.ndarray) and view.leaves_alone(decoded.shape):
             return decoded.copy(), size  # the caller may refill its array
         planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
@@ -151,6 +158,17 @@ def _decode(picture: Picture | FileContent, view: View) -> Upright:
             return _decode_file(file, status.st_size, view)
     with open(picture, "rb", buffering=0) as small_file:
         return _decode_bytes(small_file.read(status.st_size), view)
+
+
+def _decode_digit(picture: Picture | FileContent, view: View) -> Upright:
+    side, wanted = digits.WORKING_SIDE, (view.width, view.height)
+    decoded, size = _decode(picture, View(side // 2, side // 2, 1))
+    (plane,) = to_planes(decoded, 1)
+    grey = plane.point(lambda x: x / 257).convert("L") if plane.mode == "F" else plane.copy()
+    if size == wanted and digits.has_black_ground(np.asarray(grey)):
+        return decoded, size
+    grey.thumbnail((side, side), Image.Resampling.BOX)
+    return np.atleast_3d(digits.as_mnist(grey, wanted)), size
 
 
 def _decode_pil_image(image: Image.Image, view: View) -> Upright:

@@ -237,7 +237,7 @@ def open_split(
         listing = listing.select(rows, f"{listing.origin} ({split})")
     if not len(listing):
         raise DarkpyError(f"{listing.origin} has no images")
-    cache = Cache(View.of(net), threads, progress)
+    cache = Cache(View.for_answers(net), threads, progress)
     return _readable_images(split, cache.load(listing), cache.view)
 
 
