@@ -7,7 +7,7 @@ import numpy as np
 
 REMARK = "unlike the training data: it seems to show something else, so the answer may mean nothing"
 FEWEST, MOST = 20, 4000  # training images: fewer cannot tell what is usual, and more are sampled
-RARE = 0.025  # the share of the training images that are themselves beyond the limit
+RARE = 0.01  # the share of the training images that are themselves beyond the limit
 
 
 @dataclass(frozen=True)

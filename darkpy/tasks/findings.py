@@ -15,8 +15,9 @@ def next_step(evidence: Evidence, merit: Score) -> Iterator[str]:
         return
     if evidence.net.start.solve:
         yield (
-            "Only the head has learnt. Unfreezing the body is the step most likely to help: repeat "
-            "the command with `--set freeze=0`, which takes about 20 times as long."
+            "Only the head has learnt. The next step is to unfreeze the body: repeat the command "
+            "with `--set freeze=0`. That takes about 15 times as long, and with few photos it may "
+            "gain nothing, so compare the two runs."
         )
     elif evidence.lacks_pretraining:
         yield (

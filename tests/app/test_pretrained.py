@@ -149,7 +149,8 @@ def test_a_frozen_body_runs_once_to_the_same_result(
     once = darkpy.train(
         "tiny", shapes, quiet=True, on_epoch=lambda _: counts.append(len(through_body))
     )
-    assert counts == [120] * 3
+    assert counts == counts[:1] * 3  # which includes the repeats that fill up a batch
+    assert len({image.tobytes() for image in through_body}) == 120
 
     def stop(epoch):
         raise KeyboardInterrupt
