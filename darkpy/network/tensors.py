@@ -37,7 +37,8 @@ def read_tensors(path: Path, layers: list[Layer], to_train: bool = False) -> Arr
         unused = {name for name in file.keys() if not name.endswith("num_batches_tracked")}  # noqa: SIM118
         for layer in layers:
             if to_train and layer.params and not layer.tensors and any(x.tensors for x in layers):
-                log.info("layer %d names no `tensors`, so it is new", layer.index)
+                if "weights" in layer.params:
+                    log.info("layer %d names no `tensors`, so it is new", layer.index)
                 continue
             names = tensor_names(layer)
             unused -= set(names.values())

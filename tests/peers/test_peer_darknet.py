@@ -113,7 +113,9 @@ def write_project(folder, size):
 def test_darknet_validates_a_model_that_darkpy_trained(size, gap, cli, tmp_path):
     write_project(tmp_path, size)
     cli("classifier", "train", "net.dataset.data", "net.cfg")
-    valid = ["classifier", "valid", "net.dataset.data", "net.cfg", "backup/net_final.weights"]
+    # Some pieces are copies of training pieces. Only for bare weights does darkpy score those.
+    (tmp_path / "backup" / "net_final.weights").rename(tmp_path / "bare.weights")
+    valid = ["classifier", "valid", "net.dataset.data", "net.cfg", "bare.weights"]
     outputs = (
         cli(*valid).stdout,
         subprocess.check_output(["darknet", *valid], cwd=tmp_path, text=True),

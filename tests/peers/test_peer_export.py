@@ -51,7 +51,7 @@ def test_onnx_runtime_matches_every_layer(name, tmp_path):
 
 @pytest.mark.parametrize("name", bundled_cfgs())
 def test_onnx_runtime_matches_every_bundled_cfg(name, tmp_path):
-    config = load_config(bundled_cfgs()[name], {"mean": 0.4, "std": 0.3})
+    config = load_config(bundled_cfgs()[name], {"mean": 0.4, "std": 0.3, "precision": 32})
     check_onnx(randomised(Network(config, classes=10), scale=1), tmp_path / "model.onnx")
 
 
