@@ -22,7 +22,7 @@ SOLVING_FOLDS = (
     50  # they cost a solved head nothing, and each head then lacks only 2% of the images
 )
 MAX_FOLDS = 100
-TASKS = ("classify", "multilabel", "regress")
+TASKS = ("classify", "multilabel", "regress", "detect")
 
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {

@@ -2,15 +2,18 @@
 
 from darkpy.config import Config
 from darkpy.tasks.classify import Classify
+from darkpy.tasks.detect import Detect
 from darkpy.tasks.multilabel import Multilabel
 from darkpy.tasks.regress import Regress
 from darkpy.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress, Detect)}
 
 
 def task_of(config: Config) -> type[Task]:
     """The one that the `task` key names, or else that the loss layer suggests."""
+    if any(layer.kind == "yolo" for layer in config.layers):
+        return Detect
     has_logistic = any(layer.kind == "logistic" for layer in config.layers)
     return TASKS[config.net.dataset.task or (Multilabel if has_logistic else Classify).name]
 

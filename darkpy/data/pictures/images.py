@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from darkpy.boxes import letterbox_place
 from darkpy.data.pictures import digits
 from darkpy.data.pictures.colour import deep_pixels, to_planes, upright
 from darkpy.data.sources.image_files import FORMATS, open_image
@@ -287,13 +288,6 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
     canvas.paste(_resize(image, (width, height), view), (left, top))
     return canvas
-
-
-def letterbox_place(size: Sequence[int], frame: Sequence[int]) -> tuple[int, int, int, int]:
-    """The left, top, width and height that a picture of `size` takes when fitted into `frame`."""
-    scale = min(frame[0] / size[0], frame[1] / size[1])
-    width, height = max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
-    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
 
 
 def _resize(

@@ -6,8 +6,9 @@ from functools import cache
 
 import numpy as np
 
+from darkpy.boxes import letterbox_place
 from darkpy.data.pictures.decoding import decode_all
-from darkpy.data.pictures.images import UnreadableImage, View, letterbox_place, preprocess, widen
+from darkpy.data.pictures.images import UnreadableImage, View, preprocess, widen
 from darkpy.data.sources.listing import Listing
 
 THUMBNAIL = 16  # pixels a side
