@@ -8,9 +8,9 @@ from darkpy.config.parser import Config
 def darknet_notes(config: Config) -> list[str]:
     net, notes = config.net, []
     augmentation, largest_zoom = net.augmentation, 2 * net.input.width
-    if "flip" not in config.net_section:
+    if "flip" not in config.net_section and not net.head:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
-    if not augmentation.max_crop and augmentation.min_crop < largest_zoom:
+    if not augmentation.max_crop and augmentation.min_crop < largest_zoom and not net.head:
         notes.append(f"Darknet zooms in unasked; for that, add `max_crop={largest_zoom}` to [net]")
     if augmentation.mixup and (augmentation.cutmix or augmentation.mosaic):
         notes.append("Darknet drops mixup when cutmix or mosaic is on; for that, set `mixup=0`")

@@ -7,6 +7,7 @@ from darkpy.config.options import (
     AugmentationOptions,
     DatasetOptions,
     EngineOptions,
+    HeadOptions,
     InputOptions,
     NetOptions,
     OptimiserOptions,
@@ -22,6 +23,7 @@ SOLVING_FOLDS = (
     50  # they cost a solved head nothing, and each head then lacks only 2% of the images
 )
 MAX_FOLDS = 100
+MAX_BOXES = 100_000  # in one training sample
 TASKS = ("classify", "multilabel", "regress", "detect")
 
 # Each learning-rate policy, with the keys that only some policies read.
@@ -42,18 +44,23 @@ POLICIES = {
 MIXES = ((), ("mixup",), ("cutmix",), ("mosaic",), ("cutmix", "mosaic"))
 
 
-def read_net_options(net: Section) -> NetOptions:
+def read_net_options(net: Section, layers: list[Section]) -> NetOptions:
     start = read_start(net)
+    heads = [read_head(layer) for layer in layers if layer.kind == "yolo"]
+    head = heads[-1] if heads else None
+    if head:
+        check_keys_for_boxes(net)
     if start.solve:
         drop_keys_of_steps(net)
     options = NetOptions(
-        read_input(net),
+        read_input(net, head),
         start,
         read_optimiser(net),
         replace(read_schedule(net), max_batches=1) if start.solve else read_schedule(net),
         read_dataset(net, start.solve),
-        read_augmentation(net),
+        read_augmentation(net, head),
         EngineOptions(precision=int(net.choice("precision", "32", ["32", "16"]))),
+        head,
     )
     net.check_keys()
     return options
@@ -69,7 +76,47 @@ def drop_keys_of_steps(net: Section) -> None:
         net.entries.pop(key, None)
 
 
-def read_input(net: Section) -> InputOptions:
+def read_head(head: Section) -> HeadOptions:
+    random = head.number("random", 0, 0, 4)
+    if 0 < random < 1:
+        raise head.error("`random` must be 0, 1, or a factor above 1", "random")
+    return HeadOptions(
+        jitter=head.number("jitter", 0.2, 0, 1),
+        resize=ratio(head, "resize"),
+        random=1.4 if random == 1 else random,
+        max_boxes=head.integer("max", 200, 1, MAX_BOXES),
+    )
+
+
+def check_keys_for_boxes(net: Section) -> None:
+    """Refuse the keys that would part a detector's boxes from their pixels."""
+    mixes = read_mixes(net)
+    faults = [
+        (net.text("resize", "stretch") == "crop", "resize", "cuts objects off"),
+        ("prepare" in net, "prepare", "moves the picture"),
+        (net.flag("test_flip"), "test_flip", "averages unrelated boxes"),
+        (net.integer("cutout", 0), "cutout", "hides objects"),
+        ("cutmix" in mixes, "cutmix" if net.flag("cutmix") else "mixup", "hides objects"),
+        ("mixup" in mixes, "mixup", "blends labels"),
+    ]
+    for is_on, key, fault in faults:
+        if is_on:
+            message = f"`{net.entries[key].text}` {fault}, so a detector cannot have it"
+            raise net.error(message, key, "remove it")
+    if net.number("angle", 0):
+        net.ignore("angle", "for a detector, as in Darknet")
+
+
+def read_resize(net: Section, head: HeadOptions | None) -> str:
+    """The rule that fits pictures to the input. Darknet's `letter_box` is for detectors only."""
+    if net.flag("letter_box") and ("resize" in net or not head):
+        net.ignore("letter_box", "beside `resize`" if head else "without [yolo]; see `resize`")
+    if net.flag("letter_box"):
+        return "letterbox"
+    return net.choice("resize", "stretch", ["stretch", "letterbox", "crop"])
+
+
+def read_input(net: Section, head: HeadOptions | None) -> InputOptions:
     width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
     channels = net.integer("channels", None, 1, MAX_CHANNELS)
     inputs = width * height * channels
@@ -85,7 +132,7 @@ def read_input(net: Section) -> InputOptions:
         width=width,
         height=height,
         channels=channels,
-        resize=net.choice("resize", "stretch", ["stretch", "letterbox", "crop"]),
+        resize=read_resize(net, head),
         crop_fraction=net.number("crop_fraction", 1, 0.1, 1),
         interpolation=net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
         antialias=antialias,
@@ -206,8 +253,10 @@ def read_dataset(net: Section, solve: bool) -> DatasetOptions:
     )
 
 
-def read_augmentation(net: Section) -> AugmentationOptions:
+def read_augmentation(net: Section, head: HeadOptions | None) -> AugmentationOptions:
     mixes = read_mixes(net)
+    if not head:
+        net.ignore("min_visible", "without [yolo]")
     min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
     if 0 < max_crop < min_crop:
         raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
@@ -216,7 +265,8 @@ def read_augmentation(net: Section) -> AugmentationOptions:
         max_crop=max_crop,
         aspect=ratio(net, "aspect"),
         angle=net.number("angle", 0, 0, 360),
-        flip=net.flag("flip", False),
+        flip=net.flag("flip", head is not None),
+        flip_vertical=net.flag("flip_vertical", False),
         shift=net.integer("shift", 0, 0, MAX_SIDE),
         hue=net.number("hue", 0, 0, 360),
         saturation=ratio(net, "saturation"),
@@ -226,6 +276,9 @@ def read_augmentation(net: Section) -> AugmentationOptions:
         mixup="mixup" in mixes,
         cutmix="cutmix" in mixes,
         mosaic="mosaic" in mixes,
+        mix_chance=net.number("mix_chance", 0.5, 0, 1),
+        mix_until=net.number("mix_until", 1, 0, 1),
+        min_visible=net.number("min_visible", 0, 0, 1),
     )
 
 

@@ -100,6 +100,7 @@ class AugmentationOptions:
     aspect: float
     angle: float
     flip: bool
+    flip_vertical: bool
     shift: int
     hue: float
     saturation: float
@@ -109,6 +110,19 @@ class AugmentationOptions:
     mixup: bool
     cutmix: bool
     mosaic: bool
+    mix_chance: float  # the share of samples that the three above act on
+    mix_until: float  # the share of the run after which they stop
+    min_visible: float  # a box is dropped if less of its area stays in the sample
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    """The keys of a detector's last [yolo] that, as in Darknet, shape its training batches."""
+
+    jitter: float
+    resize: float
+    random: float  # the factor by which the input's size varies; 0 if it does not
+    max_boxes: int  # the key is `max`
 
 
 @dataclass(frozen=True)
@@ -127,10 +141,12 @@ class NetOptions:
     dataset: DatasetOptions
     augmentation: AugmentationOptions
     engine: EngineOptions
+    head: HeadOptions | None = None  # None unless the net is a detector
 
     def by_key(self) -> dict[str, Any]:
-        """Every value, under the name of its key."""
-        return {key: value for group in vars(self).values() for key, value in vars(group).items()}
+        """Every value of [net], under the name of its key."""
+        groups = [group for name, group in vars(self).items() if name != "head"]
+        return {key: value for group in groups for key, value in vars(group).items()}
 
     def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
         optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)

@@ -43,7 +43,7 @@ class Config:
     def with_net(self, **changes: object) -> "Config":
         """A copy with other [net] values, checked as if they had been given with --set."""
         section = override(self.net_section, changes)
-        return replace(self, net=read_net_options(section), net_section=section)
+        return replace(self, net=read_net_options(section, self.layers), net_section=section)
 
     def render(self, classes: int | None = None) -> str:
         """The cfg in Darknet's plain spelling, with a number in place of `classes`."""
@@ -91,7 +91,7 @@ def parse_config(
             raise line.error(
                 f"the layers are 0 to {len(layers) - 1}", "`darkpy summary` lists them"
             )
-    return Config(Path(path), read_net_options(net), net, layers)
+    return Config(Path(path), read_net_options(net, layers), net, layers)
 
 
 def meaningful_lines(text: str, path: str) -> Iterator[Line]:

@@ -30,7 +30,7 @@ REFUSED_SECTIONS = {
 
 # Keys that change nothing here.
 IGNORED_KEYS = {
-    "net": "augment_speed center dynamic_minibatch letter_box loss_scale max_chart_loss "
+    "net": "augment_speed center dynamic_minibatch loss_scale max_chart_loss "
     "mosaic_bound optimized_memory resize_step seen seq_scales sequential_subdivisions "
     "show_receptive_field try_fix_nan use_cuda_graph workspace_size_limit_mb",
     "layer": "smooth stream wait_stream",

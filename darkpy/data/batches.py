@@ -7,6 +7,8 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.data.augmentation.augment import Augmenter, describe_augmentation, mixed_targets
 from darkpy.data.augmentation.variations import draw_plan, mixes
+from darkpy.data.pictures.images import View
+from darkpy.data.scenes import Scenes
 from darkpy.data.splits.copies import rows_by_value
 from darkpy.data.splits.split import Split
 
@@ -32,6 +34,9 @@ class Batches:
         self._per_block = max(1, PLANNED_AT_ONCE // batch)
         self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
         self._block = lru_cache(maxsize=1)(self._draw_block)
+        self._scenes = Scenes(split, net, threads, part) if net.head else None
+        if self._scenes:
+            return
         self._mixes = bool(mixes(net.augmentation))
         # A mixed sample may need any other sample, so then the whole batch is made and then cut.
         self._made, self._kept = (WHOLE, part) if self._mixes else (part, WHOLE)
@@ -51,10 +56,15 @@ class Batches:
         """(images, rows, labels) of an iteration, counted from 1. The batch is images[rows].
 
         Labels have the form that Listing describes. Where samples are mixed, they are floats of
-        shape (batch, classes), mixed by area. The next call may overwrite the images.
+        shape (batch, classes), mixed by area. A detector's are as Scenes.make gives them.
+        The next call may overwrite the images.
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
         all_rows, all_labels = self._epoch(epoch)
+        if self._scenes:
+            rng = np.random.default_rng([AUGMENT, iteration, self.seed])
+            partners = all_rows.ravel() if self._may_mix(iteration) else None
+            return self._scenes.make(all_rows[step], partners, View.of(self.net), rng)
         rows, labels = all_rows[step, self._made], all_labels[step, self._made]
         if self._decodes_each_batch:
             self._source[:] = self.split.pixels.take(rows)
@@ -64,6 +74,8 @@ class Batches:
         block, place = divmod(step, self._per_block)
         plan = self._block(epoch, block)[place, self._made]
         if self._mixes:
+            if not self._may_mix(iteration):
+                plan["patches"] = 0
             labels = mixed_targets(self.net.input, plan, labels, self.classes)
         return self._augmenter.run(plan), self._in_order[self._kept], labels[self._kept]
 
@@ -71,6 +83,15 @@ class Batches:
         """The names of the images in an iteration's whole batch."""
         epoch, step = divmod(iteration - 1, self.per_epoch)
         return [self.split.pixels.listing.names[row] for row in self._epoch(epoch)[0][step]]
+
+    @property
+    def _last_iteration(self) -> int:
+        """0 if the run has no set length."""
+        return self.net.schedule.epochs * self.per_epoch or self.net.schedule.max_batches
+
+    def _may_mix(self, iteration: int) -> bool:
+        until, last = self.net.augmentation.mix_until, self._last_iteration
+        return until == 1 or not last or iteration <= until * last
 
     def _draw_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows and labels, whose first two axes are (per_epoch, batch)."""

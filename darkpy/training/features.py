@@ -96,7 +96,8 @@ def as_features(net: Model, body_end: Layer, split: Split, progress: Progress) -
             features[start : start + len(images)] = cache.features_of(images, compute)
     progress(what, len(split), len(split))
     listing = split.pixels.listing.select(split.rows, what)
-    pixels = replace(split.pixels, listing=listing, view=view, held=features)
+    summaries = split.pixels.summaries[split.rows]
+    pixels = replace(split.pixels, listing=listing, view=view, held=features, summaries=summaries)
     return Split(split.name, view, pixels, np.arange(len(split)), split.unreadable)
 
 

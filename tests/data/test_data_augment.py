@@ -161,3 +161,15 @@ def test_mixed_targets_are_each_images_share_of_the_sample(mix, parts):
     assert np.allclose(targets.sum(axis=1), 1) and np.allclose(x.mean((1, 2, 3)), targets @ shades)
     counts = (targets > 0).sum(axis=1)
     assert counts.max() == parts and 8 < (counts == 1).sum() < 24
+
+
+def test_half_of_the_samples_are_upside_down():
+    images, plan, result = augmented(flip_vertical=1)
+    turned = plan["shift"][:, 2] == 2
+    assert 8 < turned.sum() < 24
+    assert np.array_equal(result, np.where(turned[:, None, None, None], images[:, ::-1], images))
+
+
+def test_mixing_has_its_chance_and_then_stops():
+    batches = batches_of(noise(0, (8, 8, 8, 3)), cutmix=1, mix_chance=1, mix_until=0.5, epochs=2)
+    assert [(drawn(batches, i)[1].max(axis=1) < 1).sum() for i in range(1, 5)] == [4, 4, 0, 0]

@@ -56,13 +56,15 @@ def warp(
 def shift(
     source: np.ndarray, rows: np.ndarray, moves: np.ndarray, out: np.ndarray, channels: int
 ) -> None:
-    """out[i] = source[rows[i]], mirrored or not and then moved; its edge fills the gap."""
+    """out[i] = source[rows[i]], flipped or not and then moved; its edge fills the gap."""
     height, width = out.shape[1], out.shape[2] // channels
     for i in range(len(out)):
-        dx, dy, mirror = _triple(moves[i])
+        dx, dy, flips = _triple(moves[i])
+        mirror, upside_down = flips & 1, flips & 2
         start, stop = min(max(dx, 0), width), max(min(width + dx, width), 0)  # x - dx is inside
         for y in range(height):
-            old, new = source[rows[i], min(max(y - dy, 0), height - 1)], out[i, y]
+            old_y = min(max(y - dy, 0), height - 1)
+            old, new = source[rows[i], height - 1 - old_y if upside_down else old_y], out[i, y]
             if mirror:
                 for x in range(start, stop):
                     _copy_pixel(old, width - 1 - x + dx, new, x, channels)
@@ -76,30 +78,66 @@ def shift(
 
 
 @kernel
-def recolour(images: np.ndarray, changes: np.ndarray, white: int) -> None:
-    """In HSV: add to the hue, scale saturation and value. Here images are (n, H * W * 3)."""
-    for i in range(len(images)):
-        image, (turn, saturation, exposure) = images[i], _triple(changes[i])
-        for pixel in range(len(image) // 3):
-            r, g, b = F(image[U(3 * pixel)]), F(image[U(3 * pixel + 1)]), F(image[U(3 * pixel + 2)])
-            value = max(r, g, b)
-            chroma = value - min(r, g, b)  # saturation times value
-            sector = F(0) if value == r else F(2) if value == g else F(4)
-            within = g - b if value == r else b - r if value == g else r - g
-            hue = sector + within / max(chroma, F(1)) + F(6) * turn  # in sixths of a turn
-            value, chroma = value * exposure, chroma * exposure * saturation
-            image[U(3 * pixel)] = _from_hsv(hue + F(5), chroma, value, white)
-            image[U(3 * pixel + 1)] = _from_hsv(hue + F(3), chroma, value, white)
-            image[U(3 * pixel + 2)] = _from_hsv(hue + F(1), chroma, value, white)
+def lay_tiles(
+    source: np.ndarray,
+    rows: np.ndarray,
+    areas: np.ndarray,
+    maps: np.ndarray,
+    fills: np.ndarray,
+    changes: np.ndarray,
+    out: np.ndarray,
+    taps: np.ndarray,
+    line: np.ndarray,
+    white: int,
+    channels: int,
+    recoloured: int,
+) -> None:
+    """Paint each area of out[i] from its own image: scaled, moved, and then recoloured.
+
+    The first five arrays after `source` are fields of tiles.TILE, and begin with the axes (n, 4).
+    Nothing rotates, so unlike `warp` this can blend two whole rows first, which vectorises.
+    Scratch, both int32: `taps` (3, W), and `line`, as long as a source's row and one pixel more.
+    """
+    length = source.shape[2]
+    last_x, last_y = F(length // channels - 1), F(source.shape[1] - 1)
+    for i in range(len(out)):
+        for k in range(rows.shape[1]):
+            image, to_x, to_y, fill = source[rows[i, k]], maps[i, k, 0], maps[i, k, 1], fills[i, k]
+            start, stop = areas[i, k, 0, 0], areas[i, k, 1, 0]
+            low, high = length, 0  # the part of a source's row that the tile reads
+            for x in range(start, stop):
+                left, right, across, inside = _neighbours(to_x[0] * F(x) + to_x[1], last_x)
+                low, high = min(low, left * channels), max(high, (right + 1) * channels)
+                taps[0, x] = left * channels if inside else length
+                taps[1, x] = right * channels if inside else length
+                taps[2, x] = across
+            for c in range(channels):
+                line[length + c] = 256 * fill[c]
+            for y in range(areas[i, k, 0, 1], areas[i, k, 1, 1]):
+                top, bottom, down, inside = _neighbours(to_y[0] * F(y) + to_y[1], last_y)
+                upper, lower, new = image[top], image[bottom], out[i, y]
+                if inside:
+                    for j in range(low, high):
+                        line[U(j)] = (256 - down) * upper[U(j)] + down * lower[U(j)]
+                    for x in range(start, stop):
+                        left, right, across = taps[0, U(x)], taps[1, U(x)], taps[2, U(x)]
+                        for c in range(channels):
+                            total = (256 - across) * line[U(left + c)] + across * line[U(right + c)]
+                            new[U(x * channels + c)] = (total + 32768) >> 16
+                else:
+                    for x in range(start, stop):
+                        _copy_pixel(fill, 0, new, x, channels)
+                if recoloured:
+                    _recolour(
+                        new[start * channels : stop * channels], changes[i, k], white, channels
+                    )
 
 
 @kernel
-def expose(images: np.ndarray, changes: np.ndarray, white: int) -> None:
-    """What `recolour` comes to without colour. Here images are (n, H * W * C)."""
+def recolour(images: np.ndarray, changes: np.ndarray, white: int, channels: int) -> None:
+    """In HSV: add to the hue, scale saturation and value. Here images are (n, H * W * C)."""
     for i in range(len(images)):
-        image, exposure = images[i], changes[i, 2]
-        for j in range(len(image)):
-            image[j] = _rounded(min(F(image[j]) * exposure, F(white)))
+        _recolour(images[i], changes[i], white, channels)
 
 
 @kernel
@@ -154,6 +192,26 @@ def paste(
                 new, old = source[patch[0], y], out[i, y]
                 for j in range(patch[1] * channels, patch[3] * channels):
                     old[U(j)] = _rounded(_between(F(old[U(j)]), F(new[U(j)]), opacity))
+
+
+@inline
+def _recolour(image: np.ndarray, change: np.ndarray, white: int, channels: int) -> None:
+    turn, saturation, exposure = _triple(change)
+    if channels != 3:  # without colour, only the exposure is left
+        for j in range(len(image)):
+            image[j] = _rounded(min(F(image[j]) * exposure, F(white)))
+        return
+    for pixel in range(len(image) // 3):
+        r, g, b = F(image[U(3 * pixel)]), F(image[U(3 * pixel + 1)]), F(image[U(3 * pixel + 2)])
+        value = max(r, g, b)
+        chroma = value - min(r, g, b)  # saturation times value
+        sector = F(0) if value == r else F(2) if value == g else F(4)
+        within = g - b if value == r else b - r if value == g else r - g
+        hue = sector + within / max(chroma, F(1)) + F(6) * turn  # in sixths of a turn
+        value, chroma = value * exposure, chroma * exposure * saturation
+        image[U(3 * pixel)] = _from_hsv(hue + F(5), chroma, value, white)
+        image[U(3 * pixel + 1)] = _from_hsv(hue + F(3), chroma, value, white)
+        image[U(3 * pixel + 2)] = _from_hsv(hue + F(1), chroma, value, white)
 
 
 @inline

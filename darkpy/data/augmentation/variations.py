@@ -12,11 +12,12 @@ from darkpy.data.sources.image_files import open_image
 from darkpy.data.sources.listing import Listing
 from darkpy.data.sources.tree import open_file
 
+BLUR_CHANCE = 0.25
 PLAN = np.dtype(
     [
         ("row", np.int64),  # which image
         ("warp", np.float32, (2, 3)),  # the source's (x, y) = warp @ (x, y, 1)
-        ("shift", np.int32, 3),  # x, y, and whether to mirror
+        ("shift", np.int32, 3),  # x, y, and the sum of 1 to mirror and 2 to turn upside down
         ("colour", np.float32, 3),  # added to hue; factors for saturation and exposure
         ("blur", np.int32),
         ("cutout", np.int32, (1, 5)),  # patches, each: source image, left, top, right, bottom
@@ -51,10 +52,12 @@ def crop_range(options: AugmentationOptions, width: int) -> tuple[int, int]:
 def stored_view(net: NetOptions, listing: Listing) -> View:
     """How to keep training images, so that zooming in finds detail and cropping finds the sides."""
     view = View.of(net)
-    if not warps(net.augmentation):
+    zoom = crop_range(net.augmentation, view.width)[1] / view.width
+    if net.head:
+        zoom = max(zoom, net.head.resize, net.head.random)
+    if zoom == 1 and not warps(net.augmentation):
         return view
     keep_sides = view.resize == "crop"
-    zoom = crop_range(net.augmentation, view.width)[1] / view.width
     wanted = max(zoom, 4 / 3 if keep_sides else 1) / view.crop_fraction
     scale = max(1, min(wanted, _longest_side(listing) / min(view.width, view.height)))
     width, height = round(view.width * scale), round(view.height * scale)
@@ -89,24 +92,31 @@ def draw_plan(
         plan["shift"][:, :2] = rng.integers(-most, most + 1, (n, 2))
     if options.flip:
         plan["shift"][:, 2] = rng.integers(0, 2, n)
+    if options.flip_vertical:
+        plan["shift"][:, 2] += 2 * rng.integers(0, 2, n)
     if recolours(options, net.input.channels):
-        plan["colour"][:, 0] = rng.uniform(-options.hue, options.hue, n)
-        plan["colour"][:, 1] = _draw_factors(options.saturation, n, rng)
-        plan["colour"][:, 2] = _draw_factors(options.exposure, n, rng)
+        plan["colour"] = draw_colours(options, n, rng)
     if options.blur:
-        plan["blur"] = rng.random(n) < 0.25
+        plan["blur"] = rng.random(n) < BLUR_CHANCE
     if options.cutout:  # its centre is anywhere, so it may hang over the edge
         side = min(options.cutout, 2 * max(frame))
         corner = rng.integers(0, frame, (n, 2)) - side // 2
         plan["cutout"][:, 0, 1:] = np.hstack([corner, corner + side]).clip(0, frame * 2)
-    if kinds := mixes(options):
+    if mixes(options):
         plan["patches"], plan["opacity"] = _draw_patches(
-            kinds, np.array(frame), net.optimiser.batch, n, rng
+            options, np.array(frame), net.optimiser.batch, n, rng
         )
     return plan
 
 
-def _draw_factors(limit: float, n: int, rng: np.random.Generator) -> np.ndarray:
+def draw_colours(options: AugmentationOptions, n: int, rng: np.random.Generator) -> np.ndarray:
+    """(n, 3): what to add to the hue, and the factors for saturation and exposure."""
+    turns = rng.uniform(-options.hue, options.hue, n)
+    factors = [draw_factors(limit, n, rng) for limit in (options.saturation, options.exposure)]
+    return np.stack([turns, *factors], axis=1)
+
+
+def draw_factors(limit: float, n: int, rng: np.random.Generator) -> np.ndarray:
     """Factors between 1 and `limit`, each replaced by its reciprocal with a chance of a half."""
     factors = 1 + (limit - 1) * rng.random(n)
     return np.where(rng.random(n) < 0.5, factors, 1 / factors)
@@ -124,7 +134,7 @@ def _draw_warps(
     # Stretching and letterboxing have already given the picture the frame's shape.
     picture = sizes if view.resize == "crop" else np.tile(frame, (n, 1))  # (n, 2)
     low, high = crop_range(options, view.width)
-    aspect = np.stack([_draw_factors(options.aspect, n, rng), np.ones(n)], axis=1)
+    aspect = np.stack([draw_factors(options.aspect, n, rng), np.ones(n)], axis=1)
     cover = (frame / (picture * aspect)).max(axis=1, keepdims=True) / view.crop_fraction
     zoom = cover * rng.integers(low, high + 1, (n, 1)) / view.width / aspect  # (n, 2)
     slack = ((picture * zoom - frame) / 2).clip(min=0)
@@ -140,10 +150,10 @@ def _draw_warps(
 
 
 def _draw_patches(
-    kinds: list[str], frame: np.ndarray, batch: int, n: int, rng: np.random.Generator
+    options: AugmentationOptions, frame: np.ndarray, batch: int, n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Half of the samples take parts of others in their batch, by one of the mixes that are on."""
-    kind = np.where(rng.random(n) < 0.5, rng.choice(kinds, n), "")
+    """Some samples take parts of others in their batch, by one of the mixes that are on."""
+    kind = np.where(rng.random(n) < options.mix_chance, rng.choice(mixes(options), n), "")
     patches = np.zeros((n, 3, 5), np.int32)
     others = np.arange(n)[:, None] + rng.integers(1, max(2, batch), (n, 3))
     patches[:, :, 0] = others % batch
