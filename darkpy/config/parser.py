@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from darkpy.config.heads import filters_before, has_open_classes
 from darkpy.config.lookup import find_cfg
 from darkpy.config.net import read_net_options
 from darkpy.config.options import NetOptions
@@ -33,8 +34,8 @@ class Config:
 
     @property
     def has_open_classes(self) -> bool:
-        """Whether a layer says `output=classes` or `filters=classes`."""
-        return any("classes" in section.values().values() for section in self.layers)
+        """Whether a layer says `output=classes`, `filters=classes` or `classes=auto`."""
+        return any(map(has_open_classes, self.layers))
 
     def folder_for(self, key: str) -> Path:
         """Where a relative path in [net] starts: where it was written down, or typed."""
@@ -48,10 +49,14 @@ class Config:
     def render(self, classes: int | None = None) -> str:
         """The cfg in Darknet's plain spelling, with a number in place of `classes`."""
         blocks = [render_section("net", self.net_section.values())]
-        for section in self.layers:
+        for section, following in zip(self.layers, [*self.layers[1:], None]):
             values = section.values()
             if classes is not None:
                 values |= {key: str(classes) for key in values if values[key] == "classes"}
+                if values.get("classes") == "auto":
+                    values["classes"] = str(classes)
+                if values.get("filters") == "auto" and following:
+                    values["filters"] = str(filters_before(following, classes))
             blocks.append(render_section(section.kind, values))
         return "\n".join(blocks)
 

@@ -16,9 +16,9 @@ SECTION_ALIASES = {
 REFUSED_SECTIONS = {
     kind: reason
     for reason, kinds in {
-        "it is for object detection": "yolo gaussian_yolo region detection iseg",
+        "of Darknet's detection layers it has only [yolo]": "gaussian_yolo region detection iseg",
         "it is a recurrent layer": "rnn gru lstm conv_lstm crnn history",
-        "none of Darknet's stock classifiers uses it": "upsample reorg reorg3d sam normalization "
+        "none of the stock cfgs that it runs uses it": "reorg reorg3d sam normalization "
         "lrn l2norm local deconvolutional deconv empty silence contrastive implicit "
         "implicit_add implicit_mul",
     }.items()
@@ -40,6 +40,7 @@ IGNORED_KEYS = {
     "dropout": "dropblock_size_abs dropblock_size_rel",
     "crop": "angle=0 exposure=1 saturation=1 shift=0",  # only Darknet's GPU code reads them
     "softmax": "spatial",
+    "yolo": "show_details",
 }
 
 # Keys that darkpy does not support.
@@ -59,6 +60,8 @@ REFUSED_KEYS = {
     "scale_channels": "scale_wh=0",
     "softmax": "noloss=0 tree",
     "cost": "noobj=1 ratio=0 thresh=0",
+    "yolo": "counters_per_class delta_normalizer=1 dets_for_show dets_for_track embedding_layer "
+    "focal_loss=0 iou_thresh_kind=iou map sim_thresh track_ciou_norm track_history_size",
 }
 
 

@@ -79,6 +79,11 @@ class Trace:
         call.node.has_effect = True
         return [self.add("returned", (call, i), shape) for i, shape in enumerate(shapes)]
 
+    def fill(self, loops: Any, args: Sequence[Any], shapes: Sequence[Shape]) -> list[Any]:
+        """Have the program run a kernel that fills an array of each shape, image by image."""
+        node = self.add("fill_by_image", (loops, shapes, *args), ())
+        return [self.add("returned", (node, i), shape) for i, shape in enumerate(shapes)]
+
     def note(self, function: Callable[..., Any], args: Sequence[Any], shape: Shape | None) -> Any:
         """Note one of darkpy.ops."""
         if any(isinstance(arg, np.ndarray) for arg in args):

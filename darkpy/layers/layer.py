@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions, Section
+from darkpy.config.heads import filters_before
 from darkpy.errors import DarkpyError
 from darkpy.layers.param import Param
 from darkpy.ops import ACTIVATIONS, Tensor
@@ -129,6 +130,14 @@ class LossLayer(Layer):
     is_idle: bool = False  # it follows another loss layer, and only passes that one's output on
 
 
+@dataclass(eq=False, kw_only=True)
+class HeadLayer(LossLayer):
+    """One of a detector's heads. The net's output is the slots of them all, one after another."""
+
+    classes: int
+    max_boxes: int  # its targets are so many rows of `class, x, y, w, h`
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a layer is being made: what its `make_` function may know of the network."""
@@ -136,6 +145,7 @@ class Site:
     net: NetOptions
     earlier: list[Layer]
     classes: int | None
+    sections: list[Section]  # of all the layers
 
     @property
     def image(self) -> Shape:
@@ -151,7 +161,12 @@ class Site:
         return init_scale * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
-        """A number of outputs, which may be given as `classes`."""
+        """A number of outputs, which may be given as `classes`, or before a [yolo] as `auto`."""
+        if key == "filters" and section.text(key, "1") == "auto":
+            following = self.sections[len(self.earlier) + 1 :]
+            if not following or following[0].kind != "yolo":
+                raise section.error("`filters=auto` needs a [yolo] as the next layer", key)
+            return filters_before(following[0], self.classes)
         if section.text(key, "1") != "classes":
             return section.integer(key, 1, minimum=1)
         if self.classes is None:
@@ -173,9 +188,25 @@ def loss_layers(layers: list[Layer]) -> list[Layer]:
     return [layer for layer in layers if isinstance(layer, LossLayer) and not layer.is_idle]
 
 
+def yolo_heads(layers: list[Layer]) -> list[HeadLayer]:
+    return [layer for layer in layers if isinstance(layer, HeadLayer)]
+
+
+def count_outputs(layers: list[Layer]) -> int:
+    """How many outputs have names. For a detector, those are its classes."""
+    return layers[-1].classes if isinstance(layers[-1], HeadLayer) else layers[-1].shape.size
+
+
+def scoring_layers(layers: list[Layer]) -> list[Layer]:
+    """The layer with weights that gives each class its score: the last, or one for each [yolo]."""
+    weighted = [layer for layer in layers if "weights" in layer.params]
+    ends = yolo_heads(layers) or layers[-1:]
+    return [x for end in ends for x in [x for x in weighted if x.index <= end.index][-1:]]
+
+
 def head_of(layers: list[Layer]) -> Layer:
-    """The last layer with weights, which gives each class its score."""
-    return next((layer for layer in reversed(layers) if "weights" in layer.params), layers[-1])
+    """The first of the `scoring_layers`. All before it is the body."""
+    return [*scoring_layers(layers), layers[-1]][0]
 
 
 def read_activation(section: Section, default: str) -> str:

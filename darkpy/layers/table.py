@@ -10,7 +10,7 @@ from typing import Any
 
 from darkpy.config import Config, Section
 from darkpy.config.section import suggest
-from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, head_of
+from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, head_of, yolo_heads
 from darkpy.layers.optimiser import update_every_param
 
 KINDS = (
@@ -31,6 +31,8 @@ KINDS = (
     "scale_channels",
     "shortcut",
     "softmax",
+    "upsample",
+    "yolo",
 )
 
 
@@ -50,17 +52,38 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     """Check a cfg's layers and work out their shapes. Nothing is allocated yet."""
     net = config.net
     layers: list[Layer] = []
-    site = Site(net, layers, classes)
+    site = Site(net, layers, classes, config.layers)
     for section in config.layers:
         layers.append(_make_layer(section, site))
     if net.input.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
         raise config.net_section.error(message, "test_flip")
-    if classes is not None and layers[-1].shape.size != classes:
+    if yolo_heads(layers):
+        _check_heads(layers, classes)
+    elif classes is not None and layers[-1].shape.size != classes:
         raise _wrong_outputs(layers, classes)
-    for layer in layers[: head_of(layers).index] if net.start.freeze else ():
+    for layer in layers[: _body_length(layers)] if net.start.freeze else ():
         layer.frozen = True
     return layers
+
+
+def _body_length(layers: list[Layer]) -> int:
+    """What `freeze` holds still. A detector's new neck, after a body of `tensors`, has to learn."""
+    named = [layer.index + 1 for layer in layers if layer.tensors and yolo_heads(layers)]
+    return min([head_of(layers).index, *named[-1:]])
+
+
+def _check_heads(layers: list[Layer], classes: int | None) -> None:
+    heads = yolo_heads(layers)
+    for layer in layers:
+        if layer not in heads and (isinstance(layer, LossLayer) or layer is layers[-1]):
+            raise layer.section.error("a detector must end in [yolo], and have no other loss")
+    for head in heads:
+        if head.classes != (classes or heads[0].classes):
+            other = f"there are {classes}" if classes else f"the first has {heads[0].classes}"
+            help = "write `classes=auto` in each [yolo], and `filters=auto` just before it"
+            message = f"this head has {head.classes} classes, but {other}"
+            raise head.section.error(message, "classes", help)
 
 
 def _make_layer(section: Section, site: Site) -> Layer:

@@ -3,6 +3,8 @@
 The classes here do what those of eager.py do.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from darkpy.config.options import InputOptions
@@ -24,20 +26,21 @@ class CompiledInference:
     def __init__(
         self,
         layers: list[Layer],
+        ends: Sequence[Layer],
         input: InputOptions,
         threads: int,
         version: Version,
         precision: int,
     ) -> None:
-        self.layers, self.threads, self.version = layers, threads, version
+        self.layers, self.ends, self.threads, self.version = layers, ends, threads, version
         self.normalisations = _normalisations(input)
         self.workspace, self.precision = Workspace(), precision
         self.has_users_layers = any(layer.kind not in KINDS for layer in layers)
         self.programs: dict[int, Program] = {}  # by the number of images
         self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
 
-    def run(self, images: Images, rows: np.ndarray) -> Tensor:
-        """The last layer's output for images[rows]. The next run overwrites it."""
+    def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
+        """The output of each end, for images[rows]. The next run overwrites them."""
         # Rounding up by at most a quarter keeps the programs few, whatever the caller asks for.
         count = round_up(len(rows), 1 << max(len(rows).bit_length() - 3, 0))
         count = len(rows) if self.has_users_layers else count  # which might notice further images
@@ -47,15 +50,16 @@ class CompiledInference:
             self.set_up_for[count] = self.version.number
         program.feeder.fill(*images, rows, self.normalisations[images.array.dtype.char])
         program.tape.run()
-        return program.results[0][: len(rows)]
+        return [result[: len(rows)] for result in program.results]
 
     def compile(self, count: int) -> Program:
         trace = Trace()
         layers = [stand_in(layer, trace, self.threads) for layer in self.layers]
         x = trace.images(layers[0].input_shape.for_batch(count))
-        y = forward_network(layers, x, training=False)[layers[-1].index]
+        outputs = forward_network(layers, x, training=False)
+        results = [outputs[end.index] for end in self.ends]
         self.programs[count] = Program(
-            trace, self.threads, [y], workspace=self.workspace, precision=self.precision
+            trace, self.threads, results, workspace=self.workspace, precision=self.precision
         )
         return self.programs[count]
 

@@ -1,6 +1,6 @@
 """--plain: every pass calls the layers' functions, on ordinary arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -27,15 +27,17 @@ def running_eagerly(threads: int) -> Iterator[None]:
 @dataclass
 class EagerInference:
     layers: list[Layer]
+    ends: Sequence[Layer]  # those whose outputs are wanted
     input: InputOptions
     threads: int
 
-    def run(self, images: Images, rows: np.ndarray) -> Tensor:
-        """The last layer's output for images[rows]."""
+    def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
+        """The output of each end, for images[rows]."""
         layers = [layer.copy() for layer in self.layers]  # a backward pass may still be due
         with running_eagerly(self.threads):
             x = images.normalised(rows, self.input)
-            return forward_network(layers, x, training=False)[layers[-1].index]
+            outputs = forward_network(layers, x, training=False)
+        return [outputs[end.index] for end in self.ends]
 
 
 @dataclass

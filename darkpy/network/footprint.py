@@ -38,12 +38,12 @@ def _parameters(layers: list[Layer]) -> int:
 
 
 def _maps(layers: list[Layer]) -> list[int]:
-    """The floats of one image, and of each layer's output for it. Dropout keeps its mask too, and a
-    route that a later route takes whole lies within that one."""
+    """The floats of one image, and of each layer's output for it. Dropout keeps its mask too, a
+    head its gradient, and a route that a later route takes whole lies within that one."""
     routes = {x.index: x for x in layers if x.kind == "route" and len(x.sources) > 1}
     nested = {source for route in routes.values() for source in route.sources if source in routes}
     shapes = [layer.shape for layer in layers if layer.index not in nested]
-    shapes += [layer.shape for layer in layers if layer.kind == "dropout"]
+    shapes += [layer.shape for layer in layers if layer.kind in ("dropout", "yolo")]
     return [layers[0].input_shape.size, *(whole_vectors(c) * h * w for c, h, w in shapes)]
 
 

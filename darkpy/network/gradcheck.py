@@ -17,8 +17,10 @@ from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer, LossLayer, build_layers
+from darkpy.layers.yolo import YoloLayer
 from darkpy.network import Network
 from darkpy.network.eager import detached, running_eagerly
+from darkpy.network.inputs import random_truths
 from darkpy.network.tracing import stand_in
 from darkpy.ops import ACTIVATIONS, Tensor
 
@@ -74,6 +76,8 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
             f"every layer of {net.config.path} is frozen, so there is nothing to check"
         )
     net.parameters.allocate_for_training()
+    if any(isinstance(x, YoloLayer) and x.rules.is_darknets for x in layers):
+        log.info("Darknet's steps for boxes are no true gradient, so [yolo] is checked without them")
     checks = []
     for layer in layers:
         move_off_the_start(layer, rng)
@@ -107,6 +111,8 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
     if isinstance(layer, LossLayer):
         dy, targets = 1 / BATCH, stored(rng.random((BATCH, 1, 1, layer.shape.size)))
         targets /= targets.sum(axis=3, keepdims=True)  # as probabilities do
+        if isinstance(layer, YoloLayer):
+            targets = stored(random_truths(rng, BATCH, layer).reshape(BATCH, 1, 1, -1))
         layer.arrays |= {"targets": targets, "losses": padded_zeros(BATCH)}
     oracle = detached(layer, np.float64)
 
@@ -126,6 +132,7 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
     for array, gradient in zip(inputs + [oracle.arrays[name] for name in names], gradients):
         length, start = max(np.linalg.norm(gradient), floor), array.copy()
         for direction in (gradient / length, rng.standard_normal(array.shape)):
+            direction = direction * has_true_gradient(layer)
             array[:] = start + NUDGE * direction.astype(float)
             above = objective(*inputs)
             array[:] = start - NUDGE * direction.astype(float)
@@ -134,6 +141,13 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
             errors.append(abs(measured - claimed) / max(length, abs(measured)))
         array[:] = start
     return float(np.max(errors)) if np.isfinite(errors).all() else np.inf
+
+
+def has_true_gradient(layer: Layer) -> Any:
+    """For each channel of the input, or for all."""
+    if isinstance(layer, YoloLayer) and layer.rules.is_darknets:
+        return np.arange(layer.shape.channels) % (5 + layer.classes) >= 4
+    return True
 
 
 def backward(net: Network, layer: Layer, inputs: list[Tensor], dy: Any) -> list[Tensor]:
@@ -175,7 +189,8 @@ def every_layer() -> Config:
         ("scale_channels", {"from": -3}),
         ("layernorm", {}),
         ("layer_scale", {"start": 1}),
-        ("local_avgpool", {"size": 3, "stride": 2}),
+        ("local_avgpool", {"size": 3, "stride": 3}),
+        ("upsample", {"stride": 2, "scale": 0.5}),
     ]
     stem = len(sections) - 2
     for name in ACTIVATIONS:

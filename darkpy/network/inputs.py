@@ -8,6 +8,7 @@ import numpy as np
 from darkpy.config.options import InputOptions
 from darkpy.errors import DarkpyError
 from darkpy.layers import Layer
+from darkpy.layers.layer import HeadLayer
 from darkpy.ops import Tensor
 
 FULL_SCALE = {"B": 255, "H": 65535, "f": 1}  # by dtype
@@ -59,6 +60,13 @@ def check_channels_last(x: Any, input: InputOptions) -> Images:
     if not known or x.shape[1:] != expected:
         raise _wrong_array(x, "uint8, uint16 or float32", expected)
     return Images(x if x.flags.c_contiguous and x.flags.aligned else x.copy(), False)
+
+
+def random_truths(rng: np.random.Generator, images: int, head: HeadLayer) -> Tensor:
+    """Made-up labels for a detector: (images, boxes, 5), about as many as a photo has."""
+    shape = images, min(head.max_boxes, 8)
+    centres, sizes = rng.uniform(0.1, 0.9, (*shape, 2)), 0.5 ** rng.uniform(1, 4, (*shape, 2))
+    return np.dstack([rng.integers(head.classes, size=shape), centres, sizes]).astype(np.float32)
 
 
 def _wrong_array(x: Any, types: str, shape: tuple[int, ...]) -> DarkpyError:

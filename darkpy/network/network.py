@@ -14,7 +14,7 @@ from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
 from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
-from darkpy.layers.layer import head_of
+from darkpy.layers.layer import count_outputs, head_of, yolo_heads
 from darkpy.layers.optimiser import state_names
 from darkpy.network import footprint, inputs
 from darkpy.network.compiled import CompiledInference
@@ -42,7 +42,7 @@ class Network:
         self.config, self.seed, self.plain = config, int(seed), plain
         self.threads = threads or default_threads()
         self.layers = layers = build_layers(config, classes)
-        self.outputs = layers[-1].shape.size
+        self.outputs = count_outputs(layers)
         footprint.check_inference_fits(config, layers)
         self.parameters = Parameters(layers, self.seed, state_names(config.net.optimiser))
         self.trainer = Trainer(config, layers, self.parameters, self.seed, self.threads, plain)
@@ -70,7 +70,8 @@ class Network:
         self._trained_last = self._is_initialised = False
 
     def _inference_of(self, layers: list[Layer]) -> EagerInference | CompiledInference:
-        args = layers, inputs.input_of(layers[0], self.config.net.input), self.threads
+        ends = yolo_heads(layers) or layers[-1:]
+        args = layers, ends, inputs.input_of(layers[0], self.config.net.input), self.threads
         settings = self.parameters.version, self.config.net.engine.precision
         return EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
 
@@ -99,7 +100,10 @@ class Network:
     # Inference
 
     def forward(self, x: Tensor) -> Tensor:
-        """The output, (n, classes) or (n, C, H, W), for float32 (n, C, H, W) in 0..1."""
+        """The output, (n, classes) or (n, C, H, W), for float32 (n, C, H, W) in 0..1.
+
+        A detector's is (n, slots, 5 + classes): head by head, row by row, and cell by cell.
+        """
         return self._infer(inputs.check_planar(x, self.config.net.input))
 
     def forward_images(self, images: np.ndarray) -> Tensor:
@@ -123,6 +127,8 @@ class Network:
             self.latest.add(images)
             if body:
                 return self._run(self._body_and_head[0], images, False)
+            if yolo_heads(self.inference.layers[-1:]):
+                return self._join_heads(images)
             result = self._run(self.inference, images, self.config.net.input.test_flip)
         return result[:, :, 0, 0] if result.shape[2:] == (1, 1) else result
 
@@ -133,17 +139,27 @@ class Network:
         for first in range(0, count, self.at_once):
             rows = np.arange(first, min(first + self.at_once, count))
             mine = result[first : first + len(rows)].transpose(0, 2, 3, 1)
-            mine[:] = inference.run(images, rows)
+            mine[:] = inference.run(images, rows)[0]
             if mirror_too:
-                mine[:] = (mine + inference.run(images.mirrored(rows), rows - first)) / 2
+                mine[:] = (mine + inference.run(images.mirrored(rows), rows - first)[0]) / 2
         return result
+
+    def _join_heads(self, images: Images) -> Tensor:
+        count, sizes = len(images.array), [head.shape.size for head in self.inference.ends]
+        result = np.empty((count, sum(sizes)), np.float32)
+        for first in range(0, count, self.at_once):
+            rows, start = np.arange(first, min(first + self.at_once, count)), 0
+            for y, size in zip(self.inference.run(images, rows), sizes):
+                result[first : first + len(rows), start : start + size].reshape(y.shape)[:] = y
+                start += size
+        return result.reshape(count, sum(sizes) // (5 + self.outputs), 5 + self.outputs)
 
     def _output_of(self, layer: Layer) -> Tensor:
         with self.lock:
             if self._trained_last and self.trainer.passes:
                 return self.trainer.passes.output_of(layer).transpose(0, 3, 1, 2).copy()
             layers = [each for each in self.trainer.layers if each.index <= layer.index]
-            inference = EagerInference(layers, self.trainer.input, self.threads)
+            inference = EagerInference(layers, [layer], self.trainer.input, self.threads)
             return np.concatenate([self._run(inference, x, False) for x in self.latest.parts()])
 
     # Training. trainer.py does the work.

@@ -9,7 +9,7 @@ from darkpy.config import Config
 from darkpy.config.schedule import rate_at
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
-from darkpy.layers.layer import Layer, LossLayer, loss_layers
+from darkpy.layers.layer import Layer, LossLayer, count_outputs, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network import divergence, footprint, inputs
 from darkpy.network.compiled import CompiledTraining
@@ -29,7 +29,7 @@ class Trainer:
     ) -> None:  # fmt: skip
         self.config, self.parameters = config, parameters
         self.seed, self.threads, self.plain = seed, threads, plain
-        self.task = task_of(config)(config, layers[-1].shape.size)  # it makes the targets
+        self.task = task_of(config)(config, count_outputs(layers))  # it makes the targets
         self.optimiser = Optimiser(config.net.optimiser, padded_zeros(3))
         self.share = share_of(config.net)  # of each batch; under MPI, only a part of it
         self.rate = 0.0  # of the latest update

@@ -5,8 +5,9 @@ functions that load one also take a .safetensors file, which they leave to tenso
 """
 
 import itertools
+import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
 from darkpy.files import write_atomically
 from darkpy.layers import Layer, build_layers
+from darkpy.layers.layer import count_outputs, scoring_layers, yolo_heads
 from darkpy.network import Network
 from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.tensors import (
@@ -109,7 +111,7 @@ def read_start(
             raise file.mismatch(net.config, layers)
         outcome = "its body is loaded, the head is new, and the schedule restarts"
         log.info("%s has %d other classes: %s", file.path, found[1], outcome)
-        return file.read(found[0]), 0
+        return file.read(found[0], skipped=found[2]), 0
     return file.read(layout), file.seen
 
 
@@ -222,26 +224,36 @@ class WeightsFile:
                 return part
         return None
 
-    def fit_body(self, layers: list[Layer]) -> tuple[Layout, int] | None:
-        """The layout of the layers before the head, and the classes whose head fills the rest."""
-        heads = [layer for layer in layers if "weights" in layer.params][-1:]
-        for head, layout in itertools.product(heads, self.layouts(layers)[:2]):
-            body = [(layer, name) for layer, name in layout if layer.index < head.index]
-            per_class = (floats_in(layout) - floats_in(body)) // head.shape.channels
-            classes, rest = divmod(self.floats - floats_in(body), per_class)
-            if classes >= 1 and not rest:
-                return body, int(classes)
+    def fit_body(self, layers: list[Layer]) -> tuple[Layout, int, dict[int, int]] | None:
+        """The layout with heads for another number of classes; that number; and, by layer, the
+        floats that each of the heads' layers then takes."""
+        scoring = scoring_layers(layers)
+        if yolo_heads(layers):  # a slot's box and objectness take as much as 5 classes
+            heads, extra, rows = scoring, 5, 5 + count_outputs(layers)
+        elif scoring:
+            heads, extra, rows = layers[scoring[0].index :], 0, scoring[0].shape.channels
+        for layout in self.layouts(layers)[:2] if scoring else ():
+            own = {x.index: floats_in([entry for entry in layout if entry[0] is x]) for x in heads}
+            body = floats_in(layout) - sum(own.values())
+            found, rest = divmod(self.floats - body, sum(own.values()) // rows)
+            if found > extra and not rest:
+                return layout, int(found) - extra, {i: n * int(found) // rows for i, n in own.items()}
         return None
 
     def classes(self, config: Config) -> int | None:
         found = self.fit_body(build_layers(config, classes=2))
         return found[1] if found else None
 
-    def read(self, layout: Layout) -> Arrays:
+    def read(self, layout: Layout, skipped: Mapping[int, int] = {}) -> Arrays:
+        """`skipped` has the layers that are left out, each with the floats that it takes."""
         arrays: Arrays = {}
+        ahead = dict(skipped)
         with self.path.open("rb") as file:
             file.seek(self.header)
             for layer, name in layout:
+                if layer.index in skipped:
+                    file.seek(4 * ahead.pop(layer.index, 0), os.SEEK_CUR)
+                    continue
                 param = layer.params[name]
                 array = np.fromfile(file, "<f4", param.size)
                 if is_impossible(name, array):
@@ -268,6 +280,7 @@ class WeightsFile:
         if part := self.fit(layers, lengths=range(len(layers))):
             return f"it ends after layer {part[-1][0].index}, so it can only start `darkpy train`"
         if found := self.fit_body(layers):
-            return f"it would fit with {found[1]} classes in the last layer with weights"
+            where = "each [yolo]" if yolo_heads(layers) else "the last layer with weights"
+            return f"it would fit with {found[1]} classes in {where}"
         cause = "was cut off, or belongs" if self.size < expected else "belongs"
         return self.impostor() or f"it {cause} to another cfg"

@@ -9,6 +9,7 @@ An operation called `f_gradient` is the backward step of `f`. It takes what `f` 
 from darkpy.engine.kernels.window import Window
 from darkpy.ops.activations import ACTIVATIONS, activate, activation_gradient
 from darkpy.ops.arithmetic import add, add_bias, channel_sums, multiply, pixel_sums, scale
+from darkpy.ops.detection import decode_boxes, detection_loss
 from darkpy.ops.dropout import dropout_mask
 from darkpy.ops.losses import (
     binary_cross_entropy,
@@ -28,6 +29,8 @@ from darkpy.ops.moves import (
     resample,
     take_channels,
     unflatten,
+    upsample,
+    upsample_gradient,
 )
 from darkpy.ops.muon import muon_step
 from darkpy.ops.normalisation import (
@@ -52,5 +55,6 @@ __all__ = [
     "gemm", "im2col", "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply",
     "muon_step", "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels",
     "resample", "scale", "scales_gradient", "sgd_step", "softmax", "standardise",
-    "standardise_gradient", "take_channels", "unflatten",
+    "standardise_gradient", "take_channels", "unflatten", "upsample", "upsample_gradient",
+    "decode_boxes", "detection_loss",
 ]  # fmt: skip

@@ -35,6 +35,20 @@ def repeat_pixels(x: Tensor, height: int, width: int) -> Tensor:
     return np.tile(x, (1, height, width, 1))
 
 
+@operation(shape=lambda x, stride: (len(x), x.shape[1] * stride, x.shape[2] * stride, x.shape[3]))
+def upsample(x: Tensor, stride: int) -> Tensor:
+    """Each pixel becomes a block of stride x stride."""
+    return x.repeat(stride, axis=1).repeat(stride, axis=2)
+
+
+@operation(shape=lambda y, stride: (len(y), y.shape[1] // stride, y.shape[2] // stride, y.shape[3]))
+def upsample_gradient(dy: Tensor, stride: int) -> Tensor:
+    """The sum of each block."""
+    images, height, width, channels = dy.shape
+    blocks = dy.reshape(images, height // stride, stride, width // stride, stride, channels)
+    return blocks.sum(axis=(2, 4))
+
+
 @operation(shape=lambda x, shape: tuple(shape))
 def resample(x: Tensor, shape: MapShape) -> Tensor:
     """x in maps of another shape, and 0 where it does not reach. It is its own backward step.

@@ -57,6 +57,30 @@ def jit_by_image(loops: Callable[..., None]) -> Callable[..., None]:
     return loops if is_interpreted() else partial(run_by_image, kernel(loops))
 
 
+def filling_by_image(shapes: Callable[..., Any], results: int) -> Callable[..., Any]:
+    """Make an operation of loops, as for `jit_by_image`, whose last arguments are arrays to fill.
+
+    The caller leaves those out: they start as zeros, and `shapes` gives their shapes. The first few
+    are the results, and the rest is workspace. The engine runs the very same loops.
+    """
+
+    def decorate(loops: Callable[..., None]) -> Callable[..., list[Tensor]]:
+        compiled = kernel(loops)
+        run = loops if is_interpreted() else partial(run_by_image, compiled)
+
+        @wraps(loops)
+        def run_or_trace(x: Any, *args: Any) -> list[Tensor]:
+            if isinstance(x, Symbol):
+                return x.trace.fill(compiled, (x, *args), shapes(x, *args))[:results]
+            arrays = [np.zeros(shape, x.dtype) for shape in shapes(x, *args)]
+            run(x, *args, *arrays)
+            return arrays[:results]
+
+        return run_or_trace
+
+    return decorate
+
+
 def is_interpreted() -> bool:
     return bool(cast(Any, numba.config).DISABLE_JIT)
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.engine.kernels import batchnorm, losses, optimisers, pointwise
+from darkpy.engine.kernels import batchnorm, boxes, losses, optimisers, pointwise
 from darkpy.engine.kernels.maps import Maps, Mixture, Product, channels_of
 from darkpy.engine.kernels.sampling import draw_mask
-from darkpy.engine.kernels.strips import Part, Sink, Source, parallel_strips
-from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
+from darkpy.engine.kernels.strips import Part, Sink, Source, cleared, parallel_strips
+from darkpy.engine.lowering.context import Lowering, as_array, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import LINE, Floats, padded, zeros
-from darkpy.engine.trace import Node
+from darkpy.engine.trace import Node, Shape
 
 
 @lowers
@@ -151,6 +151,30 @@ def cross_entropy_gradient(
     lowering: Lowering, node: Node, p: Maps, targets: Maps, groups: int
 ) -> Any:
     return _by_image(losses.cross_entropy_gradient, node, groups, p, targets)
+
+
+@lowers
+def decode_boxes(lowering: Lowering, node: Node, x: Maps, slots: Any) -> Maps:
+    y, factors = lowering.new_maps(node), zeros(6, x.shape[3])
+    factors[:, : node.shape[3]] = boxes.decoding_factors(slots, node.shape)
+    for part in parallel_strips(y.shape):
+        args = x.read(part), factors[:, part[3]], part[1].start, y[part]
+        boxes.decode(*args, is_activated=slots.is_activated)
+    return Maps(y)
+
+
+@lowers
+def fill_by_image(
+    lowering: Lowering, node: Node, loops: Any, shapes: list[Shape], *args: Any
+) -> None:
+    filled = [cleared(*in_memory(shape)) for shape in shapes]
+    pairs = zip(args, node.args[2:])
+    given = [as_array(x.values(), of.shape) if isinstance(x, Maps) else x for x, of in pairs]
+    given += map(as_array, filled, shapes)
+    for mine in tape.parallel_slices(len(given[0])):
+        loops(*(x[mine] if isinstance(x, np.ndarray) else x for x in given))
+    for reader in lowering.graph.readers[node]:
+        lowering.values[reader] = Maps(filled[reader.args[1]])
 
 
 @lowers

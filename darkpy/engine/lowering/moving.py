@@ -29,6 +29,28 @@ def repeat_pixels(lowering: Lowering, node: Node, x: Maps, height: int, width: i
 
 
 @lowers
+def upsample(lowering: Lowering, node: Node, x: Maps, stride: int) -> Maps:
+    y = lowering.new_maps(node)
+    for part in parallel_strips(x.shape):
+        strip = x.read(part)
+        for row, column in np.ndindex(stride, stride):
+            copy(strip, y[:, row::stride, column::stride][part])
+    return Maps(y)
+
+
+@lowers
+def upsample_gradient(lowering: Lowering, node: Node, dy: Maps, stride: int) -> Any:
+    if node.args[0].shape[1] % stride or node.args[0].shape[2] % stride:
+        return NotImplemented
+    blocks = dy.values() if dy.stored() is None else dy.z
+    dx = lowering.new_maps(node)
+    for part in parallel_strips(dx.shape):
+        for row, column in np.ndindex(stride, stride):
+            copy(blocks[:, row::stride, column::stride][part], dx[part], add=row + column > 0)
+    return Maps(dx)
+
+
+@lowers
 def take_channels(lowering: Lowering, node: Node, x: Maps, first: int, count: int) -> Maps:
     reaches_the_end = first + count == node.args[0].shape[-1]
     if first % LANES == 0 and (count % LANES == 0 or reaches_the_end):

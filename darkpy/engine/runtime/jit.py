@@ -45,7 +45,8 @@ class Kernel:
         self._addresses: dict[Any, int] = {}
 
     def __call__(self, *args: Any, **constants: Any) -> None:
-        tape.current().add(*self.bind(*args, **constants), args)
+        fields = (field for arg in args if isinstance(arg, tuple) for field in arg)
+        tape.current().add(*self.bind(*args, **constants), (*args, *fields))
 
     def run_now(self, *args: Any) -> None:
         """Call the kernel at once, on this thread, and not by way of a tape."""
@@ -54,19 +55,8 @@ class Kernel:
 
     def bind(self, *args: Any, **constants: Any) -> tuple[int, list[int]]:
         """The address of the variant for these arguments, and the arguments as 64-bit words."""
-        kinds: list[Any] = []
         words: list[int] = []
-        for arg in args:
-            if isinstance(arg, np.ndarray):
-                kinds.append(self._add_array(arg, words))
-            elif isinstance(arg, float | np.floating):
-                kinds.append("float")
-                words += struct.unpack("q", struct.pack("d", arg))
-            elif arg is None:
-                kinds.append(None)
-            else:
-                kinds.append("int")
-                words.append(arg)
+        kinds = [self._add(arg, words) for arg in args]
         key = (*kinds, *constants.items())
         if key not in self._addresses:
             self._addresses[key] = cache.load(
@@ -77,6 +67,20 @@ class Kernel:
             )
         return self._addresses[key], words
 
+    def _add(self, arg: Any, words: list[int]) -> Any:
+        """Append an argument's words, and return its kind."""
+        if isinstance(arg, np.ndarray):
+            return self._add_array(arg, words)
+        if isinstance(arg, tuple):
+            return type(arg), *(self._add(field, words) for field in arg)
+        if isinstance(arg, float | np.floating):
+            words += struct.unpack("q", struct.pack("d", arg))
+            return "float"
+        if arg is None:
+            return None
+        words.append(arg)
+        return "int"
+
     def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
         raise NotImplementedError
 
@@ -85,7 +89,8 @@ class Kernel:
 
 
 class kernel(Kernel):
-    """A numba function of arrays, ints and floats. Its constants are ints, and come last."""
+    """A numba function of arrays, ints, floats and named tuples of those. Its constants are ints,
+    and come last."""
 
     def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
         # numba's array: two owners (none here), size, item size, data, shape, strides
@@ -93,15 +98,7 @@ class kernel(Kernel):
         return array.dtype.char, array.ndim, "C" if array.flags.c_contiguous else "A"
 
     def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
-        scalars = {"int": numba.int64, "float": numba.float64}
-        signature = (
-            *(
-                scalars.get(kind)
-                or numba.types.Array(numba.from_dtype(np.dtype(kind[0])), *kind[1:])
-                for kind in kinds
-            ),
-            *(numba.types.literal(value) for value in constants.values()),
-        )
+        signature = (*map(_numba_type, kinds), *map(numba.types.literal, constants.values()))
         options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         # NUMBA_DISABLE_JIT is for the simple kernels of darkpy.ops. A tape needs machine code.
         settings: Any = numba.config
@@ -164,6 +161,14 @@ class vector_kernel(Kernel):
             self.function(*map(argument, kinds), **constants)
         builder.ret_void()
         return binding.parse_assembly(str(builder.module))
+
+
+def _numba_type(kind: Any) -> Any:
+    if isinstance(kind, str):
+        return {"int": numba.int64, "float": numba.float64}[kind]
+    if isinstance(kind[0], type):
+        return numba.types.BaseTuple.from_types(list(map(_numba_type, kind[1:])), kind[0])
+    return numba.types.Array(numba.from_dtype(np.dtype(kind[0])), *kind[1:])
 
 
 def _describe(value: Any, seen: set[int]) -> object:

@@ -1,0 +1,130 @@
+"""[yolo]: a detector's head. It turns scores into boxes, and in training compares them with truths.
+
+Each cell of its maps has a slot for each of a few anchors, which are typical sizes of a box. A slot
+has 5 + classes scores: where the box is and how large, whether there is an object at all
+(objectness), and which classes it has. ops/detection.py decodes them and has the loss.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkpy.config import Section
+from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
+from darkpy.config.net import fraction, positive
+from darkpy.layers.layer import HeadLayer, Layer, Site
+from darkpy.ops import Tensor, decode_boxes, detection_loss
+from darkpy.ops.detection import Rules, Slots
+from darkpy.ops.overlap import BOX_LOSSES
+
+DARKNET_KEYS = ("new_coords", "iou_thresh", "max_delta")  # which `loss=darkpy` does not read
+
+
+@dataclass(eq=False, kw_only=True)
+class YoloLayer(HeadLayer):
+    anchors: Tensor  # (num, 2): the width and height of every head's anchors, in input pixels
+    mask: tuple[int, ...]  # the anchors of this head
+    slots: Slots  # how to decode
+    rules: Rules  # how to learn
+    nms_kind: str  # these two are for whoever removes the duplicates among the boxes
+    beta_nms: float
+
+
+def forward_yolo_layer(layer: YoloLayer, x: Tensor, training: bool) -> Tensor:
+    y = decode_boxes(x, layer.slots)
+    if training:  # the search that finds the loss finds its gradient too
+        losses, layer.dx = detection_loss(x, y, layer.targets, layer.slots, layer.rules)
+        layer.losses[:] = losses
+    return y
+
+
+def backward_yolo_layer(layer: YoloLayer, weight: float) -> Tensor:
+    return weight * layer.dx
+
+
+def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
+    mask, classes = read_mask(section), read_classes(section, site.classes)
+    check_filters(section, site)
+    loss = section.choice("loss", "darknet", ("darknet", "darkpy"))
+    is_darknets = loss == "darknet"
+    for key in ("anchor_ratio",) if is_darknets else DARKNET_KEYS:
+        section.ignore(key, f"with loss={loss}")
+
+    anchors, new_coords = read_anchors(section, site), section.flag("new_coords", False)
+    sizes = anchors / (site.image.width, site.image.height)
+    # A truth looks for its best anchor among those that some head has, so it is always learnt.
+    in_use = {anchor for head in site.sections if head.kind == "yolo" for anchor in read_mask(head)}
+    slots = Slots(
+        anchors=sizes[list(mask)],
+        other_anchors=sizes[[n for n in range(len(sizes)) if n in in_use and n not in mask]],
+        scale_x_y=positive(section, "scale_x_y", 1 if is_darknets else 2),
+        is_squared=new_coords or not is_darknets,
+        is_activated=new_coords,
+    )
+    start_with_few_objects(site.earlier[-1], classes, section.number("prior", 0.01, 1e-6, 0.5))
+    return YoloLayer(
+        shape=site.input,
+        detail=f"anchors {','.join(map(str, mask))}, {classes} class{'es' * (classes > 1)}",
+        classes=classes,
+        max_boxes=section.integer("max", 200),
+        anchors=anchors,
+        mask=mask,
+        slots=slots,
+        rules=read_rules(section, is_darknets),
+        nms_kind=section.choice("nms_kind", "default", ("default", "greedynms", "diounms")),
+        beta_nms=positive(section, "beta_nms", 0.6),
+    )
+
+
+def check_filters(section: Section, site: Site) -> None:
+    if not site.earlier:
+        raise section.error("[yolo] needs a [convolutional] before it, to give it scores")
+    filters, before = filters_before(section, site.classes), site.earlier[-1]
+    if site.input.channels != filters:
+        sum_ = f"{len(read_mask(section))} anchors x (5 + {read_classes(section, site.classes)} classes)"
+        message = f"the [yolo] on line {section.line} needs {sum_} = {filters} channels"
+        help = "write `filters=auto`" if before.kind == "convolutional" else None
+        raise before.section.error(f"{message}, not {site.input.channels}", "filters", help)
+
+
+def read_anchors(section: Section, site: Site) -> Tensor:
+    count = section.integer("num", 1)
+    if section.text("anchors") == "auto":  # these stand in, until a run measures its data
+        return np.geomspace(0.05, 0.8, count)[:, None] * (site.image.width, site.image.height)
+    numbers = section.numbers("anchors")
+    if len(numbers) < 2 * count or min(numbers) <= 0:
+        message = f"with num={count}, `anchors` needs {count} pairs of a width and a height above 0"
+        raise section.error(message, "anchors")
+    if len(numbers) > 2 * count:
+        section.warn(f"with num={count}, only the first {2 * count} numbers count", "anchors")
+    return np.reshape(numbers[: 2 * count], (count, 2))
+
+
+def read_rules(section: Section, is_darknets: bool) -> Rules:
+    kinds = BOX_LOSSES if is_darknets else BOX_LOSSES[1:]
+    kind = section.choice("iou_loss", "mse" if is_darknets else "giou", kinds)
+    cls_normalizer = section.number("cls_normalizer", 1, minimum=0)
+    return Rules(
+        is_darknets=is_darknets,
+        iou_loss=BOX_LOSSES.index(kind),
+        iou_normalizer=section.number("iou_normalizer", 0.75 if is_darknets else 5, minimum=0),
+        obj_normalizer=section.number("obj_normalizer", 1, minimum=0),
+        cls_normalizer=1.0 if is_darknets else cls_normalizer,  # Darknet does not use it either
+        max_delta=positive(section, "max_delta", None) if "max_delta" in section else math.inf,
+        iou_thresh=section.number("iou_thresh", 1, 0, 1),
+        anchor_ratio=section.number("anchor_ratio", 4, 1, 4),  # no box outgrows 4 times its anchor
+        ignore_thresh=section.number("ignore_thresh", 0.5 if is_darknets else 1, 0),
+        truth_thresh=section.number("truth_thresh", 1, 0),
+        objectness_smooth=section.flag("objectness_smooth", not is_darknets),
+        label_smooth_eps=fraction(section, "label_smooth_eps", 0),
+    )
+
+
+def start_with_few_objects(before: Layer, classes: int, prior: float) -> None:
+    """Nearly all slots are empty. A new head that gave each an even chance would spend its first
+    steps on unlearning that, with gradients large enough to spoil a pretrained body."""
+    if biases := before.params.get("biases"):
+        slot = np.zeros(BOX_AND_OBJECTNESS + classes)
+        slot[4], slot[5:] = math.log(prior / (1 - prior)), -math.log(classes)
+        biases.draw = lambda _: np.resize(slot, before.shape.channels)
