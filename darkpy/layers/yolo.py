@@ -7,12 +7,14 @@ has 5 + classes scores: where the box is and how large, whether there is an obje
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from darkpy.config import Section
 from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
 from darkpy.config.net import fraction, positive
+from darkpy.config.options import HeadOptions
 from darkpy.layers.layer import HeadLayer, Layer, Site
 from darkpy.ops import Tensor, decode_boxes, detection_loss
 from darkpy.ops.detection import Rules, Slots
@@ -67,7 +69,7 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
         shape=site.input,
         detail=f"anchors {','.join(map(str, mask))}, {classes} class{'es' * (classes > 1)}",
         classes=classes,
-        max_boxes=section.integer("max", 200),
+        max_boxes=cast(HeadOptions, site.net.head).max_boxes,
         anchors=anchors,
         mask=mask,
         slots=slots,
@@ -82,8 +84,8 @@ def check_filters(section: Section, site: Site) -> None:
         raise section.error("[yolo] needs a [convolutional] before it, to give it scores")
     filters, before = filters_before(section, site.classes), site.earlier[-1]
     if site.input.channels != filters:
-        sum_ = f"{len(read_mask(section))} anchors x (5 + {read_classes(section, site.classes)} classes)"
-        message = f"the [yolo] on line {section.line} needs {sum_} = {filters} channels"
+        anchors, classes = len(read_mask(section)), read_classes(section, site.classes)
+        message = f"[yolo] needs {anchors} anchors x (5 + {classes} classes) = {filters} channels"
         help = "write `filters=auto`" if before.kind == "convolutional" else None
         raise before.section.error(f"{message}, not {site.input.channels}", "filters", help)
 

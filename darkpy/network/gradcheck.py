@@ -77,7 +77,9 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
         )
     net.parameters.allocate_for_training()
     if any(isinstance(x, YoloLayer) and x.rules.is_darknets for x in layers):
-        log.info("Darknet's steps for boxes are no true gradient, so [yolo] is checked without them")
+        log.info(
+            "Darknet's steps for boxes are no true gradient, so [yolo] is checked without them"
+        )
     checks = []
     for layer in layers:
         move_off_the_start(layer, rng)

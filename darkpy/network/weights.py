@@ -237,7 +237,11 @@ class WeightsFile:
             body = floats_in(layout) - sum(own.values())
             found, rest = divmod(self.floats - body, sum(own.values()) // rows)
             if found > extra and not rest:
-                return layout, int(found) - extra, {i: n * int(found) // rows for i, n in own.items()}
+                return (
+                    layout,
+                    int(found) - extra,
+                    {i: n * int(found) // rows for i, n in own.items()},
+                )
         return None
 
     def classes(self, config: Config) -> int | None:

@@ -18,7 +18,9 @@ ANCHORS = "num=4 anchors=5,7,12,9,17,24,36,26"
 
 def detector(keys="", net="", classes="3", activation="linear"):
     """Two heads, with a route's groups, SPP, a pool of stride 1 and a depthwise convolution."""
-    scores = f"[conv] filters=auto activation={activation} [yolo] classes={classes} {ANCHORS} {keys}"
+    scores = (
+        f"[conv] filters=auto activation={activation} [yolo] classes={classes} {ANCHORS} {keys}"
+    )
     return f"""
     [net] batch=4 width=48 height=32 channels=3 {net}
     [conv] filters=32 size=4 stride=4 batch_normalize=1 activation=leaky
@@ -78,7 +80,9 @@ def test_against_the_oracle(head, plain):
 
 
 def test_nothing_runs_eagerly_in_the_fast_mode():
-    net = build(detector(HEADS["v4"][0]).replace("[upsample]", "[dropout] probability=.1 [upsample]"))
+    net = build(
+        detector(HEADS["v4"][0]).replace("[upsample]", "[dropout] probability=.1 [upsample]")
+    )
     net.forward(batch_for(net)[0])
     assert not net.inference.programs[4].tape.python
     assert not net.trainer.prepare().program.tape.python
@@ -111,7 +115,9 @@ def test_an_images_loss_is_its_own():
 @pytest.mark.parametrize("head", HEADS)
 def test_it_learns_to_find_a_box(head):
     keys, activation = HEADS[head]
-    net = build(detector(keys, "adamw=1 learning_rate=.01 rolling_rate=.2", activation=activation))
+    keys = keys.removesuffix("ignore_thresh=.2") + " ignore_thresh=1"  # no rough box may score high
+    text = detector(keys, "adamw=1 learning_rate=.01 rolling_rate=.2", activation=activation)
+    net = build(text.replace("filters=auto", "filters=auto size=3 pad=1"))  # to see the box's edges
     truths = np.float32([[[n % 3, 0.23 + 0.18 * n, 0.55, 0.25, 0.375]] for n in range(4)])
     x = np.zeros((4, 3, 32, 48), np.float32)
     for n, (label, centre) in enumerate(truths[:, 0, :2]):
@@ -127,7 +133,9 @@ def test_it_learns_to_find_a_box(head):
 def test_a_new_head_expects_few_objects():
     net = build(detector("prior=.02").replace("filters=auto", "filters=auto init_scale=0"))
     output = net.forward(batch_for(net)[0])
-    np.testing.assert_allclose(output[..., 4:], np.tile([0.02, 0.25, 0.25, 0.25], (4, 240, 1)), 1e-5)
+    np.testing.assert_allclose(
+        output[..., 4:], np.tile([0.02, 0.25, 0.25, 0.25], (4, 240, 1)), 1e-5
+    )
 
 
 def test_a_step_can_be_profiled():

@@ -145,6 +145,8 @@ def test_darkpys_loss_teaches_like_anchors_in_the_three_nearest_cells():
     assert taught(own, 0, 1.0, 0.0, *(1, 1) / INPUT) == {(0, 5, 1)}  # in a corner
 
 
-@pytest.mark.parametrize("row", [(3, 0.5, 0.5, 0.2, 0.2), (-1, 0.5, 0.5, 0.2, 0.2), (0, 0, 0, 0, 0)])
+@pytest.mark.parametrize(
+    "row", [(3, 0.5, 0.5, 0.2, 0.2), (-1, 0.5, 0.5, 0.2, 0.2), (0, 0, 0, 0, 0)]
+)
 def test_a_row_that_is_no_box_teaches_nothing(row):
     assert taught({}, *row) == set()
