@@ -211,7 +211,7 @@ class Section:
         return float(text)
 
     def _whole(self, key: str, number: float) -> int:
-        if not number.is_integer():
+        if number % 1:
             raise self._bad_value(key, "must be a whole number")
         if abs(number) >= 2**31:
             raise self._bad_value(key, f"must be below {2**31}")

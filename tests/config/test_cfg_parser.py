@@ -120,7 +120,7 @@ def test_a_misspelt_key_is_shown_and_corrected():
         ("probability=0.5", "probability=1.5", 18, "probability"),
         ("[convolutional]", "[convolution]", 9, "`convolutional`?"),
         ("activation=relu", "activation=rleu", 12, "`relu`?"),
-        ("[softmax]", "[yolo]", 23, "does not support [yolo]"),
+        ("[softmax]", "[region]", 23, "does not support [region]"),
         ("[softmax]", "[softmax]\ntree=9k.tree", 24, "does not support `tree`"),
     ],
 )
