@@ -11,6 +11,7 @@ TASKS = {  # what each learns, and what its `classes` are called
     "classify": ("one class an image", "classes"),
     "multilabel": ("several labels an image", "labels"),
     "regress": ("numbers to predict", "columns"),
+    "detect": ("boxes around objects", "classes"),
 }
 
 
@@ -43,6 +44,9 @@ def long_summary(overview: dict[str, Any]) -> str:
         return f"{split['counts'][name]:,}"
 
     rows = [(name, *(cell(s, name) for s in splits.values())) for name in overview["classes"]]
+    if overview["task"] == "detect":
+        rows.append(("all boxes", *(f"{sum(s['counts'].values()):,}" for s in splits.values())))
+        rows.append(("images with none", *(f"{s['backgrounds']:,}" for s in splits.values())))
     rows.append(("all images", *(f"{split['images']:,}" for split in splits.values())))
     facts = [(name, split["read_as"]) for name, split in splits.items()]
     if "train" in splits and "validation" not in splits:

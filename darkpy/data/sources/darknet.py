@@ -10,9 +10,10 @@ from pathlib import Path
 from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
 from darkpy.data.sources import archives
+from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import Listing, Listings, leave_out, listed, make_listing, resolve
 from darkpy.data.sources.path_labels import match_labels
-from darkpy.data.sources.tree import read_text
+from darkpy.data.sources.tree import lines_of, read_text
 from darkpy.errors import DarkpyError
 
 SUFFIXES = (".data", ".dataset")
@@ -45,9 +46,9 @@ def is_data_file(source: object) -> bool:
     return is_text and bool(TELLING_LINE.search(read_text(str(source))))
 
 
-def read_data_file(path: Path) -> DataFile:
-    section = Section("data", Line(str(path), 1, ""))
-    for line in meaningful_lines(read_text(str(path)), str(path)):
+def data_section(file: File) -> Section:
+    section = Section("data", Line(str(file), 1, ""))
+    for line in meaningful_lines(read_text(file), str(file)):
         if line.text.startswith("["):
             raise line.error("a .data file has no sections", "the .data file comes before the cfg")
         add_entry(section, line)
@@ -55,6 +56,11 @@ def read_data_file(path: Path) -> DataFile:
             raise line.error(f"darkpy does not support {feature}", mark=line.key)
         if line.key not in (known := {*LIST_KEYS, *OTHER_KEYS}) | set(REFUSED_KEYS):
             raise line.error(f"there is no key `{line.key}`", suggest(line.key, known), line.key)
+    return section
+
+
+def read_data_file(path: Path) -> DataFile:
+    section = data_section(str(path))
     entries = section.entries
     if "labels" not in entries and "names" not in entries:
         raise DarkpyError(f"{path} names no labels\nhelp: add a line like `labels=labels.list`")
@@ -103,7 +109,7 @@ def _read_lines(line: Line, folders: list[Path]) -> tuple[Path, list[str]]:
     if not os.path.isfile(path):
         advice = "a path starts from the working directory, or from the .data file's folder"
         raise line.error(f"there is no file {line.value}", advice, line.value)
-    lines = [text.strip() for text in read_text(str(path)).split("\n") if text.strip()]
+    lines = lines_of(str(path))
     if not lines:
         raise line.error(f"{path} is empty", mark=line.value)
     return path, lines

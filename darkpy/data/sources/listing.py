@@ -41,6 +41,8 @@ class Listing:
     #   classify    (n,) integers, which index `classes`
     #   multilabel  (n, classes) booleans
     #   regress     (n, columns) float64 in the user's units; `classes` names the columns
+    #   detect      (n,) objects, each float32 (boxes, 6): `class, x, y, w, h, flag`, with the
+    #               centre and size as fractions of the upright picture, and boxes.py's flags
     labels: np.ndarray
     classes: list[str]
     task: str = "classify"
@@ -63,6 +65,8 @@ class Listing:
         """This listing with labels that follow `classes`. An error calls those `owner`'s."""
         if self.task == "regress":
             return self._with_columns(classes, owner)
+        if self.task == "detect" and classes == self.classes:
+            return self
         numbers = {name: number for number, name in enumerate(classes)}
         if unknown := [name for name in self.used_classes() if name not in numbers]:
             raise DarkpyError(
@@ -72,6 +76,10 @@ class Listing:
         table = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
         if self.task == "classify":
             return replace(self, labels=table[self.labels], classes=classes)
+        if self.task == "detect":
+            renumbered = (np.column_stack([table[_classes_of(b)], b[:, 1:]]) for b in self.labels)
+            boxes = np.fromiter((b.astype(np.float32) for b in renumbered), object, len(self))
+            return replace(self, labels=boxes, classes=classes)
         flags = np.zeros((len(self), len(classes)), bool)
         flags[:, table[table >= 0]] = self.labels[:, table >= 0]
         return replace(self, labels=flags, classes=classes)
@@ -120,10 +128,22 @@ def check_class_names(classes: list[str], origin: str) -> None:
 
 
 def class_sizes(labels: np.ndarray, classes: int) -> np.ndarray:
-    """How many images have each class. Every image has each column of numbers."""
+    """How many images or boxes have each class. Every image has each column of numbers."""
+    if labels.dtype == object:
+        return np.bincount(owners_and_classes(labels)[1], minlength=classes)
     if labels.ndim == 1:
         return np.bincount(labels, minlength=classes)
     return labels.sum(axis=0) if labels.dtype == bool else np.full(classes, len(labels))
+
+
+def owners_and_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each box of all images, its image's row and its class."""
+    owners = np.repeat(np.arange(len(labels)), [len(boxes) for boxes in labels] or 0)
+    return owners, _classes_of(np.concatenate([np.empty((0, 6), np.float32), *labels]))
+
+
+def _classes_of(boxes: np.ndarray) -> np.ndarray:
+    return boxes[:, 0].astype(np.int64)
 
 
 def leave_out(what: str, why: str, level: int = logging.WARNING) -> None:

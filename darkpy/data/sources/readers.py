@@ -12,7 +12,8 @@ from darkpy.data.progress import Progress, silent
 from darkpy.data.sources import archives, tables
 from darkpy.data.sources.arrays import read_arrays, read_npz
 from darkpy.data.sources.binary import read_cifar, read_idx_folder
-from darkpy.data.sources.darknet import SUFFIXES, is_data_file, read_lists
+from darkpy.data.sources.boxes import reading as boxes
+from darkpy.data.sources.darknet import is_data_file, read_lists
 from darkpy.data.sources.folders import read_folders
 from darkpy.data.sources.listing import Listing, Listings
 from darkpy.data.sources.named import NAMES, read_named
@@ -24,12 +25,12 @@ from darkpy.errors import DarkpyError, log
 
 Source = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and labels
 
-# By their suffixes, the formats that leave nothing for the cfg's keys to choose.
+# By their suffixes, the formats that need nothing but their path and the options.
 READERS = {
-    SUFFIXES: read_lists,
+    boxes.SUFFIXES: boxes.read_box_file,
 }
 KINDS = (
-    "a folder or an archive of pictures, a table, an .npz or .data file, "
+    "a folder or an archive of pictures, a table, an .npz, .data, .yaml or .json file, "
     f"or one of {', '.join(NAMES)}"
 )
 
@@ -73,16 +74,23 @@ def _for_task(read: Callable[[], Listing], task: str) -> Listing:
     listing = read()
     if task in ("", listing.task):
         return listing
+    if task == "detect":
+        raise DarkpyError(
+            f"{listing.origin} has no boxes, which a detector learns from\n"
+            "help: use a cfg without [yolo] layers, or data in YOLO's, Pascal VOC's or COCO's form"
+        )
     names = Column("value", [listing.classes[label] for label in listing.labels], listing.classes)
     targets = read_targets([names], ReadOptions(task=task), lambda row: listing.origin)
     return replace(listing, **vars(targets))
 
 
 def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Listings:
+    # Tables and arrays hold no boxes. They are read as they are, and _for_task refuses them.
+    own = replace(options, task="") if options.task == "detect" else options
     if not isinstance(source, str | os.PathLike):
         if not isinstance(source, tuple | list) or len(source) != 2:
             raise DarkpyError("data is a name, a path, or a pair of arrays: (images, labels)")
-        return {"train": partial(read_arrays, source[0], source[1], "the data", options)}
+        return {"train": partial(read_arrays, source[0], source[1], "the data", own)}
     if source in NAMES:
         return read_named(str(source), progress)
     path = Path(locate(Path(source)))
@@ -93,20 +101,25 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
     name = path.name.lower()
     for suffixes, reader in READERS.items():
         if name.endswith(suffixes):
-            return reader(path)
+            return reader(path, options)
     if name.endswith(archives.SUFFIXES):
         return _read_tree(archives.open_archive(path), options)
     if name.endswith(".npz"):
-        return read_npz(path, options)
-    if is_data_file(path):  # under another suffix
-        return read_lists(path)
+        return read_npz(path, own)
+    if is_data_file(path):
+        data = boxes.boxes_of_data_file(path, options)
+        return data.listings() if data else read_lists(path)
     if name.endswith(tables.SUFFIXES):
-        return _as_readers(tables.read_table(path, options))
+        return _as_readers(tables.read_table(path, own))
     raise DarkpyError(f"{path} is not a data set that darkpy reads\nhelp: data is {KINDS}")
 
 
 def _read_tree(root: Folder, options: ReadOptions) -> Listings:
-    return read_idx_folder(root) or read_cifar(root) or _as_readers(read_folders(root, options))
+    def read_classes() -> Listings:
+        return _as_readers(read_folders(root, options))
+
+    listings = read_idx_folder(root) or read_cifar(root)
+    return listings or boxes.boxes_or_classes(root, options, read_classes)
 
 
 def _as_readers(listings: dict[str, Listing]) -> Listings:

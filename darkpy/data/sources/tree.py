@@ -70,6 +70,31 @@ class ArchiveFolder(Folder):
         self.entries = {}
 
 
+class Tree:
+    """Finds files and folders by their paths: on the disk, or only within an archive."""
+
+    def __init__(self, root: Folder) -> None:
+        self._is_archive = isinstance(root, ArchiveFolder)
+        self._folders = {f.path: f for f in (walk(root) if self._is_archive else [root])}
+
+    def folder(self, path: str) -> Folder | None:
+        path = os.path.normpath(path)
+        if path not in self._folders and not self._is_archive and os.path.isdir(path):
+            self._folders[path] = Folder(path)
+        return self._folders.get(path)
+
+    def file(self, path: str) -> File | None:
+        path = os.path.normpath(path)
+        if not self._is_archive:
+            return path if os.path.isfile(path) else None
+        folder = self._folders.get(os.path.dirname(path))
+        return folder.files.get(os.path.basename(path)) if folder else None
+
+    def first_file(self, written: str, starts: list[str]) -> File | None:
+        paths = (os.path.join(start, os.path.expanduser(written)) for start in starts)
+        return next(filter(None, map(self.file, paths)), None)
+
+
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in CLUTTER
 
@@ -97,6 +122,11 @@ def read_text(file: File) -> str:
         content = stream.read()
     text = content and UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     return io.StringIO(text or "", newline=None).read()
+
+
+def lines_of(file: File) -> list[str]:
+    """The lines that are not blank, without the space around them."""
+    return [line.strip() for line in read_text(file).split("\n") if line.strip()]
 
 
 def _leads_back(link: str, above: tuple[str, ...]) -> bool:

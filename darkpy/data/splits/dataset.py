@@ -1,6 +1,5 @@
 """Opening a data set: any source becomes training, validation and test splits."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +10,13 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.config.net import SOLVING_FOLDS
 from darkpy.data.augmentation.variations import stored_view
+from darkpy.data.names import moves_a_class
 from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
 from darkpy.data.progress import Progress, silent
+from darkpy.data.sources.boxes.reading import boxes_of_data_file
 from darkpy.data.sources.darknet import is_data_file, read_data_file
 from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_out, listed
 from darkpy.data.sources.named import CLASSES, NAMES
@@ -25,7 +26,7 @@ from darkpy.data.splits.copies import exact_copies, merge, near_copies, rows_by_
 from darkpy.data.splits.holdout import choose_folds, choose_held_out
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
-from darkpy.data.splits.strata import strata_of
+from darkpy.data.splits.strata import class_sets, kinds_of, strata_of
 from darkpy.errors import DarkpyError, log
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
@@ -58,9 +59,9 @@ class Dataset:
 
     @property
     def imbalance(self) -> float:
-        """The largest class's size over the smallest's."""
+        """The largest class's size over the smallest's. Of boxes, a class may have none."""
         sizes = self.train.class_sizes
-        return float(sizes.max() / sizes.min())
+        return float(sizes.max() / sizes[sizes > 0].min())
 
     def normalisation(self, net: NetOptions) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The cfg's mean and std, with the training split's in place of `auto`."""
@@ -83,8 +84,7 @@ class Dataset:
         result: Fingerprint = {}
         for split in filter(None, (self.train, self.validation)):
             result[split.name] = split.class_checksums()
-            labels = split.labels.astype("<f8" if self.task == "regress" else "<i8").tobytes()
-            result[f"{split.name} order"] = {"": [0, zlib.crc32(labels)]}
+            result[f"{split.name} order"] = {"": [0, split.label_checksum()]}
         return result
 
     def changes_since(self, earlier: Fingerprint) -> list[str]:
@@ -102,6 +102,8 @@ class Dataset:
             return changes
         if self.task == "regress":
             return ["the numbers to predict have changed"]
+        if self.task == "detect":
+            return ["the boxes were edited, or are in another order"]
         return ["the images or classes are in another order"]
 
 
@@ -264,7 +266,10 @@ def classes_and_task(source: Source, options: ReadOptions) -> tuple[list[str], s
     if isinstance(source, str) and source in NAMES:
         return CLASSES[source], ""
     if is_data_file(source):
-        return read_data_file(Path(str(source))).classes, ""
+        path = Path(str(source)).absolute()
+        if options.task == "detect" or (not options.task and boxes_of_data_file(path, options)):
+            return read_data_file(path).names, "detect"
+        return read_data_file(path).classes, ""
     readers = read_source(source, silent, options)
     listing = (readers.get("train") or next(iter(readers.values())))()
     return listing.classes, listing.task
@@ -305,7 +310,17 @@ def _for_model(listing: Listing, classes: list[str]) -> Listing:
     if set(listing.classes) <= set(by_number) and not any(name.isdecimal() for name in classes):
         log.info(f"the data's classes are numbers, and are read as 0 = {classes[0]}, and so on")
         listing = replace(listing, classes=[by_number[name] for name in listing.classes])
+    elif listing.task == "detect" and _are_respelt(listing.classes, classes):
+        pairs = [f"{own} as {name}" for own, name in zip(listing.classes, classes) if own != name]
+        log.info(f"the data's classes are matched with the model's by place:{listed(pairs)}")
+        listing = replace(listing, classes=classes)
     return listing.numbered_as(classes, "the model")
+
+
+def _are_respelt(own: list[str], classes: list[str]) -> bool:
+    """Whether a few names differ, and none has moved, as COCO's do from Darknet's coco.names."""
+    same = sum(a == b for a, b in zip(own, classes))
+    return len(classes) / 2 < same < len(own) == len(classes) and not moves_a_class(own, classes)
 
 
 def _check_classes(listing: Listing, labels: np.ndarray) -> None:
@@ -321,7 +336,10 @@ def _check_classes(listing: Listing, labels: np.ndarray) -> None:
             "help: a classifier needs examples of at least two"
         )
     sizes = class_sizes(labels, len(listing.classes))
-    if empty := [listing.classes[label] for label in np.flatnonzero(sizes == 0)]:
+    if listing.task == "detect":  # a list of names may have more than the data uses
+        if not sizes.any():
+            raise DarkpyError(f"no readable image of {listing.origin} has a box")
+    elif empty := [listing.classes[label] for label in np.flatnonzero(sizes == 0)]:
         raise DarkpyError(
             f"{listing.origin} has classes with no readable images:{listed(empty)}\n"
             "help: add images to them, or remove them"
@@ -368,8 +386,12 @@ def _look_for_copies(
 
     groups = exact_copies(np.concatenate([split.summaries("checksum") for split in splits]))
     if near:
-        labels = strata_of(np.concatenate([split.labels for split in splits]))
-        groups = merge(groups, near_copies(thumbnails_of, labels))
+        targets = np.concatenate([split.labels for split in splits])
+        labels = strata_of(kinds_of(targets))
+        alike = near_copies(thumbnails_of, labels)
+        if targets.dtype == object:  # a scene with other objects in it is no copy
+            alike = alike * len(targets) + class_sets(targets)
+        groups = merge(groups, alike)
         if isinstance(splits[0].pixels.listing.images, list):  # files, which have names
             names = [name for split in splits for name in split.names]
             groups = merge(groups, roboflow_copies(names, labels))
@@ -427,7 +449,8 @@ def _groups_of(train: Split, copies: np.ndarray, rule: str, is_named: bool) -> n
 def _folds(train: Split, groups: np.ndarray, count: int, earlier: EarlierRun | None) -> np.ndarray:
     """See Dataset.folds. A class that lies in one fold cannot be learnt from the others."""
     folds = choose_folds(train.names, train.strata, groups, count)
-    classes = train.labels if train.labels.ndim == 1 else np.zeros(len(train), int)
+    has_classes = train.pixels.listing.task == "classify"
+    classes = train.labels if has_classes else np.zeros(len(train), int)
     unscored = earlier.trained_on(train) if earlier else np.zeros(len(train), bool)
     for rows in rows_by_value(classes):
         unscored[rows] |= np.ptp(folds[rows]) == 0
@@ -452,11 +475,12 @@ def _hold_out(
         held |= (~learnt).sum() == len(earlier.held_out)  # they are the same, under other names
         held &= ~learnt
         log.info(f"{lost:,} images cannot validate, as the starting weights were trained on them")
-    for label in np.flatnonzero(class_sizes(train.labels[~held], len(classes)) == 0):
+    is_used = train.class_sizes > 0
+    for label in np.flatnonzero(is_used & (class_sizes(train.labels[~held], len(classes)) == 0)):
         # A label that is no image's rarest has no stratum to keep one of its images in training.
-        held[groups == groups[train.labels[:, label].argmax()]] = False
+        held[groups == groups[train.members[classes[label]][0]]] = False
     sizes = class_sizes(train.labels[held], len(classes))
-    if lacking := [classes[label] for label in np.flatnonzero(sizes == 0)]:
+    if lacking := [classes[label] for label in np.flatnonzero(is_used & (sizes == 0))]:
         reason = "they have one picture, or only copies or one group of shots"
         reason += ", or the starting weights have seen them" * bool(learnt.any())
         log.warning(f"these classes cannot be validated, as {reason}:{listed(lacking)}")
@@ -471,7 +495,9 @@ def _remark_on(dataset: Dataset, net: NetOptions) -> None:
             f"the classes are imbalanced: {most} has {sizes.max():,} training images and {least} "
             f"has {sizes.min():,}. With balance=1 in [net], all classes are drawn equally often"
         )
-    originals = dataset.train.summaries("size").astype(np.int64)
+    if unused := [dataset.classes[label] for label in np.flatnonzero(sizes == 0)]:
+        log.warning(f"these classes have no boxes to learn from:{listed(unused)}")
+    originals = dataset.train.sizes.astype(np.int64)
     width, height = originals[np.argsort(originals.prod(axis=1))[len(originals) // 2]]
     ratios = width / net.input.width, height / net.input.height
     shrink = min(ratios) if net.input.resize == "crop" else max(ratios)

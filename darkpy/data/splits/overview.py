@@ -42,4 +42,6 @@ def _describe(split: Split) -> dict[str, Any]:
     if listing.task == "regress":
         ranges = zip(split.labels.min(axis=0).tolist(), split.labels.max(axis=0).tolist())
         facts["ranges"] = dict(zip(listing.classes, ranges))
+    if listing.task == "detect":
+        facts["backgrounds"] = sum(not len(boxes) for boxes in split.labels)
     return facts

@@ -13,7 +13,7 @@ from darkpy.data.progress import Progress
 from darkpy.data.splits.copies import near_copies
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.split import Split
-from darkpy.data.splits.strata import strata_of
+from darkpy.data.splits.strata import kinds_of, strata_of
 from darkpy.errors import DarkpyError, log
 
 MOST_THUMBNAILS = 20_000  # every checkpoint holds them, at 256 bytes each
@@ -36,7 +36,7 @@ class Seen:
         seen = cls(train.summaries("checksum"), train.pixels.view, others, None, None)
         if len(train) > MOST_THUMBNAILS:
             return seen
-        return replace(seen, thumbnails=train.summaries("thumbnail"), labels=train.labels)
+        return replace(seen, thumbnails=train.summaries("thumbnail"), labels=kinds_of(train.labels))
 
     def including(self, earlier: "Seen") -> "Seen":
         """With the images that the starting weights were trained on, if they were stored alike."""
@@ -88,7 +88,7 @@ class Seen:
         thumbnails = np.concatenate([self.thumbnails, split.summaries("thumbnail")])
         strata = np.zeros(len(thumbnails), int)
         if by_label:
-            strata = strata_of(np.concatenate([self.labels, split.labels]))
+            strata = strata_of(np.concatenate([self.labels, kinds_of(split.labels)]))
         groups = near_copies(thumbnails.__getitem__, strata, SAVED_ANEW)
         return found | np.isin(groups[len(self.labels) :], groups[: len(self.labels)])
 

@@ -13,6 +13,7 @@ import numpy as np
 from darkpy.data.sources.listing import listed
 from darkpy.data.splits.copies import NEAR, rows_by_value, standardise
 from darkpy.data.splits.split import Split
+from darkpy.data.splits.strata import kinds_of, strata_of
 from darkpy.errors import DarkpyError, log
 
 # Roboflow exports the augmented copies of NAME.jpg as NAME_jpg.rf.HASH.jpg.
@@ -88,7 +89,7 @@ def frames_of_a_scene(train: Split) -> np.ndarray:
 
 def _many_subfolders(train: Split) -> np.ndarray:
     """Group by subfolder if the classes consist of many. A class's only subfolder is no group."""
-    images = list(zip(train.strata.tolist(), _subfolders(train), strict=True))
+    images = list(zip(strata_of(kinds_of(train.labels)).tolist(), _subfolders(train), strict=True))
     counts = Counter(label for label, folder in set(images) if folder is not None)
     counts = Counter({label: count for label, count in counts.items() if count > 1})
     if not counts or counts.total() < MANY_SUBFOLDERS * len(counts):

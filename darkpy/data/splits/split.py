@@ -9,9 +9,11 @@ import numpy as np
 
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
-from darkpy.data.sources.listing import class_sizes
+from darkpy.data.sources.listing import class_sizes, owners_and_classes
 from darkpy.data.splits.copies import rows_by_value
 from darkpy.data.splits.strata import strata_of
+
+BACKGROUND = "no class"  # stands for one, for the images without boxes
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Split:
     def class_sizes(self) -> np.ndarray:
         return class_sizes(self.labels, len(self.pixels.listing.classes))
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """(n, 2): the width and height of each upright original."""
+        return self.summaries("size")
+
     @cached_property
     def names(self) -> list[str]:
         return [self.pixels.listing.names[row] for row in self.rows.tolist()]
@@ -60,20 +67,40 @@ class Split:
         for start in range(0, len(self), size):
             yield self.images(slice(start, start + size)), self.labels[start : start + size]
 
-    def class_checksums(self) -> dict[str, list[int]]:
-        """For each class, how many images it has and a checksum of their pixels."""
-        checksums, classes = self.summaries("checksum").astype("<u4"), self.pixels.listing.classes
-        if self.labels.ndim == 1:
+    @cached_property
+    def members(self) -> dict[str, np.ndarray]:
+        """For each class, the indices of the images that have it."""
+        classes = self.pixels.listing.classes
+        if self.labels.dtype == object:
+            owners, boxes = owners_and_classes(self.labels)
+            groups = rows_by_value(boxes) if len(boxes) else []
+            members = {classes[boxes[rows[0]]]: np.unique(owners[rows]) for rows in groups}
+            members[BACKGROUND] = np.setdiff1d(np.arange(len(self)), owners)
+        elif self.labels.ndim == 1:
             members = {classes[self.labels[rows[0]]]: rows for rows in rows_by_value(self.labels)}
         elif self.labels.dtype == bool:
             members = {name: np.flatnonzero(has) for name, has in zip(classes, self.labels.T)}
         else:  # every image has each column of numbers
             members = dict.fromkeys(classes, np.arange(len(self)))
+        return members
+
+    def class_checksums(self) -> dict[str, list[int]]:
+        """For each class, how many images it has and a checksum of their pixels."""
+        checksums = self.summaries("checksum").astype("<u4")
         return {
             name: [len(rows), zlib.crc32(checksums[rows].data)]
-            for name, rows in members.items()
+            for name, rows in self.members.items()
             if len(rows)
         }
+
+    def label_checksum(self) -> int:
+        if self.labels.dtype == object:
+            counts = np.array([len(boxes) for boxes in self.labels], "<i8")
+            return zlib.crc32(
+                np.concatenate([*self.labels]).astype("<f4").tobytes(), zlib.crc32(counts.data)
+            )
+        is_numbers = self.pixels.listing.task == "regress"
+        return zlib.crc32(self.labels.astype("<f8" if is_numbers else "<i8").tobytes())
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each channel, for pixels in 0..1."""

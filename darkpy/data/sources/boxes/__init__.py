@@ -1,0 +1,1 @@
+"""Data for detection: YOLO's text labels, Pascal VOC, COCO and CVAT."""

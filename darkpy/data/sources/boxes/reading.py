@@ -1,0 +1,142 @@
+"""Whether data is read as boxes or as classes, and refusing what does not fit the task."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from darkpy.data.sources.boxes import descriptions
+from darkpy.data.sources.boxes.annotations import BoxData
+from darkpy.data.sources.boxes.descriptions import YAML_SUFFIXES, NotFound
+from darkpy.data.sources.boxes.layouts import Layout
+from darkpy.data.sources.boxes.pairing import folder_of, paths_tried
+from darkpy.data.sources.darknet import data_section
+from darkpy.data.sources.listing import Listings, counted, leave_out, listed
+from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.strays import IMAGE_FOLDERS
+from darkpy.data.sources.tree import Folder, Tree
+from darkpy.data.sources.words import split_named
+from darkpy.errors import DarkpyError
+
+SUFFIXES = (*YAML_SUFFIXES, ".json", ".xml")  # of the files that can be given as the data
+
+
+def boxes_or_classes(
+    root: Folder, options: ReadOptions, read_classes: Callable[[], Listings]
+) -> Listings:
+    """Without a task, boxes are read if most pictures have them, or if there are no classes."""
+    if options.task == "detect":
+        layout = Layout(root, options)
+        if data := layout.find():
+            return data.listings()
+        raise _no_boxes(layout)
+    if options.task or options.label:
+        try:
+            return read_classes()
+        except DarkpyError:
+            data = _find_quietly(root, options)
+            if data and not _class_folders(data):
+                raise _not_for_task(root.path, options) from None
+            raise
+    layout, fault = Layout(root, options), None
+    try:
+        data = layout.find()
+    except DarkpyError as error:  # the file at fault may be a stray one
+        data, fault = None, error
+    if data and (data.is_plainly_boxes or len(data.labels) > len(layout.pictures) / 2):
+        if classes := _class_folders(data):
+            options.refuse_doubt(
+                f"{root.path} has both boxes and folders that could be classes",
+                {
+                    "--set task=classify": f"the classes are {', '.join(classes[:5])}",
+                    "--set task=detect": f"the {data.how} give objects to find",
+                },
+            )
+        return data.listings()
+    try:
+        listings = read_classes()
+    except DarkpyError as error:
+        if data:
+            return data.listings()
+        if not fault and any(f.name.lower() in ("labels", "annotations") for f in layout.folders):
+            fault = DarkpyError(f"{error}\n{_no_boxes(layout)}") if layout.pictures else None
+        raise fault or error from None
+    if data:
+        what = f"the boxes of {counted(len(data.labels), 'image')}"
+        leave_out(what, "most images have none; task=detect reads them instead of the classes")
+    elif fault:
+        leave_out("what may be boxes", str(fault).splitlines()[0])
+    return listings
+
+
+def read_box_file(path: Path, options: ReadOptions) -> Listings:
+    """A data.yaml, or one file that holds the boxes of all pictures."""
+    folder = Folder(str(path.parent))
+    if path.suffix.lower() in YAML_SUFFIXES:
+        if not (description := descriptions.read_yaml(str(path), Tree(folder))):
+            raise DarkpyError(f"{path} has no `names`\nhelp: a data.yaml has `train` and `names`")
+        data = descriptions.described_boxes(description, Tree(folder), options)
+    else:
+        if not folder.image_count and not options.images:  # as in COCO's annotations/
+            folder = Folder(str(path.parent.parent))
+        if not (found := Layout(folder, options, alone=True).catalogues([str(path)])):
+            raise DarkpyError(
+                f"{path} holds no boxes in COCO's or CVAT's form\n"
+                "help: where each picture has a label file, give their folder as the data"
+            )
+        data = found
+    if options.task not in ("", "detect"):
+        raise _not_for_task(str(path), options)
+    return data.listings()
+
+
+def boxes_of_data_file(path: Path, options: ReadOptions) -> BoxData | None:
+    """None for a classifier's .data file: it has `labels`, or its pictures have no label files."""
+    if options.task != "detect" and (options.task or "labels" in data_section(str(path)).entries):
+        return None
+    description = descriptions.read_given_data_file(path)
+    try:
+        return descriptions.described_boxes(description, Tree(Folder(str(path.parent))), options)
+    except NotFound:
+        if options.task:
+            raise
+        return None
+
+
+def _find_quietly(root: Folder, options: ReadOptions) -> BoxData | None:
+    try:
+        return Layout(root, replace(options, classes=())).find()
+    except DarkpyError:
+        return None
+
+
+def _class_folders(data: BoxData) -> list[str]:
+    """The folders that the labelled pictures lie in, if their names might be classes."""
+    names = set()
+    for folder in {folder_of(picture) for picture in data.labels}:
+        parts = folder.removeprefix(data.top).split(os.sep)
+        names |= set([part for part in parts if part and not split_named(part)][-1:])
+    classes = sorted(name for name in names if name.lower() not in IMAGE_FOLDERS)
+    return classes if len(classes) > 1 and not data.is_plainly_boxes else []
+
+
+def _not_for_task(path: str, options: ReadOptions) -> DarkpyError:
+    if not options.task:
+        return DarkpyError(f"{path} has boxes, which `label` does not apply to\nhelp: leave it out")
+    return DarkpyError(
+        f"{path} has boxes, but the {'model' if options.trained else 'cfg'}'s task is "
+        f"{options.task}\nhelp: boxes need a detector, whose cfg has [yolo] layers; "
+        "`darkpy train --data DATA`, without a cfg, trains one"
+    )
+
+
+def _no_boxes(layout: Layout) -> DarkpyError:
+    if not layout.pictures:
+        return DarkpyError(f"{layout.top.path} is not a data set: it has no pictures")
+    picture = layout.pictures[0]
+    tried = [*paths_tried(picture, ".txt"), "the same with .xml", "COCO's .json in any folder"]
+    return DarkpyError(
+        f"{layout.top.path} has no boxes; for {picture}, these were tried:{listed(tried)}\n"
+        "help: a detector learns from boxes, in YOLO's, Pascal VOC's or COCO's form. For one "
+        "class an image, use a cfg without [yolo] layers"
+    )
