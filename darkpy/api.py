@@ -28,11 +28,11 @@ from darkpy.training.finishing import is_complete
 from darkpy.training.folds import Folds
 from darkpy.training.loop import train_network
 from darkpy.training.resuming import resumed_session
-from darkpy.training.starting import Start, new_session
+from darkpy.training.starting import Start, default_cfg, new_session
 
 
 def train(
-    cfg: PathLike = "photos",
+    cfg: PathLike | None = None,
     data: Source | None = None,
     *,
     weights: PathLike | None = None,
@@ -46,16 +46,16 @@ def train(
 ) -> Run:
     """Train a cfg, as `darkpy train` does, and return its run folder.
 
-    cfg        by default the bundled one for a few hundred photos
+    cfg        by default the bundled one for a few hundred photos, or for data with boxes
     data       a name, a path, or (images, labels) with uint8 images of (n, H, W) or (n, H, W, C)
     overrides  keys, as with --set: {"epochs": 3, "0.filters": 8}
     on_epoch   called with each Epoch, once its checkpoint is saved
     quiet      show nothing but warnings
     """
-    check_type("cfg", cfg, str | os.PathLike, "a path")
-    check_paths(weights=weights, out=out)
+    check_paths(cfg=cfg, weights=weights, out=out)
     check_type("on_epoch", on_epoch, Callable | None, "a function")
     with watching(quiet) as watcher:
+        cfg = default_cfg(data, overrides) if cfg is None else cfg
         config, folder = load_config(Path(cfg), overrides), Path(out).expanduser() if out else None
         start = Start(config, data, weights, folder, seed, threads, plain)
         with new_session(start, watcher.progress) as session:
@@ -116,7 +116,7 @@ def test(
             results = net.run.read_results()
             title = images.name if own_data else f"{name} ({images.name})"
             results["evaluations"].pop(title, None)  # so that the latest comes last
-            results["evaluations"][title] = describe(result, images)
+            results["evaluations"][title] = describe(result, images, net.task.picture_side)
             try:
                 write_report(net.run, results)
             except DarkpyError as error:  # a read-only run can still be tested

@@ -30,6 +30,11 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
 
 
+def read_names(path: Path) -> list[str]:
+    """A file with a class's name on each line."""
+    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+
+
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""

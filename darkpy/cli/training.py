@@ -55,6 +55,7 @@ def train(
     """Train the network that a cfg describes.
 
     Without CFG it is `photos`: a pretrained net, which is best for a few hundred photos.
+    Where the data has boxes, it is `detect`.
 
     \b
     darkpy train --data photos/
@@ -72,7 +73,7 @@ def train(
         run = darkpy.resume(target, data, overrides=settings, threads=threads)
     elif target or data:
         run = darkpy.train(
-            target or "photos",
+            target,
             data,
             weights=weights,
             out=out,
@@ -176,7 +177,7 @@ def test(
     click.echo(f"{evaluation_tables(result)}\n")
     if result.unreadable:
         click.echo(f"Unreadable, and left out: {result.unreadable:,}")
-    click.echo(f"{result.headline}, loss {result.loss:.4f}")
+    click.echo(result.headline + ("" if result.loss is None else f", loss {result.loss:.4f}"))
 
 
 @click.command()

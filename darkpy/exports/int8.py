@@ -61,4 +61,4 @@ def headline(model: bytes, task: Task, split: Split) -> str:
     parts = [session.run(None, feed)[0] for feed in Feeds(split, np.arange(len(split)))]
     factor, offset = task.output_scale
     outputs = (np.concatenate(parts).reshape(len(split), -1) - offset) / factor
-    return task.evaluate(split.name, outputs, split.labels).headline
+    return task.evaluate(split.name, outputs, split.labels, split.summaries("size")).headline

@@ -20,6 +20,7 @@ def evaluate(
         progress("testing", start, len(indices))
         chunk = indices[start : start + model.chunk]
         outputs = model.checked_outputs(split.images(chunk))
-        parts.append(model.task.evaluate(split.name, outputs, split.labels[chunk]))
+        sizes = split.summaries("size", chunk)
+        parts.append(model.task.evaluate(split.name, outputs, split.labels[chunk], sizes))
     progress("testing", len(indices), len(indices))
     return replace(Evaluation.joined(parts), unreadable=len(split.unreadable))

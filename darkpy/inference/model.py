@@ -14,7 +14,7 @@ from PIL import Image
 from darkpy.config import Config
 from darkpy.data.pictures import images as pictures
 from darkpy.data.pictures.appearance import unlike_training
-from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.decoding import decode_all, preprocess_all
 from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
 from darkpy.inference.familiar import REMARK, Familiar
@@ -160,20 +160,22 @@ class Model(Network):
             raise DarkpyError(f"top must be at least 1, not {top}")
         invert = invert and not self.config.net.input.prepare  # which finds the ground by itself
         decode = self.task.decoder(top, threshold)
-        prepared = preprocess_all(images, View.for_answers(self.config.net), self.threads)
+        view = View.for_answers(self.config.net)
+        prepared = decode_all(images, view, self.threads, snapshots=True)
         while chunk := list(itertools.islice(prepared, self.chunk)):
-            readable = [pixels for _, pixels in chunk if isinstance(pixels, np.ndarray)]
+            readable = [decoded for _, decoded in chunk if isinstance(decoded, tuple)]
             answers = self._answer(readable, decode, invert)
-            for picture, pixels in chunk:
-                if isinstance(pixels, UnreadableImage):
-                    yield picture, None, pixels
+            for picture, decoded in chunk:
+                if isinstance(decoded, UnreadableImage):
+                    yield picture, None, decoded
                 else:
                     yield picture, *next(answers)
 
     def _answer(
-        self, readable: list[np.ndarray], decode: Decoder, invert: bool
+        self, readable: list[tuple[np.ndarray, tuple[int, int]]], decode: Decoder, invert: bool
     ) -> Iterator[tuple[np.ndarray, Prediction]]:
-        images = pictures.stack(readable)
+        images = pictures.stack([pixels for pixels, _ in readable])
+        sizes = np.array([size for _, size in readable])
         images = pictures.invert(images) if invert else images
         remarks: Iterable[str | None] = itertools.repeat(None)
         if self.description and self.description.trained_on:
@@ -187,7 +189,7 @@ class Model(Network):
             ]
         else:
             outputs = self.checked_outputs(images)
-        for pixels, answer, remark in zip(images, decode(outputs), remarks):
+        for pixels, answer, remark in zip(images, decode(outputs, sizes), remarks):
             yield pixels, replace(answer, remark=remark) if remark else answer
 
 

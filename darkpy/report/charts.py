@@ -10,7 +10,8 @@ Points = Sequence[tuple[float, float]]
 
 STYLE = Style(
     background="transparent",
-    colors=("#0072b2", "#d55e00"),  # told apart by colour-blind readers too
+    # Okabe and Ito's colours, which colour-blind readers too can tell apart
+    colors=("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000", "#f0e442"),
     font_family="sans-serif",
     label_font_size=12,
     major_label_font_size=12,

@@ -3,30 +3,29 @@
 import base64
 import io
 import math
+from collections.abc import Iterable
 
 import numpy as np
-from PIL import Image
+from PIL import ImageOps
 
 from darkpy.layers import Layer
+from darkpy.report.drawing import to_image, with_marks
+from darkpy.tasks.task import Mark, Task
 
-SIDE = 96  # no picture is shown larger, so none is stored larger
+SIDE = Task.picture_side
 WITH_FILTERS = ("convolutional", "connected")
 
 
-def to_image(pixels: np.ndarray) -> Image.Image:
-    """(H, W, C) uint8, uint16 or floats in 0..1 -> grey, or RGB from the first three channels."""
-    if pixels.dtype == np.uint16:  # stretched, or a camera's 12 bits would look black
-        pixels = pixels / max(int(pixels.max()), 1)
-    if pixels.dtype != np.uint8:
-        pixels = (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)
-    return Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-
-
-def thumbnail(pixels: np.ndarray) -> str:
-    image, file = to_image(pixels), io.BytesIO()
-    image.thumbnail((SIDE, SIDE))
-    image.save(file, "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) -> str:
+    """A `side` above the usual one is for marks, so a smaller picture is enlarged to it."""
+    image, file, kind = to_image(pixels), io.BytesIO(), "png" if side == SIDE else "jpeg"
+    if side == SIDE:
+        image.thumbnail((side, side))
+        image.save(file, kind, compress_level=1)
+    else:
+        image = with_marks(ImageOps.contain(image, (side, side)), marks)
+        image.save(file, kind, quality=80, subsampling=0)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def first_filters(layers: list[Layer], count: int = 64) -> list[str]:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Config, parse_config
-from darkpy.config.parser import read_sections, spell
+from darkpy.config.parser import override, read_sections, spell
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_text, write_atomically
 
@@ -81,7 +81,15 @@ class Description:
             else:
                 described[key] = value
                 log.info("%s, so that is used", remark)
-        return config.with_net(**described)
+        return self.anchors_applied_to(config.with_net(**described))
+
+    def anchors_applied_to(self, config: Config) -> Config:
+        """`config` with the described numbers in the place of each `anchors=auto`."""
+        layers = list(config.layers)
+        for number, (layer, trained) in enumerate(zip(layers, parse_config(self.cfg).layers)):
+            if layer.values().get("anchors") == "auto" and "anchors" in trained:
+                layers[number] = override(layer, {"anchors": trained.text("anchors")})
+        return replace(config, layers=layers)
 
     def size_applied_to(self, config: Config) -> Config:
         """`config` with the described width and height, unless they were changed since training."""
@@ -107,7 +115,7 @@ class Description:
                 return  # from here on, the two lists are out of step
             now, then = layer.values(), trained.values()
             for key in sorted(now.keys() & then.keys()):
-                if now[key] not in (then[key], "classes"):
+                if now[key] not in (then[key], "classes", "auto"):
                     layer.warn(f"these weights were trained with `{key}={then[key]}`", key)
                     return
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.errors import DarkpyError, log
-from darkpy.files import free_path, read_text, write_atomically
+from darkpy.files import free_path, read_names, read_text, write_atomically
 from darkpy.runs.description import (
     SUFFIX,
     Description,
@@ -122,7 +122,7 @@ class Run:
         trained, path = self.record.labels if self.has_state else [], self.path / LABELS
         if not path.is_file():
             return trained
-        names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        names = read_names(path)
         if trained and len(names) != len(trained):
             raise DarkpyError(
                 f"{path} has {len(names)} names, but the run has {len(trained)} classes\n"

@@ -26,4 +26,7 @@ def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
     task = TASKS[name] if name else task_of(config)
     if task is not task_of(config) or task is not Classify:
         config = config.with_net(task=task.name)
+    if task_of(config) is not task:
+        message = f"[yolo] layers learn boxes, but the data's task is `{task.name}`"
+        raise config.layers[-1].error(message, help="name another cfg, or give data with boxes")
     return task.adapt(config)

@@ -5,9 +5,10 @@ folder also has a report.html, with the macros `summary`, `details` and `mistake
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -53,6 +54,14 @@ class Table(NamedTuple):
     title: str = ""
 
 
+class Mark(NamedTuple):
+    """Something to draw on a picture."""
+
+    text: str
+    box: Sequence[float] | None = None  # left, top, right, bottom, as fractions of the picture
+    colour: int | str = 0  # a class's number, or #rrggbb
+
+
 @dataclass(frozen=True)
 class Prediction(ABC):
     """A model's answer for one picture. Each task's has the fields of `predict --json`."""
@@ -69,7 +78,8 @@ class Prediction(ABC):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-Decoder = Callable[[np.ndarray], list[Prediction]]  # from (images, outputs)
+# From the net's (images, outputs), and the upright originals' width and height as (images, 2).
+Decoder = Callable[[np.ndarray, np.ndarray], list[Prediction]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,7 +113,7 @@ class Evaluation(ABC):
 
     @property
     @abstractmethod
-    def loss(self) -> float: ...
+    def loss(self) -> float | None: ...
 
     @property
     @abstractmethod
@@ -139,6 +149,10 @@ class Evaluation(ABC):
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
         """The worst images by their number, each with what the `mistake` macro needs."""
 
+    def marks(self, image: int) -> Iterable[Mark]:
+        """What to draw on one of those images, as the net saw it."""
+        return ()
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -158,6 +172,9 @@ class Task(ABC):
     noun: ClassVar[str]  # what the net's outputs stand for, in the plural
     scores: ClassVar[tuple[Score, ...]]  # the first is the one that is shown where there is one
     merit: ClassVar[Score]  # the higher, the better an epoch
+    default_cfg: ClassVar[str] = "photos"  # the bundled one, for when none is named
+    can_explain: ClassVar[bool] = True  # whether an answer has an `output` to explain
+    picture_side: ClassVar[int] = 96  # of the pictures in the report
 
     def __init__(self, config: Config, outputs: int) -> None:
         self.config, self.outputs = config, outputs
@@ -169,10 +186,25 @@ class Task(ABC):
         """The cfg with this task's head and loss, and notes that tell the user of them."""
         return config, []
 
+    @classmethod
+    def fit(
+        cls, config: Config, classes: int, labels: np.ndarray, sizes: np.ndarray
+    ) -> tuple[Config, list[str]]:
+        """The cfg with what its layers take from a new run's training images, and notes on that."""
+        return config, []
+
     @cached_property
     def names(self) -> list[str]:
         """A name for each output. Until others are assigned, they are numbers."""
         return [str(number) for number in range(self.outputs)]
+
+    def names_near(self, *files: Path) -> list[str] | None:
+        """Names for the outputs from beside the cfg or the weights, where those bring none."""
+        return None
+
+    @cached_property
+    def name_width(self) -> int:
+        return min(max(map(len, self.names)), 24)
 
     def check_layers(self) -> None:
         """Refuse a net whose outputs this task cannot read."""
@@ -200,11 +232,17 @@ class Task(ABC):
     def caption(self, label: np.ndarray) -> str:
         """One image's label in words."""
 
+    def marks(self, label: np.ndarray) -> Iterable[Mark]:
+        """What to draw on a batch's image that has this label."""
+        return ()
+
     # Judging
 
     @abstractmethod
-    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> Evaluation:
-        """`outputs` is the net's (images, outputs)."""
+    def evaluate(
+        self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> Evaluation:
+        """`outputs` and `sizes` are as for a Decoder."""
 
     @classmethod
     def curves(cls, history: list[Epoch]) -> Curves:
@@ -223,14 +261,18 @@ class Task(ABC):
         """Check `predict`'s options, and return the function from outputs to predictions."""
 
     @abstractmethod
-    def line(self, prediction: Prediction, path: str) -> str:
-        """A line of `darkpy predict`."""
+    def lines(self, prediction: Prediction, path: str) -> list[str]:
+        """What `darkpy predict` prints for one picture."""
 
     @abstractmethod
     def csv_columns(self, top: int) -> list[str]: ...
 
     @abstractmethod
-    def csv_cells(self, prediction: Prediction) -> list[str]: ...
+    def csv_rows(self, prediction: Prediction) -> list[list[str]]: ...
+
+    def marks_of(self, prediction: Prediction) -> Iterable[Mark]:
+        """What `predict --draw` draws on the original picture."""
+        return [Mark(" ".join(self.lines(prediction, "")))]
 
     # Exporting
 

@@ -25,16 +25,16 @@ class Entry(NamedTuple):
 
 def print_table(entries: Iterable[Entry], task: Task) -> None:
     for path, prediction, _ in entries:
-        if prediction:
-            print(printable(task.line(prediction, path)))
+        for line in task.lines(prediction, path) if prediction else ():
+            print(printable(line))
 
 
 def print_csv(entries: Iterable[Entry], task: Task, top: int) -> None:
     table, columns = csv.writer(sys.stdout, lineterminator="\n"), task.csv_columns(top)
     table.writerow(map(as_text, ["path", *columns, "error"]))
     for path, prediction, more in entries:
-        cells = task.csv_cells(prediction) if prediction else [""] * len(columns)
-        table.writerow(map(as_text, [path, *cells, more.get("error", "")]))
+        for cells in (prediction and task.csv_rows(prediction)) or [[""] * len(columns)]:
+            table.writerow(map(as_text, [path, *cells, more.get("error", "")]))
 
 
 def as_text(cell: str) -> str:

@@ -122,9 +122,11 @@ class Display(Watcher):
         )
         parts = [f"epoch {count}", f"loss {epoch.loss:.4f}"]
         if epoch.validation_loss is not None:
-            score = self.session.net.task.scores[0]
             parts.append(f"validation loss {epoch.validation_loss:.4f}")
-            parts.append(f"{score.title} {score.spell(score.of(epoch)):>6}")
+        score = self.session.net.task.scores[0]
+        if (value := score.of(epoch)) is not None:
+            split = "validation " * (epoch.validation_loss is None)
+            parts.append(f"{split}{score.title} {score.spell(value):>6}")
         say("  ".join([*parts, spell_seconds(epoch.seconds)]))
         if not self.meter.live:  # the epoch's line stands in for the next line of progress
             self.meter.due = perf_counter() + self.meter.interval

@@ -7,7 +7,7 @@ from darkpy.inference.evaluation import evaluate
 from darkpy.network.weights import load_weights
 from darkpy.report.page import write_report
 from darkpy.report.pictures import first_filters, thumbnail
-from darkpy.report.results import describe
+from darkpy.report.results import describe, pictures_on_a_sheet
 from darkpy.runs.folder import DESCRIPTIONS, FILES, FOLDS, Run
 from darkpy.tasks.findings import next_step
 from darkpy.tasks.task import Evidence
@@ -15,7 +15,6 @@ from darkpy.training.checkpoints import advice_to_resume
 from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 
-SAMPLES = 24
 FEW_PHOTOS, PHOTO_SIDE = 5000, 32  # smaller pictures, such as MNIST's, are taken for no photos
 SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a second
 
@@ -28,18 +27,18 @@ def is_complete(run: Run) -> bool:
 
 def finish(session: Session) -> None:
     run, net, dataset = session.run, session.net, session.dataset
-    results, validation = run.read_results(), None
+    results, validation, side = run.read_results(), None, net.task.picture_side
     load_weights(net, run.best_weights)
     net.task.calibration = run.record.calibration
     if dataset.validation:
         validation = session.best.evaluation or evaluate(net, dataset.validation)
-        results["evaluations"]["validation"] = describe(validation, dataset.validation)
+        results["evaluations"]["validation"] = describe(validation, dataset.validation, side)
 
     if run.record.cross_validation:
         folds = Folds.from_bytes(session.members[FOLDS])
         crossed = folds.evaluation(net.task)
         results["evaluations"][crossed.split] = describe(
-            crossed, dataset.train.select(folds.scored)
+            crossed, dataset.train.select(folds.scored), side
         )
         validation = validation or crossed
 
@@ -71,8 +70,11 @@ def is_a_few_photos(dataset: Dataset) -> bool:
 def training_samples(session: Session) -> list[tuple[str, str]]:
     """The first images that the net was given, each with its label in words."""
     samples: list[tuple[str, str]] = []
-    for iteration in range(1, -(-SAMPLES // session.net.trainer.share.images) + 1):
+    task = session.net.task
+    count = pictures_on_a_sheet(task.picture_side)
+    for iteration in range(1, -(-count // session.net.trainer.share.images) + 1):
         images, rows, labels = session.batches.get(iteration)
-        for row, label in zip(rows[: SAMPLES - len(samples)], labels):
-            samples.append((thumbnail(images[row]), session.net.task.caption(label)))
+        for row, label in zip(rows[: count - len(samples)], labels):
+            picture = thumbnail(images[row], task.picture_side, task.marks(label))
+            samples.append((picture, task.caption(label)))
     return samples

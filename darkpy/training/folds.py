@@ -46,7 +46,8 @@ class Folds:
         return [self.numbers == number for number in np.unique(self.numbers[self.scored])]
 
     def evaluation(self, task: Task) -> Evaluation:
-        return task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored])
+        no_sizes = np.empty((0, 2))  # a task that needs them cannot be cross-validated
+        return task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored], no_sizes)
 
     def conclude(self, record: Record, task: Task, train: Split) -> None:
         """Note the scores and the suspects in the record, and any thresholds that they suggest."""

@@ -1,12 +1,12 @@
 """Setting up the Session of a new run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from darkpy.config import Config
+from darkpy.config import Config, load_config
 from darkpy.config.darknet_notes import darknet_notes
 from darkpy.config.parser import COMMENT
 from darkpy.data.augmentation.variations import stored_view
@@ -18,9 +18,9 @@ from darkpy.data.sources.darknet import is_data_file
 from darkpy.data.sources.readers import Source
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
 from darkpy.data.splits.seen import Seen
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, check_type, log
 from darkpy.files import read_text
-from darkpy.inference.completing import data_source, with_normalisation
+from darkpy.inference.completing import data_source, known_targets, with_normalisation
 from darkpy.inference.hub import is_on_hub
 from darkpy.inference.loading import PathLike
 from darkpy.inference.model import Model
@@ -34,7 +34,8 @@ from darkpy.runs.description import Description, TrainingData
 from darkpy.runs.folder import FOLDS, SEEN
 from darkpy.runs.record import Record
 from darkpy.shell import command
-from darkpy.tasks import for_task, task_of
+from darkpy.tasks import TASKS, for_task, task_of
+from darkpy.tasks.task import Task
 from darkpy.training.backup import Backup
 from darkpy.training.checks import (
     check_batchnorm,
@@ -64,6 +65,19 @@ class Start:
     plain: bool = False
     keep_seen: bool = False  # as Darknet: take up the schedule where the weights file left it
     backup: Path | None = None  # as Darknet: also write this path with _last.weights and _final
+
+
+def default_cfg(data: Source | None, overrides: Mapping[str, object]) -> str:
+    """The bundled cfg for the task that the data poses."""
+    check_type("overrides", overrides, Mapping, 'a dict such as {"epochs": 3}')
+    keys = {key: overrides[key] for key in ("data", "label", "images", "task") if key in overrides}
+    config = load_config(Task.default_cfg, keys)
+    was_disabled, log.disabled = log.disabled, True  # training reads the data again, and remarks
+    try:
+        task = config.net.dataset.task or known_targets(config, data)[1]
+    finally:
+        log.disabled = was_disabled
+    return TASKS.get(task, Task).default_cfg
 
 
 @contextmanager
@@ -103,6 +117,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
 
     config, dataset = with_data(config, source, threads, progress, trained)
     config = with_normalisation(config, *dataset.normalisation(config.net))
+    config = fitted(config, dataset, found.description if found else None)
     net, batches = prepare(config, dataset, start.seed, threads, start.plain, team.place)
     net.task.calibrate(dataset.train.labels)
     if config.net.schedule.patience and not dataset.validation:
@@ -185,6 +200,17 @@ def with_data(
     for note in notes:
         log.info("%s", note)
     return config, dataset
+
+
+def fitted(config: Config, dataset: Dataset, start: Description | None) -> Config:
+    """Give the layers what they take from the data. Heads that are loaded keep their anchors."""
+    if start and same_classes(names_known_to(start, dataset), dataset.classes):
+        config = start.anchors_applied_to(config)
+    train, classes = dataset.train, len(dataset.classes)
+    config, notes = task_of(config).fit(config, classes, train.labels, train.summaries("size"))
+    for note in notes:
+        log.info("%s", note)
+    return config
 
 
 def is_for_darknet(config: Config, source: Source) -> bool:

@@ -9,7 +9,7 @@ import darkpy
 PICTURE = np.zeros((12, 12), np.uint8)
 BATCH = np.zeros((8, 1, 12, 12), np.float32)
 MISTAKES = [
-    (lambda net: darkpy.train(None), "`cfg` must be a path"),
+    (lambda net: darkpy.train(3), "`cfg` must be a path"),
     (lambda net: darkpy.train("tiny", weights=net), "`weights` must be a path"),
     (lambda net: darkpy.train("tiny", overrides=["epochs=1"]), "must be a dict"),
     (lambda net: darkpy.train("tiny", on_epoch=3), "must be a function"),

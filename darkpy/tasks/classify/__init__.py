@@ -78,7 +78,9 @@ class Classify(Task):
         weights = np.exp(np.arcsinh(outputs.astype(np.float64) / SOFT_ZERO))
         return weights / weights.sum(axis=1, keepdims=True)
 
-    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> ClassEvaluation:
+    def evaluate(
+        self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> ClassEvaluation:
         p = self.probabilities(outputs)
         likelihood = p[np.arange(len(p)), labels]
         earlier = np.arange(self.outputs) < labels[:, None]  # ties go to the lower class
@@ -111,26 +113,22 @@ class Classify(Task):
             guesses = [Guess(self.names[k], float(p[k])) for k in order[:top]]
             return ClassPrediction(self.names[chosen], float(p[chosen]), guesses, output=chosen)
 
-        def decode(outputs: np.ndarray) -> list[Prediction]:
+        def decode(outputs: np.ndarray, sizes: np.ndarray) -> list[Prediction]:
             p = self.probabilities(outputs)
             orders = np.argsort(-p, axis=1, kind="stable")[:, : max(top, 2)]
             return list(map(answer, p, orders.tolist()))
 
         return decode
 
-    @cached_property
-    def _name_width(self) -> int:
-        return min(max(map(len, self.names)), 24)
-
-    def line(self, prediction: Prediction, path: str) -> str:
-        line = f"{prediction.label:{self._name_width}}  {prediction.probability:6.1%}  {path}"
+    def lines(self, prediction: Prediction, path: str) -> list[str]:
+        line = f"{prediction.label:{self.name_width}}  {prediction.probability:6.1%}  {path}"
         rest = spell_guesses(prediction.runners_up)
-        return f"{line}  (then {rest})" if rest else line
+        return [f"{line}  (then {rest})" if rest else line]
 
     def csv_columns(self, top: int) -> list[str]:
         more = [f"{name}_{k}" for k in range(2, top + 1) for name in Guess._fields]
         return [*Guess._fields, *more]
 
-    def csv_cells(self, prediction: Prediction) -> list[str]:
+    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
         guesses = [(prediction.label, prediction.probability), *prediction.runners_up]
-        return [cell for label, probability in guesses for cell in (label, f"{probability:.6f}")]
+        return [[cell for label, probability in guesses for cell in (label, f"{probability:.6f}")]]

@@ -1,19 +1,136 @@
 """Finding objects. The answer for an image is a list of boxes, each with a class and a score."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkpy.errors import DarkpyError
+from darkpy import boxes
+from darkpy.config import Config
+from darkpy.errors import DarkpyError, log
+from darkpy.files import read_names
 from darkpy.layers import Layer
-from darkpy.tasks.task import Decoder, Evaluation, Evidence, Prediction, Score, Task, Threshold
+from darkpy.runs.record import Epoch
+from darkpy.tasks.detect import sizing
+from darkpy.tasks.detect.diagnosis import diagnose
+from darkpy.tasks.detect.evaluation import MAP, MAP50, BoxEvaluation
+from darkpy.tasks.detect.matching import match
+from darkpy.tasks.detect.rule import USUAL_THRESHOLD, Rule
+from darkpy.tasks.detect.suppression import candidates, likeliest, suppress
+from darkpy.tasks.guesses import read_threshold
+from darkpy.tasks.task import Curves, Decoder, Mark, Prediction, Task, Threshold
 
-MAP50 = Score("map50", "mAP at 0.5", "{:.2%}".format)
+MOST_ANSWERS = 1000  # boxes of one class that `predict` gives for one picture
+GREEDY_BETA = 0.6  # Darknet's `greedynms` is `diounms` with this `beta_nms`
+
+
+class Detection(NamedTuple):
+    label: str
+    probability: float
+    box: tuple[float, float, float, float]  # left, top, right, bottom, in the upright picture
+
+
+@dataclass(frozen=True)
+class BoxPrediction(Prediction):
+    detections: list[Detection]  # those that reach the threshold, the likeliest first
+    best: Detection | None  # if none does, the one that came nearest
+    width: int  # of the upright picture
+    height: int
+    classes: list[int] = field(repr=False)  # the number of each detection's class
+
+    def to_dict(self) -> dict[str, Any]:
+        def entry(detection: Detection) -> dict[str, Any]:
+            return detection._asdict() | {"box": list(detection.box)}
+
+        best = {"best": entry(self.best)} if self.best else {}
+        found = list(map(entry, self.detections))
+        return {"width": self.width, "height": self.height, "detections": found, **best}
 
 
 class Detect(Task):
     name, noun, output_name = "detect", "classes", "detections"
-    scores, merit = (MAP50,), MAP50
+    scores, merit = (MAP50, MAP), MAP50
+    default_cfg, can_explain, picture_side = "detect", False, 320
+    diagnose = staticmethod(diagnose)
+    rule = Rule()
+
+    @classmethod
+    def adapt(cls, config: Config) -> tuple[Config, list[str]]:
+        section = config.net_section
+        if not any(layer.kind == "yolo" for layer in config.layers):
+            raise DarkpyError(
+                f"{config.path.name} has no [yolo] layer, so it cannot learn boxes\n"
+                "help: name no cfg, as in `darkpy train --data DATA`, for the bundled `detect`"
+            )
+        if config.net.start.solve:
+            raise section.error("a detector's heads cannot be solved for", "solve", "remove it")
+        if config.net.dataset.folds:
+            help = "remove it; validation=0.25 gives a firmer figure than the default"
+            raise section.error("a detector cannot be cross-validated", "folds", help)
+        return config, []
+
+    @classmethod
+    def fit(
+        cls, config: Config, classes: int, labels: np.ndarray, sizes: np.ndarray
+    ) -> tuple[Config, list[str]]:
+        notes = []
+        if not config.has_open_classes and (old := sizing.heads_of(config)[-1].classes) != classes:
+            notes.append(
+                f"the cfg has classes={old}, but the data has {classes}: `classes` and the heads' "
+                "`filters` follow the data, so use these weights with the run's model.cfg"
+            )
+        box_sizes = sizing.input_sizes(labels, sizes, config.net.input)
+        if not len(box_sizes):
+            raise DarkpyError("the training images have no boxes to learn from, apart from crowds")
+        config, on_anchors = sizing.with_anchors(sizing.with_classes(config, classes), box_sizes)
+        return config, [*notes, *on_anchors, *sizing.on_small_boxes(box_sizes, config.net.input)]
+
+    def check_layers(self) -> None:
+        if (last := self.config.layers[-1]).kind != "yolo":
+            raise last.error(f"a detector ends in [yolo], not in [{last.kind}]")
+
+    def load_calibration(self, calibration: dict[str, Any], weights: str) -> None:
+        for layer in self.config.layers:
+            if layer.values().get("anchors") == "auto":
+                message = f"{weights} has no description, so nothing tells what `auto` came to"
+                help = "name the run folder as the model, or write its model.cfg's numbers here"
+                raise layer.error(message, "anchors", help)
+        self.calibration = calibration
+
+    def names_near(self, *files: Path) -> list[str] | None:
+        """Darknet's detectors are passed on with a .names file, which has a class on each line."""
+        fitting = {}
+        for path in sorted({x for file in files for x in file.parent.glob("*.names")}):
+            if path.is_file() and len(names := read_names(path)) == self.outputs:
+                fitting[tuple(names)] = path
+        if len(fitting) != 1:
+            log.info("the classes are numbered; `predict --names FILE` names them")
+            return None
+        ((names_found, path),) = fitting.items()
+        log.info("the classes' names are from %s", path)
+        return list(names_found)
+
+    @property
+    def threshold(self) -> float:
+        return self.calibration.get("threshold") or USUAL_THRESHOLD
+
+    @cached_property
+    def _nms(self) -> tuple[str, float]:
+        """The last head's `nms_kind`, and the `beta` for `suppress` that it means."""
+        head = sizing.heads_of(self.config, self.outputs)[-1]
+        beta = {"greedynms": GREEDY_BETA, "diounms": head.beta_nms}.get(head.nms_kind, 0.0)
+        return head.nms_kind, beta
+
+    def metadata(self) -> dict[str, Any]:
+        kind, beta = self._nms
+        nms = {"nms_overlap": self.rule.overlap, "nms_kind": kind, "beta_nms": beta}
+        return {"threshold": self.threshold, **nms}
+
+    # Training
 
     def target_size(self, layer: Layer) -> int:
         return 5 * layer.max_boxes
@@ -36,23 +153,96 @@ class Detect(Task):
         targets[:, : 5 * labels.shape[1]] = labels.reshape(images, -1)
 
     def caption(self, label: np.ndarray) -> str:
-        raise NotImplementedError
+        counts = Counter(self.names[int(row[0])] for row in label if row[3] > 0)
+        return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "no boxes"
 
-    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> Evaluation:
-        raise NotImplementedError
+    def marks(self, label: np.ndarray) -> Iterator[Mark]:
+        rows = label[label[:, 3] > 0]
+        for number, box in zip(rows[:, 0].astype(int), boxes.to_corners(rows[:, 1:5]).tolist()):
+            yield Mark(self.names[number], box, int(number))
 
-    @staticmethod
-    def diagnose(evidence: Evidence) -> Iterator[str]:
-        raise NotImplementedError
+    # From slots to detections
+
+    def _detect(self, output: np.ndarray, size: list[int], least: float, most: int) -> np.ndarray:
+        """One image's detections (k, 6), in fractions of the original picture of this size."""
+        found = self._in_original(candidates(output.reshape(-1, 5 + self.outputs), least), size)
+        return suppress(found, self.rule.overlap, self._nms[1], most)
+
+    def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
+        net = self.config.net.input
+        if net.resize != "stretch":  # which leaves fractions as they are
+            place = boxes.place_in_input(size, (net.width, net.height), net.resize)
+            found[:, 1:5] = boxes.to_original(found[:, 1:5], place)
+        return found
+
+    def _corners(self, found: np.ndarray) -> np.ndarray:
+        corners = boxes.to_corners(found[:, 1:5])
+        return corners.clip(0, 1) if self.rule.clips else corners
+
+    # Judging
+
+    def evaluate(
+        self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> BoxEvaluation:
+        rule, detections, picks = self.rule, *np.empty((2, len(labels)), object)
+        for i, (output, size) in enumerate(zip(outputs, sizes.tolist())):
+            detections[i] = found = self._detect(output, size, rule.least, rule.most)
+            found[:, 1:5] = boxes.from_corners(self._corners(found))
+            picks[i] = match(found, labels[i], rule)
+        how = rule, self.threshold, self.config.net.input, self._nms[0]
+        return BoxEvaluation(split, self.names, labels, detections, picks, sizes, *how)
+
+    @classmethod
+    def curves(cls, history: list[Epoch]) -> Curves:
+        loose, strict = MAP50.curve(history, 100), MAP.curve(history, 100)
+        return {"validation mAP, %": {"at IoU 0.5": loose, "at 0.5 to 0.95": strict}}
+
+    # Predicting
 
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        raise NotImplementedError
+        """A threshold replaces that of the class that it names, or else those of all."""
+        thresholds = np.full(self.outputs, self.threshold)
+        if threshold is not None:
+            named, least = read_threshold(threshold, self.names)
+            thresholds[slice(None) if named is None else named] = least
+        lowest = float(thresholds.min())
 
-    def line(self, prediction: Prediction, path: str) -> str:
-        raise NotImplementedError
+        def spelt(found: np.ndarray, size: list[int]) -> list[Detection]:
+            corners = (self._corners(found) * (size + size)).tolist()
+            pairs = zip(found.tolist(), corners)
+            return [Detection(self.names[int(row[0])], row[5], tuple(box)) for row, box in pairs]
+
+        def answer(output: np.ndarray, size: list[int]) -> Prediction:
+            found, best = self._detect(output, size, lowest, MOST_ANSWERS), None
+            found = found[found[:, 5] >= thresholds[found[:, 0].astype(int)]]
+            if not len(found):
+                nearest = likeliest(output.reshape(-1, 5 + self.outputs))
+                (best,) = spelt(self._in_original(nearest, size), size)
+            classes = found[:, 0].astype(int).tolist()
+            return BoxPrediction(spelt(found, size), best, size[0], size[1], classes, output=0)
+
+        return lambda outputs, sizes: list(map(answer, outputs, sizes.tolist()))
+
+    def lines(self, prediction: Prediction, path: str) -> list[str]:
+        if best := prediction.best:
+            return [f"nothing in {path}  (the best score is {best.label} {best.probability:.1%})"]
+        form = "{:{width}}  {:6.1%}  ({:4.0f}, {:4.0f}) to ({:4.0f}, {:4.0f})  {path}"
+        return [
+            form.format(label, probability, *box, width=self.name_width, path=path)
+            for label, probability, box in prediction.detections
+        ]
 
     def csv_columns(self, top: int) -> list[str]:
-        raise NotImplementedError
+        return ["label", "probability", "left", "top", "right", "bottom"]
 
-    def csv_cells(self, prediction: Prediction) -> list[str]:
-        raise NotImplementedError
+    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
+        return [
+            [label, f"{probability:.6f}", *(f"{edge:.1f}" for edge in box)]
+            for label, probability, box in prediction.detections
+        ]
+
+    def marks_of(self, prediction: Prediction) -> Iterator[Mark]:
+        size = 2 * [prediction.width, prediction.height]
+        for found, number in reversed([*zip(prediction.detections, prediction.classes)]):
+            box = np.divide(found.box, size).tolist()
+            yield Mark(f"{found.label} {found.probability:.0%}", box, number)

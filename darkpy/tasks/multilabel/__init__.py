@@ -53,7 +53,9 @@ class Multilabel(Task):
     def caption(self, label: np.ndarray) -> str:
         return ", ".join(self.names[k] for k in np.flatnonzero(label)) or "no label"
 
-    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> LabelEvaluation:
+    def evaluate(
+        self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> LabelEvaluation:
         chosen_on = self.calibration.get("chosen_on")
         return LabelEvaluation(split, self.names, labels, outputs, self.thresholds, chosen_on)
 
@@ -93,16 +95,16 @@ class Multilabel(Task):
             )
             return LabelPrediction(present, likeliest, p.tolist(), output=int(order[0]))
 
-        return lambda outputs: list(map(answer, outputs))
+        return lambda outputs, sizes: list(map(answer, outputs))
 
-    def line(self, prediction: Prediction, path: str) -> str:
+    def lines(self, prediction: Prediction, path: str) -> list[str]:
         line = f"{path}  {spell_guesses(prediction.labels) or 'no label'}"
         rest = spell_guesses(guess for guess in prediction.top if guess not in prediction.labels)
-        return f"{line}  (then {rest})" if rest else line
+        return [f"{line}  (then {rest})" if rest else line]
 
     def csv_columns(self, top: int) -> list[str]:
         return ["labels", *self.names]
 
-    def csv_cells(self, prediction: Prediction) -> list[str]:
+    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
         present = ";".join(guess.label for guess in prediction.labels)
-        return [present, *(f"{p:.6f}" for p in prediction.probabilities)]
+        return [[present, *(f"{p:.6f}" for p in prediction.probabilities)]]

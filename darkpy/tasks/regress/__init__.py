@@ -95,7 +95,9 @@ class Regress(Task):
     def caption(self, label: np.ndarray) -> str:
         return ", ".join(map(spell_number, label, self.output_scale[0]))
 
-    def evaluate(self, split: str, outputs: np.ndarray, labels: np.ndarray) -> NumberEvaluation:
+    def evaluate(
+        self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
+    ) -> NumberEvaluation:
         (kind, scale), (std, mean) = _loss_keys(self.config), self.output_scale
         losses = scale * distance(outputs[:, None, None], self._scaled(labels)[:, None, None], kind)
         answers = self._in_units(outputs), losses, mean.tolist(), std.tolist()
@@ -120,23 +122,21 @@ class Regress(Task):
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
         if threshold is not None:
             raise DarkpyError("this model gives numbers, so it takes no threshold")
-        return lambda outputs: [
+        return lambda outputs, sizes: [
             NumberPrediction(dict(zip(self.names, row)), output=0)
             for row in self._in_units(outputs).tolist()
         ]
 
-    def line(self, prediction: Prediction, path: str) -> str:
+    def lines(self, prediction: Prediction, path: str) -> list[str]:
         numbers = map(spell_number, prediction.values.values(), self.output_scale[0])
-        return "  ".join([path, *(f"{name} {x}" for name, x in zip(self.names, numbers))])
+        return ["  ".join([path, *(f"{name} {x}" for name, x in zip(self.names, numbers))])]
 
     def csv_columns(self, top: int) -> list[str]:
         return self.names
 
-    def csv_cells(self, prediction: Prediction) -> list[str]:
-        return [
-            spell_number(x, std, 7)
-            for x, std in zip(prediction.values.values(), self.output_scale[0])
-        ]
+    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
+        pairs = zip(prediction.values.values(), self.output_scale[0])
+        return [[spell_number(x, std, 7) for x, std in pairs]]
 
 
 def _loss_keys(config: Config) -> tuple[str, float]:

@@ -1,0 +1,56 @@
+"""Drawing boxes and words on a picture."""
+
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from darkpy.data.pictures.images import Picture, View, preprocess, preprocess_with_size
+from darkpy.tasks.task import Mark
+
+# Light enough for black text. A class has the colour of its number.
+COLOURS = (
+    "#ffd500", "#4dd2ff", "#ff7ab8", "#7cf06b", "#ff9a3c",
+    "#c3a1ff", "#3cf0c8", "#ff7568", "#d9f56b", "#8fb0ff",
+)  # fmt: skip
+SMALLEST_TEXT = 10  # pixels
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    """(H, W, C) uint8, uint16 or floats in 0..1 -> grey, or RGB from the first three channels."""
+    if pixels.dtype == np.uint16:  # stretched, or a camera's 12 bits would look black
+        pixels = pixels / max(int(pixels.max()), 1)
+    if pixels.dtype != np.uint8:
+        pixels = (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+
+
+def drawn(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
+    """The picture, upright and at its own size, with the marks on it."""
+    width, height = preprocess_with_size(picture, View(1, 1, 3))[1]
+    return with_marks(to_image(preprocess(picture, View(width, height, 3))), marks)
+
+
+def with_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
+    """An RGB copy. Lines and letters grow with the picture, and later marks cover earlier ones."""
+    image, side = image.convert("RGB"), max(image.size)
+    draw, font = ImageDraw.Draw(image), _font(max(SMALLEST_TEXT, side // 50))
+    for text, box, colour in marks:
+        fill = colour if isinstance(colour, str) else COLOURS[colour % len(COLOURS)]
+        edges = [min(max(x, 0), 1) * (n - 1) for x, n in zip(box or (0, 0), 2 * image.size)]
+        if box:
+            draw.rectangle(edges, outline=fill, width=max(1, round(side / 400)))
+        if text := " ".join(text.split()):
+            width, height = font.getlength(text) + 4, sum(font.getmetrics())
+            left, top = max(min(edges[0], image.width - width), 0), max(edges[1] - height, 0)
+            draw.rectangle((left, top, left + width, top + height), fill)
+            draw.text((left + 2, top), text, "black", font)
+    return image
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    font = ImageFont.load_default(size)
+    assert isinstance(font, ImageFont.FreeTypeFont)
+    return font

@@ -1,0 +1,77 @@
+"""Which detections are right, and the average precision (AP) that follows from that."""
+
+import numpy as np
+
+from darkpy import boxes
+from darkpy.engine.runtime.jit import kernel
+from darkpy.tasks.detect.rule import Rule
+
+FALSE, IGNORED = -1, -2  # what a detection has in the place of the number of its truth
+
+
+def match(found: np.ndarray, truths: np.ndarray, rule: Rule) -> np.ndarray:
+    """(detections, ious): the truth that each of an image's detections hits, at each IoU.
+
+    A likelier detection has the first pick. One that hits no ordinary truth is IGNORED if it lies
+    on a flagged one, and otherwise FALSE.
+    """
+    picks = np.full((len(found), len(rule.ious)), FALSE, np.int32)
+    truths = truths.astype(np.float64)
+    for label in np.unique(truths[:, 0]):
+        mine, theirs = np.flatnonzero(found[:, 0] == label), np.flatnonzero(truths[:, 0] == label)
+        a, b, flags = found[mine, None, 1:5], truths[theirs, 1:5], truths[theirs, 5]
+        overlaps = boxes.iou(a, b)  # (mine, theirs)
+        if (is_crowd := flags == boxes.CROWD).any():  # there, the share of the box that is inside
+            inside = boxes.intersection(a, b) / np.maximum(boxes.area(a), boxes.TINY)
+            overlaps = np.where(is_crowd, inside, overlaps)
+        is_ordinary, ious = flags == boxes.ORDINARY, np.array(rule.ious, np.float64)
+        own = np.empty((len(mine), len(ious)), np.int64)
+        is_taken = np.zeros((len(ious), len(theirs)), bool)
+        pick_truths.run_now(overlaps, is_ordinary, ious, int(rule.falls_back), is_taken, own)
+        picks[mine] = np.where(own >= 0, theirs[own.clip(0)], own)
+    return picks
+
+
+@kernel
+def pick_truths(
+    overlaps: np.ndarray, is_ordinary: np.ndarray, ious: np.ndarray, falls_back: int,
+    is_taken: np.ndarray, picks: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill picks (detections, ious) for one class. is_taken (ious, truths) starts as False."""
+    for level in range(len(ious)):
+        for row in range(len(overlaps)):
+            pick, highest = FALSE, ious[level]
+            for truth in range(len(is_ordinary)):
+                if overlaps[row, truth] < highest or (falls_back and is_taken[level, truth]):
+                    continue
+                if is_ordinary[truth]:
+                    pick, highest = truth, overlaps[row, truth]
+                elif pick == FALSE:
+                    pick = IGNORED
+            if pick >= 0 and is_taken[level, pick]:
+                pick = FALSE
+            elif pick >= 0:
+                is_taken[level, pick] = True
+            picks[row, level] = pick
+
+
+def precision_at_hits(picks: np.ndarray) -> np.ndarray:
+    """For one class's detections in all images, likeliest first: the precision at each hit.
+
+    It is interpolated: the highest that this recall or any higher one has.
+    """
+    ranks = 1 + np.flatnonzero(picks[picks != IGNORED] >= 0)
+    precision = np.arange(1, len(ranks) + 1) / ranks
+    return np.maximum.accumulate(precision[::-1])[::-1]
+
+
+def precision_by_recall(precision: np.ndarray, truths: int, points: int) -> np.ndarray:
+    """`precision_at_hits` at evenly spread recalls from 0 to 1. It is 0 at those never reached."""
+    recall = np.arange(1, len(precision) + 1) / truths
+    return np.append(precision, 0)[np.searchsorted(recall, np.linspace(0, 1, points))]
+
+
+def average_precision(precision: np.ndarray, truths: int, points: int) -> float:
+    if points:
+        return float(precision_by_recall(precision, truths, points).mean())
+    return float(precision.sum() / truths)

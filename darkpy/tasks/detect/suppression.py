@@ -1,0 +1,87 @@
+"""From a net's slots to detections: scores, a threshold, and non-maximum suppression (NMS).
+
+A slot is `x, y, w, h, objectness, class probabilities...`. A class's score there is the objectness
+times its probability. A detection is `class, x, y, w, h, score`, so one slot may give several.
+"""
+
+import numpy as np
+
+from darkpy.engine.runtime.jit import kernel
+from darkpy.tasks.detect.rule import CANDIDATES
+
+
+def candidates(slots: np.ndarray, least: float) -> np.ndarray:
+    """The detections (k, 6) whose score reaches `least`, the likeliest first."""
+    slots = slots[slots[:, 4] >= least]  # no score is above its objectness
+    scores = (slots[:, 4:5] * slots[:, 5:]).ravel()
+    chosen = np.flatnonzero(scores >= least)
+    if len(chosen) > CANDIDATES:
+        chosen = np.sort(chosen[np.argpartition(-scores[chosen], CANDIDATES)[:CANDIDATES]])
+    chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
+    found = np.empty((len(chosen), 6))
+    rows, found[:, 0] = np.divmod(chosen, slots.shape[1] - 5)
+    found[:, 1:5], found[:, 5] = slots[rows, :4], scores[chosen]
+    return found
+
+
+def likeliest(slots: np.ndarray) -> np.ndarray:
+    """The one detection (1, 6) with the highest score, however low that is."""
+    surest = slots[slots[:, 4].argmax()]
+    slots = slots[slots[:, 4] >= surest[4] * surest[5:].max()]  # the others cannot beat it
+    scores = slots[:, 4:5] * slots[:, 5:]
+    row, label = np.unravel_index(scores.argmax(), scores.shape)
+    return np.array([[label, *slots[row, :4], scores[row, label]]], np.float64)
+
+
+def suppress(found: np.ndarray, overlap: float, beta: float, most: int) -> np.ndarray:
+    """The detections that no likelier one of their class suppresses, at most `most` of a class.
+
+    Two boxes overlap by their IoU. With a `beta` above 0 it is IoU - (d² / c²)^beta, where d is the
+    distance of their centres and c the diagonal of the box around both, so that neighbours survive.
+    """
+    if len(found) < 2:
+        return found
+    order = np.argsort(found[:, 0], kind="stable")
+    keep_greedily.run_now(found, order, float(overlap), float(beta), int(most))
+    return found[np.sort(order[order >= 0])]
+
+
+@kernel
+def keep_greedily(
+    found: np.ndarray, order: np.ndarray, overlap: float, beta: float, most: int
+) -> None:
+    """`order` has the rows of `found` by class, and within a class the likeliest first.
+
+    Those that are kept move to its front, and the rest of it becomes -1. A box is compared only
+    with the kept ones of its class, so the work is at most len(found) * most.
+    """
+    first = end = 0  # order[first:end] are the kept boxes of the class at hand
+    for place in range(len(order)):
+        row = order[place]
+        label, x, y, w, h = (
+            found[row, 0],
+            found[row, 1],
+            found[row, 2],
+            found[row, 3],
+            found[row, 4],
+        )
+        if end > first and found[order[first], 0] != label:
+            first = end
+        is_kept, rival = end - first < most, first
+        while is_kept and rival < end:
+            other = order[rival]
+            dx, dy = abs(x - found[other, 1]), abs(y - found[other, 2])
+            w2, h2 = found[other, 3], found[other, 4]
+            shared_w, shared_h = min((w + w2) / 2 - dx, w, w2), min((h + h2) / 2 - dy, h, h2)
+            if shared_w > 0 and shared_h > 0:
+                shared = shared_w * shared_h
+                measure = shared / (w * h + w2 * h2 - shared)
+                if beta > 0 and measure > overlap:
+                    diagonal = (w + w2 - shared_w) ** 2 + (h + h2 - shared_h) ** 2
+                    measure -= ((dx * dx + dy * dy) / diagonal) ** beta
+                is_kept = not measure > overlap
+            rival += 1
+        order[place] = -1
+        if is_kept:
+            order[end] = row
+            end += 1
