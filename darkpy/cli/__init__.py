@@ -38,7 +38,9 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="darkpy %(version)s")
 def main() -> None:
-    """Learn classes, labels or numbers from pictures on a CPU, by Darknet-style cfg files.
+    """Classify pictures, find objects in them, or learn labels and numbers, on a CPU.
+
+    The networks are Darknet-style cfg files.
 
     \b
     darkpy train mnist

@@ -1,7 +1,6 @@
 """predict and export: putting a trained model to use."""
 
-from collections import Counter
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,9 +9,7 @@ import darkpy
 from darkpy.cli import completion, options
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal import predictions
-from darkpy.terminal.messages import printable, say
-
-REMARKS_SHOWN = 5
+from darkpy.terminal.messages import printable
 
 
 def read_threshold(
@@ -32,13 +29,19 @@ def read_threshold(
 @options.model
 @options.weights
 @click.option(
+    "--names",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The classes' names, one on each line, as in Darknet's coco.names.",
+)
+@click.option(
     "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
 )
 @click.option(
     "--threshold",
     metavar="[CLASS=]P",
     callback=read_threshold,
-    help="Answer CLASS (of two: the second; of labels: each) if its probability reaches P.",
+    help="Answer CLASS (of two: the second; of labels, boxes: each) if its probability reaches P.",
 )
 @options.invert
 @click.option(
@@ -46,6 +49,12 @@ def read_threshold(
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a picture for each image that shows where the net looked.",
+)
+@click.option(
+    "--draw",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write each picture or video with its boxes, or its answer, drawn on it.",
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @options.as_json
@@ -56,68 +65,67 @@ def predict(
     paths: tuple[str, ...],
     model: str | None,
     weights: str | None,
+    names: Path | None,
     top: int | None,
     threshold: float | tuple[str, float] | None,
     invert: bool,
     explain: Path | None,
+    draw: Path | None,
     as_csv: bool,
     as_json: bool,
     threads: int | None,
     plain: bool,
 ) -> None:
-    """Answer for image files, and for the images in folders.
+    """Answer for image files, the images in folders, and each frame of videos.
 
     \b
     darkpy predict 7.png
     darkpy predict photos/ --model weights/small --csv > labels.csv
+    darkpy predict street.mp4 --model weights/detect --draw drawn/
     """
+    from darkpy.cli.answering import Answering
+    from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.sources.folders import list_images
-    from darkpy.inference.explaining import ExplanationFolder, draw_explanation
+    from darkpy.files import read_names
     from darkpy.inference.loading import build_model, choose
+    from darkpy.inference.picture_folder import PictureFolder
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
-    net = build_model(choose(model, weights), threads=threads, plain=plain)
+    videos = [path for path in paths if is_video(path) and not Path(path).is_dir()]
+    if videos and explain:
+        raise click.UsageError("--explain takes no videos")
+    for path in videos[:1]:
+        check_video_support(path)
+    choice = choose(model, weights)
+    if names:
+        choice = replace(choice, classes=read_names(names))
+    net = build_model(choice, threads=threads, plain=plain)
+    if names and net.labels != choice.classes:
+        raise DarkpyError(f"{names} must have {net.outputs} names, one on each line")
+    if explain and not net.task.can_explain:
+        raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
     top = min(top or (5 if as_json else 1), net.outputs)
     images = list_images(paths)
-    explanations = ExplanationFolder(explain) if explain else None
-    if explanations:  # earlier explanations are not classified, unless they are named
-        named = set(paths)
-        images = iter([path for path in images if path in named or not explanations.holds(path)])
-    counts = Counter[str]()
+    explanations, drawings = (PictureFolder(x) if x else None for x in (explain, draw))
+    for folder in filter(None, (explanations, drawings)):
+        named = set(paths)  # what darkpy made earlier gets no answer, unless it is named
+        images = iter([path for path in images if path in named or not folder.holds(path)])
 
-    def entries() -> Iterator[predictions.Entry]:
-        for path, pixels, result in net.stream(images, top, threshold, invert):
-            counts["images"] += 1
-            if isinstance(result, DarkpyError):
-                counts["unreadable"] += 1
-                say(f"error: {result}")
-                yield predictions.Entry(path, None, {"error": result.reason})
-                continue
-            more = {}
-            if result.remark:
-                counts["unlike"] += 1
-                more["remark"] = result.remark
-                if counts["unlike"] <= REMARKS_SHOWN:
-                    log.warning("%s is %s", path, result.remark)
-            if explanations and pixels is not None:
-                picture = draw_explanation(net, path, pixels, result.output)
-                more["explanation"] = str(explanations.save(picture, Path(path).stem))
-            yield predictions.Entry(path, result, more)
-
+    answering = Answering(net, (top, threshold, invert), explanations, drawings)
     if as_json:
-        predictions.print_json(entries())
+        predictions.print_json(answering.entries(images))
     elif as_csv:
-        predictions.print_csv(entries(), net.task, top)
+        predictions.print_csv(answering.entries(images), net.task, top, bool(videos))
     else:
-        predictions.print_table(entries(), net.task)
-    if counts["unlike"] > REMARKS_SHOWN:
-        log.warning("in all, %d images are unlike the training data", counts["unlike"])
-    if not counts["images"]:
-        raise DarkpyError(f"there are no images in {', '.join(paths)}")
-    if explain:
-        log.info("the explanations are in %s", explain)
-    click.get_current_context().exit(1 if counts["unreadable"] else 0)
+        predictions.print_table(answering.entries(images), net.task)
+    if not answering.counts["images"]:
+        help = "\nhelp: a video is read only if it is named itself"
+        raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
+    for what, where in {"explanations": explain, "drawings": draw}.items():
+        if where and answering.counts["images"] > answering.counts["unreadable"]:
+            log.info("the %s are in %s", what, where)
+    click.get_current_context().exit(1 if answering.counts["unreadable"] else 0)
 
 
 @click.command()

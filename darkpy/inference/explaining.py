@@ -1,20 +1,15 @@
 """Grad-CAM (Selvaraju et al., 2017): where in a picture the evidence for a class lies."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, ImageOps
 
 from darkpy.data.pictures.images import View, preprocess_with_size
-from darkpy.files import free_paths, write_atomically
 from darkpy.inference.model import Model
 from darkpy.network.saliency import feature_gradient
 
 SIDE = 448  # an overlay's longer edge is about this long
-SOFTWARE = "darkpy predict --explain"  # written into each overlay, to tell it from other pictures
 
 
 def heat_map(model: Model, pixels: np.ndarray, output: int) -> np.ndarray:
@@ -47,28 +42,3 @@ def draw_explanation(model: Model, path: str, pixels: np.ndarray, output: int) -
         width, height = (max(round(scale * side), 1) for side in original_size)
         picture = picture.resize((width, height))
     return picture
-
-
-class ExplanationFolder:
-    """Saves pictures as NAME.png, NAME-2.png and so on, and never replaces a file."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.free: dict[str, Iterator[Path]] = {}  # by name, so that no path is tried twice
-
-    def save(self, picture: Image.Image, name: str) -> Path:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        target = next(self.free.setdefault(name, free_paths(self.folder, name, ".png")))
-        about = PngImagePlugin.PngInfo()
-        about.add_text("Software", SOFTWARE)
-        with write_atomically(target) as file:
-            picture.save(file, "PNG", compress_level=3, pnginfo=about)
-        return target
-
-    def holds(self, path: str) -> bool:
-        """Whether `path` is an explanation that was saved in this folder."""
-        if Path(path).parent.resolve() == self.folder.resolve():
-            unreadable = suppress(OSError, ValueError, SyntaxError)  # SyntaxError: not a PNG
-            with unreadable, PngImagePlugin.PngImageFile(path) as picture:
-                return picture.info.get("Software") == SOFTWARE
-        return False

@@ -15,26 +15,36 @@ if TYPE_CHECKING:
     from darkpy.tasks.task import Prediction, Task
 
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
+FRAME_KEYS = ("frame", "seconds")  # where in a video an entry is
 
 
 class Entry(NamedTuple):
     path: str
     prediction: Prediction | None
-    more: dict[str, Any]  # `error` without a prediction; or else any `remark` and `explanation`
+    # `error` without a prediction; or else any of FRAME_KEYS, `remark`, `explanation`, `drawing`
+    more: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        if "frame" not in self.more:
+            return self.path
+        return f"{self.path}, frame {self.more['frame']} at {self.more['seconds']:.2f} s"
 
 
 def print_table(entries: Iterable[Entry], task: Task) -> None:
-    for path, prediction, _ in entries:
-        for line in task.lines(prediction, path) if prediction else ():
+    for entry in entries:
+        for line in task.lines(entry.prediction, entry.name) if entry.prediction else ():
             print(printable(line))
 
 
-def print_csv(entries: Iterable[Entry], task: Task, top: int) -> None:
+def print_csv(entries: Iterable[Entry], task: Task, top: int, has_videos: bool) -> None:
     table, columns = csv.writer(sys.stdout, lineterminator="\n"), task.csv_columns(top)
-    table.writerow(map(as_text, ["path", *columns, "error"]))
+    keys = FRAME_KEYS if has_videos else ()
+    table.writerow(map(as_text, ["path", *keys, *columns, "error"]))
     for path, prediction, more in entries:
+        when = [str(more.get(key, "")) for key in keys]
         for cells in (prediction and task.csv_rows(prediction)) or [[""] * len(columns)]:
-            table.writerow(map(as_text, [path, *cells, more.get("error", "")]))
+            table.writerow(map(as_text, [path, *when, *cells, more.get("error", "")]))
 
 
 def as_text(cell: str) -> str:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import darkpy
-from darkpy.inference.explaining import ExplanationFolder
+from darkpy.inference.picture_folder import PictureFolder
 from darkpy.tasks.classify.evaluation import ClassEvaluation
 
 PICTURE = np.zeros((2, 2), np.uint8)
@@ -111,7 +111,7 @@ def test_explanations_of_one_name_try_each_path_once_and_replace_nothing(tmp_pat
     (tmp_path / "0.png").write_text("mine")
     tried, lexists = [], os.path.lexists
     monkeypatch.setattr(os.path, "lexists", lambda path: tried.append(path) or lexists(path))
-    folder = ExplanationFolder(tmp_path)
+    folder = PictureFolder(tmp_path)
     saved = {folder.save(Image.new("L", (1, 1)), "0") for _ in range(10)}
     assert (len(saved), len(tried), (tmp_path / "0.png").read_text()) == (10, 11, "mine")
 
