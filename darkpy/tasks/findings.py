@@ -67,7 +67,7 @@ def is_improving(history: list[Epoch], column: str) -> bool:
     return now - then >= 0.005 and (last.validation_loss or 0) <= 1.01 * lowest
 
 
-def on_splits(evidence: Evidence, score: str) -> Iterator[str]:
+def on_splits(evidence: Evidence, score: str, has_folds: bool = True) -> Iterator[str]:
     """What makes the validation figure, which is called `score`, less than it seems."""
     if evidence.copies_across_splits:
         yield (
@@ -78,7 +78,8 @@ def on_splits(evidence: Evidence, score: str) -> Iterator[str]:
     if not evidence.validation:
         yield f"No images were held out, so its {score} on new ones is unknown. Try validation=0.1."
     elif evidence.validation.images < FEW_IMAGES:
-        more = "" if evidence.net.dataset.folds else ", validation=0.25 or folds=5"
+        more = ", validation=0.25 or folds=5" if has_folds else " or validation=0.25"
+        more = "" if evidence.net.dataset.folds else more
         yield (
             f"With only {evidence.validation.images} validation images, the {score} is a rough "
             f"figure. More images{more} make it firmer."

@@ -36,4 +36,4 @@ def diagnose(evidence: Evidence) -> Iterator[str]:
         yield from findings.if_improving(evidence, MAP50.column)
     sizes = input_sizes(judged.labels, judged.sizes, evidence.net.input)
     yield from on_small_boxes(sizes, evidence.net.input)
-    yield from findings.on_splits(evidence, "mAP")
+    yield from findings.on_splits(evidence, "mAP", has_folds=False)
