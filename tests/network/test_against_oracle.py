@@ -144,7 +144,20 @@ def test_inverted_residual_blocks_whose_wide_maps_are_never_stored(threads, acti
         threads,
     )
     methods = net.inference.programs[2].methods
-    assert [index for (_, index), name in methods.items() if "fused" in name] == [1, 5, 8]
+    assert [index for (_, index), name in methods.items() if "fused" in name] == [1, 2, 5, 8]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_chains_with_strides_and_without_padding(threads):
+    net = check(
+        "[net] batch=2 width=93 height=89 channels=3 [conv] filters=40 size=3 activation=leaky "
+        "[conv] filters=40 activation=leaky [conv] filters=40 groups=40 size=4 stride=2 pad=1 "
+        "activation=tanh [conv] filters=40 activation=leaky [conv] filters=40 groups=40 size=7 "
+        "activation=leaky [conv] filters=5 activation=leaky [avgpool] [softmax]",
+        threads,
+    )
+    methods = net.inference.programs[2].methods
+    assert {1, 2, 4} <= {index for (_, index), name in methods.items() if "fused" in name}
 
 
 def convnext_block(channels):

@@ -105,8 +105,9 @@ def part_within(outer: Part, inner: Part, shape: tuple[int, ...]) -> Part:
 
 
 def read_padded(
-    source: Source, images: slice, rows: range, columns: range, channels: slice
-) -> Floats:
+    source: Source, images: slice, rows: range, columns: range, channels: slice,
+    space: str = "padded",
+) -> Floats:  # fmt: skip
     """Rows and columns of a source, which may reach beyond its borders: there they are 0."""
     _, height, width, _ = source.shape
     first = min(max(rows.start, 0), height) // source.row_step * source.row_step
@@ -115,10 +116,10 @@ def read_padded(
     top, left = min(rows.start, first), min(columns.start, 0)
     bottom, right = max(rows.stop, stop), max(columns.stop, width)
     if (top, bottom, left, right) == (first, stop, 0, width):
-        padded = source.read(part, "padded")
+        padded = source.read(part, space)
     else:
         count, _, _, depth = source.size_of(part)
-        padded = scratch_maps("padded", count, bottom - top, right - left, depth)
+        padded = scratch_maps(space, count, bottom - top, right - left, depth)
         clear_border(padded, first - top, stop - top, -left, width - left)
         if first < stop:
             source.write(part, padded[:, first - top : stop - top, -left : width - left])

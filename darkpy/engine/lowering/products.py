@@ -5,7 +5,7 @@ from typing import Any
 
 from darkpy.engine.kernels import batchnorm
 from darkpy.engine.kernels.convolution import fast
-from darkpy.engine.kernels.convolution.expansion import POINT, Expansion
+from darkpy.engine.kernels.convolution.chained import POINT, Chained
 from darkpy.engine.kernels.convolution.filters import Filters
 from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
@@ -89,14 +89,10 @@ def convolve_and_finish(
 ) -> Source:  # fmt: skip
     epilogue = Epilogue(rows_of(rows), activation, plus and plus.values(), plus_first)  # type: ignore[arg-type]
     filters = _filters(node, weights, None, window, groups)
-    if (
-        (window, groups, plus) == (POINT, 1, None)
-        and isinstance(x, Maps)
-        and _stays_in_cache(lowering, node)
-    ):
-        expansion = Expansion(x, filters, epilogue)
-        lowering.methods[node.label] = f"{expansion.method.name}, fused"
-        return expansion
+    if _is_worth_chaining(lowering, node):
+        chained = Chained(x, filters, window, epilogue)
+        lowering.methods[node.label] = f"{chained.method.name}, fused"
+        return chained
     y = lowering.new_maps(node)
     convolution = fast.convolution(x, filters, window, y, Sink(lambda *_: None))
     # A pass of its own would cost more than leaving the steps to whoever reads the maps.
@@ -107,16 +103,23 @@ def convolve_and_finish(
     return Maps(y) if is_applied else Maps(y, epilogue.affine, activation)
 
 
-def _stays_in_cache(lowering: Lowering, node: Node) -> bool:
-    """Whether these maps are wide and large, and their one reader takes few rows at a time."""
+def _is_worth_chaining(lowering: Lowering, node: Node) -> bool:
+    """Whether these maps are large, and both they and their one reader are cheap row by row."""
     reader, workers = lowering.graph.sole_reader(node), tape.current().workers
     if not (reader and reader.op == "convolve_and_finish" and reader.args[0] is node):
         return False
-    is_narrow = reader.args[2].size == 1 or reader.args[3] == node.shape[3] == reader.shape[3]
-    is_wide = (
-        node.shape[3] > node.args[0].shape[3] and math.prod(node.shape) > workers * CACHED_MAPS
-    )
-    return is_narrow and is_wide and node.shape[2] >= 28
+    x, _, window, groups, _, _, plus, _ = node.args
+    is_large = math.prod(in_memory(node.shape)) > workers * CACHED_MAPS and node.shape[2] >= 20
+    if plus or not is_large:
+        return False
+    if _is_depthwise(node):
+        return reader.args[2:4] == (POINT, 1)
+    widens = (window, groups) == (POINT, 1) and node.shape[3] >= x.shape[3]
+    return widens and (reader.args[2].size == 1 or _is_depthwise(reader))
+
+
+def _is_depthwise(node: Node) -> bool:
+    return node.args[3] == node.args[0].shape[3] == node.shape[3] > 1
 
 
 @lowers

@@ -1,7 +1,7 @@
-"""A 1 x 1 convolution that is computed strip by strip, as the next convolution reads it.
+"""A cheap convolution that is computed strip by strip, as the next convolution reads it.
 
-Many nets widen their maps for a step or two, and then narrow them again. In inference the wide maps
-then never have to leave the cache.
+Many nets widen their maps, filter each channel, and narrow them again. In inference such a chain
+becomes one stage, and the maps in between never leave the cache.
 """
 
 from darkpy.engine.kernels.convolution import subconvolutions
@@ -10,7 +10,7 @@ from darkpy.engine.kernels.convolution.filters import Filters
 from darkpy.engine.kernels.convolution.packing import PackedWeights
 from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
 from darkpy.engine.kernels.pointwise import activate
-from darkpy.engine.kernels.strips import ALL, Part, Source
+from darkpy.engine.kernels.strips import Part, Source, read_padded
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats
@@ -19,13 +19,17 @@ from darkpy.engine.runtime.target import LANES
 POINT = Window(size=1, stride_y=1, stride_x=1, padding=0)
 
 
-class Expansion(Source):
+class Chained(Source):
+    """A depthwise or a 1 x 1 convolution."""
+
     least_rows = 8  # rows that two strips share are computed twice
 
-    def __init__(self, x: Source, filters: Filters, epilogue: Epilogue) -> None:
-        self.x, self.filters, self.epilogue = x, filters, epilogue
-        self.shape = *x.shape[:3], filters.weights.shape[3]
-        self.subconvs = subconvolutions.forward(POINT)
+    def __init__(self, x: Source, filters: Filters, window: Window, epilogue: Epilogue) -> None:
+        self.x, self.filters, self.window, self.epilogue = x, filters, window, epilogue
+        self.shape = x.shape[0], *window.output(*x.shape[1:3]), filters.weights.shape[3]
+        self.least_rows = max(1, self.least_rows // window.stride_y)
+        self.link: int = x.link + 1 if isinstance(x, Chained) else 0  # each has its own scratch
+        self.subconvs = subconvolutions.forward(window)
         (self.method,) = choose_methods(self.subconvs, filters, self.shape[:3], training=False)  # type: ignore[arg-type]
         self.packed: dict[range, PackedWeights] = {}
 
@@ -33,7 +37,21 @@ class Expansion(Source):
         return self.x.arrays()
 
     def write(self, part: Part, out: Floats) -> None:
-        vectors = range(*part[3].indices(self.shape[3])[:2], LANES)
+        packed = self._packed(range(*part[3].indices(self.shape[3])[:2], LANES))
+        (rows, columns), before = self.method.reach(*out.shape[1:3]), self.window.before
+        top = (part[1].start or 0) * self.window.stride_y - before
+        under = range(top, top + rows), range(-before, columns - before), packed.channels.inputs
+        strip, epilogue = (
+            read_padded(self.x, part[0], *under, f"link {self.link}"),
+            self.epilogue.of(part),
+        )
+        in_kernel = epilogue if epilogue.activation in IN_EPILOGUE else None
+        for piece, target in [(strip, out)] if self.filters.depthwise else _as_matrices(strip, out):
+            self.method.multiply(self.method.load(piece), packed.weights(0), target, in_kernel)
+            if not in_kernel:
+                activate(target, epilogue.affine, epilogue.activation, target)
+
+    def _packed(self, vectors: range) -> PackedWeights:
         if vectors not in self.packed:
             share = self.filters.share(vectors)
             packed = PackedWeights(self.filters, self.subconvs[0], self.method, share, False)
@@ -41,14 +59,7 @@ class Expansion(Source):
             packed.make_room_for_weights(1, training=False)
             with tape.onto(tape.current().setup):
                 packed.pack(0, 1)
-
-        strip, epilogue = self.x.read((*part[:3], ALL), "narrow"), self.epilogue.of(part)
-        in_kernel = epilogue if epilogue.activation in IN_EPILOGUE else None
-        for piece, target in _as_matrices(strip, out):
-            loaded = self.method.load(piece)
-            self.method.multiply(loaded, self.packed[vectors].weights(0), target, in_kernel)
-            if not in_kernel:
-                activate(target, epilogue.affine, epilogue.activation, target)
+        return self.packed[vectors]
 
 
 def _as_matrices(strip: Floats, out: Floats) -> list[tuple[Floats, Floats]]:
