@@ -30,22 +30,25 @@ def read_tensors(path: Path, layers: list[Layer], to_train: bool = False) -> Arr
     """Every parameter of the layers. Each tensor must be there, must fit, and must be used.
 
     To train on, a layer is left out if it names no tensors or says `dontload`, and so is a head
-    with another number of classes.
+    with another number of classes. A net whose head names none takes only the file's body.
     """
     arrays: Arrays = {}
+    new = []
     with opened(path) as file:
         unused = {name for name in file.keys() if not name.endswith("num_batches_tracked")}  # noqa: SIM118
         for layer in layers:
             if to_train and layer.params and not layer.tensors and any(x.tensors for x in layers):
-                if "weights" in layer.params:
-                    log.info("layer %d names no `tensors`, so it is new", layer.index)
+                new += [layer] * ("weights" in layer.params)
                 continue
             names = tensor_names(layer)
             unused -= set(names.values())
             if not (to_train and (layer.dontload or _is_replaced(file, path, layer, layers))):
                 for param, name in names.items():
                     arrays[layer.index, param] = _read(file, path, name, layer, param)
-    if unused:
+    if new:
+        numbers = ", ".join(str(layer.index) for layer in new)
+        log.info("the layers that name no `tensors` are new: %s", numbers)
+    if unused and head_of(layers) not in new:
         others = f", nor {len(unused) - 1} more" * (len(unused) > 1)
         raise DarkpyError(
             f"no layer takes the tensor `{min(unused)}` of {path}{others}\n"
