@@ -16,9 +16,11 @@ from darkpy.engine.kernels.window import meeting_slices
 from darkpy.engine.trace import Node, Shape, Trace
 from darkpy.exports.onnx_graph import ACTIVATIONS, Graph, affine
 from darkpy.layers import Layer
+from darkpy.layers.layer import answering_layers
 from darkpy.network.loops import forward_network
 from darkpy.network.tracing import stand_in
 from darkpy.ops import Window
+from darkpy.ops.detection import Slots
 from darkpy.ops.normalisation import deviation
 
 IMAGES = 7  # any number would do: the graph takes them all
@@ -27,10 +29,9 @@ IMAGES = 7  # any number would do: the graph takes them all
 def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
     trace = Trace()
     x = trace.images(layers[0].input_shape.for_batch(IMAGES))
-    y: Any = forward_network([stand_in(layer, trace) for layer in layers], x, False)[
-        len(layers) - 1
-    ]
-    operations = graph.Graph(trace.nodes, [y.node], [])
+    outputs: Any = forward_network([stand_in(layer, trace) for layer in layers], x, False)
+    ends = [outputs[layer.index].node for layer in answering_layers(layers)]
+    operations = graph.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)
 
     values: dict[Node, Any] = {x.node: images}
@@ -39,11 +40,14 @@ def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
             layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
             g.scope = f"{layer.index}_{layer.kind}"
             args = [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
+            if node.op == "decode_boxes" and layer.kind != "yolo":  # its result is not maps
+                raise _cannot_write(layer, node)
             try:
                 values.update(_translate(g, operations, node, args, values))
             except NotImplementedError:
                 raise _cannot_write(layer, node) from None
-    return values[operations.results[0]]
+    results = [values[result] for result in operations.results]
+    return results[0] if len(results) == 1 else g("Concat", *results, axis=1)
 
 
 def _translate(
@@ -223,6 +227,33 @@ def standardise(g: Graph, node: Node, x: str) -> str:
     return g("Div", centred, g("Sqrt", g("Add", variance, layernorm.EPSILON)))
 
 
+def upsample(g: Graph, node: Node, x: str, stride: int) -> str:
+    factors = np.array([1.0, 1, stride, stride])
+    nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return g("Resize", x, "", factors, mode="nearest", **nearest)
+
+
+def decode_boxes(g: Graph, node: Node, x: str, slots: Slots) -> str:
+    """(n, slots, 5 + classes), as a head's part of the net's output."""
+    (_, rows, columns, channels), anchors = node.shape, len(slots.anchors)
+    row, column, anchor = np.indices((rows, columns, anchors)).reshape(3, 1, -1)
+    cell, size = np.array([1 / columns, 1 / rows]), channels // anchors
+    scores = g("Reshape", g("Transpose", x, perm=[0, 2, 3, 1]), [-1, row.size, size])
+    p = scores if slots.is_activated else g("Sigmoid", scores)
+
+    def part(x: str, first: int, stop: int) -> str:
+        return g("Slice", x, [first], [stop], [2])
+
+    starts = (np.dstack([column, row]) + (1 - slots.scale_x_y) / 2) * cell
+    centres = g("Add", g("Mul", part(p, 0, 2), slots.scale_x_y * cell[None, None]), starts)
+    if slots.is_squared:
+        half = part(p, 2, 4)
+        sizes = g("Mul", g("Mul", half, half), 4 * slots.anchors[anchor])
+    else:
+        sizes = g("Mul", g("Exp", part(scores, 2, 4)), slots.anchors[anchor])
+    return g("Concat", centres, sizes, part(p, 4, size), axis=2)
+
+
 FOLDED: dict[str, Callable[..., np.ndarray]] = {
     "affine_rows": _affine_rows,
     "affine": lambda z, rows: z * rows[0] + rows[1],
@@ -231,6 +262,7 @@ FOLDED: dict[str, Callable[..., np.ndarray]] = {
 OPERATORS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (convolve, im2col, product, scale, take_channels, place_channels)},
     **{f.__name__: f for f in (resample, crop, softmax, pixel_sums, standardise)},
+    **{f.__name__: f for f in (upsample, decode_boxes)},
     "affine": lambda g, node, z, rows: affine(g, z, *_constant(rows)),
     "activate": lambda g, node, z, name: ACTIVATIONS[name](g, z),
     "add": lambda g, node, a, b: g("Add", _operand(a), _operand(b)),

@@ -87,6 +87,11 @@ class Portable:
             self.add(kind, groups=layer.groups)
         elif kind == "logistic":
             self.add_affine(ones, 0 * ones, "logistic")
+        elif kind == "upsample":
+            self.add_affine(ones * layer.scale, 0 * ones)  # OpenCV would ignore the key
+            self.add(kind, stride=layer.stride)
+        elif kind == "yolo":
+            self.add_head(layer)
         elif kind == "dropout":
             self.add(kind, probability=layer.probability)
         elif kind == "avgpool":
@@ -94,6 +99,20 @@ class Portable:
         elif kind != "cost":
             message = "darkpy cannot write this layer in Darknet's sections"
             raise layer.section.error(message, help="export to .onnx")
+
+    def add_head(self, layer: Any) -> None:
+        """darkpy's own decoding is that of `new_coords=1`, after a logistic activation."""
+        slots, ones = layer.slots, np.ones(layer.shape.channels)
+        if slots.is_squared and not slots.is_activated:
+            kind, before = self.sections[-1]
+            readers = [x for x in self.layers if layer.index - 1 in x.sources]
+            if (kind, before.get("activation"), readers) == ("convolutional", "linear", [layer]):
+                before["activation"] = "logistic"
+            else:
+                self.add_affine(ones, 0 * ones, "logistic")
+        keys = keys_of(layer, "mask", "classes", "nms_kind", "beta_nms")
+        keys |= {"num": len(layer.anchors), "anchors": [f"{x:.9g}" for x in layer.anchors.flat]}
+        self.add("yolo", **keys, scale_x_y=slots.scale_x_y, new_coords=slots.is_squared)
 
     def add_affine(
         self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"
@@ -160,6 +179,8 @@ def is_untouched_cfg(file: bytes) -> bool:
 def net_keys(net: Network, names: list[str] | None) -> dict[str, Any]:
     """The new [net] section: the input's size, and what darkpy needs to prepare pictures."""
     options = {"batch": 1, **keys_of(net.config.net.input, "width", "height", "channels", "resize")}
+    if net.config.net.head and options.pop("resize") == "letterbox":
+        options["letter_box"] = 1  # which Darknet reads too
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
     options |= {} if view.antialias else {"antialias": 0}

@@ -5,9 +5,13 @@ from typing import Any
 
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer
+from darkpy.layers.layer import yolo_heads
 from darkpy.network import Network
 
 DARKNET, OPENCV, BOTH = "Darknet", "OpenCV", "Darknet and OpenCV"
+ORIGINAL = (
+    "The original Darknet"  # most detectors are made for AlexeyAB's, so this is only a warning
+)
 OPENCV_ACTIVATIONS = {"linear", "relu", "leaky", "logistic", "tanh", "swish", "mish"}
 FORK_ACTIVATIONS = {"relu6", "swish", "mish", "hard_mish", "gelu"}  # AlexeyAB's; else run as relu
 UNKNOWN_TO = {"local_avgpool": BOTH, "scale_channels": DARKNET, "crop": OPENCV}
@@ -31,10 +35,11 @@ def check_support(
             "help: export to .onnx, which has it. Or add --for darknet or --for opencv, for the "
             "model that looks at each picture only once"
         )
-    faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}}  # by cause: the first such layer
+    # For each program and each cause, the first such layer.
+    faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}, ORIGINAL: {}}
     for (kind, keys), layer in zip(sections, origins):
         for programs, cause in obstacles(kind, keys, layer, net.layers):
-            for name in faults if programs == BOTH else [programs]:
+            for name in [DARKNET, OPENCV] if programs == BOTH else [programs]:
                 fault = f"{name} would get layer {layer.index}, [{layer.kind}], wrong: {cause}"
                 faults[name].setdefault(cause, fault)
 
@@ -46,6 +51,8 @@ def check_support(
         raise DarkpyError("\n".join([*faults[reader].values(), f"help: export to .onnx{instead}"]))
     if net.config.net.input.test_flip:
         log.warning(SINGLE_VIEW)
+    for fault in faults[ORIGINAL].values() if reader == DARKNET else ():
+        log.warning("use AlexeyAB's Darknet for these files. %s", fault)
     if program is None:
         for fault in faults[OPENCV].values():
             log.warning("these files are for Darknet only. %s", fault)
@@ -56,8 +63,12 @@ def obstacles(
 ) -> Iterator[tuple[str, str]]:
     """The programs that would get one exported section wrong, and why. It was made from `layer`."""
     activation = keys.get("activation", "linear")
-    if activation in FORK_ACTIVATIONS or activation == "gelu_exact":
+    if activation in FORK_ACTIVATIONS and yolo_heads(layers[-1:]):
+        yield ORIGINAL, f"activation={activation}"
+    elif activation in FORK_ACTIVATIONS or activation == "gelu_exact":
         yield DARKNET, f"activation={activation}"
+    if kind == "yolo" and (keys["new_coords"] or keys["scale_x_y"] != 1):
+        yield ORIGINAL, "`new_coords`" if keys["new_coords"] else "`scale_x_y`"
     if activation not in OPENCV_ACTIVATIONS:
         yield OPENCV, f"activation={activation}"
     if kind in UNKNOWN_TO:
@@ -67,7 +78,8 @@ def obstacles(
     if kind == "convolutional" and keys["size"] == 1 and keys["padding"]:
         yield DARKNET, "padding round a 1x1 convolution"
     if kind == "shortcut" and not layer.is_plain_sum:
-        yield OPENCV, "unequal shapes, `alpha` or `beta`"
+        # A detector may well be run in AlexeyAB's, which has other rules for these.
+        yield BOTH if yolo_heads(layers[-1:]) else OPENCV, "unequal shapes, `alpha` or `beta`"
     if kind == "connected" and opencv_lost_the_size(layers[: layer.index]):
         yield OPENCV, "it loses track of the input's size at an earlier [route] or [scale_channels]"
     if kind == "softmax" and layer.groups > 1:

@@ -192,6 +192,11 @@ def yolo_heads(layers: list[Layer]) -> list[HeadLayer]:
     return [layer for layer in layers if isinstance(layer, HeadLayer)]
 
 
+def answering_layers(layers: list[Layer]) -> list[Layer]:
+    """Those whose outputs are the net's: a detector's heads, or else the last."""
+    return [*yolo_heads(layers)] or layers[-1:]
+
+
 def count_outputs(layers: list[Layer]) -> int:
     """How many outputs have names. For a detector, those are its classes."""
     return layers[-1].classes if isinstance(layers[-1], HeadLayer) else layers[-1].shape.size
@@ -200,7 +205,7 @@ def count_outputs(layers: list[Layer]) -> int:
 def scoring_layers(layers: list[Layer]) -> list[Layer]:
     """The layer with weights that gives each class its score: the last, or one for each [yolo]."""
     weighted = [layer for layer in layers if "weights" in layer.params]
-    ends = yolo_heads(layers) or layers[-1:]
+    ends = answering_layers(layers)
     return [x for end in ends for x in [x for x in weighted if x.index <= end.index][-1:]]
 
 

@@ -5,7 +5,7 @@ Each layer is checked alone, on random maps, so a fault is blamed on the layer t
 gradients come from float32, as in training, and the movement from the eager pass in float64.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ WATCHED = 256  # outputs that get a gradient; among few, hardly any lies at a ki
 BATCH = 4
 SIDE = 64  # larger images only make the check slow
 ATTEMPTS = 3
+ONE_HEAD = """[net] width=8 height=6 channels=1 [convolutional] filters=auto
+[yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""".replace(" ", "\n")
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,12 @@ def gradcheck(
     threads: int | None = None,
     plain: bool = False,
 ) -> list[LayerCheck]:
-    """The relative error of each layer that is not frozen. The default net has every kind."""
-    config = (config or every_layer()).with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
+    """The relative error of each layer that is not frozen. By default, of every kind."""
+    if config is None:  # a detector's head cannot share a net with other losses
+        checks = gradcheck(every_layer(), classes, seed, threads, plain)
+        head = gradcheck(parse_config(ONE_HEAD), None, seed, threads, plain)[-1]
+        return [*checks, replace(head, index=checks[-1].index + 1)]
+    config = config.with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
     return check_network(Network(shrunk(config, classes), classes, seed, threads, plain), seed)
 
 
@@ -114,7 +120,7 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
         dy, targets = 1 / BATCH, stored(rng.random((BATCH, 1, 1, layer.shape.size)))
         targets /= targets.sum(axis=3, keepdims=True)  # as probabilities do
         if isinstance(layer, YoloLayer):
-            targets = stored(random_truths(rng, BATCH, layer).reshape(BATCH, 1, 1, -1))
+            targets = stored(random_truths(rng, BATCH, [layer]).reshape(BATCH, 1, 1, -1))
         layer.arrays |= {"targets": targets, "losses": padded_zeros(BATCH)}
     oracle = detached(layer, np.float64)
 

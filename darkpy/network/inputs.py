@@ -1,5 +1,6 @@
 """Checking the arrays that a caller gives the network."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 from darkpy.config.options import InputOptions
 from darkpy.errors import DarkpyError
 from darkpy.layers import Layer
-from darkpy.layers.layer import HeadLayer
 from darkpy.ops import Tensor
 
 FULL_SCALE = {"B": 255, "H": 65535, "f": 1}  # by dtype
@@ -62,11 +62,12 @@ def check_channels_last(x: Any, input: InputOptions) -> Images:
     return Images(x if x.flags.c_contiguous and x.flags.aligned else x.copy(), False)
 
 
-def random_truths(rng: np.random.Generator, images: int, head: HeadLayer) -> Tensor:
-    """Made-up labels for a detector: (images, boxes, 5), about as many as a photo has."""
-    shape = images, min(head.max_boxes, 8)
-    centres, sizes = rng.uniform(0.1, 0.9, (*shape, 2)), 0.5 ** rng.uniform(1, 4, (*shape, 2))
-    return np.dstack([rng.integers(head.classes, size=shape), centres, sizes]).astype(np.float32)
+def random_truths(rng: np.random.Generator, images: int, heads: Sequence[Layer]) -> Tensor:
+    """Made-up labels, (images, boxes, 5): as many as a photo has, and like these heads' anchors."""
+    shape, classes = (images, min(heads[0].max_boxes, 8)), heads[0].classes
+    anchors = rng.choice(np.concatenate([head.slots.anchors for head in heads]), shape)
+    centres, sizes = rng.random((*shape, 2)), anchors * 2 ** rng.uniform(-1, 1, (*shape, 2))
+    return np.dstack([rng.integers(classes, size=shape), centres, sizes]).astype(np.float32)
 
 
 def _wrong_array(x: Any, types: str, shape: tuple[int, ...]) -> DarkpyError:

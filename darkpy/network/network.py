@@ -14,7 +14,7 @@ from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
 from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
-from darkpy.layers.layer import count_outputs, head_of, yolo_heads
+from darkpy.layers.layer import answering_layers, count_outputs, head_of, yolo_heads
 from darkpy.layers.optimiser import state_names
 from darkpy.network import footprint, inputs
 from darkpy.network.compiled import CompiledInference
@@ -70,8 +70,8 @@ class Network:
         self._trained_last = self._is_initialised = False
 
     def _inference_of(self, layers: list[Layer]) -> EagerInference | CompiledInference:
-        ends = yolo_heads(layers) or layers[-1:]
-        args = layers, ends, inputs.input_of(layers[0], self.config.net.input), self.threads
+        input = inputs.input_of(layers[0], self.config.net.input)
+        args = layers, answering_layers(layers), input, self.threads
         settings = self.parameters.version, self.config.net.engine.precision
         return EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
 

@@ -53,7 +53,7 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
     x = rng.random((options.batch, *net.layers[0].input_shape), np.float32)
     labels: np.ndarray = rng.integers(net.outputs, size=options.batch)
     if heads := yolo_heads(net.layers):
-        labels = random_truths(rng, options.batch, heads[0])
+        labels = random_truths(rng, options.batch, heads)
     start = state_of(net)
 
     def step() -> None:

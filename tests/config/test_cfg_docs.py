@@ -15,6 +15,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 MANUAL = (DOCS / "cfg.md").read_text(encoding="utf-8")
 CHAPTERS = dict(chapter.split("\n", 1) for chapter in MANUAL.split("\n## ")[1:])
 REQUIRED = {"shortcut": "from=0", "scale_channels": "from=0", "route": "layers=0"}
+REQUIRED["yolo"] = "anchors=1,1"
+BEFORE = {"yolo": "[conv] filters=auto"}
 
 
 def documented(title):
@@ -32,7 +34,8 @@ def spelt(default):
 @pytest.mark.parametrize("kind", ["net", *LAYER_TYPES])
 def test_every_key_is_listed_with_its_default(kind):
     layer = "" if kind == "net" else f"[{kind}] {REQUIRED.get(kind, '')}"
-    config = parse_config("\n".join(f"[net] width=1 height=1 channels=2 [avg] {layer}".split()))
+    text = f"[net] width=1 height=1 channels=2 {BEFORE.get(kind, '[avg]')} {layer}"
+    config = parse_config("\n".join(text.split()))
     build_layers(config)
     asked = (config.net_section if kind == "net" else config.layers[1]).asked
     listed = documented(f"[{kind}]") | ({} if kind == "net" else documented("Every layer"))

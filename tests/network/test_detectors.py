@@ -8,10 +8,12 @@ from test_against_oracle import build, relative_error
 from darkpy.config import parse_config
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
+from darkpy.layers.layer import yolo_heads
 from darkpy.network.gradcheck import check_network
 from darkpy.network.inputs import random_truths
 from darkpy.network.profile import profile
 from darkpy.network.weights import count_classes, load_weights, save_weights, start_from_weights
+from darkpy.ops import detection_loss
 
 ANCHORS = "num=4 anchors=5,7,12,9,17,24,36,26"
 
@@ -41,7 +43,7 @@ def detector(keys="", net="", classes="3", activation="linear"):
 def batch_for(net):
     rng = np.random.default_rng(0)
     x = rng.random((4, *net.layers[0].input_shape), np.float32)
-    truths = random_truths(rng, 4, net.layers[-1])
+    truths = random_truths(rng, 4, yolo_heads(net.layers))
     truths[1], truths[2, 3:] = 0, 0  # a background image, and one with fewer boxes
     return x, truths
 
@@ -101,6 +103,16 @@ def test_nothing_runs_eagerly_in_the_fast_mode():
 def test_gradcheck(keys):
     net = build(detector(keys), threads=1)
     assert [check for check in check_network(net) if not check.passed] == []
+
+
+def test_gradcheck_finds_a_wrong_gradient_of_boxes(monkeypatch):
+    def wrong(*args):
+        losses, dx = detection_loss(*args)
+        return losses, dx * np.where(np.arange(16) % 8 == 2, 1.01, 1)
+
+    monkeypatch.setattr("darkpy.layers.yolo.detection_loss", wrong)
+    checks = check_network(build(detector("loss=darkpy"), plain=True))
+    assert [check.index for check in checks if not check.passed] == [8, 13]
 
 
 def test_an_images_loss_is_its_own():

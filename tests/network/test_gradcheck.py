@@ -19,10 +19,10 @@ def config(body):
 
 def test_every_layer_and_activation_passes():
     layers = build_layers(every_layer())
-    assert {layer.kind for layer in layers} == set(KINDS)
     assert {layer.activation for layer in layers} == set(ACTIVATIONS)
     checks = gradcheck(None)
-    assert [check.index for check in checks] == [layer.index for layer in layers[:-1]]
+    assert [check.kind for check in checks] == [*(layer.kind for layer in layers[:-1]), "yolo"]
+    assert {check.kind for check in checks} | {layers[-1].kind} == set(KINDS)
     assert [check for check in checks if not check.passed] == []
 
 

@@ -27,6 +27,7 @@ BODIES = {
     "weighted shortcut": "[conv] filters=6 [shortcut] from=-2 alpha=.5 beta=2",
     "shortcut from larger": "[conv] filters=9 size=3 stride=2 [shortcut] from=0 alpha=3",
     "shortcut from smaller": "[conv] filters=8 size=3 stride=2 [route] layers=0 [shortcut] from=1",
+    "upsample": "[upsample] stride=3 scale=.5 [conv] filters=2 stride=2 size=3",
     "route": "[conv] filters=4 [route] layers=-1,0",
     "route groups": "[conv] filters=4 [route] layers=-1,0 groups=2 group_id=1",
     "route to larger": "[maxpool] stride=2 [route] layers=0",

@@ -1,6 +1,7 @@
 """Running a .cfg and .weights pair in Debian's Darknet and in OpenCV."""
 
 import ctypes
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,19 @@ def opencv_forward(cfg, weights, x):
     net = cv2.dnn.readNetFromDarknet(str(cfg), str(weights))
     net.setInput(x)
     return net.forward()
+
+
+def opencv_slots(cfg, weights, x):
+    """For one image, as darkpy's output, but with objectness multiplied into the classes."""
+    import cv2
+
+    text = re.sub(r"(?m)^\[yolo\]", "[yolo]\nthresh=0", Path(cfg).read_text())  # keeps low scores
+    net = cv2.dnn.readNetFromDarknet(
+        *(np.frombuffer(b, np.uint8) for b in (text.encode(), Path(weights).read_bytes()))
+    )
+    net.setInput(x)
+    heads = sorted(net.getUnconnectedOutLayersNames(), key=net.getLayerId)
+    return np.concatenate(net.forward(heads))
 
 
 def darknet_forward(cfg, weights, x, outputs):

@@ -41,7 +41,7 @@ def check_onnx(net, path):
 
 def test_the_small_nets_hold_every_kind_of_layer():
     kinds = {layer.kind for name in SMALL_NETS for layer in small_network(name).layers}
-    assert kinds == set(LAYER_TYPES)
+    assert kinds == set(LAYER_TYPES) - {"yolo"}  # which test_peer_detectors.py has
 
 
 @pytest.mark.parametrize("name", SMALL_NETS)
