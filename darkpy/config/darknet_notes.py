@@ -14,6 +14,13 @@ def darknet_notes(config: Config) -> list[str]:
         notes.append(f"Darknet zooms in unasked; for that, add `max_crop={largest_zoom}` to [net]")
     if augmentation.mixup and (augmentation.cutmix or augmentation.mosaic):
         notes.append("Darknet drops mixup when cutmix or mosaic is on; for that, set `mixup=0`")
+    heads = [
+        x for x in config.layers if x.kind == "yolo" and x.text("loss", "darknet") == "darknet"
+    ]
+    if any(head.number("cls_normalizer", 1) != 1 for head in heads):
+        notes.append("as in Darknet, `cls_normalizer` has no effect")
+    if net.head and net.optimiser.label_smooth_eps:
+        notes.append("as in Darknet, heads ignore [net]'s `label_smooth_eps`; write it in [yolo]")
     causes = {}  # of a larger gradient, each with its factor
     if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:
         causes["[cost] follows [softmax]"] = 2.0

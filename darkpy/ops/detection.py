@@ -204,7 +204,8 @@ def overlap_loss(slot: Slot, truth: Box, slots: Slots, rules: Rules) -> float:
 @inline
 def squared_box_loss(slot: Slot, truth: Box, slots: Slots, rules: Rules) -> float:
     """YOLOv3's: the errors of the centre, in cells, and of the size's score."""
-    weight, loss = rules.iou_normalizer * (2 - truth.w * truth.h), 0.0  # small boxes weigh more
+    weight = rules.iou_normalizer * (2 - min(truth.w * truth.h, 1))  # small boxes weigh more
+    loss = 0.0
     for i in range(4):
         if i < 2:
             error = (slot.y[i] - truth[i]) * (slot.rows if i else slot.columns)

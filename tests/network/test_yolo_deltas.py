@@ -128,6 +128,12 @@ def test_darknets_deltas(kind, keys):
     np.testing.assert_allclose(gradient(keys, scores, padded), expected, rtol=1e-6, atol=1e-7)
 
 
+def test_a_truth_larger_than_the_input_still_makes_boxes_grow():
+    scores = np.zeros((4, 6, 3, 8))
+    dx = gradient({"iou_thresh": 0}, scores, np.array([[0, 0.5, 0.5, 2, 2]]))
+    assert (dx[2, 3, :, 2:4] < 0).all()
+
+
 def taught(keys, *truth):
     """The slots whose classes get a gradient, as (row, column, anchor)."""
     dx = gradient(keys, np.zeros((4, 6, 3, 8)), np.array([truth]))

@@ -114,7 +114,7 @@ def test_weights_trained_here_run_elsewhere(tmp_path):
         random_truths(np.random.default_rng(0), 4, yolo_heads(net.layers)),
     )
     losses = [net.train_step(x, truths) for _ in range(8)]
-    assert losses[-1] < losses[0] / 2
+    assert 0 < losses[-1] < losses[0] / 2
     net.forward_train(x, truths)  # the rolling statistics catch up with the last update
     cfg, weights = saved(net, tmp_path)
     check_opencv(net, cfg, weights, x[:1])
