@@ -174,8 +174,8 @@ def build_model(
     ):
         stored = run.read_member(FAMILIAR)
         model.familiar = Familiar.from_bytes(stored) if stored else None
-    if not labels and choice.weights and not choice.is_start:
-        labels = model.task.names_near(choice.weights, config.path)
+    if len(labels or ()) != model.outputs and choice.weights and not choice.is_start:
+        labels = model.task.names_near(choice.weights, config.path) or labels
     if labels and len(labels) == model.outputs:
         model.labels, model.run = labels, choice.run
     elif labels and choice.weights:

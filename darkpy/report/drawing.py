@@ -40,7 +40,7 @@ def with_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
         fill = colour if isinstance(colour, str) else COLOURS[colour % len(COLOURS)]
         edges = [min(max(x, 0), 1) * (n - 1) for x, n in zip(box or (0, 0), 2 * image.size)]
         if box:
-            draw.rectangle(edges, outline=fill, width=max(1, round(side / 400)))
+            draw.rectangle(edges, outline=fill, width=1 + (side + 180) // 500)
         if text := " ".join(text.split()):
             width, height = font.getlength(text) + 4, sum(font.getmetrics())
             left, top = max(min(edges[0], image.width - width), 0), max(edges[1] - height, 0)

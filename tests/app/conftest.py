@@ -1,5 +1,6 @@
 import shutil
 
+import detectors
 import pytest
 
 import darkpy
@@ -74,3 +75,24 @@ def first_run(tmp_path_factory, shapes):
 def trained(project, first_run):
     """A finished run of cfg/tiny.cfg, in the project's weights/tiny."""
     return shutil.copytree(first_run, project / "weights/tiny")
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return detectors.write_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def first_detector(tmp_path_factory, scenes):
+    folder = tmp_path_factory.mktemp("detector")
+    (folder / "finder.cfg").write_text(detectors.CFG)
+    return darkpy.train(
+        folder / "finder.cfg", scenes, out=folder / "run", threads=1, quiet=True
+    ).path
+
+
+@pytest.fixture
+def detector(project, first_detector):
+    """A finished run of cfg/finder.cfg on `scenes`, in the project's weights/finder."""
+    (project / "cfg/finder.cfg").write_text(detectors.CFG)
+    return darkpy.Run(shutil.copytree(first_detector, project / "weights/finder"))

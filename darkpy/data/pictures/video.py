@@ -81,8 +81,9 @@ class VideoWriter:
         pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self.stream is None:
             self.stream = self.container.add_stream("libx264", frame.rate, {"preset": "veryfast"})
-            self.stream.height, self.stream.width, _ = pixels.shape
-            self.stream.pix_fmt, self.stream.codec_context.time_base = "yuv420p", TICK
+            encoder = self.stream.codec_context
+            encoder.height, encoder.width, _ = pixels.shape
+            encoder.pix_fmt, encoder.time_base = "yuv420p", TICK
         picture = av.VideoFrame.from_ndarray(pixels, format="rgb24")
         self.ticks = max(round(frame.seconds / TICK), self.ticks + 1)
         picture.pts, picture.time_base = self.ticks, TICK

@@ -42,6 +42,10 @@ class Counts(NamedTuple):
     def f1(self) -> float:
         return float(2 * self.hits.sum() / max((2 * self.hits + self.false + self.missed).sum(), 1))
 
+    @property
+    def f1_by_class(self) -> np.ndarray:
+        return 2 * self.hits / np.maximum(2 * self.hits + self.false + self.missed, 1)
+
 
 @dataclass(frozen=True)
 class ClassResult:
@@ -153,8 +157,11 @@ class BoxEvaluation(Evaluation):
         return float(self._ranked[0][:1, 5].sum())
 
     def calibration(self) -> dict[str, Any]:
-        """The threshold with the highest F1 over all boxes, and of equals the middle one."""
-        f1 = np.array([self.counts(threshold).f1 for threshold in THRESHOLDS])
+        """The threshold with the highest F1, and of equals the middle one.
+
+        Each class has the same weight, or the commonest would set a threshold that hides the rest.
+        """
+        f1 = np.array([self.counts(threshold).f1_by_class.sum() for threshold in THRESHOLDS])
         best = THRESHOLDS[f1 == f1.max()]
         is_sound = self._truths.sum() >= FEW_BOXES and f1.max() > 0
         return {"threshold": float(best[len(best) // 2]) if is_sound else None}
@@ -194,6 +201,7 @@ class BoxEvaluation(Evaluation):
             "classes": list(map(asdict, self.classes)),
             "rule": {
                 "resize": self.input.resize,
+                "antialias": self.input.antialias,
                 "least_score": rule.least,
                 "nms_kind": self.nms_kind,
                 "nms_overlap": rule.overlap,
@@ -210,8 +218,8 @@ class BoxEvaluation(Evaluation):
         ]
         rule, net = self.rule, self.input
         title = (
-            f"Input: {net.width}x{net.height}, resize={net.resize}. Scores from {rule.least:g}; "
-            f"NMS ({self.nms_kind}) at {rule.overlap:g}.\n"
+            f"Input: {net.width}x{net.height}, resize={net.resize}, antialias={net.antialias:d}. "
+            f"Scores from {rule.least:g}; NMS ({self.nms_kind}) at {rule.overlap:g}.\n"
             f"AP is COCO's: {rule.points} recall points, {rule.most} boxes of a class in an image. "
             "mAP leaves out\nclasses without boxes. "
             f"Precision and recall are at the threshold {self.threshold:g}."

@@ -1,0 +1,96 @@
+"""`predict` on videos, for detectors and classifiers."""
+
+import csv
+import struct
+import tracemalloc
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from detectors import scene
+from PIL import Image
+from test_detection import overlap
+
+from darkpy.cli import main
+
+TIMES = [0, 0.04, 0.2, 0.24]  # uneven, as a phone's are
+MOVING = [(0, 6 + 2 * n, 12, 38 + 2 * n, 44) for n in range(len(TIMES))]
+
+
+def write_video(path, pictures, times):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264rgb", 25, {"crf": "5"})
+        encoder = stream.codec_context
+        (encoder.height, encoder.width, _), encoder.pix_fmt = pictures[0].shape, "rgb24"
+        for pixels, time in zip(pictures, times):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts, frame.time_base = round(25 * time), Fraction(1, 25)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def turn_clockwise(path):
+    """Write into the track's header the matrix of a phone that was held upright."""
+    content, one = Path(path).read_bytes(), 1 << 16
+    identity = struct.pack(">9i", one, 0, 0, 0, one, 0, 0, 0, 1 << 30)
+    at = content.index(identity, content.rindex(b"tkhd"))
+    turned = struct.pack(">9i", 0, one, 0, -one, 0, 0, 0, 0, 1 << 30)
+    Path(path).write_bytes(content[:at] + turned + content[at + len(turned) :])
+
+
+def test_a_phones_video_is_read_and_drawn_upright(detector, cli):
+    write_video("clip.MOV", [np.rot90(scene(x, size=(97, 65))) for x in MOVING], TIMES)
+    turn_clockwise("clip.MOV")
+    entries = cli.json("predict", "clip.MOV", "--draw", "out")
+    assert [(x["frame"], x["seconds"]) for x in entries] == list(enumerate(TIMES))
+    for entry, rectangle in zip(entries, MOVING):
+        assert overlap(entry["detections"][0]["box"], rectangle) > 0.6
+    with av.open("out/clip.mp4") as container:
+        frames = list(container.decode(video=0))
+    assert [frame.time for frame in frames] == pytest.approx(TIMES)
+    assert (frames[0].width, frames[0].height, frames[0].rotation) == (98, 66, 0)
+    assert frames[0].to_ndarray(format="rgb24")[..., 1].max() > 150  # a yellow box on red and black
+
+
+def test_a_classifier_takes_videos_among_pictures(trained, shapes, cli):
+    names = ["across", "down"]
+    pictures = [np.asarray(Image.open(shapes / f"test/{x}/0.png").convert("RGB")) for x in names]
+    write_video("clip.mkv", pictures, TIMES)
+    arguments = "predict", shapes / "test/block/0.png", "clip.mkv", "--draw", "out"
+    rows = csv.DictReader(cli(*arguments, "--csv").stdout.splitlines())
+    found = [(row["frame"], row["label"]) for row in rows]
+    assert found == [("", "block"), ("0", "across"), ("1", "down")]
+    assert "clip.mkv, frame 1 at 0.04 s" in cli(*arguments).stdout
+    made = sorted(path.name for path in Path("out").iterdir())
+    assert made == ["0-2.jpg", "0.jpg", "clip-2.mp4", "clip.mp4"]
+
+
+def test_memory_does_not_grow_with_the_length(trained):
+    write_video("long.mp4", [np.zeros((240, 320, 3), np.uint8)] * 100, np.arange(100) / 25)
+    arguments = ["predict", "long.mp4", "--draw", "out", "--threads", "1"]
+    CliRunner().invoke(main, arguments)  # so that imports and compiling are not measured
+    tracemalloc.start()
+    result = CliRunner().invoke(main, arguments)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.stdout.count("long.mp4") == 100 and peak < 25 * 240 * 320 * 3
+
+
+def test_what_is_no_video_is_named_and_a_playlist_is_not_followed(trained, cli):
+    write_video("real.mp4", [scene()], TIMES)
+    Path("empty.mp4").touch()
+    Path("cut.mp4").write_bytes(Path("real.mp4").read_bytes()[:500])
+    Path("list.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
+    bad = ["empty.mp4", "cut.mp4", "list.mp4", "absent.mp4"]
+    entries = cli.json("predict", *bad, "real.mp4", "--draw", "out", status=1)
+    assert [x["path"] for x in entries if "error" in x] == bad and entries[-1]["frame"] == 0
+    assert [path.name for path in Path("out").iterdir()] == ["real.mp4"]
+
+
+def test_without_pyav_the_extra_is_named(trained, monkeypatch):
+    monkeypatch.setattr("darkpy.data.pictures.video.find_spec", lambda name: None)
+    result = CliRunner().invoke(main, ["predict", "clip.mp4"])
+    assert result.exit_code == 1 and "darkpy[video]" in result.stderr
