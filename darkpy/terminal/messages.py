@@ -24,8 +24,19 @@ def say(message: str) -> None:
 
 
 class Printer(logging.Handler):
+    """Gives each warning once, although a command may read its data several times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}")
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            say(f"note: {message}")
+        elif message not in self.warned:
+            self.warned.add(message)
+            say(f"warning: {message}")
 
 
 @contextmanager

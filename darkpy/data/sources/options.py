@@ -15,6 +15,7 @@ class ReadOptions:
     task: str = ""
     classes: tuple[str, ...] = ()  # of the model or the training split, where they are known
     trained: bool = False  # whether the data is read for a model that exists already
+    rules_out_boxes: bool = False  # whether a cfg without [yolo] is to be trained on it
 
     @classmethod
     def for_new_model(cls, keys: DatasetOptions) -> "ReadOptions":

@@ -13,7 +13,7 @@ from darkpy.data.sources import archives, tables
 from darkpy.data.sources.arrays import read_arrays, read_npz
 from darkpy.data.sources.binary import read_cifar, read_idx_folder
 from darkpy.data.sources.boxes import reading as boxes
-from darkpy.data.sources.darknet import is_data_file, read_lists
+from darkpy.data.sources.darknet import is_data_file
 from darkpy.data.sources.folders import read_folders
 from darkpy.data.sources.listing import Listing, Listings
 from darkpy.data.sources.named import NAMES, read_named
@@ -107,8 +107,7 @@ def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Lis
     if name.endswith(".npz"):
         return read_npz(path, own)
     if is_data_file(path):
-        data = boxes.boxes_of_data_file(path, options)
-        return data.listings() if data else read_lists(path)
+        return boxes.boxes_or_lists(path, options)
     if name.endswith(tables.SUFFIXES):
         return _as_readers(tables.read_table(path, own))
     raise DarkpyError(f"{path} is not a data set that darkpy reads\nhelp: data is {KINDS}")

@@ -7,6 +7,7 @@ SimHash). Alike pictures have alike bits, so sorting by the bits tends to make t
 The distance between two thumbnails is 1 minus their correlation.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -21,6 +22,8 @@ TEMPLATES = 2  # each orients the thumbnails for one search for turned copies
 SORTS_IF_TURNED = 2
 NEIGHBOURS = 4
 MOST_DIFFERENT_BITS = 11  # of the farthest near-copies, about 6 differ
+BOX_SHIFT = 0.02  # of a picture's side: how far trimming may move the box of a near-copy
+RECENT = 16  # how many look-alikes an image's boxes are compared with
 PIECE = 256  # how many thumbnails are held in floats at a time
 
 
@@ -50,6 +53,24 @@ def near_copies(
             groups = _compare_neighbours(oriented, limits, groups, SORTS_IF_TURNED)
         near[rows] = rows[groups]
     return near
+
+
+def with_the_same_boxes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`groups`, divided so that the images of one also have about the same boxes.
+
+    A box's size and its distance from the centre outlast mirroring and quarter turns.
+    """
+    result = np.arange(len(groups))
+    originals: dict[tuple[int, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
+    for row in np.flatnonzero(np.bincount(groups)[groups] > 1):
+        classes, x, y, w, h, _ = labels[row].T
+        sides = np.sort([np.sqrt(w * h), np.hypot(x - 0.5, y - 0.5)])  # (2, boxes)
+        earlier = originals[groups[row], np.sort(classes).tobytes()]
+        same = (i for i, other in earlier[-RECENT:] if np.allclose(sides, other, 0, BOX_SHIFT))
+        result[row] = next(same, row)
+        if result[row] == row:
+            earlier.append((row, sides))
+    return result
 
 
 def merge(*groupings: np.ndarray) -> np.ndarray:

@@ -22,11 +22,17 @@ from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_ou
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.readers import Source, read_source
-from darkpy.data.splits.copies import exact_copies, merge, near_copies, rows_by_value
+from darkpy.data.splits.copies import (
+    exact_copies,
+    merge,
+    near_copies,
+    rows_by_value,
+    with_the_same_boxes,
+)
 from darkpy.data.splits.holdout import choose_folds, choose_held_out
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
-from darkpy.data.splits.strata import class_sets, kinds_of, strata_of
+from darkpy.data.splits.strata import kinds_of, strata_of
 from darkpy.errors import DarkpyError, log
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
@@ -123,7 +129,7 @@ def open_dataset(
     earlier: EarlierRun | None = None,
 ) -> Dataset:
     """Everything that training needs. `held_out` repeats an earlier run's validation split."""
-    options = ReadOptions.for_new_model(net.dataset)
+    options = replace(ReadOptions.for_new_model(net.dataset), rules_out_boxes=not net.head)
     if held_out is not None:
         options = ReadOptions.for_trained_model(net.dataset, [])
     readers = read_source(source, progress, options)
@@ -385,20 +391,22 @@ def _look_for_copies(
         return np.concatenate([s.summaries("thumbnail", r - end + len(s)) for s, r, end in parts])
 
     groups = exact_copies(np.concatenate([split.summaries("checksum") for split in splits]))
+    look_alikes = groups
     if near:
         targets = np.concatenate([split.labels for split in splits])
         labels = strata_of(kinds_of(targets))
-        alike = near_copies(thumbnails_of, labels)
-        if targets.dtype == object:  # a scene with other objects in it is no copy
-            alike = alike * len(targets) + class_sets(targets)
-        groups = merge(groups, alike)
+        look_alikes = near_copies(thumbnails_of, labels)
+        if targets.dtype == object:  # a scene in which the objects have moved is no copy
+            groups = merge(groups, with_the_same_boxes(look_alikes, targets))
+        else:
+            groups = merge(groups, look_alikes)
         if isinstance(splits[0].pixels.listing.images, list):  # files, which have names
             names = [name for split in splits for name in split.names]
             groups = merge(groups, roboflow_copies(names, labels))
     own, *parts = np.split(groups, ends[:-1])
     first_row = np.full(len(groups), -1)  # for each group, its first training image
     first_row[own[::-1]] = np.arange(len(own))[::-1]
-    return own, {
+    return merge(groups, look_alikes)[: len(own)], {
         name: {
             split.names[row]: train.names[first_row[part[row]]]
             for row in np.flatnonzero(first_row[part] >= 0)

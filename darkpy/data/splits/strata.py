@@ -30,9 +30,3 @@ def kinds_of(labels: np.ndarray) -> np.ndarray:
     rarest box, so all images with boxes are of one kind.
     """
     return np.zeros(len(labels), int) if labels.dtype == object else labels
-
-
-def class_sets(labels: np.ndarray) -> np.ndarray:
-    """(n,) integers, shared by the images whose boxes have the same classes."""
-    numbers: dict[frozenset[float], int] = {}
-    return np.array([numbers.setdefault(frozenset(b[:, 0].tolist()), len(numbers)) for b in labels])

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from darkpy.data.sources.boxes import descriptions
@@ -10,8 +11,8 @@ from darkpy.data.sources.boxes.annotations import BoxData
 from darkpy.data.sources.boxes.descriptions import YAML_SUFFIXES, NotFound
 from darkpy.data.sources.boxes.layouts import Layout
 from darkpy.data.sources.boxes.pairing import folder_of, paths_tried
-from darkpy.data.sources.darknet import data_section
-from darkpy.data.sources.listing import Listings, counted, leave_out, listed
+from darkpy.data.sources.darknet import data_section, read_lists
+from darkpy.data.sources.listing import Listing, Listings, counted, leave_out, listed
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.strays import IMAGE_FOLDERS
 from darkpy.data.sources.tree import Folder, Tree
@@ -43,7 +44,10 @@ def boxes_or_classes(
         data = layout.find()
     except DarkpyError as error:  # the file at fault may be a stray one
         data, fault = None, error
-    if data and (data.is_plainly_boxes or len(data.labels) > len(layout.pictures) / 2):
+    if data and options.rules_out_boxes and data.is_plainly_boxes:
+        raise _not_for_task(root.path, options)
+    is_labelled = data and len(data.labels) > len(layout.pictures) / 2
+    if data and (data.is_plainly_boxes or is_labelled) and not options.rules_out_boxes:
         if classes := _class_folders(data):
             options.refuse_doubt(
                 f"{root.path} has both boxes and folders that could be classes",
@@ -56,14 +60,18 @@ def boxes_or_classes(
     try:
         listings = read_classes()
     except DarkpyError as error:
-        if data:
+        if data and not options.rules_out_boxes:
             return data.listings()
+        if data and not _class_folders(data):
+            raise _not_for_task(root.path, options) from None
         if not fault and any(f.name.lower() in ("labels", "annotations") for f in layout.folders):
             fault = DarkpyError(f"{error}\n{_no_boxes(layout)}") if layout.pictures else None
         raise fault or error from None
     if data:
         what = f"the boxes of {counted(len(data.labels), 'image')}"
-        leave_out(what, "most images have none; task=detect reads them instead of the classes")
+        leave_out(
+            what, "the classes are read instead; for the boxes, train a detector with task=detect"
+        )
     elif fault:
         leave_out("what may be boxes", str(fault).splitlines()[0])
     return listings
@@ -85,14 +93,39 @@ def read_box_file(path: Path, options: ReadOptions) -> Listings:
                 "help: where each picture has a label file, give their folder as the data"
             )
         data = found
-    if options.task not in ("", "detect"):
+    if options.task not in ("", "detect") or options.rules_out_boxes:
         raise _not_for_task(str(path), options)
     return data.listings()
 
 
+def boxes_or_lists(path: Path, options: ReadOptions) -> Listings:
+    """What a .data file names. A classifier reads classes from the paths, whatever lies there."""
+    if data := boxes_of_data_file(path, options):
+        return data.listings()
+
+    def explained(read: Callable[[], Listing]) -> Listing:
+        try:
+            listing = read()
+        except DarkpyError as error:
+            if "labels" in data_section(str(path)).entries:
+                raise
+            try:
+                boxes_of_data_file(path, ReadOptions(task="detect"))
+            except DarkpyError as fault:
+                raise DarkpyError(f"{error}\nnor are there boxes: {fault}") from None
+            raise _not_for_task(str(path), options) from None
+        if len(listing.classes) < 2 and boxes_of_data_file(path, ReadOptions()):
+            raise _not_for_task(str(path), options)
+        return listing
+
+    return {split: partial(explained, read) for split, read in read_lists(path).items()}
+
+
 def boxes_of_data_file(path: Path, options: ReadOptions) -> BoxData | None:
     """None for a classifier's .data file: it has `labels`, or its pictures have no label files."""
-    if options.task != "detect" and (options.task or "labels" in data_section(str(path)).entries):
+    if options.task != "detect" and (
+        options.task or options.rules_out_boxes or "labels" in data_section(str(path)).entries
+    ):
         return None
     description = descriptions.read_given_data_file(path)
     try:
@@ -121,11 +154,11 @@ def _class_folders(data: BoxData) -> list[str]:
 
 
 def _not_for_task(path: str, options: ReadOptions) -> DarkpyError:
-    if not options.task:
+    if options.label and not (options.task or options.rules_out_boxes):
         return DarkpyError(f"{path} has boxes, which `label` does not apply to\nhelp: leave it out")
     return DarkpyError(
         f"{path} has boxes, but the {'model' if options.trained else 'cfg'}'s task is "
-        f"{options.task}\nhelp: boxes need a detector, whose cfg has [yolo] layers; "
+        f"{options.task or 'classify'}\nhelp: boxes need a detector, whose cfg has [yolo] layers; "
         "`darkpy train --data DATA`, without a cfg, trains one"
     )
 
