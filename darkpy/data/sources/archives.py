@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def _add(root: Folder, name: str, member: Member) -> None:
         if not isinstance(inner, Folder):
             inner = folder.entries[part] = ArchiveFolder(os.path.join(folder.path, part))
         folder = inner
-    folder.entries[parts[-1]] = member
+    folder.entries[parts[-1]] = replace(member, path=os.path.join(folder.path, parts[-1]))
 
 
 def _zip_members(path: Path) -> Iterator[tuple[str, Member]]:

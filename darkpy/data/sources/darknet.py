@@ -12,6 +12,7 @@ from darkpy.config.section import Line, Section, suggest
 from darkpy.data.sources import archives
 from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import Listing, Listings, leave_out, listed, make_listing, resolve
+from darkpy.data.sources.locating import places_of
 from darkpy.data.sources.path_labels import match_labels
 from darkpy.data.sources.tree import lines_of, read_text
 from darkpy.errors import DarkpyError
@@ -74,7 +75,7 @@ def read_data_file(path: Path) -> DataFile:
         twice = next(name for name in classes if classes.count(name) > 1)
         raise labels_line.error(f"the label `{twice}` is listed twice", mark=labels_line.value)
     names = classes
-    if "names" in entries and os.path.isfile(resolve(entries["names"].value, folders)):
+    if "names" in entries and _file_named(entries["names"], folders):
         names = _read_names(entries["names"], folders, len(classes))
     elif "names" in entries:  # Darknet opens it only to predict
         section.warn("there is no such file, so the labels serve as names", "names")
@@ -103,10 +104,15 @@ def read_lists(path: Path) -> Listings:
     return listings
 
 
+def _file_named(line: Line, folders: list[Path]) -> Path | None:
+    """The .data file may have been written on another machine."""
+    places = [resolve(line.value, folders), *places_of(line.value, [], str(folders[1]))]
+    return next(map(Path, filter(os.path.isfile, places)), None)
+
+
 def _read_lines(line: Line, folders: list[Path]) -> tuple[Path, list[str]]:
     """The file that `line` names, and the lines in it that are not blank."""
-    path = Path(resolve(line.value, folders))
-    if not os.path.isfile(path):
+    if not (path := _file_named(line, folders)):
         advice = "a path starts from the working directory, or from the .data file's folder"
         raise line.error(f"there is no file {line.value}", advice, line.value)
     lines = lines_of(str(path))

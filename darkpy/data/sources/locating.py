@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from darkpy.data.sources.image_files import IMAGE_SUFFIXES, File, without_suffix
-from darkpy.data.sources.listing import resolve
+from darkpy.data.sources.listing import leave_out, listed, resolve
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.tree import ArchiveFolder, Folder, walk
 from darkpy.data.sources.words import is_for_masks, split_named
@@ -60,6 +60,11 @@ class Locator:
                     return [found.get(tail, file) for tail, file in zip(tails, files)], hits
         return files, count
 
+    def existing(self, written: list[str], table: str, split: str) -> list[File | None]:
+        """As `find`, with None for each picture that is not there."""
+        files = self.find(written, table, split)[0]
+        return [None if isinstance(f, str) and not os.path.isfile(f) else f for f in files]
+
     def _search(
         self, names: set[str], spell: Callable[[str], str], table: str, split: str
     ) -> dict[str, File]:
@@ -94,6 +99,30 @@ class Locator:
             if found.keys().isdisjoint(by_folder[folder]):
                 found |= by_folder[folder]
         return found
+
+
+def without_absent(written: list[str], found: list[File | None], source: File) -> list[File]:
+    if absent := [name for name, file in zip(written, found) if not file]:
+        what = f"{len(absent):,} of the {len(written):,} images of {source}"
+        leave_out(what, f"they are not there:{listed(absent, 3)}")
+    return [file for file in found if file]
+
+
+def places_of(written: str, starts: list[str], here: str) -> list[str]:
+    """Where a path in a file that lies `here` may lead, the likeliest first.
+
+    It may be another machine's, so its ends are tried too, but none that drops a split's name.
+    """
+    written = written.replace("\\", "/")
+    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
+    places = [os.path.join(start, os.path.expanduser(written)) for start in starts]
+    if written.startswith("../"):  # Roboflow writes ../train/images for train/images
+        places.insert(0, os.path.join(here, *parts))
+    respelt = [{"val": "valid", "valid": "val"}.get(part, part) for part in parts]
+    for end in (some[cut:] for some in (parts, respelt) for cut in range(len(parts))):
+        if any(map(split_named, end)) or not any(map(split_named, parts[-2:])):
+            places.append(os.path.join(here, *end))
+    return list(dict.fromkeys(map(os.path.normpath, places)))
 
 
 def id_of(path: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.boxes import ORDINARY, from_corners
-from darkpy.data.sources.boxes.frames import UNDECLARED, Frame, frame_of
+from darkpy.data.sources.boxes.frames import UNREADABLE, Frame, frame_of
 from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import (
     Listing,
@@ -61,15 +61,19 @@ class BoxData:
     how: str
     labels: dict[File, Callable[[], Annotation]]  # a picture that is not here shows nothing
     classes: list[str] = field(default_factory=list)  # empty if no file lists them
+    unnamed: int = 0  # how many of the classes are known only by their numbers
     splits: dict[str, list[File]] = field(default_factory=dict)
     left_out: list[tuple[str, str]] = field(default_factory=list)  # what and why
     is_plainly_boxes: bool = False  # whether the layout is one that only data for detection has
 
-    def note_orphans(self, files: set[File], suffix: str) -> None:
+    def labels_most(self, pictures: list[File]) -> bool:
+        return len(self.labels) > len(pictures) / 2
+
+    def note_orphans(self, files: set[File]) -> None:
         """`files` lie among the labels, and no picture has taken them."""
         names = {str(file): os.path.basename(str(file)).lower() for file in files}
         if orphans := sorted(p for p, n in names.items() if not _is_no_label(n)):
-            why = f"no picture of theirs is in use, or it has another {suffix} file:"
+            why = "their pictures are not there, are in no split, or have other labels:"
             self.left_out.append((counted(len(orphans), "label file"), why + listed(orphans, 3)))
 
     def listings(self) -> Listings:
@@ -85,13 +89,13 @@ class BoxData:
         read = {p: self.labels[p]() for s in self.splits.values() for p in s if p in self.labels}
         self.labels = {picture: partial(read.__getitem__, picture) for picture in read}
         found = {box.label for annotation in read.values() for box in annotation.boxes}
-        last = max((label for label in found if isinstance(label, int)), default=-1)
-        self.classes = [str(number) for number in range(last + 1)]
+        self.unnamed = max((label + 1 for label in found if isinstance(label, int)), default=0)
+        self.classes = [str(number) for number in range(self.unnamed)]
         self.classes += sorted_classes(label for label in found if isinstance(label, str))
 
     def _listing(self, split: str) -> Listing:
         origin = f"{self.top} ({split})" if len(self.splits) > 1 else self.top
-        checker, pictures, labels = _Checker(self.classes), [], []
+        checker, pictures, labels = _Checker(self.classes, self.unnamed), [], []
         for picture in self.splits[split]:
             annotation = self.labels[picture]() if picture in self.labels else Annotation("")
             rows = checker.rows_of(annotation, picture)
@@ -122,10 +126,10 @@ def _is_no_label(name: str) -> bool:
 class _Checker:
     """Turns annotations into rows, and keeps what there is to say of the odd ones."""
 
-    def __init__(self, classes: list[str]) -> None:
+    def __init__(self, classes: list[str], unnamed: int) -> None:
         self.classes = classes
         self.numbers: dict[str | int, int] = {name: i for i, name in enumerate(classes)}
-        self.numbers |= {i: i for i in range(len(classes))}
+        self.numbers |= {number: number for number in range(unnamed)}
         self.bad: list[str] = []
         self.damaged: list[str] = []
         self.clipped: list[str] = []
@@ -142,7 +146,7 @@ class _Checker:
             if frame.remark:
                 self.other_sizes.append(f"{annotation.path}: {frame.remark}")
         rows = []
-        for box in annotation.boxes if frame is not UNDECLARED else ():
+        for box in annotation.boxes if frame is not UNREADABLE else ():
             try:
                 rows.append((self._class_of(box, annotation), *self._clip(box, frame, annotation)))
             except ValueError as fault:
@@ -166,6 +170,8 @@ class _Checker:
             raise ValueError("the box has a number that is not finite")
         if right <= left or bottom <= top:
             raise ValueError(f"the box has no area: it is {right - left:g} by {bottom - top:g}")
+        if annotation.size and max(right, bottom) <= 1:
+            raise ValueError("the box lies in the first pixel; its numbers must count pixels")
         left, right = left / frame.width, right / frame.width
         top, bottom = top / frame.height, bottom / frame.height
         excess = max(-left, -top, right - 1, bottom - 1)
@@ -175,7 +181,7 @@ class _Checker:
             inside = (right - left) * (bottom - top)
             if not inside or (excess > SMALL_EXCESS and inside < whole / 2):
                 fractions = "its numbers must be fractions of the picture's sides"
-                size = f"that is {frame.width:g}x{frame.height:g}"
+                size = f"it is {frame.width:g}x{frame.height:g}"
                 reason = size if annotation.size else fractions
                 raise ValueError(f"most of the box lies outside the picture; {reason}")
             if excess > SMALL_EXCESS:

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from darkpy.data.sources.boxes.annotations import BoxData
 from darkpy.data.sources.boxes.pairing import folder_of, label_folders, pair, paths_tried
@@ -13,11 +12,11 @@ from darkpy.data.sources.boxes.yolo import read_yolo
 from darkpy.data.sources.darknet import LIST_KEYS, data_section, read_data_file
 from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import listed
-from darkpy.data.sources.locating import Locator
+from darkpy.data.sources.locating import Locator, places_of, without_absent
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.strays import images_in
 from darkpy.data.sources.tree import Folder, Tree, lines_of, read_text
-from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, split_named
+from darkpy.data.sources.words import PLAIN_SPLIT_NAMES
 from darkpy.errors import DarkpyError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -28,12 +27,11 @@ class NotFound(DarkpyError):
     """The pictures or the labels are not where a description says."""
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     path: str
     names: list[str]
     entries: dict[str, list[str]]  # by split: folders of pictures, or lists of them, as written
-    starts: list[str] = field(default_factory=list)  # where relative paths may start
+    starts: list[str]  # where relative paths may start
     is_darknets: bool = False
     has_keypoints: bool = False
 
@@ -103,7 +101,7 @@ def read_found_data_file(file: File, tree: Tree) -> Description | None:
     lines, starts = section.entries, [here, os.path.dirname(here), os.getcwd()]
     if "names" not in lines or "labels" in lines:
         return None
-    names = next(filter(None, map(tree.file, _places(lines["names"].value, starts, here))), None)
+    names = next(filter(None, map(tree.file, places_of(lines["names"].value, starts, here))), None)
     count = section.integer("classes", minimum=1) if "classes" in lines else None
     entries = {split: [lines[key].value] for key, split in LIST_KEYS.items() if key in lines}
     return Description(str(file), lines_of(names)[:count], entries, starts, True) if names else None
@@ -141,20 +139,8 @@ def described_boxes(description: Description, tree: Tree, options: ReadOptions) 
             if faults
             else NotFound(f"{description.path} has no `train`, nor another split")
         )
-    data.note_orphans(present - used, ".txt")
+    data.note_orphans(present - used)
     return data
-
-
-def _places(written: str, starts: list[str], here: str) -> Iterator[str]:
-    """Where a path may lead: as written; or its end, from `here`, if it is another machine's."""
-    written = written.replace("\\", "/")
-    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
-    if written.startswith("../"):  # Roboflow writes ../train/images for train/images
-        yield os.path.join(here, *parts)
-    yield from (os.path.join(start, os.path.expanduser(written)) for start in starts)
-    for cut in range(len(parts)):
-        if any(map(split_named, parts[cut:])) or not any(map(split_named, parts[-2:])):
-            yield os.path.join(here, *parts[cut:])
 
 
 def _pictures(
@@ -162,7 +148,7 @@ def _pictures(
 ) -> list[File]:
     """Those in and below the folder `entry`, or those that it lists."""
     here = folder_of(description.path)
-    places = list(dict.fromkeys(map(os.path.normpath, _places(entry, description.starts, here))))
+    places = places_of(entry, description.starts, here)
     for place in places:
         if (folder := tree.folder(place)) and folder.image_count:
             return [file for _, file in images_in(folder, set())]
@@ -174,25 +160,22 @@ def _pictures(
 def _listed_pictures(
     file: File, split: str, description: Description, tree: Tree, options: ReadOptions
 ) -> list[File]:
-    """One that is not there stays in the list, and is reported when the others are decoded."""
-    lines = [line.strip('"').replace("\\", "/") for line in lines_of(file)]
-    folders = [folder_of(file), folder_of(description.path)]
-    starts = list(dict.fromkeys([*description.starts[:1], *folders, *description.starts]))
-    if not description.is_darknets:
-        starts.insert(0, folders[0])
-    found = [tree.first_file(line, starts) for line in lines]
-    pictures = [one or os.path.join(folders[0], line) for one, line in zip(found, lines)]
-    count = len(found) - found.count(None)
-    for folder in map(tree.folder, dict.fromkeys(folders)):
-        if folder and count <= len(lines) / 2:
-            located, hits = Locator(folder, options).find(lines, str(file), split)
-            pictures, count = (located, hits) if hits > count else (pictures, count)
-    if not lines:
+    """If most lines lead nowhere as they are written, the pictures are looked for near the list."""
+    if not (lines := [line.strip('"').replace("\\", "/") for line in lines_of(file)]):
         raise NotFound(f"{file} is empty")
-    if not count:
-        tried = listed([os.path.join(start, lines[0]) for start in starts])
+    near = list(dict.fromkeys([folder_of(file), folder_of(description.path)]))
+    starts = list(dict.fromkeys(near + description.starts))
+    if description.is_darknets:
+        starts = list(dict.fromkeys(description.starts[:1] + starts))
+    found = [tree.first_file(line, starts) for line in lines]
+    for folder in filter(None, map(tree.folder, near)):
+        if found.count(None) >= len(lines) / 2:
+            located = Locator(folder, options).existing(lines, str(file), split)
+            found = min(found, located, key=lambda files: files.count(None))
+    if not any(found):
+        tried = listed(list(dict.fromkeys(os.path.join(start, lines[0]) for start in starts)))
         raise NotFound(f"no picture of {file} is there; for the first, these were tried:{tried}")
-    return pictures
+    return without_absent(lines, found, file)
 
 
 def _label_files(pictures: list[File], tree: Tree, beside_wins: bool) -> list[File]:

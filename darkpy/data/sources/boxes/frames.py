@@ -30,7 +30,7 @@ class Frame:
         return np.where([*QUARTER_TURNS[self.orientation], False, False], 1 - swapped, swapped)
 
 
-UNDECLARED = Frame(1, 1)  # for a picture that cannot be read, which decoding will report
+UNREADABLE = Frame(1, 1)  # for a picture of unknown size, which decoding will report
 
 
 def frame_of(picture: File, declared: tuple[float, float], reach: Sequence[float]) -> Frame:
@@ -38,7 +38,7 @@ def frame_of(picture: File, declared: tuple[float, float], reach: Sequence[float
     try:
         stored, orientation = _header(picture)
     except Exception:  # on damaged files, Pillow raises many kinds
-        return Frame(*declared) if min(declared) > 0 else UNDECLARED
+        return Frame(*declared) if min(declared) > 0 else UNREADABLE
     width, height = stored[::-1] if orientation in QUARTER_TURNS else stored
     if declared == (width, height) or not min(declared) > 0:
         return Frame(width, height)

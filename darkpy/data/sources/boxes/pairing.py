@@ -22,6 +22,8 @@ def pair(pictures: Iterable[File], labels: Iterable[File]) -> dict[File, File]:
     Of two labels for a picture, the later one wins.
     """
     pictures, labels = list(pictures), list(labels)
+    if not labels:
+        return {}
     by_key = {(_place(folder_of(label)), _stem(label)): label for label in labels}
     keys = ((picture, (_place(folder_of(picture)), _stem(picture))) for picture in pictures)
     pairs = {picture: by_key[key] for picture, key in keys if key in by_key}
@@ -53,7 +55,7 @@ def paths_tried(picture: File, suffix: str) -> list[str]:
 
 
 def folder_of(file: File) -> str:
-    return os.path.dirname(os.path.normpath(str(file)))
+    return os.path.dirname(str(file))
 
 
 @lru_cache(maxsize=1024)

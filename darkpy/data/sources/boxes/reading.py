@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from darkpy.data.sources.boxes import descriptions
 from darkpy.data.sources.boxes.annotations import BoxData
+from darkpy.data.sources.boxes.contents import Contents
 from darkpy.data.sources.boxes.descriptions import YAML_SUFFIXES, NotFound
-from darkpy.data.sources.boxes.layouts import Layout
+from darkpy.data.sources.boxes.layouts import find_boxes, read_catalogues
 from darkpy.data.sources.boxes.pairing import folder_of, paths_tried
 from darkpy.data.sources.darknet import data_section, read_lists
 from darkpy.data.sources.listing import Listing, Listings, counted, leave_out, listed
@@ -27,51 +27,42 @@ def boxes_or_classes(
 ) -> Listings:
     """Without a task, boxes are read if most pictures have them, or if there are no classes."""
     if options.task == "detect":
-        layout = Layout(root, options)
-        if data := layout.find():
+        contents = Contents(root, options)
+        if data := find_boxes(contents):
             return data.listings()
-        raise _no_boxes(layout)
+        raise _no_boxes(contents)
     if options.task or options.label:
         try:
             return read_classes()
         except DarkpyError:
-            data = _find_quietly(root, options)
+            data, _ = _boxes_or_fault(Contents(root, options))
             if data and not _class_folders(data):
                 raise _not_for_task(root.path, options) from None
             raise
-    layout, fault = Layout(root, options), None
-    try:
-        data = layout.find()
-    except DarkpyError as error:  # the file at fault may be a stray one
-        data, fault = None, error
-    if data and options.rules_out_boxes and data.is_plainly_boxes:
-        raise _not_for_task(root.path, options)
-    is_labelled = data and len(data.labels) > len(layout.pictures) / 2
-    if data and (data.is_plainly_boxes or is_labelled) and not options.rules_out_boxes:
+
+    data, fault = _boxes_or_fault(contents := Contents(root, options))
+    if data and data.is_plainly_boxes:
+        return _unless_ruled_out(data, options)
+    if data and data.labels_most(contents.pictures) and not options.rules_out_boxes:
         if classes := _class_folders(data):
-            options.refuse_doubt(
-                f"{root.path} has both boxes and folders that could be classes",
-                {
-                    "--set task=classify": f"the classes are {', '.join(classes[:5])}",
-                    "--set task=detect": f"the {data.how} give objects to find",
-                },
-            )
+            readings = {
+                "--set task=classify": f"the classes are {', '.join(classes[:5])}",
+                "--set task=detect": f"the {data.how} give objects to find",
+            }
+            question = f"{root.path} has both boxes and folders that could be classes"
+            options.refuse_doubt(question, readings)
         return data.listings()
     try:
         listings = read_classes()
     except DarkpyError as error:
-        if data and not options.rules_out_boxes:
-            return data.listings()
         if data and not _class_folders(data):
-            raise _not_for_task(root.path, options) from None
-        if not fault and any(f.name.lower() in ("labels", "annotations") for f in layout.folders):
-            fault = DarkpyError(f"{error}\n{_no_boxes(layout)}") if layout.pictures else None
+            return _unless_ruled_out(data, options)
+        if not (data or fault) and _seems_meant_for_boxes(contents):
+            fault = DarkpyError(f"{error}\n{_no_boxes(contents)}")
         raise fault or error from None
     if data:
         what = f"the boxes of {counted(len(data.labels), 'image')}"
-        leave_out(
-            what, "the classes are read instead; for the boxes, train a detector with task=detect"
-        )
+        leave_out(what, "the classes are read instead; task=detect reads the boxes")
     elif fault:
         leave_out("what may be boxes", str(fault).splitlines()[0])
     return listings
@@ -87,15 +78,13 @@ def read_box_file(path: Path, options: ReadOptions) -> Listings:
     else:
         if not folder.image_count and not options.images:  # as in COCO's annotations/
             folder = Folder(str(path.parent.parent))
-        if not (found := Layout(folder, options, alone=True).catalogues([str(path)])):
+        if not (found := read_catalogues(Contents(folder, options, alone=True), [str(path)])):
             raise DarkpyError(
                 f"{path} holds no boxes in COCO's or CVAT's form\n"
                 "help: where each picture has a label file, give their folder as the data"
             )
         data = found
-    if options.task not in ("", "detect") or options.rules_out_boxes:
-        raise _not_for_task(str(path), options)
-    return data.listings()
+    return _unless_ruled_out(data, options)
 
 
 def boxes_or_lists(path: Path, options: ReadOptions) -> Listings:
@@ -136,11 +125,26 @@ def boxes_of_data_file(path: Path, options: ReadOptions) -> BoxData | None:
         return None
 
 
-def _find_quietly(root: Folder, options: ReadOptions) -> BoxData | None:
+def _boxes_or_fault(contents: Contents) -> tuple[BoxData | None, DarkpyError | None]:
+    """A file at fault may be a stray one, and must not stop the reading of classes."""
     try:
-        return Layout(root, replace(options, classes=())).find()
-    except DarkpyError:
-        return None
+        return find_boxes(contents), None
+    except DarkpyError as fault:
+        return None, fault
+
+
+def _unless_ruled_out(data: BoxData, options: ReadOptions) -> Listings:
+    if options.task not in ("", "detect") or options.rules_out_boxes:
+        raise _not_for_task(data.top, options)
+    return data.listings()
+
+
+def _seems_meant_for_boxes(contents: Contents) -> bool:
+    names = {folder.name.lower() for folder in contents.folders}
+    signs = names & {"labels", "annotations"} or contents.files(
+        "data.yaml", ".names", "classes.txt"
+    )
+    return bool(contents.pictures and signs)
 
 
 def _class_folders(data: BoxData) -> list[str]:
@@ -160,16 +164,18 @@ def _not_for_task(path: str, options: ReadOptions) -> DarkpyError:
         f"{path} has boxes, but the {'model' if options.trained else 'cfg'}'s task is "
         f"{options.task or 'classify'}\nhelp: boxes need a detector, whose cfg has [yolo] layers; "
         "`darkpy train --data DATA`, without a cfg, trains one"
+        + ". To ignore the boxes, add --set task=classify"
+        * (not options.task)
     )
 
 
-def _no_boxes(layout: Layout) -> DarkpyError:
-    if not layout.pictures:
-        return DarkpyError(f"{layout.top.path} is not a data set: it has no pictures")
-    picture = layout.pictures[0]
+def _no_boxes(contents: Contents) -> DarkpyError:
+    if not contents.pictures:
+        return DarkpyError(f"{contents.top} is not a data set: it has no pictures")
+    picture = contents.pictures[0]
     tried = [*paths_tried(picture, ".txt"), "the same with .xml", "COCO's .json in any folder"]
     return DarkpyError(
-        f"{layout.top.path} has no boxes; for {picture}, these were tried:{listed(tried)}\n"
+        f"{contents.top} has no boxes; for {picture}, these were tried:{listed(tried)}\n"
         "help: a detector learns from boxes, in YOLO's, Pascal VOC's or COCO's form. For one "
         "class an image, use a cfg without [yolo] layers"
     )

@@ -39,7 +39,8 @@ def read_cvat(file: File) -> tuple[list[str], dict[str, Annotation]]:
     root, annotations = _parse(file), {}
     for image in root.findall("image"):
         size = _size(image.get("width"), image.get("height"))
-        annotation = annotations[image.get("name", "")] = Annotation(str(file), size)
+        name = "/".join(filter(None, [image.get("subset"), image.get("name")]))
+        annotation = annotations[name] = Annotation(str(file), size)
         for shape in image:
             if shape.tag == "polygon":
                 points = re.split("[,;]", shape.get("points", ""))
@@ -50,7 +51,7 @@ def read_cvat(file: File) -> tuple[list[str], dict[str, Annotation]]:
             elif shape.tag != "tag":
                 fault = f"this <{shape.tag}> is neither an upright box nor a polygon"
                 annotation.add_fault(int(shape.attrib[LINE]), fault)
-    declared = [(name.text or "").strip() for name in root.findall("meta/*/labels/label/name")]
+    declared = [(label.text or "").strip() for label in root.findall("meta/*/labels/label/name")]
     used = [str(box.label) for annotation in annotations.values() for box in annotation.boxes]
     return list(dict.fromkeys(declared + used)), annotations
 
