@@ -62,7 +62,7 @@ def with_the_same_boxes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """
     result = np.arange(len(groups))
     originals: dict[tuple[int, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
-    for row in np.flatnonzero(np.bincount(groups)[groups] > 1):
+    for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
         classes, x, y, w, h, _ = labels[row].T
         sides = np.sort([np.sqrt(w * h), np.hypot(x - 0.5, y - 0.5)])  # (2, boxes)
         earlier = originals[groups[row], np.sort(classes).tobytes()]
