@@ -14,7 +14,7 @@ from data_helpers import everything, idx_bytes, net, noise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data.sources import named
+from darkpy.data.sources import downloads, named
 from darkpy.data.sources.readers import locate, read_source
 from darkpy.data.splits.dataset import class_names, open_dataset, open_split
 from darkpy.errors import DarkpyError
@@ -166,22 +166,32 @@ def test_a_misspelt_name():
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Both downloads, pointed at loopback. Fill `.files`; `.missing_bytes` cuts them off."""
+    """Both downloads, pointed at loopback. Fill `.files`; each request takes one of `.faults`.
+
+    A fault is an HTTP status, or ("cut" or "stall", after how many bytes).
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            http.requests += 1
             content = http.files.get(self.path[1:], b"")
-            self.send_response(200 if content else 404)
-            self.send_header("Content-Length", str(len(content)))
+            start = int(self.headers["Range"][len("bytes=") : -1]) if http.has_ranges else 0
+            fault = http.faults.pop(0) if http.faults else (None, None)
+            http.starts.append(start)
+            if isinstance(fault, int) or start >= len(content):
+                return self.send_error(fault if isinstance(fault, int) else 416 if content else 404)
+            self.send_response(206 if http.has_ranges else 200)
+            self.send_header("Content-Length", str(len(content) - start))
             self.end_headers()
-            self.wfile.write(content[: len(content) - http.missing_bytes])
+            self.wfile.write(content[start:][: fault[1]])
+            if fault[0] == "stall":
+                self.rfile.read()  # until the client hangs up
 
         def log_message(self, *arguments):
             pass
 
     http = HTTPServer(("127.0.0.1", 0), Handler)
-    http.files, http.requests, http.missing_bytes = {}, 0, 0
+    http.files, http.starts, http.faults, http.has_ranges = {}, [], [], True
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(tmp_path))
     for name, sums in named.SHA256.items():
@@ -201,17 +211,17 @@ def test_a_download_happens_once_and_shows_progress(server, name, files):
     reports = []
     for _ in range(2):
         data = open_dataset(name, net(), progress=lambda *report: reports.append(report))
-    assert server.requests == files and len(data.train) == 10
+    assert len(server.starts) == files and len(data.train) == 10
     what, done, total = [report for report in reports if "downloading" in report[0]][-1]
     assert done == total == len(server.files[what.split()[1]])
 
 
-@pytest.mark.parametrize("fault", ["missing", "html", "cut"])
+@pytest.mark.parametrize("fault", ["missing", "html", "down"])
 def test_a_failed_download_leaves_nothing(server, tmp_path, fault):
     file = "cifar-10-binary.tar.gz"
     good = server.files[file]
-    server.files[file] = {"missing": b"", "html": b"<html>Sign in</html>", "cut": good}[fault]
-    server.missing_bytes = 100 if fault == "cut" else 0
+    server.files[file] = {"missing": b"", "html": b"<html>Sign in</html>", "down": good}[fault]
+    server.faults = [503] * 4 if fault == "down" else []
     with pytest.raises(DarkpyError) as caught:
         read_source("cifar10")
     by_hand = tmp_path / "cifar10" / file
@@ -219,6 +229,33 @@ def test_a_failed_download_leaves_nothing(server, tmp_path, fault):
     assert not list(by_hand.parent.iterdir())
     by_hand.write_bytes(good)
     assert len(read_source("cifar10")["train"]()) == 20
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_download_goes_on_from_what_has_arrived(server, tmp_path, monkeypatch, has_ranges):
+    monkeypatch.setattr(downloads, "STALL_SECONDS", 1)
+    server.has_ranges = has_ranges
+    server.faults = [("cut", 100), 503, ("stall", 200), 429, ("cut", 0), 502, ("cut", 300)]
+    assert len(read_source("cifar10")["train"]()) == 20
+    assert server.starts == ([0, 100, 100, 300, 300, 300, 300, 600] if has_ranges else [0] * 8)
+    assert [path.name for path in (tmp_path / "cifar10").iterdir()] == [*named.SHA256["cifar10"]]
+
+
+@pytest.mark.parametrize(
+    "damage, starts",
+    [(None, [100]), (b"x" * 50, [50, 0]), (b"x" * 10**6, [10**6, 0])],
+    ids=range(3),
+)
+def test_the_next_run_goes_on_with_a_download(server, tmp_path, damage, starts):
+    server.faults = [("cut", 100), *[503] * 4]
+    with pytest.raises(DarkpyError, match="the 100 bytes that came are kept"):
+        read_source("cifar10")
+    (arrived,) = (tmp_path / "cifar10").iterdir()
+    if damage:
+        arrived.write_bytes(damage)
+    server.starts.clear()
+    assert len(read_source("cifar10")["train"]()) == 20
+    assert server.starts == starts and not arrived.exists()
 
 
 def test_a_download_never_replaces_the_users_file(server, tmp_path):

@@ -1,17 +1,15 @@
 """The data sets known by name: MNIST is in the package, the others are downloaded once."""
 
-import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from darkpy.data.cache_settings import cache_folder
 from darkpy.data.progress import Progress
 from darkpy.data.sources.archives import open_archive
 from darkpy.data.sources.binary import read_cifar, read_idx_files
+from darkpy.data.sources.downloads import fetch
 from darkpy.data.sources.listing import Listings
 from darkpy.data.sources.tree import Folder
-from darkpy.errors import DarkpyError
-from darkpy.files import remove_leftovers, write_atomically
+from darkpy.files import remove_leftovers
 
 NAMES = ("mnist", "fashion-mnist", "cifar10")
 URLS = {
@@ -58,64 +56,9 @@ def read_named(name: str, progress: Progress) -> Listings:
         remove_leftovers(cache_folder() / downloadable)
     folder = cache_folder() / name
     paths = [
-        _fetch(URLS[name] + file, sha256, folder / file, progress)
+        fetch(URLS[name] + file, sha256, folder / file, progress)
         for file, sha256 in SHA256[name].items()
     ]
     if name == "cifar10":
         return read_cifar(open_archive(paths[0]))
     return read_idx_files(str(folder), {path.name: str(path) for path in paths}, CLASSES[name])
-
-
-@dataclass
-class _Bar:
-    """Passes on pooch's progress, through the methods that it expects of a bar."""
-
-    what: str
-    progress: Progress
-    total: int = 0
-    done: int = 0
-
-    def update(self, count: int) -> None:
-        self.done += count
-        self.progress(self.what, min(self.done, self.total), self.total)
-
-    def reset(self) -> None:
-        self.done = 0
-
-    def close(self) -> None:
-        pass
-
-
-def _fetch(url: str, sha256: str, path: Path, progress: Progress) -> Path:
-    """Download a file unless it is there. It gets its name only once its checksum is right."""
-    import pooch
-
-    try:
-        if not os.path.lexists(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _download(url, sha256, path, progress)
-        elif pooch.file_hash(str(path)) != sha256:  # so darkpy did not write it
-            raise DarkpyError(
-                f"{path} is not the file at {url}: its checksum is wrong\n"
-                "help: move or delete it, and darkpy will download the right one"
-            )
-    except OSError as error:
-        raise DarkpyError(f"cannot use {path}: {error.strerror}") from None
-    return path
-
-
-def _download(url: str, sha256: str, path: Path, progress: Progress) -> None:
-    import pooch
-
-    bar = _Bar(f"downloading {path.name}", progress)
-    with write_atomically(path) as file:
-        try:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 16)(url, file, None)
-            file.flush()
-            if pooch.file_hash(file.name) != sha256:
-                raise ValueError("what came has the wrong checksum")
-        except (OSError, ValueError) as error:
-            raise DarkpyError(
-                f"cannot download {url}: {error}\n"
-                f"help: try again, or fetch it by hand and save it as {path}"
-            ) from None
