@@ -7,19 +7,22 @@ import sys
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
-from llvmlite import ir
+from llvmlite import binding, ir
+from numba.core.datamodel import models
 
 from darkpy.config import parse_config
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.strips import parallel_strips
 from darkpy.engine.runtime import replay, tape
-from darkpy.engine.runtime.jit import kernel, vector_code
+from darkpy.engine.runtime.jit import check_convention, kernel, vector_code
 from darkpy.engine.runtime.memory import borrow
 from darkpy.engine.runtime.simd import I64, Int, emit
 from darkpy.engine.runtime.target import X86
 from darkpy.engine.runtime.threads import default_threads
+from darkpy.errors import DarkpyError
 
 TESTS = Path(__file__).parents[1]
 PROGRAM = """
@@ -130,6 +133,38 @@ def test_other_vector_widths(variables, preamble, lanes):
         [sys.executable, "-c", program], env=os.environ | variables, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_numba_with_another_array_layout_is_refused(monkeypatch, tmp_path):
+    def swapping_shape_and_strides(self, manager, kind, members):
+        if isinstance(self, models.ArrayModel):
+            members = [*members[:-2], members[-1], members[-2]]
+        real_init(self, manager, kind, members)
+
+    real_init = models.StructModel.__init__
+    monkeypatch.setattr(models.StructModel, "__init__", swapping_shape_and_strides)
+    monkeypatch.setattr("darkpy.engine.runtime.cache.CACHE", tmp_path)
+
+    @kernel
+    def nothing(x):
+        pass
+
+    with pytest.raises(DarkpyError, match="passes arguments in a way"):
+        nothing.run_now(np.zeros((1,) * 11))  # numba has not yet met, and laid out, this type
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    ["i32 @f(ptr, i64, double)", "i32 @f(ptr, ptr, i32, double)", "void @f(ptr, ptr, i64, double)"],
+)
+def test_a_numba_with_another_calling_convention_is_refused(declaration):
+    def check(declaration):
+        module = binding.parse_assembly(f"declare {declaration}")
+        check_convention((numba.int64, numba.float64), module.get_function("f"))
+
+    check("i32 @f(ptr, ptr, i64, double)")
+    with pytest.raises(DarkpyError, match="passes arguments in a way"):
+        check(declaration)
 
 
 def test_helpers_go_to_sleep_when_idle():

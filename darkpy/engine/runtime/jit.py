@@ -20,15 +20,18 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, register_jitable
 
 from darkpy.engine import sources
 from darkpy.engine.runtime import cache, simd, tape
 from darkpy.engine.runtime.simd import F32, F64, I64, Int, View
+from darkpy.errors import DarkpyError
 
 # No allocation and no exceptions, so the code runs without numba's runtime or the interpreter.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
 _ELEMENTS = {"f": F32, "d": F64, "l": I64, "q": I64}
+_ARRAY_FIELDS = ["meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"]
 ENTRY = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
 NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call releases the interpreter's lock
 
@@ -110,6 +113,7 @@ class kernel(Kernel):
         module = binding.parse_assembly(jitted.inspect_llvm(signature))
         compiled: Any = jitted.overloads[signature]
         body = module.get_function(compiled.fndesc.mangled_name)
+        check_convention(signature, body)
 
         # numba's functions take a result slot and an error slot, then their arguments, flattened.
         known = {"i64": I64, "double": F64}
@@ -125,6 +129,24 @@ class kernel(Kernel):
             if not function.is_declaration and function.name != symbol:
                 function.linkage = "internal"
         return module
+
+
+def check_convention(signature: tuple[Any, ...], body: binding.ValueRef) -> None:
+    """Refuse a numba that passes arguments differently from `kernel`, before it corrupts memory."""
+    expected, is_known = ["ptr", "ptr"], True  # the slots for a result and for an error
+    for kind in signature:
+        if isinstance(kind, numba.types.Array):
+            model = cpu_target.target_context.data_model_manager[kind]
+            is_known &= list(model._fields) == _ARRAY_FIELDS
+            expected += ["ptr", "ptr", "i64", "i64", "ptr", *["i64"] * (2 * kind.ndim)]
+        else:
+            expected.append("double" if kind == numba.float64 else "i64")
+    found = ["ptr" if arg.type.is_pointer else str(arg.type) for arg in body.arguments]
+    if not (is_known and found == expected and str(body.global_value_type).startswith("i32 (")):
+        raise DarkpyError(
+            f"numba {numba.__version__} passes arguments in a way that darkpy does not know\n"
+            "help: install darkpy again with pip, which picks a numba that fits"
+        )
 
 
 class vector_kernel(Kernel):
