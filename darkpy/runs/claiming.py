@@ -1,15 +1,21 @@
-"""Taking a run folder for one process alone. The lock ends with the process, however it dies."""
+"""Taking a run folder for one process alone. The lock ends with the process, however it dies.
+
+Some network file systems have no locks. There the process holds a lease instead: a file that it
+renews every few seconds, and that another may take over once it has stopped doing so.
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import SoftFileLease, Timeout, lock_descriptor, unlock_descriptor
 
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 from darkpy.files import numbered, remove_leftovers
 from darkpy.runs.finding import HOME
 from darkpy.runs.folder import FILES, Run
+
+LEASE_SECONDS = 30.0
 
 
 class Taken(DarkpyError):
@@ -19,21 +25,38 @@ class Taken(DarkpyError):
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     path = folder / ".lock"
-    if path.is_file() and path.stat().st_size:  # locking would empty it
+    if path.is_file() and path.stat().st_size:
         raise Taken(f"{path} is not darkpy's\nhelp: move it, or choose another folder")
-    lock = FileLock(path, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise Taken(f"another process is training in {folder}") from None
-    except OSError as error:
-        raise DarkpyError(f"cannot write to {folder}: {error.strerror}") from None
-    try:
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            file = held.enter_context(path.open("a+b"))
+            try:
+                if is_mine := lock_descriptor(file.fileno(), blocking=False):
+                    held.callback(unlock_descriptor, file.fileno())  # a fork may keep it open
+            except OSError:  # Lustre gives ENOSYS, NFS gives ENOLCK, and others have their own
+                path = folder / ".darkpy-lease"
+                is_mine = take_lease(path, held)
+        except OSError as error:
+            raise DarkpyError(f"cannot write to {folder}: {error.strerror}") from None
+        if not is_mine:
+            raise Taken(f"another process is training in {folder}, and holds {path.name} there")
         remove_leftovers(folder)
         yield
-    finally:
-        lock.release()
+
+
+def take_lease(path: Path, held: ExitStack) -> bool:
+    def lost(_: object) -> None:
+        log.warning("%s was lost, so another process may now train in its folder too", path)
+
+    lease = SoftFileLease(path, lease_duration=LEASE_SECONDS, on_compromise=lost)
+    for seconds in (0, 1.5 * LEASE_SECONDS):
+        if seconds:
+            log.info("waiting up to %d s to see whether a live process holds %s", seconds, path)
+        with suppress(Timeout):
+            held.enter_context(lease.acquire(timeout=seconds))
+            return True
+    return False
 
 
 def check_free(folder: Path) -> None:

@@ -54,6 +54,8 @@ class Cluster(Team):
         neighbours = [its for where, its in self.world.allgather((host, cores)) if where == host]
         self.place = Place(self.world.rank, self.world.size, len(neighbours))
         self._on_my_cores = neighbours.count(cores)  # a launcher may have given each its own
+        if cores and "OMPI_COMM_WORLD_SIZE" in os.environ and self.place.rank == 0:
+            warn_of_idle_cores(set().union(*neighbours))
 
     def default_threads(self) -> int:
         return max(1, default_threads() // self._on_my_cores)
@@ -159,6 +161,18 @@ class Cluster(Team):
                     f"{first[0]} has {first[1]}, but {name} has {kind}\n"
                     "help: use one version, on machines of one kind"
                 )
+
+
+def warn_of_idle_cores(used: set[int]) -> None:
+    """Unless told not to, Open MPI binds each rank to one core, or to one socket."""
+    allowed = os.sched_getaffinity(os.getppid())  # the launcher's, which is the job's share
+    if len(used) < len(allowed):
+        log.warning(
+            "the ranks on this host are bound to %d of its %d CPUs\n"
+            "help: start them with `mpiexec --bind-to none`",
+            len(used),
+            len(allowed),
+        )
 
 
 @contextmanager

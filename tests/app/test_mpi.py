@@ -154,3 +154,14 @@ def test_a_part_of_a_batch_is_that_of_the_whole(project, shapes, keys):
     some, their_rows, their_labels = Batches(split, net, 3, 0, part=slice(3, 8)).get(17)
     np.testing.assert_array_equal(some[their_rows], images[rows[3:8]])
     np.testing.assert_array_equal(their_labels, labels[3:8])
+
+
+@with_mpi
+@pytest.mark.skipif(sys.platform != "linux" or default_threads() < 2, reason="binds to cores")
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_open_mpis_binding_is_pointed_out(project, monkeypatch, is_bound):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    core = min(os.sched_getaffinity(0))
+    binding = f"user:{core},{core}" if is_bound else "none"
+    _, _, stderr = end(start("-n", 2, "--bind-to", binding, *TRAIN, "no-such-cfg"))
+    assert "no-such-cfg" in stderr and stderr.count("bound to 1 of its") == is_bound
