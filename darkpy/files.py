@@ -1,9 +1,11 @@
 """Reading users' text files, and writing files so that a crash never leaves half of one."""
 
+import errno
 import itertools
 import os
 import re
 import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +18,32 @@ if sys.platform != "win32":
     import fcntl
 
 TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+PAUSES = (0.01, 0.03, 0.06)  # seconds between tries to rename, which outlast a brief reader
+
+
+class HeldOpen(DarkpyError):
+    """Windows does not replace a file that another program has open, and may not even read it."""
+
+    def __init__(self, verb: str, path: Path, error: OSError) -> None:
+        help = "if another program has it open, close that"
+        super().__init__(f"cannot {verb} {path}: {error.strerror}\nhelp: {help}")
+        self.path = path
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return DarkpyError, self.args  # as it is sent to another process
+
+
+def unreadable(path: Path, error: OSError) -> DarkpyError:
+    if sys.platform == "win32" and isinstance(error, PermissionError) and path.is_file():
+        return HeldOpen("read", path, error)
+    return DarkpyError(f"cannot read {path}: {error.strerror}")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
@@ -27,7 +55,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
     except UnicodeDecodeError:
         raise DarkpyError(f"{path} is not UTF-8 text\nhelp: save it as UTF-8") from None
     except OSError as error:
-        raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None
 
 
 def read_names(path: Path) -> list[str]:
@@ -51,12 +79,29 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
                         fcntl.fcntl(file, fcntl.F_FULLFSYNC)
                 if sys.platform == "win32":  # which cannot rename an open file
                     file.close()
-                partial.replace(path)
+                rename(partial, path)
             sync_folder(path.parent)
         finally:
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):  # it has been renamed, or else is left for `remove_leftovers`
+                partial.unlink()
     except OSError as error:
         raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
+
+
+def rename(old: Path, new: Path) -> None:
+    """Replace `new`. Windows' drives keep their rule about open files under Linux too."""
+    is_moved = not TEMPORARY_NAME.fullmatch(old.name)
+    for pause in (*PAUSES, None):
+        try:
+            old.replace(new)
+            return
+        except OSError as error:
+            is_fixed = new.is_dir() or (new.exists() and not os.access(new, os.W_OK))
+            if is_fixed or error.errno not in (errno.EACCES, errno.EBUSY):
+                raise
+            if pause is None:
+                raise HeldOpen("write", old if is_moved else new, error) from None
+            time.sleep(pause)
 
 
 def open_temporary(folder: Path) -> BinaryIO:

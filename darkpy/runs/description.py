@@ -19,7 +19,7 @@ import numpy as np
 from darkpy.config import Config, parse_config
 from darkpy.config.parser import override, read_sections, spell
 from darkpy.errors import DarkpyError, log
-from darkpy.files import read_text, write_atomically
+from darkpy.files import read_text, unreadable, write_atomically
 
 SUFFIX = ".json"
 FORMAT_KEY, FORMAT = "darkpy_description", 1
@@ -144,7 +144,12 @@ def write_described(weights: Path, content: bytes, description: Description) -> 
 
 
 def check_room_beside(weights: Path) -> None:
-    if (path := description_path(weights)).exists() and not _is_description(path):
+    path = description_path(weights)
+    try:
+        is_in_the_way = path.is_dir() or (path.exists() and not _is_description(path))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if is_in_the_way:
         raise DarkpyError(
             f"the description of {weights.name} belongs in {path}, which darkpy did not write\n"
             "help: move that file, or give the weights another name"
@@ -153,7 +158,10 @@ def check_room_beside(weights: Path) -> None:
 
 def has_description(weights: Path) -> bool:
     """Whether one lies beside the weights, though it may be that of an earlier file."""
-    return _is_description(description_path(weights))
+    try:
+        return _is_description(description_path(weights))
+    except OSError:
+        return False
 
 
 def read_description(weights: Path, content_of: Path | None = None) -> Description | None:
@@ -179,11 +187,8 @@ def read_description(weights: Path, content_of: Path | None = None) -> Descripti
 
 
 def _is_description(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return f'"{FORMAT_KEY}"'.encode() in file.read(64)
-    except OSError:
-        return False
+    with path.open("rb") as file:
+        return f'"{FORMAT_KEY}"'.encode() in file.read(64)
 
 
 def _as_json(data: TrainingData) -> dict[str, Any]:

@@ -20,7 +20,7 @@ import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.errors import DarkpyError, log
-from darkpy.files import free_path, read_names, read_text, write_atomically
+from darkpy.files import free_path, read_names, read_text, unreadable, write_atomically
 from darkpy.runs.description import (
     SUFFIX,
     Description,
@@ -233,6 +233,13 @@ class Run:
     def write_history(self, scores: Iterable[str]) -> None:
         self.write_table(HISTORY, Epoch.columns(scores), (vars(x).values() for x in self.history))
 
+    @property
+    def history_is_behind(self) -> bool:
+        """Whether history.csv lacks rows, as when a spreadsheet had it open to the end."""
+        with suppress(OSError):
+            return len((self.path / HISTORY).read_bytes().splitlines()) <= len(self.history)
+        return True
+
     def write_table(self, name: str, columns: Iterable[str], rows: Iterable[Iterable]) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
@@ -252,6 +259,6 @@ class Run:
             with zipfile.ZipFile(path) as state:
                 yield state
         except OSError as error:
-            raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
+            raise unreadable(path, error) from None
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
             raise DarkpyError(f"cannot read {path}: {error}") from None

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
-from darkpy.files import numbered, remove_leftovers
+from darkpy.files import numbered, read_bytes, remove_leftovers, rename
 from darkpy.runs.description import (
     check_room_beside,
     description_path,
@@ -34,12 +34,15 @@ class Backup:
         remove_leftovers(folder)
 
     def update(self, run: Run) -> None:
-        weights, description = (run.path / LAST).read_bytes(), run.description()
+        weights, description = read_bytes(run.path / LAST), run.description()
         for path in (self.last, self.final) if run.record.finished else (self.last,):
             if path.exists() and path.stat().st_mtime_ns != self.written_at.get(path):
                 set_aside(path)
-            write_described(path, weights, description)
-            self.written_at[path] = path.stat().st_mtime_ns
+            try:
+                write_described(path, weights, description)
+            finally:  # the weights are this run's even if their description could not be written
+                if path.exists():
+                    self.written_at[path] = path.stat().st_mtime_ns
 
     @classmethod
     def resumed(cls, run: Run) -> "Backup | None":
@@ -60,7 +63,7 @@ def set_aside(weights: Path) -> None:
     """Give earlier weights a numbered name, and their description with them."""
     names = numbered(weights.parent, weights.stem, weights.suffix)
     kept = next(path for path in names if not (path.exists() or description_path(path).exists()))
-    weights.rename(kept)
+    rename(weights, kept)
     if has_description(weights):
-        description_path(weights).rename(description_path(kept))
+        rename(description_path(weights), description_path(kept))
     log.info("the earlier %s is kept as %s", weights, kept.name)

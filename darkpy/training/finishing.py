@@ -13,6 +13,7 @@ from darkpy.tasks.findings import next_step
 from darkpy.tasks.task import Evidence
 from darkpy.training.checkpoints import advice_to_resume
 from darkpy.training.folds import Folds
+from darkpy.training.held_files import once_free
 from darkpy.training.session import Session
 
 FEW_PHOTOS, PHOTO_SIDE = 5000, 32  # smaller pictures, such as MNIST's, are taken for no photos
@@ -22,6 +23,7 @@ SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a seco
 def is_complete(run: Run) -> bool:
     """Whether the run has ended, and every file that follows from that is there."""
     written = all((run.path / name).exists() for name in FILES if name not in DESCRIPTIONS)
+    written = written and not run.history_is_behind
     return run.record.finished and written and "findings" in run.read_results()
 
 
@@ -59,7 +61,7 @@ def finish(session: Session) -> None:
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
     with advice_to_resume(run):
-        write_report(run, results)
+        once_free(lambda: write_report(run, results))
 
 
 def is_a_few_photos(dataset: Dataset) -> bool:

@@ -95,7 +95,7 @@ def take_steps(
             if epoch:
                 watcher.ended_epoch(epoch)
             if interruption.signal or session.checkpoint_due or (epoch and on_epoch):
-                session.save_checkpoint()
+                session.save_checkpoint(is_last=bool(interruption.signal))
                 interruption.obey(session.run)
             if epoch and on_epoch:
                 on_epoch(epoch)

@@ -94,6 +94,6 @@ class Session:
     def checkpoint_due(self) -> bool:
         return self.record.finished or self.checkpoints.due
 
-    def save_checkpoint(self) -> None:
+    def save_checkpoint(self, is_last: bool = False) -> None:
         self.record.seconds = perf_counter() - self._began
-        self.checkpoints.save()
+        self.checkpoints.save(is_last)

@@ -69,10 +69,13 @@ class Cache:
             repr((VERSION, PIL.__version__, listing.origin, self.view, stored)).encode()
         ).hex()
         name = f"{key}-{_digest(stamps.tobytes() + str(cache_limit()).encode()).hex()}"
+        while entry := self._open(name, listing, stored):
+            if not self._has_mended_images(entry[0]):
+                self.in_use.add(name)
+                return entry[0]
+            # The mended entry gets a name of its own, as Windows cannot replace a mapped file.
+            name = f"{key}-{_digest(name.encode()).hex()}"
         self.in_use.add(name)
-        entry = self._open(name, listing, stored)
-        if entry and not self._has_mended_images(entry[0]):
-            return entry[0]
         if isinstance(listing.images, list):
             # A write during this wait is decoded below, and a later one changes the file's stamp.
             time.sleep(CLOCK_TICK_NS / 1e9)
@@ -82,6 +85,8 @@ class Cache:
         try:
             pixels = self._write(name, builder)
         except (OSError, DarkpyError) as error:
+            if entry := self._open(name, listing, stored):  # another run wrote and mapped it first
+                return entry[0]
             log.warning(f"images will be decoded again at each use, without a cache: {error}")
             return builder.build(io.BytesIO(), room=0)
         if not pixels.complete:
