@@ -11,10 +11,25 @@ from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
 from darkpy.terminal.streams import guarded_streams
 
+GROUPS = {
+    "Start here": (training.train, training.test, predicting.predict, predicting.export),
+    "Look closer": (data.data, training.runs, inspecting.inspect),
+    "Design a network": (networks.new, networks.summary, networks.gradcheck, networks.bench),
+    "Darknet's spelling": (darknet.classifier, darknet.partial),
+}
+
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of a day's work
+        return list(self.commands)  # in the order of GROUPS
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(map(len, self.commands))
+        for title, commands in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{x.name:{widest}}", x.get_short_help_str(limit=200)) for x in commands]
+                )
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Run a command. A fault in the user's files or machine becomes a message and a status."""
@@ -53,19 +68,6 @@ def main() -> None:
     """
 
 
-for command in (
-    data.data,
-    training.train,
-    training.test,
-    predicting.predict,
-    training.runs,
-    predicting.export,
-    networks.new,
-    networks.summary,
-    inspecting.inspect,
-    networks.gradcheck,
-    networks.bench,
-    darknet.classifier,
-    darknet.partial,
-):
-    main.add_command(command)
+for commands in GROUPS.values():
+    for command in commands:
+        main.add_command(command)

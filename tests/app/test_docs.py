@@ -31,7 +31,9 @@ def blocks(page, language):
 
 def commands(text):
     """The arguments of each darkpy command, without comments, redirections and [options]."""
-    lines = re.findall(r"^ *(?:scripts/)?darkpy (.*)", text.replace("\\\n", ""), re.MULTILINE)
+    lines = re.findall(
+        r"^ *(?:(?:python3? )?scripts/)?darkpy (.*)", text.replace("\\\n", ""), re.MULTILINE
+    )
     return [shlex.split(re.sub(r" [#>\[].*", "", line)) for line in lines]
 
 
@@ -74,6 +76,13 @@ def test_the_commands_run(page, stand_ins):
         briefly = ["--seconds", "0"] * (arguments[0] == "bench")
         result = CliRunner().invoke(main, arguments + briefly, catch_exceptions=False)
         assert result.exit_code == 0, (arguments, result.output)
+
+
+def test_the_help_lists_every_command_whole_and_the_first_four_first():
+    groups = CliRunner().invoke(main, ["--help"]).output.partition("Start here:")[2]
+    names = re.findall(r"^  (\w+)", groups, re.MULTILINE)
+    assert names[:4] == ["train", "test", "predict", "export"]
+    assert sorted(names) == sorted(main.commands) and "..." not in groups
 
 
 @pytest.mark.parametrize("name", main.commands)
