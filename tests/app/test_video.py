@@ -93,4 +93,4 @@ def test_what_is_no_video_is_named_and_a_playlist_is_not_followed(trained, cli):
 def test_without_pyav_the_extra_is_named(trained, monkeypatch):
     monkeypatch.setattr("darkpy.data.pictures.video.find_spec", lambda name: None)
     result = CliRunner().invoke(main, ["predict", "clip.mp4"])
-    assert result.exit_code == 1 and "darkpy[video]" in result.stderr
+    assert result.exit_code == 1 and "pip install av" in result.stderr

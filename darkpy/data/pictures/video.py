@@ -33,7 +33,7 @@ def is_video(path: str) -> bool:
 
 def check_video_support(path: str) -> None:
     if not find_spec("av"):
-        raise DarkpyError(f"{path} is a video, which needs PyAV\nhelp: pip install 'darkpy[video]'")
+        raise DarkpyError(f"{path} is a video, which needs PyAV\nhelp: pip install av")
 
 
 def read_frames(path: str) -> Iterator[Frame | UnreadableImage]:

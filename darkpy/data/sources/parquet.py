@@ -23,9 +23,7 @@ def open_shards(files: list[File]) -> Table:
     try:
         import pyarrow.parquet  # noqa: F401
     except ImportError:
-        raise DarkpyError(
-            f"{files[0]} needs pyarrow\nhelp: pip install 'darkpy[parquet]'"
-        ) from None
+        raise DarkpyError(f"{files[0]} needs pyarrow\nhelp: pip install pyarrow") from None
     values: dict[str, list[Any]] = {}
     images: list[File] = []
     names = []
