@@ -11,7 +11,7 @@ from onnxruntime import quantization
 
 from darkpy.data.splits.split import Split
 from darkpy.errors import log
-from darkpy.tasks.task import Task
+from darkpy.tasks.task import Evaluation, Task
 
 CALIBRATION_IMAGES, BATCH = 128, 8
 
@@ -58,7 +58,11 @@ def quantise(model: bytes, task: Task, train: Split, judged: Split | None) -> by
 
 def headline(model: bytes, task: Task, split: Split) -> str:
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    parts = [session.run(None, feed)[0] for feed in Feeds(split, np.arange(len(split)))]
-    factor, offset = task.output_scale
-    outputs = (np.concatenate(parts).reshape(len(split), -1) - offset) / factor
-    return task.evaluate(split.name, outputs, split.labels, split.summaries("size")).headline
+    (factor, offset), sizes, parts = task.output_scale, split.summaries("size"), []
+    for first, feed in zip(range(0, len(split), BATCH), Feeds(split, np.arange(len(split)))):
+        (y,), mine = session.run(None, feed), slice(first, first + BATCH)
+        outputs = y.reshape(len(y), -1)
+        if (factor != 1).any() or offset.any():
+            outputs = (outputs - offset) / factor
+        parts.append(task.evaluate(split.name, outputs, split.labels[mine], sizes[mine]))
+    return Evaluation.joined(parts).headline

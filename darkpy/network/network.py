@@ -150,7 +150,8 @@ class Network:
         for first in range(0, count, self.at_once):
             rows, start = np.arange(first, min(first + self.at_once, count)), 0
             for y, size in zip(self.inference.run(images, rows), sizes):
-                result[first : first + len(rows), start : start + size].reshape(y.shape)[:] = y
+                mine = result[first : first + len(rows), start : start + size]
+                mine.reshape(y.shape, copy=False)[:] = y
                 start += size
         return result.reshape(count, sum(sizes) // (5 + self.outputs), 5 + self.outputs)
 
