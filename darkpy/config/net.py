@@ -55,7 +55,7 @@ def read_net_options(net: Section, layers: list[Section]) -> NetOptions:
     options = NetOptions(
         read_input(net, head),
         start,
-        read_optimiser(net),
+        read_optimiser(net, head),
         replace(read_schedule(net), max_batches=1) if start.solve else read_schedule(net),
         read_dataset(net, start.solve),
         read_augmentation(net, head),
@@ -155,7 +155,7 @@ def read_start(net: Section) -> StartOptions:
     )
 
 
-def read_optimiser(net: Section) -> OptimiserOptions:
+def read_optimiser(net: Section, head: HeadOptions | None) -> OptimiserOptions:
     batch, subdivisions = net.integer("batch", 1, 1, MAX_BATCH), net.integer("subdivisions", 1, 1)
     if subdivisions > batch:
         raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
@@ -186,7 +186,7 @@ def read_optimiser(net: Section) -> OptimiserOptions:
         b2=fraction(net, "b2", 0.999),
         eps=positive(net, "eps", 1e-7),
         label_smooth_eps=fraction(net, "label_smooth_eps", 0),
-        rolling_rate=net.number("rolling_rate", 0.01, 0.01, 1),
+        rolling_rate=net.number("rolling_rate", 0.1 if head else 0.01, 0.01, 1),
     )
 
 

@@ -112,7 +112,8 @@ def test_the_tape_example_runs():
 
 def test_the_paper_case_has_the_values_in_its_tables(project):
     page, names, checked = "docs/how-it-works.md", {}, 0
-    Path("paper.cfg").write_text(blocks(page, "ini")[0])
+    for name, text in zip(["paper.cfg", "head.cfg"], blocks(page, "ini"), strict=True):
+        Path(name).write_text(text)
     steps = r"(?s:```python\n(.*?)```)|\| ([-\d., ]+) \| `(.*)` \|\n"
     for code, printed, expression in re.findall(steps, read(page)):
         if code:
@@ -122,7 +123,7 @@ def test_the_paper_case_has_the_values_in_its_tables(project):
             found = np.ravel(eval(expression, names))
             assert found == pytest.approx(expected, rel=1e-5, abs=5e-4), expression
             checked += 1
-    assert checked == 17
+    assert checked == 23
 
 
 @pytest.mark.parametrize("block, file", [(0, "training/loop.py"), (3, "layers/convolutional.py")])

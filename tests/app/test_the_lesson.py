@@ -14,7 +14,8 @@ from test_docs import blocks
 import darkpy
 
 PAGE = "docs/how-it-works.md"
-PAPER, *_, PRELU, _ = blocks(PAGE, "python")
+PAPER = blocks(PAGE, "python")[0]
+(PRELU,) = [block for block in blocks(PAGE, "python") if "def make_prelu" in block]
 BREAKPOINT, DOUBLE_FORWARD, DOUBLE_BACKWARD = blocks(PAGE, "diff")
 
 

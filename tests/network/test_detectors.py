@@ -150,6 +150,10 @@ def test_a_new_head_expects_few_objects():
     )
 
 
+def test_its_rolling_statistics_keep_up_with_a_short_run():
+    assert build(detector()).config.net.optimiser.rolling_rate == 0.1
+
+
 def test_a_step_can_be_profiled():
     assert [row.kind for row in profile(build(detector()), seconds=0).layers].count("yolo") == 2
 

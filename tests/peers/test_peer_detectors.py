@@ -11,6 +11,7 @@ from networks import images_for, randomised
 from PIL import Image
 from programs import STOCK, darknet_forward, opencv_slots
 
+import darkpy
 from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.exports import export
@@ -153,6 +154,44 @@ def test_the_portable_pair(name, program, tmp_path, caplog):
     check_opencv(net, cfg, weights, x)
     if name == "v3":
         check_darknet(net, cfg, weights, x)
+
+
+@pytest.mark.parametrize("name", ["v3", "v7", "own"])
+def test_the_manuals_recipe_gets_the_boxes_of_predict(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # it is stored on its side
+    Image.open(STOCK / "data" / "dog.jpg").save("photo.jpg", exif=exif)
+    net = darkpy.load(*saved(small_detector(name), tmp_path))
+    export(net, net.labels, tmp_path / "model.onnx")
+    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    exec(manual.split("```python")[2].split("```")[0], variables := {})
+
+    (prediction,) = net.predict("photo.jpg")
+    ours, theirs = (
+        sorted(found, key=lambda x: x[:2]) for found in (prediction.detections, variables["found"])
+    )
+    assert 5 < len(ours) < (variables["scores"] >= variables["threshold"]).sum()
+    assert [found[0] for found in ours] == [found[0] for found in theirs]
+    assert_close(*([[score, *np.divide(box, 768)] for _, score, box in x] for x in (ours, theirs)))
+
+
+def test_a_detector_can_be_quantised(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    rng = np.random.default_rng(0)
+    for number in range(20):
+        Image.fromarray(rng.integers(256, size=(64, 96, 3), dtype=np.uint8)).save(
+            f"data/{number}.png"
+        )
+        Path(f"data/{number}.txt").write_text(f"{number % 3} 0.5 0.5 0.2 0.3\n")
+    cfg, _ = saved(small_detector("own"), tmp_path)
+    darkpy.train(cfg, data="data", overrides={"epochs": 1}, out="run", threads=1, quiet=True)
+    darkpy.export("run", "small.onnx", int8=True)
+    net = darkpy.load("run")
+    x = images_for(net, 2)
+    (theirs,) = onnxruntime.InferenceSession("small.onnx").run(None, {"images": x})
+    assert 0 < np.abs(theirs - net.forward(x)).mean() < 0.02
 
 
 def test_a_detector_with_a_layer_that_they_lack_has_no_portable_pair(tmp_path):
