@@ -84,7 +84,8 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
     net.parameters.allocate_for_training()
     if any(isinstance(x, YoloLayer) and x.rules.is_darknets for x in layers):
         log.info(
-            "[yolo] is checked only for objectness and classes: Darknet's steps for boxes are no true gradient"
+            "[yolo] is checked only for objectness and classes: "
+            "Darknet's steps for boxes are no true gradient"
         )
     checks = []
     for layer in layers:

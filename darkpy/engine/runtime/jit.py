@@ -134,7 +134,8 @@ class kernel(Kernel):
 def check_convention(signature: tuple[Any, ...], body: binding.ValueRef) -> None:
     """Refuse a numba that passes arguments differently from `kernel`, before it corrupts memory."""
     expected, is_known = ["ptr", "ptr"], True  # the slots for a result and for an error
-    for kind in signature:
+    fields = (x.types if isinstance(x, numba.types.BaseTuple) else [x] for x in signature)
+    for kind in itertools.chain(*fields):
         if isinstance(kind, numba.types.Array):
             model = cpu_target.target_context.data_model_manager[kind]
             is_known &= list(model._fields) == _ARRAY_FIELDS
