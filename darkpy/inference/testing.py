@@ -26,8 +26,8 @@ def images_to_test(
         raise DarkpyError("there is no data to test on\nhelp: give it with --data")
     options = ReadOptions.for_trained_model(model.config.net.dataset, [])
     classes = choice.classes or class_names(source, options)
-    if set(classes) < set(model.labels) and not model.labels[0].isdecimal():
-        classes = model.labels  # they come from a names file, and the data has only some of them
+    if len(classes) != model.outputs and not model.labels[0].isdecimal():
+        classes = model.labels  # they come from a names file; the data may have only some of them
     build_layers(model.config, len(classes))  # refuses a net with another number of outputs
     if trained:
         classes = naming_in_use(model, source, trained, classes, split, progress)

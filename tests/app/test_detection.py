@@ -4,7 +4,6 @@ import csv
 import json
 import logging
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +112,18 @@ def test_heads_that_are_loaded_keep_their_anchors(detector, project, photo):
     assert named.predict(photo) == darkpy.load(detector).predict(photo)
 
 
+def test_a_frozen_body_runs_once_and_letterboxed_boxes_stay_right(detector, project, caplog):
+    caplog.set_level(logging.INFO)
+    mixed = write_scenes(project / "mixed", counts=[("test", 3), ("train", 60)])
+    for path in sorted(mixed.glob("train/images/*"))[::2]:
+        Image.open(path).resize((64, 80)).save(path)
+    keys = {"resize": "letterbox", "flip": 0, "shift": 0, "1.stopbackward": 1, "epochs": 40}
+    run = darkpy.train("finder", mixed, weights=detector, overrides=keys, threads=1)
+    assert "their features are computed once" in caplog.text
+    whole = darkpy.test(run, split="validation", threads=1, quiet=True)
+    assert 0.7 < whole.map50 == pytest.approx(run.record.best.validation_map50)
+
+
 def test_what_cannot_work_is_refused(detector, darknets, scenes, shapes, photo, cli):
     for cfg, data, keys, message in [
         ("finder", scenes, {"folds": 3}, "cannot be cross-validated"),
@@ -133,10 +144,17 @@ def test_boxes_too_small_for_the_input_are_named(detector):
 
     def findings(side):
         net = parse_config(CFG, overrides={"width": side, "height": side}).net
-        evidence = Evidence(net, detector.history, result, replace(result), 1, 0)
+        evidence = Evidence(net, detector.history, result, result, 1, 0)
         return " ".join(Detect.diagnose(evidence))
 
     assert "100% of them are under 8 pixels" in findings(16) and "too small" not in findings(64)
+
+
+def test_an_image_with_more_boxes_than_ap_counts_is_named(detector):
+    result = darkpy.test(detector, quiet=True)
+    result.labels[0] = np.tile(np.float32([0, 0.5, 0.5, 0.4, 0.4, 0]), (101, 1))
+    evidence = Evidence(detector.config().net, detector.history, result, None, 1, 0)
+    assert "101 boxes of one class" in " ".join(Detect.diagnose(evidence))
 
 
 def test_boxes_are_in_pixels_of_the_upright_original(detector):

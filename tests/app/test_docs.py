@@ -8,10 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import detectors
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from test_video import write_video
 
 from darkpy.cli import main
 from darkpy.config import bundled_cfgs
@@ -63,6 +65,13 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
     photos = enumerate(sorted(Path("photos").glob("*/*.png")))
     rows = [f"{path},{path.parent.name};{'odd' if n % 2 else 'even'},{n / 7}" for n, path in photos]
     Path("table.csv").write_text("\n".join(["image,tags,angle", *rows]))
+    write_video("street.mp4", [detectors.scene()], [0])
+    if "detection" in request.node.name:
+        detector = request.getfixturevalue("first_detector")
+        shutil.copytree(request.getfixturevalue("scenes"), "labelled")
+        Path("cfg/detect.cfg").write_text(detectors.CFG.replace("epochs=25", "epochs=1"))
+        shutil.copy(detector / "model.cfg", "yolov4-tiny.cfg")
+        shutil.copy(detector / "best.weights", "yolov4-tiny.weights")
     Path("my.labels").write_text("across\nblock\ndown\n")
     Path("my.data").write_text("classes=3\ntrain=my.list\nlabels=my.labels\nbackup=backup\n")
 
@@ -102,6 +111,13 @@ def test_the_python_page_runs(project):
 def test_the_readmes_python_runs(stand_ins, capsys):
     exec("\n".join(blocks("README.md", "python")), {})
     assert capsys.readouterr().out.strip() in ("across", "block", "down")
+
+
+def test_the_detection_pages_python_runs(stand_ins, first_detector, capsys):
+    shutil.copytree(first_detector, "weights/detect")
+    Image.fromarray(detectors.scene((1, 56, 24, 88, 56))).save("new-photos/green.png")
+    exec("\n".join(blocks("docs/detection.md", "python")), {})
+    assert "green.png green" in capsys.readouterr().out
 
 
 def test_the_tape_example_runs():

@@ -90,6 +90,14 @@ def test_what_is_no_video_is_named_and_a_playlist_is_not_followed(trained, cli):
     assert [path.name for path in Path("out").iterdir()] == ["real.mp4"]
 
 
+def test_a_video_that_is_cut_off_does_not_pass_in_silence(trained, cli):
+    write_video("whole.avi", [scene(seed=n) for n in range(20)], np.arange(20) / 25)
+    content = Path("whole.avi").read_bytes()
+    Path("cut.avi").write_bytes(content[: len(content) // 2])
+    warnings = cli("predict", "whole.avi", "cut.avi").stderr
+    assert "cut.avi may be cut off" in warnings and "whole.avi may" not in warnings
+
+
 def test_without_pyav_the_extra_is_named(trained, monkeypatch):
     monkeypatch.setattr("darkpy.data.pictures.video.find_spec", lambda name: None)
     result = CliRunner().invoke(main, ["predict", "clip.mp4"])

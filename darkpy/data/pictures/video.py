@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from darkpy.data.pictures.images import UnreadableImage
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, log
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv"),
@@ -47,8 +47,9 @@ def read_frames(path: str) -> Iterator[Frame | UnreadableImage]:
             av.open(file, "r", container_options={"format_whitelist": CONTAINERS}) as container,
         ):
             for stream in container.streams.video[:1]:
-                rate = Fraction(stream.guessed_rate or USUAL_RATE)
-                for frame in container.decode(stream):
+                guess = stream.guessed_rate or USUAL_RATE
+                rate = Fraction(guess.numerator, guess.denominator)
+                for frame in _decoded(path, container, stream):
                     time = float(count / rate) if frame.time is None else frame.time
                     first = time if first is None else first
                     # A phone stores frames as its sensor lay, with the angle to turn them by.
@@ -62,6 +63,16 @@ def read_frames(path: str) -> Iterator[Frame | UnreadableImage]:
         yield UnreadableImage(path, reason)
     except OSError as error:
         yield UnreadableImage(path, error.strerror or "not a video, or damaged")
+
+
+def _decoded(path: str, container: Any, stream: Any) -> Iterator[Any]:
+    """Packets are counted, not frames, since a trimmed video holds some that it does not show."""
+    packets = 0
+    for packet in container.demux(stream):
+        packets += packet.size > 0
+        yield from packet.decode()
+    if packets < stream.frames:
+        log.warning("%s may be cut off: it has %d of its %d frames", path, packets, stream.frames)
 
 
 class VideoWriter:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from darkpy.tasks import findings
 from darkpy.tasks.detect.evaluation import MAP50
 from darkpy.tasks.detect.sizing import input_sizes, on_small_boxes
@@ -36,4 +38,12 @@ def diagnose(evidence: Evidence) -> Iterator[str]:
         yield from findings.if_improving(evidence, MAP50.column)
     sizes = input_sizes(judged.labels, judged.sizes, evidence.net.input)
     yield from on_small_boxes(sizes, evidence.net.input)
+    most_boxes = max(
+        np.bincount(rows[:, 0].astype(int), minlength=1).max() for rows in judged.labels
+    )
+    if most_boxes > judged.rule.most:
+        yield (
+            f"An image has {most_boxes:,} boxes of one class, but AP counts only the likeliest "
+            f"{judged.rule.most}, so it is too low there. Cut such pictures into tiles."
+        )
     yield from findings.on_splits(evidence, "mAP", has_folds=False)
