@@ -71,9 +71,9 @@ def default_cfg(data: Source | None, overrides: Mapping[str, object]) -> str:
     """The bundled cfg for the task that the data poses."""
     check_type("overrides", overrides, Mapping, 'a dict such as {"epochs": 3}')
     keys = {key: overrides[key] for key in ("data", "label", "images", "task") if key in overrides}
-    config = load_config(Task.default_cfg, keys)
-    was_disabled, log.disabled = log.disabled, True  # training reads the data again, and remarks
+    was_disabled, log.disabled = log.disabled, True  # training will make the same remarks
     try:
+        config = load_config(Task.default_cfg, keys)
         task = config.net.dataset.task or known_targets(config, data)[1]
     finally:
         log.disabled = was_disabled

@@ -67,9 +67,11 @@ def test_the_report_and_the_notebook_show_boxes(detector):
     assert "AP50" in darkpy.test(detector, quiet=True)._repr_html_()
 
 
-def test_without_a_cfg_the_data_chooses_one(detector, scenes):
+def test_without_a_cfg_the_data_chooses_one(detector, scenes, caplog):
+    caplog.set_level(logging.INFO)
     shutil.copy("cfg/finder.cfg", "cfg/detect.cfg")
     assert darkpy.train(data=scenes, **ONE_EPOCH).path == Path("weights/detect")
+    assert "photos.cfg" not in caplog.text
 
 
 def test_resuming_gives_the_same_bytes(detector, scenes):
