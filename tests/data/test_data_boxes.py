@@ -346,6 +346,14 @@ def test_voc_flags_parts_and_faults(tmp_path, caplog):
     assert "a.xml:4: the box has no area" in caplog.text
 
 
+def test_names_that_look_the_same_are_one_class(tmp_path, caplog):
+    for name, label in zip("abc", ["café noir", "cafe\u0301\u00a0noir ", "Café noir"]):
+        save(tmp_path / f"{name}.png", photo(0, (WIDTH, HEIGHT)))
+        write(tmp_path / f"{name}.xml", voc([(0, 1, 1, 9, 9)]).replace("cat", label))
+    assert read(tmp_path)["train"].classes == ["Café noir", "café noir"]
+    assert "only in their case" in caplog.text
+
+
 @pytest.mark.parametrize("entity", ['"cat"', 'SYSTEM "classes.txt"'])
 def test_xml_entities_are_never_expanded(tmp_path, caplog, entity):
     text = f"<!DOCTYPE a [<!ENTITY e {entity}>]>" + voc([(0, 1, 1, 9, 9)]).replace("cat", "&e;")
@@ -381,7 +389,7 @@ def test_faults_of_a_yaml(tmp_path, text, fault):
 
 def test_coco_crowds_outlines_and_faults(tmp_path, caplog):
     content = coco({**TRUTH["train"], "9": [(0, 1, 1, 5, 5)]})
-    content["annotations"][0]["iscrowd"] = 1
+    content["annotations"][0] |= {"iscrowd": 1, "image_id": "1", "category_id": 3.0}
     content["annotations"][2] |= {"bbox": [], "segmentation": [[0, 0, 20, 0, 20, 10]]}
     content["annotations"] += [
         {"id": 77, "image_id": 1, "category_id": 4, "bbox": [1, 1, 2, 2]},

@@ -2,6 +2,8 @@
 
 import math
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -92,6 +94,9 @@ class BoxData:
         self.unnamed = max((label + 1 for label in found if isinstance(label, int)), default=0)
         self.classes = [str(number) for number in range(self.unnamed)]
         self.classes += sorted_classes(label for label in found if isinstance(label, str))
+        spellings = Counter(name.casefold() for name in self.classes)
+        if alike := [name for name in self.classes if spellings[name.casefold()] > 1]:
+            log.warning(f"these are different classes, though only in their case:{listed(alike)}")
 
     def _listing(self, split: str) -> Listing:
         origin = f"{self.top} ({split})" if len(self.splits) > 1 else self.top
@@ -112,6 +117,11 @@ class BoxData:
                 f"count as showing nothing:{listed(bare, 3)}"
             )
         return Listing(origin, pictures, names, boxes, self.classes, "detect", self.how)
+
+
+def tidy(name: object) -> str:
+    """A class's name, without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", " ".join(str(name).split()))
 
 
 def is_a_list_of_names(name: str) -> bool:

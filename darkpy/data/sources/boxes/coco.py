@@ -4,9 +4,10 @@ import json
 from typing import Any
 
 from darkpy.boxes import CROWD, ORDINARY
-from darkpy.data.sources.boxes.annotations import Annotation, Box
+from darkpy.data.sources.boxes.annotations import Annotation, Box, tidy
 from darkpy.data.sources.boxes.yolo import bounds
 from darkpy.data.sources.image_files import File
+from darkpy.data.sources.listing import sorted_classes
 from darkpy.data.sources.tree import read_text
 from darkpy.errors import DarkpyError
 
@@ -66,21 +67,25 @@ def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def _id(value: object) -> str:
+    """Converters write one id as 7, "7" and 7.0."""
+    return str(value).removesuffix(".0")
+
+
 def _look_up(table: dict[str, Any], entry: dict[str, Any], key: str) -> Any:
-    if str(entry.get(key)) not in table:
+    if (found := table.get(_id(entry.get(key)))) is None:
         raise DarkpyError(f"its `{key}`, {entry.get(key)}, is not listed")
-    return table[str(entry[key])]
+    return found
 
 
 def _categories(categories: list[Any], entries: list[Any]) -> dict[str, str]:
     """Names in the order of their ids. Roboflow's category 0 only heads the others."""
-    used = {str(entry.get("category_id")) for entry in entries if isinstance(entry, dict)}
-    headings = {c.get("supercategory") for c in categories if c["id"] != 0}
-    return {
-        str(category["id"]): str(category["name"]).strip()
-        for category in sorted(categories, key=lambda c: (len(str(c["id"])), str(c["id"])))
-        if category["id"] != 0 or "0" in used or category["name"] not in headings
-    }
+    names = {_id(category["id"]): tidy(category["name"]) for category in categories}
+    headings = {tidy(c.get("supercategory")) for c in categories if _id(c["id"]) != "0"}
+    used = {_id(entry.get("category_id")) for entry in entries if isinstance(entry, dict)}
+    if names.get("0") in headings and "0" not in used:
+        del names["0"]
+    return {number: names[number] for number in sorted_classes(names)}
 
 
 def _images(images: list[Any], path: str) -> tuple[dict[str, Annotation], dict[str, Annotation]]:
@@ -90,6 +95,6 @@ def _images(images: list[Any], path: str) -> tuple[dict[str, Annotation], dict[s
     for image in images:
         size = float(image.get("width") or 0), float(image.get("height") or 0)
         annotation = by_name.setdefault(str(image["file_name"]), Annotation(path, size))
-        if by_id.setdefault(str(image["id"]), annotation) is not annotation:
+        if by_id.setdefault(_id(image["id"]), annotation) is not annotation:
             raise ValueError(f"two images have the id {image['id']}")
     return by_id, by_name

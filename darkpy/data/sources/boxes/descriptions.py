@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darkpy.data.sources.boxes.annotations import BoxData
+from darkpy.data.sources.boxes.annotations import BoxData, tidy
 from darkpy.data.sources.boxes.pairing import folder_of, label_folders, pair, paths_tried
 from darkpy.data.sources.boxes.yolo import read_yolo
 from darkpy.data.sources.darknet import LIST_KEYS, data_section, read_data_file
 from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import listed
 from darkpy.data.sources.locating import Locator, places_of, without_absent
-from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.strays import images_in
 from darkpy.data.sources.tree import Folder, Tree, lines_of, read_text
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES
@@ -86,11 +86,11 @@ def _yaml_names(content: dict[str, Any], file: File, tree: Tree) -> list[str]:
         return [str(number) for number in range(int(count))]
     if count and count != str(len(names)):
         raise DarkpyError(f"{file}: `nc` is {count}, but there are {len(names)} `names`")
-    return names
+    return [tidy(name) for name in names]
 
 
 def read_given_data_file(path: Path) -> Description:
-    data = read_data_file(path)
+    data, path = read_data_file(path), Path(os.path.abspath(path))
     entries = {split: [line.value] for split, line in data.lists.items()}
     return Description(str(path), data.names, entries, [*map(str, data.folders)], True)
 
@@ -105,6 +105,12 @@ def read_found_data_file(file: File, tree: Tree) -> Description | None:
     count = section.integer("classes", minimum=1) if "classes" in lines else None
     entries = {split: [lines[key].value] for key, split in LIST_KEYS.items() if key in lines}
     return Description(str(file), lines_of(names)[:count], entries, starts, True) if names else None
+
+
+def pictures_of(description: Description, split: str) -> list[File]:
+    """A split's pictures, whether or not they have labels."""
+    tree, entries = Tree(Folder(folder_of(description.path))), description.entries.get(split, [])
+    return [p for entry in entries for p in _pictures(entry, split, description, tree, NO_OPTIONS)]
 
 
 def described_boxes(description: Description, tree: Tree, options: ReadOptions) -> BoxData:

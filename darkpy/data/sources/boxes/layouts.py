@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 
 from darkpy.data.sources.boxes import descriptions
-from darkpy.data.sources.boxes.annotations import Annotation, BoxData, is_a_list_of_names
+from darkpy.data.sources.boxes.annotations import Annotation, BoxData, is_a_list_of_names, tidy
 from darkpy.data.sources.boxes.coco import read_coco
 from darkpy.data.sources.boxes.contents import Contents, name_of
 from darkpy.data.sources.boxes.descriptions import YAML_SUFFIXES, Description, NotFound
@@ -141,7 +141,7 @@ def _names_by_folder(
                 f"several files could name the classes:{listed([*map(str, files)])}\n"
                 "help: keep the right one, or give a data.yaml with `train` and `names`"
             )
-        return lines_of(files[0])
+        return [tidy(name) for name in lines_of(files[0])]
 
     return {f: names_for(f) if lists else list(contents.options.classes) for f in folders}
 

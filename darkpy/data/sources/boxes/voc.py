@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from darkpy.boxes import DIFFICULT, ORDINARY
-from darkpy.data.sources.boxes.annotations import Annotation, Box
+from darkpy.data.sources.boxes.annotations import Annotation, Box, tidy
 from darkpy.data.sources.boxes.yolo import bounds
 from darkpy.data.sources.image_files import File
 from darkpy.data.sources.tree import read_text
@@ -51,7 +51,7 @@ def read_cvat(file: File) -> tuple[list[str], dict[str, Annotation]]:
             elif shape.tag != "tag":
                 fault = f"this <{shape.tag}> is neither an upright box nor a polygon"
                 annotation.add_fault(int(shape.attrib[LINE]), fault)
-    declared = [(label.text or "").strip() for label in root.findall("meta/*/labels/label/name")]
+    declared = [tidy(label.text or "") for label in root.findall("meta/*/labels/label/name")]
     used = [str(box.label) for annotation in annotations.values() for box in annotation.boxes]
     return list(dict.fromkeys(declared + used)), annotations
 
@@ -63,7 +63,7 @@ def _add(
     texts: list[str | None],
     is_difficult: bool = False,
 ) -> None:
-    line, name = int(element.attrib[LINE]), " ".join((name or "").split())
+    line, name = int(element.attrib[LINE]), tidy(name or "")
     try:
         numbers = [float((text or "").replace(",", ".")) for text in texts]
         corners = tuple(numbers) if len(numbers) == 4 else bounds(numbers)
