@@ -1,9 +1,13 @@
-"""The learning rate of each iteration, by Darknet's policies."""
+"""The learning rate and the input's size in each iteration, by Darknet's rules."""
 
 import math
 import random
 
-from darkpy.config.options import ScheduleOptions
+from darkpy.config.options import NetOptions, ScheduleOptions
+
+SIZE_STEP = 32  # pixels; under `random`, both sides are multiples of it
+SIZE_PERIOD = 10  # iterations
+SETTLING = 100  # the last iterations keep one size, so that the rolling statistics can settle
 
 
 def rate_at(schedule: ScheduleOptions, iteration: int, seed: int = 0) -> float:
@@ -60,3 +64,20 @@ def power(base: float, exponent: float) -> float:
         return math.pow(base, exponent)
     except OverflowError:
         return math.inf
+
+
+def size_at(net: NetOptions, iteration: int, last: int, seed: int) -> tuple[int, int]:
+    """The input's width and height in an iteration. `last` ends the run, unless it is 0."""
+    own, done = (net.input.width, net.input.height), (iteration - 1) // SIZE_PERIOD * SIZE_PERIOD
+    if not (net.head and net.head.random):
+        return own
+    factor = net.head.random  # the largest size comes first, so a lack of memory shows at once
+    if done and not (last and done > last - SETTLING):
+        draws = random.Random(f"size {seed} {done}")
+        factor = draws.uniform(1, factor) ** draws.choice((1, -1))
+    width, height = (SIZE_STEP * int(factor * side / SIZE_STEP + 1.5) for side in own)
+    return own if factor < 1 and (width > own[0] or height > own[1]) else (width, height)
+
+
+def largest_size(net: NetOptions) -> tuple[int, int]:
+    return size_at(net, 1, 0, 0)

@@ -1,10 +1,12 @@
 """Training batches. Each depends on the seed and its iteration alone, so a run can resume."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from darkpy.config import NetOptions
+from darkpy.config.schedule import size_at
 from darkpy.data.augmentation.augment import Augmenter, describe_augmentation, mixed_targets
 from darkpy.data.augmentation.variations import draw_plan, mixes
 from darkpy.data.pictures.images import View
@@ -64,7 +66,9 @@ class Batches:
         if self._scenes:
             rng = np.random.default_rng([AUGMENT, iteration, self.seed])
             partners = all_rows.ravel() if self._may_mix(iteration) else None
-            return self._scenes.make(all_rows[step], partners, View.of(self.net), rng)
+            width, height = size_at(self.net, iteration, self._last_iteration, self.seed)
+            view = replace(View.of(self.net), width=width, height=height)
+            return self._scenes.make(all_rows[step], partners, view, rng)
         rows, labels = all_rows[step, self._made], all_labels[step, self._made]
         if self._decodes_each_batch:
             self._source[:] = self.split.pixels.take(rows)

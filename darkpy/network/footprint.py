@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from darkpy.config import Config, NetOptions
+from darkpy.config.schedule import largest_size
 from darkpy.engine.runtime.target import whole_vectors
 from darkpy.layers import Layer
 from darkpy.network.parameters import padded_shape
@@ -30,6 +31,7 @@ def training_bytes(
     copies = TRAINING_COPIES + 2 * net.optimiser.adam + (share.subdivisions > 1)
     fed = layers[0].input_shape.size + layers[-1].shape.size  # augmented bytes, and targets
     floats = share.mini_batch * (sum(maps) + 2 * max(maps)) + share.images * fed
+    floats = floats * math.prod(largest_size(net)) // (net.input.width * net.input.height)
     return 4 * (copies * _parameters(layers) + floats)
 
 

@@ -20,6 +20,12 @@ class Images(NamedTuple):
     array: np.ndarray
     planar: bool
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Their width and height."""
+        height, width = self.array.shape[2:] if self.planar else self.array.shape[1:3]
+        return width, height
+
     def mirrored(self, rows: np.ndarray) -> "Images":
         return Images(np.flip(self.array[rows], 3 if self.planar else 2).copy(), self.planar)
 

@@ -185,7 +185,7 @@ class Network:
             if len(x) != batch:
                 raise DarkpyError(f"a training step takes batch={batch} images, not {len(x)}")
         else:
-            images = inputs.check_channels_last(x, self.trainer.input)
+            images = inputs.check_channels_last(x, self.trainer.input_for(x))
             rows = check_indices("rows", rows, batch, len(x))
         with self.lock:
             loss, self._trained_last = self.trainer.forward(images, rows, labels), True

@@ -1,11 +1,13 @@
 """One training step on a batch, in its three parts: forward, backward and update."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from darkpy.config import Config
+from darkpy.config.options import InputOptions
 from darkpy.config.schedule import rate_at
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
@@ -16,6 +18,7 @@ from darkpy.network.compiled import CompiledTraining
 from darkpy.network.eager import EagerTraining
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
+from darkpy.network.resizing import resized
 from darkpy.network.share import share_of
 from darkpy.tasks import task_of
 
@@ -47,6 +50,14 @@ class Trainer:
         self.passes: EagerTraining | CompiledTraining | None = None
         self._valid = range(0)  # the iterations in which the same layers learn as in `passes`
         self._is_backward_due = False
+        self._size = self.input.width, self.input.height  # of the images that `passes` takes
+
+    def input_for(self, images: Any) -> InputOptions:
+        """What a training batch must be like. Under `random` it has a size of its own."""
+        head = self.config.net.head
+        if head and head.random and isinstance(images, np.ndarray) and images.ndim == 4:
+            return replace(self.input, height=images.shape[1], width=images.shape[2])
+        return self.input
 
     @property
     def iteration(self) -> int:
@@ -60,10 +71,13 @@ class Trainer:
             thaws = [layer.frozen_for for layer in self.layers if not layer.frozen]
             done = max((at for at in thaws if at <= self.iteration), default=0)
             self._valid = range(done, min((at for at in thaws if at > done), default=1 << 62))
-            learning = [x for x in self.layers if not x.frozen and x.frozen_for <= self.iteration]
+            layers = self.layers
+            if self._size != (self.input.width, self.input.height):
+                layers = resized(self.config, layers, self._size)
+            learning = [x for x in layers if not x.frozen and x.frozen_for <= self.iteration]
             while learning and not learning[0].params:  # nothing there needs a gradient
                 del learning[0]
-            args = self.layers, learning, self.input, self.optimiser, self.threads
+            args = layers, learning, self.input, self.optimiser, self.threads
             settings = self.share.mini_batch, self.config.net.engine.precision
             self.passes = EagerTraining(*args) if self.plain else CompiledTraining(*args, *settings)
         return self.passes
@@ -94,6 +108,8 @@ class Trainer:
         With `subdivisions`, all mini-batches but the last go backward here as well, since each
         takes the memory of the one before.
         """
+        if images.size != self._size:  # the old program frees its memory before the new one is made
+            self._size, self.passes = images.size, None
         passes, options, count = self.prepare(), self.config.net.optimiser, self.share.mini_batch
         try:
             labels = np.asarray(labels)

@@ -36,7 +36,10 @@ def save_evidence(session: Session, error: Diverged) -> None:
     images, rows, labels = whole.get(iteration)
     statistics = error.statistics
     if not statistics:
-        net.forward_images(images[rows[: net.trainer.share.mini_batch]])
+        some = images[rows[: net.trainer.share.mini_batch]]
+        if some.shape[1:] != whole.split.view.shape:  # `random` varies the size in training only
+            some = whole.split.images(slice(len(some)))
+        net.forward_images(some)
         statistics = [output_statistics(layer) for layer in net.layers]
         if bad := next((row for row in statistics if row.not_finite), None):
             log.warning("layer %d, [%s], is the first whose output went bad", bad.layer, bad.kind)

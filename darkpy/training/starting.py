@@ -27,6 +27,7 @@ from darkpy.inference.model import Model
 from darkpy.inference.weights_source import FoundWeights, find_weights, pretrained_of
 from darkpy.layers.layer import LossLayer, head_of
 from darkpy.network.footprint import check_training_fits
+from darkpy.network.resizing import check_resizable
 from darkpy.network.share import Place, share_of
 from darkpy.network.weights import start_from_weights
 from darkpy.runs.claiming import check_free, new_run
@@ -277,5 +278,6 @@ def prepare(
         config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)
     net.labels, net.trainer.share = dataset.classes, share
+    check_resizable(config, net.layers)
     check_training_fits(config, net.layers, place, plain)  # now that the classes are known
     return net, batches
