@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from darkpy import __version__
-from darkpy.cli import darknet, data, inspecting, networks, predicting, training
+from darkpy.cli import darknet, data, detector, inspecting, networks, predicting, training
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
 from darkpy.terminal.streams import guarded_streams
@@ -15,7 +15,7 @@ GROUPS = {
     "Start here": (training.train, training.test, predicting.predict, predicting.export),
     "Look closer": (data.data, training.runs, inspecting.inspect),
     "Design a network": (networks.new, networks.summary, networks.gradcheck, networks.bench),
-    "Darknet's spelling": (darknet.classifier, darknet.partial),
+    "Darknet's spelling": (darknet.classifier, detector.detector, darknet.partial),
 }
 
 

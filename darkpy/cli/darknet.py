@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from darkpy.data.sources.darknet import DataFile
     from darkpy.inference.loading import Choice
     from darkpy.inference.model import Model
+    from darkpy.terminal.progress import Display
 
 AS_DARKNET = {"resize": "crop", "antialias": 0}  # how it brings a picture to size
+COMMANDS = {"classify": ("classifier", "one class an image"), "detect": ("detector", "boxes")}
 
 
 @click.command()
@@ -64,10 +66,7 @@ def classifier(
     """
     from darkpy.config import load_config
     from darkpy.data.sources.darknet import read_data_file
-    from darkpy.inference import loading
-    from darkpy.inference.weights_source import find_weights
     from darkpy.layers import build_layers
-    from darkpy.runs.finding import latest_run_of
 
     if image and action != "predict":
         raise click.UsageError(f"only `predict` takes an IMAGE, but `{image}` was given")
@@ -76,37 +75,60 @@ def classifier(
 
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)
-    check_classifies(config)
+    check_task(config, "classify")
     build_layers(config, len(listed.classes))  # refuses a net with another number of outputs
     if action == "train":
         config = resizing_as_darknet(config)
         weights = train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:
             return
+    choice, net, classes = load(data, listed, config, weights, threads, plain)
+    top = min(top or listed.top, net.outputs)
+    if action == "predict":
+        return predict(net, image, top)
+    result = score(choice, net, data, listed, classes)
+    click.echo(result.headline)
+    click.echo(
+        f"{result.images - 1}: top 1: {result.accuracy:f}, top {top}: {result.top_accuracy(top):f}"
+    )
+
+
+def check_task(config: Config, wanted: str) -> None:
+    from darkpy.tasks import task_of
+
+    if (task := task_of(config).name) != wanted:
+        name, purpose = COMMANDS[wanted]
+        other = f"`darkpy {COMMANDS[task][0]}`, or " if task in COMMANDS else ""
+        raise DarkpyError(
+            f"`{name}` is for {purpose}, but this model has task={task}\n"
+            f"help: use {other}`darkpy train`, `darkpy test` and `darkpy predict`"
+        )
+
+
+def load(
+    data: Path,
+    listed: DataFile,
+    config: Config,
+    weights: str | None,
+    threads: int | None,
+    plain: bool,
+) -> tuple[Choice, Model, list[str]]:
+    """The trained net, and the .data file's classes in the order of its outputs."""
+    from darkpy.inference import loading
+    from darkpy.inference.weights_source import find_weights
+    from darkpy.runs.finding import latest_run_of
+    from darkpy.tasks import task_of
+
     if not (origin := weights or latest_run_of(config.path)):
         raise loading.untrained(config.path)
     choice = loading.choose_with_cfg(config, find_weights(origin))
-    check_classifies(choice.config)
+    check_task(choice.config, task_of(config).name)
     choice = replace(choice, config=resizing_as_darknet(choice.config))
     classes = in_output_order(listed.classes, choice, data)
     net = loading.build_model(replace(choice, classes=classes), threads=threads, plain=plain)
     shown = dict(zip(listed.classes, listed.names))
     net.labels = listed.names if classes == listed.classes else [shown[name] for name in classes]
-    top = min(top or listed.top, net.outputs)
-    if action == "predict":
-        predict(net, image, top)
-    else:
-        valid(choice, net, data, listed, classes, top)
-
-
-def check_classifies(config: Config) -> None:
-    from darkpy.tasks import task_of
-
-    if (task := task_of(config).name) != "classify":
-        raise DarkpyError(
-            f"`classifier` is for one class an image, but this model has task={task}\n"
-            "help: use `darkpy train`, `darkpy test` and `darkpy predict`"
-        )
+    return choice, net, classes
 
 
 def in_output_order(listed: list[str], choice: Choice, data: Path) -> list[str]:
@@ -127,6 +149,8 @@ def in_output_order(listed: list[str], choice: Choice, data: Path) -> list[str]:
 
 def resizing_as_darknet(config: Config) -> Config:
     unsaid = {key: value for key, value in AS_DARKNET.items() if key not in config.net_section}
+    if config.net.head:  # Darknet stretches a detector's pictures, as darkpy does
+        unsaid.pop("resize", None)
     if config.net.input.interpolation != "bilinear":  # which is all that Darknet's resizing can do
         unsaid.pop("antialias", None)
     return config.with_net(**unsaid)
@@ -141,6 +165,7 @@ def train(
     seed: int,
     threads: int | None,
     plain: bool,
+    display: Display | None = None,
 ) -> str | None:
     """Returns the final weights."""
     from darkpy.runs.folder import LAST
@@ -153,7 +178,7 @@ def train(
         config, data, weights, None, seed, threads, plain, keep_seen=not clear, backup=base
     )
     try:
-        with watching() as watcher, new_session(start, watcher.progress) as session:
+        with watching(display=display) as watcher, new_session(start, watcher.progress) as session:
             run = train_network(session, watcher)
     except NothingToTrain as reason:
         log.warning("%s, so nothing is trained; -clear starts the schedule again", reason)
@@ -164,9 +189,7 @@ def train(
     return str(run.path / LAST)
 
 
-def valid(
-    choice: Choice, net: Model, data: Path, listed: DataFile, classes: list[str], top: int
-) -> None:
+def score(choice: Choice, net: Model, data: Path, listed: DataFile, classes: list[str]) -> Any:
     """Score the `valid` list, else the images that training held out, else the `train` list."""
     from darkpy.data.sources.readers import locate
     from darkpy.inference.evaluation import evaluate
@@ -182,11 +205,7 @@ def valid(
             log.info("no images are known to be held out, so the `train` list is scored")
             split = "train"
         images = unseen_images(net, source, trained, classes, held_out, split, progress)
-        result = evaluate(net, images, progress=progress)
-    click.echo(result.headline)
-    click.echo(
-        f"{result.images - 1}: top 1: {result.accuracy:f}, top {top}: {result.top_accuracy(top):f}"
-    )
+        return evaluate(net, images, progress=progress)
 
 
 def predict(net: Model, image: str | None, top: int) -> None:

@@ -133,13 +133,13 @@ class Display(Watcher):
 
 
 @contextmanager
-def watching(quiet: bool = False) -> Iterator[Watcher]:
+def watching(quiet: bool = False, display: Display | None = None) -> Iterator[Watcher]:
     """Yield the watcher that shows progress and notes, or with `quiet` one that shows nothing."""
     fill_closed_descriptors()
     if quiet:
         yield Watcher()
         return
-    display = Display()
+    display = display or Display()
     try:
         with printed_log():
             yield display

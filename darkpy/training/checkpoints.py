@@ -55,7 +55,8 @@ class Checkpoints:
             if self._held.attempt(write_state, wait=is_last or not run.has_state):
                 self.publish()
                 if self.backup:
-                    self._held.attempt(partial(self.backup.update, run), run.record.finished)
+                    best = self.best.weights if self.net.config.net.head else None
+                    self._held.attempt(partial(self.backup.update, run, best), run.record.finished)
         self._saved_at = perf_counter()
         self._saving_seconds = self._saved_at - started
         self._due_at = self._saved_at + CHECKPOINT_SECONDS

@@ -47,6 +47,8 @@ class Session:
         self.record.iteration = self.net.trainer.iteration
         self.record.epoch_loss += loss
         self.record.step_seconds += seconds
+        if self.checkpoints.backup:
+            self.checkpoints.backup.stepped(self.run, self.net)
 
     @property
     def at_end_of_epoch(self) -> bool:

@@ -12,6 +12,7 @@ import detectors
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from darknet_project import write_darknet_project
 from PIL import Image
 from test_video import write_video
 
@@ -72,6 +73,9 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
         Path("cfg/detect.cfg").write_text(detectors.CFG.replace("epochs=25", "epochs=1"))
         shutil.copy(detector / "model.cfg", "yolov4-tiny.cfg")
         shutil.copy(detector / "best.weights", "yolov4-tiny.weights")
+    if "darknet" in request.node.name:
+        write_darknet_project(".")
+        Path("yolo.cfg").write_text(Path("yolo.cfg").read_text().replace("=900", "=6"))
     Path("my.labels").write_text("across\nblock\ndown\n")
     Path("my.data").write_text("classes=3\ntrain=my.list\nlabels=my.labels\nbackup=backup\n")
 

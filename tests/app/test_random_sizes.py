@@ -16,7 +16,6 @@ from darkpy.config import load_config
 from darkpy.config.schedule import size_at
 from darkpy.network import Network
 from darkpy.network.footprint import training_bytes
-from darkpy.network.inputs import random_truths
 
 RANDOM = {"4.random": 1, "max_batches": 150}
 
@@ -34,7 +33,8 @@ def net_with(**keys):
 def step(net, width, height):
     rng = np.random.default_rng(net.trainer.iteration)
     images = rng.integers(0, 256, (8, height, width, 3), np.uint8)
-    loss = net.forward_train(images, random_truths(rng, 8, net.layers[-1:]), np.arange(8))
+    truths = np.dstack([rng.integers(0, 3, (8, 2)), rng.uniform(0.2, 0.7, (8, 2, 4))])
+    loss = net.forward_train(images, truths, np.arange(8))
     net.backward()
     net.update()
     return loss

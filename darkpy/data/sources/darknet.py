@@ -32,6 +32,8 @@ class DataFile:
     names: list[str]  # for display, one per class
     backup: Path | None
     top: int
+    results: Path  # the folder for `detector valid`
+    eval: str  # the form of its files
     lists: dict[str, Line]  # by split
     folders: list[Path]  # where its relative paths may start
 
@@ -84,6 +86,10 @@ def read_data_file(path: Path) -> DataFile:
         names=names,
         backup=Path(entries["backup"].value.replace("\\", "/")) if "backup" in entries else None,
         top=section.integer("top", 1, minimum=1),
+        results=Path(
+            entries["results"].value.replace("\\", "/") if "results" in entries else "results"
+        ),
+        eval=entries["eval"].plain_value if "eval" in entries else "voc",
         lists={split: entries[key] for key, split in LIST_KEYS.items() if key in entries},
         folders=folders,
     )
@@ -128,12 +134,16 @@ def _read_names(line: Line, folders: list[Path], count: int | None) -> list[str]
     return names[:count]
 
 
-def _read_list(line: Line, data: DataFile) -> Listing:
+def listed_images(line: Line, data: DataFile) -> tuple[Path, list[str], list[str]]:
+    """The list that `line` names; its images' paths; and their names, as the list has them."""
     path, lines = _read_lines(line, data.folders)
     lines = [text.removeprefix('"').removesuffix('"') for text in lines]  # Explorer's Copy as path
     folders = [Path.cwd(), path.parent, *data.folders[1:]]
-    images = [resolve(text, folders) for text in lines]
-    names = [text.replace("\\", "/") for text in lines]
+    return path, [resolve(x, folders) for x in lines], [x.replace("\\", "/") for x in lines]
+
+
+def _read_list(line: Line, data: DataFile) -> Listing:
+    path, images, names = listed_images(line, data)
     training: list[str] = []
     with suppress(KeyError, DarkpyError):  # a model is also tested without its training list
         training = _read_lines(data.lists["train"], data.folders)[1]

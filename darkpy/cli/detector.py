@@ -1,0 +1,264 @@
+"""detector: Darknet's spelling and outputs, over the same code as train, predict and test."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from darkpy.cli import completion, darknet, options
+from darkpy.errors import DarkpyError, log
+from darkpy.terminal.messages import printable, say
+
+if TYPE_CHECKING:
+    from darkpy.data.sources.darknet import DataFile
+    from darkpy.inference.model import Model
+
+ACTIONS = ("train", "test", "valid", "map", "calc_anchors")
+SHARE, COUNT = click.FloatRange(0, 1), click.IntRange(1, 65_536)
+NO_EFFECT: dict[str, Any] = {"expose_value": False, "help": "Accepted; no effect."}
+
+
+@click.command()
+@click.argument("action", type=click.Choice(ACTIONS), metavar="|".join(ACTIONS))
+@click.argument("data", type=click.Path(path_type=Path))
+@click.argument("cfg", required=False, shell_complete=completion.cfg)
+@click.argument("weights", required=False, shell_complete=completion.path)
+@click.argument("image", required=False, shell_complete=completion.path)
+@click.option("-clear", is_flag=True, help="train: start the schedule from zero.")
+@click.option("-map", "shows_map", is_flag=True, help="train: print the mAP after each epoch.")
+@click.option("-thresh", type=SHARE, default=0.25, help="test, map: the least score. Default: .25.")
+@click.option("-ext_output", is_flag=True, help="test: print the boxes too.")
+@click.option("-out", metavar="FILE", help="test: a JSON file to write. valid: the files' name.")
+@click.option("-save_labels", is_flag=True, help="test: label the images that have no labels.")
+@click.option("-letter_box", is_flag=True, help="Keep the pictures' aspect.")
+@click.option("-iou_thresh", type=SHARE, default=0.5, help="map: a hit's IoU. Default: .5.")
+@click.option(
+    "-points",
+    type=click.IntRange(0, 10_001),
+    default=0,
+    metavar="N",
+    help="map: recall points, as 11 or 101. Default: 0, the whole area.",
+)
+@click.option(
+    "-num_of_clusters",
+    type=click.IntRange(1, 100),
+    default=5,
+    metavar="N",
+    help="calc_anchors: how many. Default: 5.",
+)
+@click.option("-width", type=COUNT, metavar="N", help="calc_anchors: the input's width.")
+@click.option("-height", type=COUNT, metavar="N", help="calc_anchors: the input's height.")
+@click.option("-dont_show", "-nogpu", "-show", "-show_imgs", is_flag=True, **NO_EFFECT)
+@click.option("-gpus", "-i", "-mAP_epochs", "-mjpeg_port", "-chart", "-hier", **NO_EFFECT)
+@options.force
+@options.settings
+@options.seed
+@options.threads
+@options.plain
+@options.layers
+def detector(
+    action: str, data: Path, cfg: str | None, weights: str | None, image: str | None, **given: Any
+) -> None:
+    """Darknet's detector commands, on a .data file.
+
+    \b
+    darkpy detector train obj.data yolo.cfg yolo.conv.29 -map
+    darkpy detector test obj.data yolo.cfg backup/yolo_best.weights dog.jpg -ext_output
+    darkpy detector map obj.data yolo.cfg backup/yolo_best.weights
+    darkpy detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
+    """
+    from darkpy.config import load_config
+    from darkpy.data.sources.darknet import read_data_file
+    from darkpy.layers import build_layers
+
+    if image and action != "test":
+        raise click.UsageError(f"only `test` takes an IMAGE, but `{image}` was given")
+    if math.isnan(given["thresh"] + given["iou_thresh"]):
+        raise click.UsageError("-thresh and -iou_thresh must be numbers from 0 to 1")
+    if given["points"] == 1:
+        raise click.UsageError("-points must be 0, or 2 or more")
+    if action == "calc_anchors":
+        if not (given["width"] and given["height"]):
+            raise click.UsageError("`calc_anchors` needs the input's size, as -width and -height")
+        size = given["width"], given["height"]
+        return calc_anchors(data, given["num_of_clusters"], size, given["seed"], given["force"])
+    if not cfg:
+        raise click.UsageError(f"`{action}` needs a CFG after DATA")
+    if action == "train":
+        from darkpy.training.launching import as_one_team
+
+        click.get_current_context().with_resource(as_one_team())
+    settings = given["settings"] | ({"resize": "letterbox"} if given["letter_box"] else {})
+    listed, config = read_data_file(data), load_config(cfg, settings)
+    darknet.check_task(config, "detect")
+    build_layers(config, len(listed.classes))  # refuses heads with another number of classes
+    how = given["threads"], given["plain"]
+    if action == "train":
+        from darkpy.terminal.darknet_outputs import TrainingLog
+
+        config, display = darknet.resizing_as_darknet(config), TrainingLog(given["shows_map"])
+        start = weights, listed.backup, given["clear"], given["seed"]
+        darknet.train(data, config, *start, *how, display)
+        return None
+    choice, net, classes = darknet.load(data, listed, config, weights, *how)
+    if action == "test":
+        flags = (given[key] for key in ("thresh", "ext_output", "out", "save_labels", "force"))
+        return test(net, image, *flags)
+    if action == "valid":
+        return valid(net, data, listed, given["out"], given["force"])
+
+    from darkpy.terminal.darknet_outputs import map_lines
+
+    use_darknets_rule(net, ious=(given["iou_thresh"],), points=given["points"])
+    result = darknet.score(choice, net, data, listed, classes)
+    return click.echo("\n".join(map_lines(result, given["thresh"])))
+
+
+def use_darknets_rule(net: Model, **changes: Any) -> None:
+    from darkpy.tasks.detect import Detect
+    from darkpy.tasks.detect.rule import DARKNET
+
+    assert isinstance(net.task, Detect)
+    net.task.rule = replace(DARKNET, **changes)
+
+
+def test(
+    net: Model,
+    image: str | None,
+    threshold: float,
+    with_boxes: bool,
+    out: str | None,
+    save_labels: bool,
+    force: bool,
+) -> None:
+    from darkpy.exports.replacing import check_output, own_path, write_outputs
+    from darkpy.report.drawing import drawn
+    from darkpy.terminal import darknet_outputs as outputs
+
+    use_darknets_rule(net)
+    if out:
+        check_output(Path(out), force)
+    picture, failed = own_path(Path("predictions.jpg"), force), False
+    frames: list[str] = []
+    try:
+        for path in [image] if image else prompted_paths():
+            started = perf_counter()
+            try:
+                if Path(path).is_dir():
+                    raise DarkpyError(f"{path} is a folder\nhelp: `darkpy predict` takes folders")
+                (found,) = net.predict([path], threshold=threshold)
+                seconds = perf_counter() - started
+                jpeg = io.BytesIO()
+                drawn(path, net.task.marks_of(found)).save(jpeg, "JPEG", quality=90)
+            except DarkpyError as error:
+                say(f"error: {error}")
+                failed = True
+                continue
+            write_outputs({picture: jpeg.getvalue()})
+            if save_labels:
+                write_new_labels(path, outputs.label_lines(found))
+            frames.append(outputs.json_frame(len(frames) + 1, found))
+            lines = outputs.test_lines(net.layers, found, seconds, with_boxes)
+            click.echo("\n".join(lines))
+    finally:
+        if out:
+            write_outputs({Path(out): outputs.json_list(frames)})
+    click.get_current_context().exit(int(failed))
+
+
+def prompted_paths() -> Iterator[str]:
+    """Scripts split Darknet's output at its prompt, so that goes to standard output here too."""
+    click.echo("Enter Image Path: ", nl=False)
+    for path in filter(None, (line.lstrip("\ufeff").strip().strip('"') for line in sys.stdin)):
+        yield path
+        click.echo("Enter Image Path: ", nl=False)
+    click.echo()
+
+
+def write_new_labels(image: str, lines: list[str]) -> None:
+    """Darknet would write over the ground truth."""
+    from darkpy.data.sources.boxes.pairing import paths_tried
+    from darkpy.files import write_atomically
+
+    places = paths_tried(os.path.abspath(image), ".txt")
+    target = Path(*("labels" if part == "JPEGImages" else part for part in Path(places[0]).parts))
+    if taken := next((x for x in [*places, str(target)] if os.path.lexists(x)), None):
+        log.warning("%s is there already, so no labels are saved for that image", taken)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(target) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: bool) -> None:
+    """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
+    from darkpy.data.sources.darknet import listed_images
+    from darkpy.exports.replacing import check_output, write_outputs
+    from darkpy.terminal import darknet_outputs as outputs
+    from darkpy.terminal.progress import watching
+
+    if "validation" not in listed.lists:
+        raise DarkpyError(f"{data} has no `valid` list\nhelp: add a line like `valid=valid.txt`")
+    if listed.eval not in ("voc", "coco"):
+        raise DarkpyError(f"{data} has eval={listed.eval}\nhelp: darkpy writes `voc` or `coco`")
+    is_coco = listed.eval == "coco"
+    names = [f"{name or 'coco_results'}.json"] if is_coco else outputs.voc_names(name, net.labels)
+    paths = [listed.results / each for each in names]
+    images = listed_images(listed.lists["validation"], listed)[1]
+    listed.results.mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        check_output(path, force)
+
+    use_darknets_rule(net, overlap=0.6, clips=True)
+    rows: list[list[str]] = [[] for _ in paths]
+    with watching() as watcher:
+        for start in range(0, len(images), net.chunk):
+            watcher.progress("predicting", start, len(images))
+            for found in net.predict(images[start : start + net.chunk], threshold=0.001):
+                for number, row in (outputs.coco_rows if is_coco else outputs.voc_rows)(found):
+                    rows[number].append(row)
+    texts = [outputs.json_list(each) if is_coco else "".join(each).encode() for each in rows]
+    write_outputs(dict(zip(paths, texts)))
+    written = paths[0] if is_coco else f"{len(paths)} files in {listed.results}"
+    click.echo(printable(f"Wrote the detections in {len(images):,} images to {written}"))
+
+
+def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force: bool) -> None:
+    import numpy as np
+
+    from darkpy import boxes
+    from darkpy.data.sources.options import ReadOptions
+    from darkpy.data.sources.readers import locate, read_source
+    from darkpy.exports.replacing import own_path, write_outputs
+
+    readers = read_source(locate(data), options=ReadOptions(task="detect"))
+    if "train" not in readers:
+        raise DarkpyError(f"{data} has no training images")
+    listing = readers["train"]()
+    rows = np.concatenate(list(listing.labels))
+    rows = rows[rows[:, 5] != boxes.CROWD]
+    if len(rows) < count:
+        raise DarkpyError(f"{data} has {len(rows)} training boxes, too few for {count} anchors")
+    sizes = rows[:, 3:5] * size
+    anchors = boxes.k_means_anchors(sizes, count, seed)
+    spelt = ", ".join(f"{w:3.0f},{h:3.0f}" for w, h in anchors.clip(min=1))
+    counters = np.bincount(rows[:, 0].astype(int), minlength=len(listing.classes))
+    path = own_path(Path("anchors.txt"), force)
+    write_outputs({path: spelt.encode()})
+    click.echo(
+        f" num_of_clusters = {count}, width = {size[0]}, height = {size[1]} \n"
+        f" read labels from {len(listing)} images \n\n"
+        f"counters_per_class = {', '.join(map(str, counters))}\n\n"
+        f" avg IoU = {100 * boxes.anchor_fit(sizes, anchors):2.2f} % \n\n"
+        f"Saving anchors to the file: {path} \n"
+        f"anchors = {spelt}"
+    )
