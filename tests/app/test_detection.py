@@ -132,7 +132,8 @@ def test_what_cannot_work_is_refused(detector, darknets, scenes, shapes, photo, 
         ("finder", scenes, {"freeze": 1, "solve": 1}, "cannot be solved for"),
         ("finder", scenes, {"5.classes": 2, "4.filters": 255}, "= 14 channels, not 255"),
         ("finder", shapes, {}, "boxes"),
-        ("tiny", scenes, {}, r"has no \[yolo\] layer"),
+        ("tiny", scenes, {}, "boxes need a detector"),
+        ("tiny", scenes, {"task": "detect"}, r"has no \[yolo\] layer"),
     ]:
         with pytest.raises(DarkpyError, match=message):
             darkpy.train(cfg, data, overrides=keys, quiet=True)
