@@ -18,7 +18,7 @@ REFUSED_SECTIONS = {
     for reason, kinds in {
         "of Darknet's detection layers it has only [yolo]": "gaussian_yolo region detection iseg",
         "it is a recurrent layer": "rnn gru lstm conv_lstm crnn history",
-        "none of the stock cfgs that it runs uses it": "reorg reorg3d sam normalization "
+        "no stock classifier or common detector uses it": "reorg reorg3d sam normalization "
         "lrn l2norm local deconvolutional deconv empty silence contrastive implicit "
         "implicit_add implicit_mul",
     }.items()

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
+from darkpy.config.heads import filters_before, read_classes, read_mask
 from darkpy.config.net import fraction, positive
 from darkpy.config.options import HeadOptions
 from darkpy.layers.layer import HeadLayer, Layer, Site
@@ -54,6 +54,7 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
         section.ignore(key, f"with loss={loss}")
 
     anchors, new_coords = read_anchors(section, site), section.flag("new_coords", False)
+    check_activation(site.earlier[-1], "logistic" if new_coords else "linear")
     sizes = anchors / (site.image.width, site.image.height)
     # A truth looks for its best anchor among those that some head has, so it is always learnt.
     in_use = {anchor for head in site.sections if head.kind == "yolo" for anchor in read_mask(head)}
@@ -88,6 +89,14 @@ def check_filters(section: Section, site: Site) -> None:
         message = f"[yolo] needs {anchors} anchors x (5 + {classes} classes) = {filters} channels"
         help = "write `filters=auto`" if before.kind == "convolutional" else None
         raise before.section.error(f"{message}, not {site.input.channels}", "filters", help)
+
+
+def check_activation(before: Layer, wanted: str) -> None:
+    if before.kind == "convolutional" and before.activation != wanted:
+        message = (
+            f"the [yolo] after this layer expects activation={wanted}, not {before.activation}"
+        )
+        before.section.warn(message, "activation")
 
 
 def read_anchors(section: Section, site: Site) -> Tensor:
@@ -126,7 +135,10 @@ def read_rules(section: Section, is_darknets: bool) -> Rules:
 def start_with_few_objects(before: Layer, classes: int, prior: float) -> None:
     """Nearly all slots are empty. A new head that gave each an even chance would spend its first
     steps on unlearning that, with gradients large enough to spoil a pretrained body."""
-    if biases := before.params.get("biases"):
-        slot = np.zeros(BOX_AND_OBJECTNESS + classes)
-        slot[4], slot[5:] = math.log(prior / (1 - prior)), -math.log(classes)
-        biases.draw = lambda _: np.resize(slot, before.shape.channels)
+
+    def draw(_: np.random.Generator) -> Tensor:
+        slot = [0, 0, 0, 0, math.log(prior / (1 - prior)), *[-math.log(classes)] * classes]
+        return np.resize(slot, before.shape.channels)
+
+    if "biases" in before.params:
+        before.params["biases"].draw = draw

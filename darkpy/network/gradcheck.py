@@ -31,7 +31,7 @@ BATCH = 4
 SIDE = 64  # larger images only make the check slow
 ATTEMPTS = 3
 ONE_HEAD = """[net] width=8 height=6 channels=1 [convolutional] filters=auto
-[yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""".replace(" ", "\n")
+activation=linear [yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""".replace(" ", "\n")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from functools import partial
 
 import numpy as np
 from test_against_oracle import ENDINGS, MIXED, SQUEEZE, check, draw_cfg
+from test_detectors import check_detector
 
 from darkpy.engine.lowering import products
 from darkpy.engine.runtime import memory, tape
@@ -117,6 +118,10 @@ def main(seeds):
             guards.start(upper)
             check(text, threads, plain)
             guards.verify()
+    for upper in (False, True):
+        guards.start(upper)
+        check_detector("own", plain=False)
+        guards.verify()
 
 
 if __name__ == "__main__":

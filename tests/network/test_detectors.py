@@ -56,9 +56,7 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize("plain", [False, True])
-@pytest.mark.parametrize("head", HEADS)
-def test_against_the_oracle(head, plain):
+def check_detector(head, plain):
     keys, activation = HEADS[head]
     net = build(detector(keys, activation=activation), threads=2, plain=plain)
     x, truths = batch_for(net)
@@ -81,6 +79,12 @@ def test_against_the_oracle(head, plain):
         assert error <= 1e-4 * max(np.linalg.norm(expected), floor), (index, name)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("head", HEADS)
+def test_against_the_oracle(head, plain):
+    check_detector(head, plain)
+
+
 def test_nothing_runs_eagerly_in_the_fast_mode():
     net = build(
         detector(HEADS["v4"][0]).replace("[upsample]", "[dropout] probability=.1 [upsample]")
@@ -101,7 +105,7 @@ def test_nothing_runs_eagerly_in_the_fast_mode():
     ],
 )
 def test_gradcheck(keys):
-    net = build(detector(keys), threads=1)
+    net = build(detector(keys, activation="logistic" if "new" in keys else "linear"), threads=1)
     assert [check for check in check_network(net) if not check.passed] == []
 
 
@@ -152,6 +156,13 @@ def test_a_new_head_expects_few_objects():
 
 def test_its_rolling_statistics_keep_up_with_a_short_run():
     assert build(detector()).config.net.optimiser.rolling_rate == 0.1
+
+
+def test_a_wrong_activation_before_a_head_gets_a_warning(caplog):
+    build(detector())
+    assert not caplog.text
+    build(detector().replace("activation=linear", "", 1))
+    assert "expects activation=linear, not logistic" in caplog.text
 
 
 def test_a_step_can_be_profiled():

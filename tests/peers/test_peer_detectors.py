@@ -162,7 +162,12 @@ def test_the_manuals_recipe_gets_the_boxes_of_predict(name, tmp_path, monkeypatc
     exif = Image.Exif()
     exif[0x0112] = 6  # it is stored on its side
     Image.open(STOCK / "data" / "dog.jpg").save("photo.jpg", exif=exif)
-    net = darkpy.load(*saved(small_detector(name), tmp_path))
+    cfg, weights = saved(small_detector(name), tmp_path)
+    cfg.write_text(cfg.read_text().replace("5,7,12.5,9", "20,24,30,20"))  # so that boxes overlap
+    net = darkpy.load(cfg, weights)
+    (every,) = net.predict("photo.jpg", threshold=0.01)
+    scores = [found.probability for found in every.detections]
+    net.task.calibration = {"threshold": (scores[30] + scores[31]) / 2}  # among so few, none tie
     export(net, net.labels, tmp_path / "model.onnx")
     manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
     exec(manual.split("```python")[2].split("```")[0], variables := {})

@@ -134,7 +134,7 @@ class kernel(Kernel):
 def check_convention(signature: tuple[Any, ...], body: binding.ValueRef) -> None:
     """Refuse a numba that passes arguments differently from `kernel`, before it corrupts memory."""
     expected, is_known = ["ptr", "ptr"], True  # the slots for a result and for an error
-    fields = (x.types if isinstance(x, numba.types.BaseTuple) else [x] for x in signature)
+    fields = (getattr(kind, "types", [kind]) for kind in signature)  # a tuple goes field by field
     for kind in itertools.chain(*fields):
         if isinstance(kind, numba.types.Array):
             model = cpu_target.target_context.data_model_manager[kind]
