@@ -109,7 +109,7 @@ def check_keys_for_boxes(net: Section) -> None:
 
 def read_resize(net: Section, head: HeadOptions | None) -> str:
     """The rule that fits pictures to the input. Darknet's `letter_box` is for detectors only."""
-    if net.flag("letter_box") and ("resize" in net or not head):
+    if net.flag("letter_box") and (not head or net.text("resize", "letterbox") != "letterbox"):
         net.ignore("letter_box", "beside `resize`" if head else "without [yolo]; see `resize`")
     if net.flag("letter_box"):
         return "letterbox"

@@ -203,7 +203,8 @@ def test_keys_that_cannot_move_boxes_are_refused(line):
 def test_darknets_keys(caplog):
     net = detector(letter_box=1, angle=0, mixup=3)
     assert net.input.resize == "letterbox" and net.augmentation.flip and net.augmentation.mosaic
-    assert not caplog.messages
+    assert detector(letter_box=1, resize="letterbox") and not caplog.messages
+    assert detector(letter_box=1, resize="stretch").input.resize == "stretch"
     assert detector(angle=7).augmentation.angle == 0 and "`angle` has no effect" in caplog.text
     text = "[net] width=8 height=8 channels=3 [yolo] max=5 random=1 [yolo] jitter=.3"
     head = parse_config(text.replace(" ", "\n")).net.head
