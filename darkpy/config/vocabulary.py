@@ -18,7 +18,7 @@ REFUSED_SECTIONS = {
     for reason, kinds in {
         "of Darknet's detection layers it has only [yolo]": "gaussian_yolo region detection iseg",
         "it is a recurrent layer": "rnn gru lstm conv_lstm crnn history",
-        "no stock classifier or common detector uses it": "reorg reorg3d sam normalization "
+        "the stock classifiers, yolov3 and yolov4 do without it": "reorg reorg3d sam normalization "
         "lrn l2norm local deconvolutional deconv empty silence contrastive implicit "
         "implicit_add implicit_mul",
     }.items()

@@ -66,7 +66,7 @@ def test_file_sizes_are_darknets(name, size):
 
 
 @pytest.mark.parametrize(
-    "name, word", {"darknet9000": "`tree`", "yolov2": "[region]", "rnn": "[rnn]"}.items()
+    "name, word", {"darknet9000": "`tree`", "yolov2-tiny": "[region]", "rnn": "[rnn]"}.items()
 )
 def test_what_is_not_supported_is_refused_by_name(name, word):
     with pytest.raises(DarkpyError, match=rf"cfg:\d+: .* does not support {re.escape(word)}"):
