@@ -32,8 +32,8 @@ def extended(project):
 
 def test_a_new_policy_and_data_format_train_together(extended, cli, shapes):
     rows = [f'"{path.as_posix()}": "{path.parent.name}"' for path in shapes.glob("train/*/*.png")]
-    Path("shapes.json").write_text("{" + ",".join(sorted(rows)) + "}")
-    result = cli.json("train", "tiny", "--data", "shapes.json", "--set", "policy=root")
+    Path("shapes.catalogue.json").write_text("{" + ",".join(sorted(rows)) + "}")
+    result = cli.json("train", "tiny", "--data", "shapes.catalogue.json", "--set", "policy=root")
     assert result["train_images"] + result["validation_images"] == 120
 
     *_, last = csv.DictReader(Path("weights/tiny/history.csv").read_text().splitlines())

@@ -276,6 +276,7 @@ def test_yolo_lines_as_people_save_them(tmp_path, text, encoding):
     [
         ("0 .5 .5 0 .1", "no area"),
         ("0 .5 .5 -.1 .1", "no area"),
+        ("0 .5 .5 1e-9 .1", "no area"),
         ("0 .5 .5 nan .1", "not finite"),
         ("0 .1 .1 nan .2 .3 .3", "not finite"),
         ("0 40 20 10 10", "must be fractions"),
@@ -577,9 +578,36 @@ def test_a_scene_whose_objects_have_moved_is_no_copy(tmp_path):
     for name, quality in [("copy", 80), ("moved", 90)]:
         save(tmp_path / f"val/{name}.jpg", photo(2, (WIDTH, HEIGHT)), quality=quality)
     shutil.copy(tmp_path / "train/2.txt", tmp_path / "val/copy.txt")
-    write(tmp_path / "val/moved.txt", yolo([(1, 30, 10, 50, 20)]))
+    write(tmp_path / "val/moved.txt", yolo([(1, 0, 15, 20, 25)]))
     names = open_dataset(tmp_path, detector()).validation.names
     assert names == ["val/1.png", "val/4.png", "val/moved.jpg"]
+
+
+@pytest.mark.parametrize("turn", Image.Transpose, ids=lambda turn: turn.name)
+def test_a_turned_copy_is_left_out_of_validation(many, turn):
+    whole = shutil.move(many, many.with_name("pets") / "train").parent
+    mask = Image.new("L", (96, 64))
+    mask.paste(255, (8, 4, 40, 12))
+    write(whole / "train/2.txt", "0 .25 .125 .3333 .125")
+    save(whole / "val/copy.png", photo(2).transpose(turn))
+    save(whole / "val/new.png", photo(99))
+    turned = mask.transpose(turn)
+    (box,) = fractions([(0, *turned.getbbox())], *turned.size)
+    for name in ("copy", "new"):
+        write(whole / f"val/{name}.txt", " ".join(map(str, box)))
+    assert open_dataset(whole, detector()).validation.names == ["val/new.png"]
+
+
+def test_a_fixed_cameras_pictures_validate_and_test(tmp_path):
+    for i in range(40):
+        scene, split = photo(0), "test" if i % 4 == 0 else "train"
+        scene.putpixel((2 * i, i), (255, 0, 0))
+        save(tmp_path / split / f"{i}.png", scene)
+        write(tmp_path / split / f"{i}.txt", f"0 {i / 45 + 0.05} .3 .05 {0.05 + i / 100}")
+    dataset = open_dataset(tmp_path, detector())
+    assert (len(dataset.validation), dataset.copies_across_splits) == (3, 0)
+    seen = Seen.from_bytes(Seen.in_training(dataset).to_bytes())
+    assert len(seen.left_out_of(dataset.test, silent)) == 10
 
 
 def test_an_edited_box_is_read_anew_and_noticed(many):

@@ -7,7 +7,6 @@ SimHash). Alike pictures have alike bits, so sorting by the bits tends to make t
 The distance between two thumbnails is 1 minus their correlation.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -22,8 +21,6 @@ TEMPLATES = 2  # each orients the thumbnails for one search for turned copies
 SORTS_IF_TURNED = 2
 NEIGHBOURS = 4
 MOST_DIFFERENT_BITS = 11  # of the farthest near-copies, about 6 differ
-BOX_SHIFT = 0.02  # of a picture's side: how far trimming may move the box of a near-copy
-RECENT = 16  # how many look-alikes an image's boxes are compared with
 PIECE = 256  # how many thumbnails are held in floats at a time
 
 
@@ -53,24 +50,6 @@ def near_copies(
             groups = _compare_neighbours(oriented, limits, groups, SORTS_IF_TURNED)
         near[rows] = rows[groups]
     return near
-
-
-def with_the_same_boxes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`groups`, divided so that the images of one also have about the same boxes.
-
-    A box's size and its distance from the centre outlast mirroring and quarter turns.
-    """
-    result = np.arange(len(groups))
-    originals: dict[tuple[int, bytes], list[tuple[int, np.ndarray]]] = defaultdict(list)
-    for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
-        classes, x, y, w, h, _ = labels[row].T
-        sides = np.sort([np.sqrt(w * h), np.hypot(x - 0.5, y - 0.5)])  # (2, boxes)
-        earlier = originals[groups[row], np.sort(classes).tobytes()]
-        same = (i for i, other in earlier[-RECENT:] if np.allclose(sides, other, 0, BOX_SHIFT))
-        result[row] = next(same, row)
-        if result[row] == row:
-            earlier.append((row, sides))
-    return result
 
 
 def merge(*groupings: np.ndarray) -> np.ndarray:
@@ -124,7 +103,7 @@ def _distance_limits(thumbnails: np.ndarray) -> np.ndarray:
 def _compare_all_pairs(thumbnails: np.ndarray, ceiling: float) -> np.ndarray:
     """The groups of near-copies among a few thumbnails."""
     x, limits = standardise(thumbnails), _distance_limits(thumbnails).clip(max=ceiling)
-    turned = x.take(_orientations().ravel(), axis=1).reshape(-1, THUMBNAIL**2)  # (n * 8, 256)
+    turned = x.take(orientations().ravel(), axis=1).reshape(-1, THUMBNAIL**2)  # (n * 8, 256)
     distances = 1 - (turned @ x.T).reshape(len(x), 8, len(x))
     pair_limits = np.minimum.outer(limits, limits)
     alike = distances[:, 0] < pair_limits
@@ -137,10 +116,10 @@ def _orient(thumbnails: np.ndarray, template: np.ndarray) -> np.ndarray:
 
     A picture and its turned copy then lie the same way, unless two ways fit about equally well.
     """
-    turned_templates = template[np.argsort(_orientations())].T  # (256, 8): each turned back
+    turned_templates = template[np.argsort(orientations())].T  # (256, 8): each turned back
     ways = np.concatenate([(x @ turned_templates).argmax(axis=1) for x in _in_pieces(thumbnails)])
     oriented = np.empty_like(thumbnails)
-    for way, pixel_order in enumerate(_orientations()):
+    for way, pixel_order in enumerate(orientations()):
         oriented[ways == way] = thumbnails[ways == way].take(pixel_order, axis=1)
     return oriented
 
@@ -181,7 +160,7 @@ def _distances(thumbnails: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarr
 
 
 @cache
-def _orientations() -> np.ndarray:
+def orientations() -> np.ndarray:
     """(8, 256): the order of a thumbnail's pixels in each quarter turn, plain and mirrored."""
     upright = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
     sides = upright, np.fliplr(upright)

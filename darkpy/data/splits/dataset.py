@@ -27,9 +27,9 @@ from darkpy.data.splits.copies import (
     merge,
     near_copies,
     rows_by_value,
-    with_the_same_boxes,
 )
 from darkpy.data.splits.holdout import choose_folds, choose_held_out
+from darkpy.data.splits.scenes import short_scenes, with_the_same_boxes
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
 from darkpy.data.splits.strata import kinds_of, strata_of
@@ -397,7 +397,8 @@ def _look_for_copies(
         labels = strata_of(kinds_of(targets))
         look_alikes = near_copies(thumbnails_of, labels)
         if targets.dtype == object:  # a scene in which the objects have moved is no copy
-            groups = merge(groups, with_the_same_boxes(look_alikes, targets))
+            groups = merge(groups, with_the_same_boxes(look_alikes, targets, thumbnails_of))
+            look_alikes = short_scenes(look_alikes)
         else:
             groups = merge(groups, look_alikes)
         if isinstance(splits[0].pixels.listing.images, list):  # files, which have names

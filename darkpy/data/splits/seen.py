@@ -12,6 +12,7 @@ from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
 from darkpy.data.splits.copies import near_copies
 from darkpy.data.splits.dataset import Dataset
+from darkpy.data.splits.scenes import box_checksums
 from darkpy.data.splits.split import Split
 from darkpy.data.splits.strata import kinds_of, strata_of
 from darkpy.errors import DarkpyError, log
@@ -28,6 +29,7 @@ class Seen:
     # Runs of over MOST_THUMBNAILS images lack these two, and so do those of darkpy 0.2.
     thumbnails: np.ndarray | None  # (n, 256) uint8
     labels: np.ndarray | None
+    boxes: np.ndarray | None = None  # a detector's box_checksums
 
     @classmethod
     def in_training(cls, dataset: Dataset) -> "Seen":
@@ -36,6 +38,8 @@ class Seen:
         seen = cls(train.summaries("checksum"), train.pixels.view, others, None, None)
         if len(train) > MOST_THUMBNAILS:
             return seen
+        if dataset.task == "detect":
+            seen = replace(seen, boxes=box_checksums(train.labels))
         return replace(seen, thumbnails=train.summaries("thumbnail"), labels=kinds_of(train.labels))
 
     def including(self, earlier: "Seen") -> "Seen":
@@ -50,6 +54,8 @@ class Seen:
         arrays: dict[str, Any] = {"checksums": self.checksums, "facts": facts}
         if self.thumbnails is not None:
             arrays |= {"thumbnails": self.thumbnails, "labels": self.labels}
+        if self.boxes is not None:
+            arrays["boxes"] = self.boxes
         np.savez(file := io.BytesIO(), **arrays)
         return file.getvalue()
 
@@ -57,7 +63,7 @@ class Seen:
     def from_bytes(cls, content: bytes) -> "Seen":
         with np.load(io.BytesIO(content)) as arrays:
             facts = json.loads(str(arrays["facts"]))
-            optional = arrays.get("thumbnails"), arrays.get("labels")
+            optional = arrays.get("thumbnails"), arrays.get("labels"), arrays.get("boxes")
             return cls(arrays["checksums"], View(**facts["view"]), facts["own_splits"], *optional)
 
     def left_out_of(self, split: Split, progress: Progress) -> Split:
@@ -90,6 +96,8 @@ class Seen:
         if by_label:
             strata = strata_of(np.concatenate([self.labels, kinds_of(split.labels)]))
         groups = near_copies(thumbnails.__getitem__, strata, SAVED_ANEW)
+        if self.boxes is not None and split.labels.dtype == object:
+            groups = groups << 32 | np.concatenate([self.boxes, box_checksums(split.labels)])
         return found | np.isin(groups[len(self.labels) :], groups[: len(self.labels)])
 
     def _has_checksums(self, checksums: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ from darkpy.data.sources.words import SPLIT_WORDS, SPLITS
 from darkpy.errors import DarkpyError, log
 
 NAME_LISTS = {"classes.txt", "labels.txt", "names.txt", "class_names.txt", "classes.list"}
+THINNEST = 1e-6  # of the picture's side; float32 cannot tell the edges of a thinner box apart
 SMALL_EXCESS = 0.02  # of the picture's side; a box that is no further out is clipped unnamed
 
 
@@ -197,6 +198,8 @@ class _Checker:
             if excess > SMALL_EXCESS:
                 share = f"{1 - inside / whole:.0%} of the box is outside"
                 self.clipped.append(annotation.spell(box.place, share))
+        if min(right - left, bottom - top) < THINNEST:
+            raise ValueError("the box has next to no area")
         return left, top, right, bottom, box.flag
 
     def report(self, origin: str, counts: np.ndarray) -> None:
