@@ -201,7 +201,7 @@ def write_new_labels(image: str, lines: list[str]) -> None:
 
 def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: bool) -> None:
     """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
-    from darkpy.data.sources.darknet import listed_images
+    from darkpy.data.sources.boxes.descriptions import pictures_of, read_given_data_file
     from darkpy.exports.replacing import check_output, write_outputs
     from darkpy.terminal import darknet_outputs as outputs
     from darkpy.terminal.progress import watching
@@ -213,7 +213,7 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
     is_coco = listed.eval == "coco"
     names = [f"{name or 'coco_results'}.json"] if is_coco else outputs.voc_names(name, net.labels)
     paths = [listed.results / each for each in names]
-    images = listed_images(listed.lists["validation"], listed)[1]
+    images = [str(image) for image in pictures_of(read_given_data_file(data), "validation")]
     listed.results.mkdir(parents=True, exist_ok=True)
     for path in paths:
         check_output(path, force)

@@ -134,16 +134,12 @@ def _read_names(line: Line, folders: list[Path], count: int | None) -> list[str]
     return names[:count]
 
 
-def listed_images(line: Line, data: DataFile) -> tuple[Path, list[str], list[str]]:
-    """The list that `line` names; its images' paths; and their names, as the list has them."""
+def _read_list(line: Line, data: DataFile) -> Listing:
     path, lines = _read_lines(line, data.folders)
     lines = [text.removeprefix('"').removesuffix('"') for text in lines]  # Explorer's Copy as path
     folders = [Path.cwd(), path.parent, *data.folders[1:]]
-    return path, [resolve(x, folders) for x in lines], [x.replace("\\", "/") for x in lines]
-
-
-def _read_list(line: Line, data: DataFile) -> Listing:
-    path, images, names = listed_images(line, data)
+    images = [resolve(text, folders) for text in lines]
+    names = [text.replace("\\", "/") for text in lines]
     training: list[str] = []
     with suppress(KeyError, DarkpyError):  # a model is also tested without its training list
         training = _read_lines(data.lists["train"], data.folders)[1]
