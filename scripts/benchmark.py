@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import click
-from benchmarks import commands, cores, scaling, steps
+from benchmarks import commands, cores, detectors, scaling, steps
 from benchmarks.race import Settings
 from benchmarks.tables import describe_machine
 
@@ -25,6 +25,7 @@ SUITES = {
     "forward": steps.forward,
     "pretrained": steps.forward_pretrained,
     "convnext": steps.convnext,
+    "detect": detectors.detect,
     "cores": cores.estimate,
     "threads": steps.thread_scaling,
     "memory": steps.memory,

@@ -76,6 +76,29 @@ def darkpy_augment(threads, cfg, data):
     return lambda: batches.get(next(iterations))
 
 
+def darkpy_whole_step(threads, cfg, data, precision):
+    """A step of `darkpy train`: the augmented batch, and then `train_step`."""
+    from darkpy.data.batches import Batches
+    from darkpy.data.splits.dataset import open_dataset
+    from darkpy.training.loop import take_step
+    from darkpy.training.team import current_team
+
+    net = darkpy_network(cfg, threads, precision)
+    split = open_dataset(data, net.config.net, threads).train
+    batches, team = Batches(split, net.config.net, net.outputs, 0, threads), current_team()
+    return lambda: take_step(net, batches, team)
+
+
+def darkpy_predict(threads, cfg, weights, picture, decoding_only):
+    import darkpy
+
+    net = darkpy.load(cfg, weights, threads=threads)
+    _, pixels, answer = next(net.stream([picture]))
+    outputs, sizes = net.checked_outputs(pixels[None]), np.array([[answer.width, answer.height]])
+    decode = net.task.decoder(1, None)
+    return (lambda: decode(outputs, sizes)) if decoding_only else lambda: net.predict(picture)
+
+
 def torch_train(threads, description, mode):
     import torch
 
@@ -127,6 +150,15 @@ def openvino_forward(threads, path, batch, precision):
     request = core.compile_model(model, "CPU", hints).create_infer_request()
     request.set_input_tensor(openvino.Tensor(random_images(batch, shape)))
     return request.infer
+
+
+def opencv_forward(threads, cfg, weights, shape):
+    import cv2
+
+    cv2.setNumThreads(threads)
+    net, x = cv2.dnn.readNetFromDarknet(cfg, weights), random_images(1, shape)
+    heads = net.getUnconnectedOutLayersNames()
+    return lambda: (net.setInput(x), net.forward(heads))
 
 
 def seconds_per_step(step, seconds):

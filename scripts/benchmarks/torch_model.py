@@ -167,6 +167,13 @@ class Layer(nn.Module):
     def cost(self, x):
         return x
 
+    def upsample(self, x):
+        return F.interpolate(x, self.spec.shape[1:])
+
+    def yolo(self, x):
+        """Scores: PyTorch is timed for the layers alone."""
+        return x
+
 
 def as_maps(x):
     return x if x.ndim == 4 else x[:, :, None, None]
@@ -185,15 +192,19 @@ class Model(nn.Module):
         self.register_buffer("std", torch.tensor(self.net.std)[:, None, None])
 
     def forward(self, x):
-        outputs = {-1: (x - self.mean) / self.std if self.normalises else x}
+        """The last layer's output, or a list with that of each of a detector's heads."""
+        outputs, heads = {-1: (x - self.mean) / self.std if self.normalises else x}, []
         for index, layer in enumerate(self.layers):
             x = outputs[index] = layer(*(outputs[source] for source in layer.spec.sources))
             for source in layer.spec.sources:
                 if self.last_use[source] == index:
                     outputs.pop(source, None)
-        return x
+            heads += [x] * (layer.spec.kind == "yolo")
+        return heads or x
 
     def loss(self, x, labels):
+        if self.layers[-1].spec.kind == "yolo":  # any cheap loss sends a gradient back
+            return sum(head.square().mean() for head in self(x))
         # Darknet spreads its epsilon over the other classes, and PyTorch over all of them.
         smoothing = self.net.label_smooth_eps * self.outputs / (self.outputs - 1)
         return F.cross_entropy(self(x), labels, label_smoothing=smoothing)

@@ -1,0 +1,89 @@
+"""The suite for detectors: a whole training step, `forward`, and the rest of `predict`."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks import cfgs
+from benchmarks.race import NO_PAGE_FAULTS, Settings, race
+from benchmarks.steps import PRECISIONS, torch_entry, torch_modes
+from benchmarks.tables import Table
+from darkpy.config import Config
+
+PHOTO = cfgs.STOCK_FOLDER.parent / "data/dog.jpg"
+BOXES = 8  # in each training picture, about as many as COCO has
+
+
+def detect(settings: Settings) -> None:
+    configs = cfgs.chosen(settings, ["tiny-detector"])
+    train(settings, configs)
+    forward(settings, configs)
+    trained = [Path(cfg) for cfg in settings.cfgs if Path(cfg).with_suffix(".weights").is_file()]
+    if trained and PHOTO.is_file():
+        decoding(settings, trained)
+
+
+def train(settings: Settings, configs: list[Config]) -> None:
+    """darkpy's step includes augmentation and the loss. PyTorch's is the layers and SGD alone."""
+    modes, data = torch_modes(settings)[0], write_boxes(settings.scratch / "boxes")
+    columns = "cfg", "batch", "darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)
+    table = Table("A detector's whole step, images/s", *columns, "ratio", "16 bits")
+    for config in configs:
+        ours = {"job": "darkpy_whole_step", "cfg": str(config.path), "data": str(data)}
+        entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}
+        for mode in modes:
+            entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
+        batch = config.net.optimiser.batch
+        rates = {name: batch / time for name, time in race(settings, entries, 0.3).items()}
+        ratios = [rates[bits] / max(rates[mode] for mode in modes) for bits in PRECISIONS]
+        table.add(cfgs.title(config), batch, *rates.values(), ratio=ratios)
+
+
+def forward(settings: Settings, configs: list[Config]) -> None:
+    """Every contender gives decoded boxes. The ratios are to the fastest peer, in float32."""
+    from darkpy.exports.onnx_model import write_onnx
+    from darkpy.inference.model import Model
+
+    columns = "cfg", "darkpy", "16 bits", "ONNX Runtime", "OpenVINO", "OpenCV", "ratio", "16 bits"
+    table = Table("A detector's forward on one image, images/s", *columns)
+    for config in configs:
+        net, stem = Model(config), settings.scratch / cfgs.title(config)
+        write_onnx(net, None, onnx := stem.with_suffix(".onnx"), force=True)
+        net.save_weights(weights := stem.with_suffix(".weights"))
+        ours = {"job": "darkpy_forward", "cfg": str(config.path), "batch": 1}
+        entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}
+        exported = {"path": str(onnx), "batch": 1}
+        darknets = {"cfg": str(config.path), "weights": str(weights)}
+        peers = {
+            "ONNX Runtime": exported | {"job": "onnx_forward"},
+            "OpenVINO": exported | {"job": "openvino_forward", "precision": "f32"},
+            "OpenCV": darknets | {"job": "opencv_forward", "shape": net.layers[0].input_shape},
+        }
+        rates = {name: 1 / time for name, time in race(settings, entries | peers, 0.15).items()}
+        ratios = [rates[bits] / max(rates[name] for name in peers) for bits in PRECISIONS]
+        table.add(cfgs.title(config), *rates.values(), ratio=ratios)
+
+
+def decoding(settings: Settings, paths: list[Path]) -> None:
+    """For cfgs with their weights beside them, since an untrained net finds nothing."""
+    columns = "cfg", "scores and suppression", "predict", "ratio (lower is better)"
+    table = Table("predict on one photo, ms", *columns)
+    for cfg in map(Path.resolve, paths):
+        files = {"cfg": cfg, "weights": cfg.with_suffix(".weights"), "picture": PHOTO}
+        job = {"job": "darkpy_predict"} | {key: str(path) for key, path in files.items()}
+        entries = {only: job | {"decoding_only": only} for only in (True, False)}
+        part, whole = (1000 * time for time in race(settings, entries, 0.15).values())
+        table.add(cfg.stem, part, whole, ratio=part / whole)
+
+
+def write_boxes(folder: Path) -> Path:
+    """Blurry noise with random boxes of one class, as YOLO's text labels."""
+    rng = np.random.default_rng(0)
+    folder.mkdir(exist_ok=True)
+    for number in range(128):
+        noise = rng.integers(256, size=(30, 40, 3), dtype=np.uint8)
+        Image.fromarray(noise).resize((640, 480)).save(folder / f"{number}.jpg")
+        centres, sizes = rng.uniform(0.25, 0.75, (BOXES, 2)), rng.uniform(0.03, 0.5, (BOXES, 2))
+        np.savetxt(folder / f"{number}.txt", np.c_[np.zeros(BOXES), centres, sizes], "%.4g")
+    return folder
