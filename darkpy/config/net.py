@@ -168,7 +168,6 @@ def read_optimiser(net: Section, head: HeadOptions | None) -> OptimiserOptions:
         net.ignore("adam", "with adamw=1")
     if adam or adamw:
         net.ignore("nesterov", "with adamw=1" if adamw else "with adam=1")
-        net.ignore("muon", "with adamw=1" if adamw else "with adam=1")
     else:
         for key in ("b1", "b2", "eps"):
             net.ignore(key, "without adam=1")

@@ -29,7 +29,7 @@ class Optimiser:
         arrays = *(layer.arrays[name] for name in names), self.schedule
         decay = options.decay if decays else 0
         if options.muon and name == "weights" and suits_muon(layer):
-            muon_step(*arrays, factor * options.muon)  # type: ignore[call-arg, arg-type]
+            muon_step(arrays[0], arrays[1], arrays[2], self.schedule, factor * options.muon)
         elif options.adamw:
             adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)  # type: ignore[call-arg, arg-type]
         elif options.adam:  # Darknet's decays everything, and sees the batch's sum, not its mean
