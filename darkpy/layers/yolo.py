@@ -50,8 +50,8 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
     check_filters(section, site)
     loss = section.choice("loss", "darknet", ("darknet", "darkpy"))
     is_darknets = loss == "darknet"
-    for key in ("anchor_ratio",) if is_darknets else DARKNET_KEYS:
-        section.ignore(key, f"with loss={loss}")
+    for key in () if is_darknets else DARKNET_KEYS:
+        section.ignore(key, "with loss=darkpy")
 
     anchors, new_coords = read_anchors(section, site), section.flag("new_coords", False)
     check_activation(site.earlier[-1], "logistic" if new_coords else "linear")
@@ -124,7 +124,6 @@ def read_rules(section: Section, is_darknets: bool) -> Rules:
         cls_normalizer=1.0 if is_darknets else cls_normalizer,  # Darknet does not use it either
         max_delta=positive(section, "max_delta", None) if "max_delta" in section else math.inf,
         iou_thresh=section.number("iou_thresh", 1, 0, 1),
-        anchor_ratio=section.number("anchor_ratio", 4, 1, 4),  # no box outgrows 4 times its anchor
         ignore_thresh=section.number("ignore_thresh", 0.5 if is_darknets else 1, 0),
         truth_thresh=section.number("truth_thresh", 1, 0),
         objectness_smooth=section.flag("objectness_smooth", not is_darknets),

@@ -17,6 +17,7 @@ from darkpy.ops.overlap import MSE, Box, fit, iou, sides
 
 OBJECTNESS, CLASSES = 4, 5  # where they start in a slot
 SURE_OF_A_CLASS = 0.25  # only such a slot is spared by `ignore_thresh`
+ANCHOR_RATIO = 4  # with loss=darkpy, no box can outgrow its anchor by more than this factor
 IOU_STEP = 0.05  # a target that moves in steps has no slope, so the loss's gradient stays exact
 
 
@@ -38,7 +39,6 @@ class Rules(NamedTuple):
     cls_normalizer: float
     max_delta: float
     iou_thresh: float
-    anchor_ratio: float
     ignore_thresh: float
     truth_thresh: float
     objectness_smooth: bool
@@ -146,7 +146,7 @@ def suits(anchor: int, box: Box, slots: Slots, rules: Rules) -> bool:
     size = slots.anchors[anchor]
     likeness = shape_iou(size, box)
     ratio = max(size[0] / box.w, box.w / size[0], size[1] / box.h, box.h / size[1])
-    if likeness > rules.iou_thresh if rules.is_darknets else ratio < rules.anchor_ratio:
+    if likeness > rules.iou_thresh if rules.is_darknets else ratio < ANCHOR_RATIO:
         return True
     for rivals in (slots.anchors, slots.other_anchors):
         for rival in range(len(rivals)):
