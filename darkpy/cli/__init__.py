@@ -55,7 +55,7 @@ class Commands(click.Group):
 def main() -> None:
     """Classify pictures, find objects in them, or learn labels and numbers, on a CPU.
 
-    The networks are Darknet-style cfg files.
+    The networks are Darknet-style cfg files. Each command has its own --help.
 
     \b
     darkpy train mnist

@@ -34,10 +34,16 @@ COMMANDS = {"classify": ("classifier", "one class an image"), "detect": ("detect
 @click.argument("weights", required=False, shell_complete=completion.path)
 @click.argument("image", required=False, shell_complete=completion.path)
 @click.option("-clear", is_flag=True, help="Start the schedule from zero, not where WEIGHTS ended.")
-@click.option("-t", "top", type=click.IntRange(min=1), metavar="K", help="Override DATA's `top`.")
+@options.number(
+    "-t",
+    "top",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="Show K classes, in the place of DATA's `top`.",
+)
 @click.option("-topk", is_flag=True, help="After training, print top-1 and top-k accuracy.")
-@click.option("-dont_show", "-nogpu", is_flag=True, expose_value=False, help="Accepted; no effect.")
-@click.option("-gpus", "-i", metavar="N", expose_value=False, help="Accepted; no effect.")
+@click.option("-dont_show", "-nogpu", is_flag=True, expose_value=False, hidden=True)
+@click.option("-gpus", "-i", metavar="N", expose_value=False, hidden=True)
 @options.settings
 @options.seed
 @options.threads
@@ -58,6 +64,8 @@ def classifier(
     plain: bool,
 ) -> None:
     """Darknet's classifier commands, on a .data file.
+
+    Darknet's flags for GPUs and windows are accepted, and have no effect.
 
     \b
     darkpy classifier train cfg/pets.data cfg/pets.cfg

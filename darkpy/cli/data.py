@@ -10,10 +10,19 @@ NET = {"width": 32, "height": 32, "channels": 3}
 
 @click.command()
 @click.argument("source", metavar="DATA", shell_complete=completion.data)
-@options.settings
+@click.option(
+    "--set",
+    "settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=options.read_settings,
+    help="Say how to read it, by the cfg key label, images or task. May be repeated.",
+)
 @options.as_json
 def data(source: str, settings: dict[str, str], as_json: bool) -> None:
-    """Show how DATA is read: its task, classes and splits, and what is left out.
+    """Show how a data set is read, and what is left out.
+
+    DATA is anything that `train --data` takes.
 
     \b
     darkpy data photos.zip

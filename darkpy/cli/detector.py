@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 ACTIONS = ("train", "test", "valid", "map", "calc_anchors")
 SHARE, COUNT = click.FloatRange(0, 1), click.IntRange(1, 65_536)
-NO_EFFECT: dict[str, Any] = {"expose_value": False, "help": "Accepted; no effect."}
+NO_EFFECT: dict[str, Any] = {"expose_value": False, "hidden": True}
 
 
 @click.command()
@@ -35,28 +35,42 @@ NO_EFFECT: dict[str, Any] = {"expose_value": False, "help": "Accepted; no effect
 @click.argument("image", required=False, shell_complete=completion.path)
 @click.option("-clear", is_flag=True, help="train: start the schedule from zero.")
 @click.option("-map", "shows_map", is_flag=True, help="train: print the mAP after each epoch.")
-@click.option("-thresh", type=SHARE, default=0.25, help="test, map: the least score. Default: .25.")
-@click.option("-ext_output", is_flag=True, help="test: print the boxes too.")
-@click.option("-out", metavar="FILE", help="test: a JSON file to write. valid: the files' name.")
-@click.option("-save_labels", is_flag=True, help="test: label the images that have no labels.")
-@click.option("-letter_box", is_flag=True, help="Keep the pictures' aspect.")
-@click.option("-iou_thresh", type=SHARE, default=0.5, help="map: a hit's IoU. Default: .5.")
+@options.number(
+    "-thresh",
+    type=SHARE,
+    metavar="P",
+    default=0.25,
+    help="test, map: the least score. Default: 0.25.",
+)
+@click.option("-ext_output", is_flag=True, help="test: print the boxes' places too.")
 @click.option(
+    "-out", metavar="FILE", help="test: a JSON file to write. valid: the start of its files' names."
+)
+@click.option("-save_labels", is_flag=True, help="test: label the images that have no labels.")
+@click.option("-letter_box", is_flag=True, help="Pad the pictures, and do not stretch them.")
+@options.number(
+    "-iou_thresh",
+    type=SHARE,
+    metavar="P",
+    default=0.5,
+    help="map: the least IoU of a hit. Default: 0.5.",
+)
+@options.number(
     "-points",
     type=click.IntRange(0, 10_001),
     default=0,
     metavar="N",
     help="map: recall points, as 11 or 101. Default: 0, the whole area.",
 )
-@click.option(
+@options.number(
     "-num_of_clusters",
     type=click.IntRange(1, 100),
     default=5,
     metavar="N",
-    help="calc_anchors: how many. Default: 5.",
+    help="calc_anchors: how many anchors. Default: 5.",
 )
-@click.option("-width", type=COUNT, metavar="N", help="calc_anchors: the input's width.")
-@click.option("-height", type=COUNT, metavar="N", help="calc_anchors: the input's height.")
+@options.number("-width", type=COUNT, metavar="N", help="calc_anchors: the input's width.")
+@options.number("-height", type=COUNT, metavar="N", help="calc_anchors: the input's height.")
 @click.option("-dont_show", "-nogpu", "-show", "-show_imgs", is_flag=True, **NO_EFFECT)
 @click.option("-gpus", "-i", "-mAP_epochs", "-mjpeg_port", "-chart", "-hier", **NO_EFFECT)
 @options.force
@@ -69,6 +83,8 @@ def detector(
     action: str, data: Path, cfg: str | None, weights: str | None, image: str | None, **given: Any
 ) -> None:
     """Darknet's detector commands, on a .data file.
+
+    Darknet's flags for GPUs, windows and charts are accepted, and have no effect.
 
     \b
     darkpy detector train obj.data yolo.cfg yolo.conv.29 -map

@@ -17,7 +17,7 @@ from darkpy.errors import DarkpyError, log
     "--out",
     metavar="FILE.png",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="For the feature maps. Default: NAME-maps.png. No file is replaced.",
+    help="Where to draw the feature maps. Default: NAME-maps.png. No file is replaced.",
 )
 @options.invert
 @options.threads
@@ -35,7 +35,7 @@ def inspect(
     plain: bool,
     as_json: bool,
 ) -> None:
-    """Show what each layer makes of an image, and draw its feature maps.
+    """Show and draw what each layer makes of an image.
 
     A unit is dead, for this image, where its activation is flat and so passes no gradient.
 

@@ -41,7 +41,7 @@ def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[
     "source",
     metavar="CFG",
     shell_complete=completion.cfg,
-    help="Default: the bundled NAME, or else `small`.",
+    help="The cfg to copy. Default: the bundled NAME, or `small`.",
 )
 def new(name: str, source: str | None) -> None:
     """Copy a bundled cfg to cfg/NAME.cfg, to edit.
@@ -84,7 +84,7 @@ def new(name: str, source: str | None) -> None:
 def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool) -> None:
     """Show each layer's shape, parameters, FLOPs and memory.
 
-    FLOPs are for one image going forward; memory is for its outputs, and the parameters.
+    FLOPs are for one image's forward pass. Memory is for that image's outputs and the parameters.
 
     \b
     darkpy summary cfg/mnist.cfg
@@ -141,7 +141,7 @@ def gradcheck(
 @click.command()
 @click.argument("cfg", shell_complete=completion.cfg)
 @options.settings
-@click.option(
+@options.number(
     "--seconds",
     type=click.FloatRange(min=0),
     default=2.0,

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+from functools import partial
 
 import click
 
@@ -23,6 +24,14 @@ def load_layers(context: click.Context, _: click.Parameter, files: tuple[str, ..
     shell.layer_files[:] = files
 
 
+class Number(click.Option):
+    """An option whose limits show in its errors, but do not crowd its help."""
+
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        return {}
+
+
+number = partial(click.option, cls=Number)
 layers = click.option(
     "--layers",
     "layer_files",
@@ -37,7 +46,7 @@ data = click.option(
     "--data",
     metavar="DATA",
     shell_complete=completion.data,
-    help="mnist, fashion-mnist, cifar10, a folder, an archive, a table, or an .npz or .data file.",
+    help="A folder, archive, table, .npz or .data file; or mnist, fashion-mnist or cifar10.",
 )
 model = click.option(
     "--model",
@@ -51,26 +60,31 @@ weights = click.option(
     shell_complete=completion.path,
     help="A .weights or .safetensors file, a run folder, or hf:OWNER/NAME.",
 )
-invert = click.option("--invert", is_flag=True, help="Swap dark and light first.")
+invert = click.option("--invert", is_flag=True, help="Swap dark and light in the picture first.")
 settings = click.option(
     "--set",
     "settings",
     metavar="KEY=VALUE",
     multiple=True,
     callback=read_settings,
-    help="Override a [net] key, or a layer's, as in 0.filters=8. May be repeated.",
+    help="Override a key of the cfg, as in epochs=3, or 0.filters=8 for layer 0. May be repeated.",
 )
-seed = click.option(
+seed = number(
     "--seed",
     type=click.IntRange(min=0),
     default=0,
     metavar="N",
-    help="For all that is random. Default: 0.",
+    help="Decides all that is random. Default: 0.",
 )
-threads = click.option(
-    "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all usable cores."
+threads = number(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many threads to use. Default: one a core.",
 )
-plain = click.option("--plain", is_flag=True, help="Run the layers' own Python in every step.")
+plain = click.option(
+    "--plain", is_flag=True, help="Run the layers as plain Python, for a debugger."
+)
 force = click.option("--force", is_flag=True, help="Replace a file that is there.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

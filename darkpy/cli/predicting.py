@@ -34,14 +34,15 @@ def read_threshold(
     type=click.Path(dir_okay=False, path_type=Path),
     help="The classes' names, one on each line, as in Darknet's coco.names.",
 )
-@click.option(
+@options.number(
     "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
 )
 @click.option(
     "--threshold",
     metavar="[CLASS=]P",
     callback=read_threshold,
-    help="Answer CLASS (of two: the second; of labels, boxes: each) if its probability reaches P.",
+    help="Answer CLASS if its probability reaches P. P alone holds for all boxes or labels, "
+    "or for the second of two classes.",
 )
 @options.invert
 @click.option(
@@ -76,7 +77,7 @@ def predict(
     threads: int | None,
     plain: bool,
 ) -> None:
-    """Answer for image files, the images in folders, and each frame of videos.
+    """Give a model's answers for pictures, folders and videos.
 
     \b
     darkpy predict 7.png
@@ -141,10 +142,16 @@ def predict(
     "--for",
     "program",
     type=click.Choice(["darknet", "opencv"], case_sensitive=False),
-    help="The program that is to read a .weights export. Default: darknet.",
+    metavar="PROGRAM",
+    help="What is to read a .weights export: darknet (the default) or opencv.",
 )
-@click.option("--int8", is_flag=True, help="Quantise an ONNX file, on pictures of the run's data.")
-@options.data
+@click.option("--int8", is_flag=True, help="Make the ONNX file smaller, with 8-bit numbers.")
+@click.option(
+    "--data",
+    metavar="DATA",
+    shell_complete=completion.data,
+    help="The pictures that --int8 measures on. Default: the run's data.",
+)
 @options.weights
 @options.force
 @options.layers

@@ -52,10 +52,10 @@ def train(
     plain: bool,
     as_json: bool,
 ) -> None:
-    """Train the network that a cfg describes.
+    """Train a network, on your own data or from a cfg.
 
-    Without CFG it is `photos`: a pretrained net, which is best for a few hundred photos.
-    Where the data has boxes, it is `detect`.
+    CFG is a file, or a name such as `mnist` or `small`. Without it, darkpy fits a pretrained net
+    to your data: `photos`, or `detect` if the data has boxes.
 
     \b
     darkpy train --data photos/
@@ -145,7 +145,8 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
 @click.option(
     "--split",
     type=click.Choice(["test", "validation", "train"]),
-    help="Default: test, or else validation.",
+    metavar="NAME",
+    help="test, validation or train. Default: test, or else validation.",
 )
 @options.threads
 @options.plain
