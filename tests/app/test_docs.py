@@ -67,7 +67,7 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
     rows = [f"{path},{path.parent.name};{'odd' if n % 2 else 'even'},{n / 7}" for n, path in photos]
     Path("table.csv").write_text("\n".join(["image,tags,angle", *rows]))
     write_video("street.mp4", [detectors.scene()], [0])
-    if "detection" in request.node.name:
+    if re.search("detection|README", request.node.name):
         detector = request.getfixturevalue("first_detector")
         shutil.copytree(request.getfixturevalue("scenes"), "labelled")
         Path("cfg/detect.cfg").write_text(detectors.CFG.replace("epochs=25", "epochs=1"))
