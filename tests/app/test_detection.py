@@ -15,8 +15,9 @@ from test_mpi import train, with_mpi
 import darkpy
 from darkpy import DarkpyError, boxes
 from darkpy.config import parse_config
+from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
-from darkpy.tasks.task import Evidence
+from darkpy.tasks.task import Evidence, Mark
 
 RED, GREEN = (0, 8, 10, 40, 40), (1, 56, 24, 88, 56)
 ONE_EPOCH = {"overrides": {"epochs": 1}, "threads": 1}
@@ -225,3 +226,10 @@ def test_saved_weights_keep_the_threshold(detector):
     described = json.loads(Path("copy.weights.json").read_text())
     assert described["calibration"] == detector.record.calibration
     assert darkpy.load("copy.weights").task.threshold == detector.record.calibration["threshold"]
+
+
+@pytest.mark.parametrize("names", [("Bär", "Bør"), ("кот", "пёс"), ("猫", "犬")])
+def test_names_in_any_script_can_be_told_apart_in_drawings(names):
+    blank = Image.new("RGB", (600, 40))
+    one, other = (with_marks(blank, [Mark(name, [0, 0.5, 1, 1], 0)]).tobytes() for name in names)
+    assert one != other
