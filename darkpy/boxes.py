@@ -5,6 +5,7 @@ which are `left, top, right, bottom`. A size or a frame is `width, height`.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -48,17 +49,26 @@ def shape_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / np.maximum(area(a) + area(b) - shared, TINY)
 
 
-def letterbox_place(size: Sequence[int], frame: Sequence[int]) -> tuple[int, int, int, int]:
+def letterbox_place(
+    size: Sequence[int], frame: Sequence[int], as_darknet: bool = False
+) -> tuple[int, int, int, int]:
     """The left, top, width and height that a picture of `size` takes when fitted into `frame`."""
     scale = min(frame[0] / size[0], frame[1] / size[1])
-    width, height = max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+    sides = [round(side * scale) for side in size]
+    if as_darknet:  # which rounds down
+        sides = [min(side * new // old for new, old in zip(frame, size)) for side in size]
+    width, height = (max(1, side) for side in sides)
     return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
 
 
-def place_in_input(size: Sequence[int], frame: Sequence[int], resize: str) -> np.ndarray:
-    """The left, top, width and height of a resized picture, as fractions of the net's input."""
-    if resize == "letterbox":
-        return np.divide(letterbox_place(size, frame), [*frame, *frame])
+def place_in_input(size: Sequence[int], input: Any) -> np.ndarray:
+    """The left, top, width and height of a resized picture, as fractions of the net's input.
+
+    `input` is the net's InputOptions, or a View.
+    """
+    if input.resize == "letterbox":
+        frame = input.width, input.height
+        return np.divide(letterbox_place(size, frame, not input.antialias), frame + frame)
     return np.array([0.0, 0.0, 1.0, 1.0])
 
 

@@ -77,8 +77,7 @@ class Scenes:
     def _places(self, rows: np.ndarray, view: View) -> np.ndarray:
         """(n, 4, 4): where these pictures lie when they are fitted to `view`."""
         sizes = self.pixels.summaries["size"][rows.ravel()].tolist()
-        places = [place_in_input(size, (view.width, view.height), view.resize) for size in sizes]
-        return np.reshape(places, (*rows.shape, 4))
+        return np.reshape([place_in_input(size, view) for size in sizes], (*rows.shape, 4))
 
     def _labels(
         self,

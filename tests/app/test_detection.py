@@ -15,6 +15,7 @@ from test_mpi import train, with_mpi
 import darkpy
 from darkpy import DarkpyError, boxes
 from darkpy.config import parse_config
+from darkpy.data.pictures.images import View, preprocess
 from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
 from darkpy.tasks.task import Evidence, Mark
@@ -233,3 +234,11 @@ def test_names_in_any_script_can_be_told_apart_in_drawings(names):
     blank = Image.new("RGB", (600, 40))
     one, other = (with_marks(blank, [Mark(name, [0, 0.5, 1, 1], 0)]).tobytes() for name in names)
     assert one != other
+
+
+@pytest.mark.parametrize(("antialias", "top", "height"), [(True, 53, 214), (False, 53, 213)])
+def test_a_letterbox_is_rounded_down_where_darknet_resizes(antialias, top, height):
+    view = View(320, 320, 1, "letterbox", antialias=antialias)
+    pixels = preprocess(np.zeros((427, 640), np.uint8), view)
+    assert np.flatnonzero(pixels[:, 0, 0] == 0).tolist() == list(range(top, top + height))
+    assert boxes.place_in_input((640, 427), view) * 320 == pytest.approx([0, top, 320, height])

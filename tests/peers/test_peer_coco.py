@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from darkpy import boxes
 from darkpy.config import parse_config
+from darkpy.data.pictures.images import View
 from darkpy.tasks.detect import Detect
 
 pytestmark = pytest.mark.peer
@@ -28,7 +29,7 @@ def made_up_image(rng, size, resize):
     for slot, truth in zip(slots, np.repeat(truths, 3, axis=0)):
         slot[:4] = truth[1:5] + rng.normal(0, 0.08, 4) * np.tile(truth[3:5], 2)
         slot[4], slot[5 + int(truth[0])] = rng.uniform(0.3, 1), 1
-    slots[:, :4] = boxes.to_input(slots[:, :4], boxes.place_in_input(size, (32, 32), resize))
+    slots[:, :4] = boxes.to_input(slots[:, :4], boxes.place_in_input(size, View(32, 32, 3, resize)))
     return truths.astype(np.float32), slots.astype(np.float32).ravel()
 
 

@@ -156,14 +156,16 @@ def test_the_portable_pair(name, program, tmp_path, caplog):
         check_darknet(net, cfg, weights, x)
 
 
+@pytest.mark.parametrize("antialias", [1, 0])
 @pytest.mark.parametrize("name", ["v3", "v7", "own"])
-def test_the_manuals_recipe_gets_the_boxes_of_predict(name, tmp_path, monkeypatch):
+def test_the_manuals_recipe_gets_the_boxes_of_predict(name, antialias, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exif = Image.Exif()
     exif[0x0112] = 6  # it is stored on its side
     Image.open(STOCK / "data" / "dog.jpg").save("photo.jpg", exif=exif)
     cfg, weights = saved(small_detector(name), tmp_path)
     cfg.write_text(cfg.read_text().replace("5,7,12.5,9", "20,24,30,20"))  # so that boxes overlap
+    cfg.write_text(cfg.read_text().replace("[net]", f"[net]\nantialias={antialias}"))
     net = darkpy.load(cfg, weights)
     (every,) = net.predict("photo.jpg", threshold=0.01)
     scores = [found.probability for found in every.detections]

@@ -35,7 +35,7 @@ from darkpy.data.sources.listing import Listing
 from darkpy.errors import DarkpyError, log
 from darkpy.files import remove_leftovers, write_atomically
 
-VERSION = 3  # raise it whenever preprocessing or the summaries change
+VERSION = 4  # raise it whenever preprocessing or the summaries change
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
 ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
 CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times

@@ -284,7 +284,7 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
         height = min(image.height, image.width * view.height / view.width)
         left, top = (image.width - width) / 2, (image.height - height) / 2
         return _resize(image, size, view, (left, top, left + width, top + height))
-    left, top, width, height = letterbox_place(image.size, size)
+    left, top, width, height = letterbox_place(image.size, size, not view.antialias)
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
     canvas.paste(_resize(image, (width, height), view), (left, top))
     return canvas

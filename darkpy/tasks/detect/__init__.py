@@ -171,8 +171,7 @@ class Detect(Task):
     def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
         net = self.config.net.input
         if net.resize != "stretch":  # which leaves fractions as they are
-            place = boxes.place_in_input(size, (net.width, net.height), net.resize)
-            found[:, 1:5] = boxes.to_original(found[:, 1:5], place)
+            found[:, 1:5] = boxes.to_original(found[:, 1:5], boxes.place_in_input(size, net))
         return found
 
     def _corners(self, found: np.ndarray) -> np.ndarray:

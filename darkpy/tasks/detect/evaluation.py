@@ -252,8 +252,7 @@ class BoxEvaluation(Evaluation):
     # Image by image
 
     def place(self, image: int) -> np.ndarray:
-        frame = self.input.width, self.input.height
-        return boxes.place_in_input(self.sizes[image].tolist(), frame, self.input.resize)
+        return boxes.place_in_input(self.sizes[image].tolist(), self.input)
 
     def _outcomes(self, image: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """An image's hits, false boxes and missed truths, at the threshold."""

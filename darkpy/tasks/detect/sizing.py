@@ -23,12 +23,11 @@ def heads_of(config: Config, classes: int | None = None) -> list[Layer]:
 
 def input_sizes(labels: np.ndarray, sizes: np.ndarray, input: InputOptions) -> np.ndarray:
     """(boxes, 2): the width and height of every box but the crowds, in pixels of the input."""
-    frame = input.width, input.height
     parts = [
-        rows[rows[:, 5] != boxes.CROWD, 3:5] * boxes.place_in_input(size, frame, input.resize)[2:]
+        rows[rows[:, 5] != boxes.CROWD, 3:5] * boxes.place_in_input(size, input)[2:]
         for rows, size in zip(labels, sizes.tolist())
     ]
-    return np.concatenate(parts) * frame
+    return np.concatenate(parts) * (input.width, input.height)
 
 
 def with_classes(config: Config, classes: int) -> Config:
