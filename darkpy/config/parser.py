@@ -10,7 +10,7 @@ from darkpy.config.lookup import find_cfg
 from darkpy.config.net import read_net_options
 from darkpy.config.options import NetOptions
 from darkpy.config.section import Line, Section
-from darkpy.config.vocabulary import SECTION_ALIASES
+from darkpy.config.vocabulary import SECTION_ALIASES, UNTRAINABLE_KEYS
 from darkpy.errors import DarkpyError, check_type
 from darkpy.files import read_text
 
@@ -45,6 +45,10 @@ class Config:
         """A copy with other [net] values, checked as if they had been given with --set."""
         section = override(self.net_section, changes)
         return replace(self, net=read_net_options(section, self.layers), net_section=section)
+
+    def check_trainable(self) -> None:
+        for section in (self.net_section, *self.layers):
+            section.refuse_keys(UNTRAINABLE_KEYS)
 
     def render(self, classes: int | None = None) -> str:
         """The cfg in Darknet's plain spelling, with a number in place of `classes`."""

@@ -6,7 +6,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from darkpy.config.vocabulary import IGNORED_KEYS, REFUSED_KEYS, REFUSED_SECTIONS, keys_in
+from darkpy.config.vocabulary import (
+    IGNORED_KEYS,
+    REFUSED_KEYS,
+    REFUSED_SECTIONS,
+    UNTRAINABLE_KEYS,
+    keys_in,
+)
 from darkpy.errors import DarkpyError, log
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -172,18 +178,24 @@ class Section:
 
     def check_keys(self) -> None:
         """Judge the keys that nobody asked for."""
-        ignored, refused = keys_in(IGNORED_KEYS, self.kind), keys_in(REFUSED_KEYS, self.kind)
+        self.refuse_keys(REFUSED_KEYS)
+        ignored = keys_in(IGNORED_KEYS, self.kind)
+        judged = keys_in(REFUSED_KEYS, self.kind) | keys_in(UNTRAINABLE_KEYS, self.kind)
         for key, value in self.values().items():
-            line = self.entries[key]
-            if key in self.asked or value == (ignored | refused).get(key):
+            if key in self.asked or key in judged or value == ignored.get(key):
                 continue
-            if key in refused:
-                message = f"darkpy does not support `{key}` in [{self.kind}]"
-                raise line.error(message, "remove the line to go on without it", mark=key)
             if key not in ignored:
                 message = f"[{self.kind}] has no option `{key}`"
-                raise line.error(message, suggest(key, self.asked), mark=key)
+                raise self.entries[key].error(message, suggest(key, self.asked), mark=key)
             self.ignore(key, "in darkpy")
+
+    def refuse_keys(self, table: dict[str, str]) -> None:
+        """Those of one of vocabulary.py's tables, unless they are off."""
+        refused = keys_in(table, self.kind)
+        for key, value in self.values().items():
+            if key in refused and key not in self.asked and value != refused[key]:
+                message = f"darkpy does not support `{key}` in [{self.kind}]"
+                raise self.entries[key].error(message, "remove the line to go on without it", key)
 
     def values(self) -> dict[str, str]:
         """The keys and their values in Darknet's plain spelling."""

@@ -88,6 +88,7 @@ class Trainer:
             raise last.section.error(
                 "the net has no loss to train on", help="end it with [softmax]"
             )
+        self.config.check_trainable()
         footprint.check_training_fits(self.config, self.layers, self.share.place, self.plain)
         self.parameters.initialise()
         self._gradients = self.parameters.allocate_for_training()

@@ -14,6 +14,7 @@ def check_network(config: Config, seed: int, threads: int | None, place: Place) 
     classes = ASSUMED_CLASSES if config.has_open_classes else None
     net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
     net.task.check_layers()
+    config.check_trainable()
     check_training_fits(config, net.layers, place)
     if all(layer.frozen for layer in net.layers if layer.params):
         advice = "a layer with weights must come after the last `stopbackward`"

@@ -242,3 +242,15 @@ def test_a_letterbox_is_rounded_down_where_darknet_resizes(antialias, top, heigh
     pixels = preprocess(np.zeros((427, 640), np.uint8), view)
     assert np.flatnonzero(pixels[:, 0, 0] == 0).tolist() == list(range(top, top + height))
     assert boxes.place_in_input((640, 427), view) * 320 == pytest.approx([0, top, 320, height])
+
+
+def test_keys_that_only_training_reads_stop_only_training(darknets, scenes, photo):
+    cfg, weights = map(Path, darknets)
+    (expected,) = darkpy.load(cfg, weights).predict(photo)
+    cfg.write_text(cfg.read_text().replace("[net]", "[net]\nema_alpha=0.9998") + "focal_loss=1\n")
+    net = darkpy.load(cfg, weights)
+    assert net.predict(photo)[0].detections == expected.detections != []
+    with pytest.raises(DarkpyError, match="does not support `focal_loss`"):
+        darkpy.train(cfg, scenes, **ONE_EPOCH)
+    with pytest.raises(DarkpyError, match="does not support `focal_loss`"):
+        net.train_step(np.zeros((8, 3, 32, 32), np.float32), np.zeros((8, 1, 5)))

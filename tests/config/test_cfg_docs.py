@@ -59,6 +59,6 @@ def test_the_example_builds():
 def test_all_that_is_refused_or_ignored_is_listed():
     words = set(re.findall(r"\w+", (DOCS / "darknet.md").read_text(encoding="utf-8")))
     assert set(vocabulary.REFUSED_SECTIONS) <= words
-    for table in (vocabulary.IGNORED_KEYS, vocabulary.REFUSED_KEYS):
+    for table in (vocabulary.IGNORED_KEYS, vocabulary.REFUSED_KEYS, vocabulary.UNTRAINABLE_KEYS):
         for kind in table:
             assert set(vocabulary.keys_in(table, kind)) <= words

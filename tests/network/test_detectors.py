@@ -212,7 +212,7 @@ def test_freezing_leaves_a_new_neck_to_learn():
         ("classes=3", "classes=auto", "needs a data set or weights"),
         ("mask=2,3", "mask=2,3 iou_loss=siou", "not a supported iou_loss"),
         ("mask=2,3", "mask=2,3 loss=darkpy iou_loss=mse", "not a supported iou_loss"),
-        ("mask=2,3", "mask=2,3 focal_loss=1", "does not support `focal_loss`"),
+        ("mask=2,3", "mask=2,3 embedding_layer=-2", "does not support `embedding_layer`"),
         ("mask=0,1", "mask=0,1 [route] layers=0", r"must end in \[yolo\]"),
         ("[route] layers=6", "[route] layers=6 [softmax] [route] layers=6", "no other loss"),
         ("[route] layers=6", "[route] layers=-1", "holds the loss"),
