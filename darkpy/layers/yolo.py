@@ -50,6 +50,7 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
     check_filters(section, site)
     loss = section.choice("loss", "darknet", ("darknet", "darkpy"))
     is_darknets = loss == "darknet"
+    check_grid(section, site, is_darknets)
     for key in () if is_darknets else DARKNET_KEYS:
         section.ignore(key, "with loss=darkpy")
 
@@ -89,6 +90,19 @@ def check_filters(section: Section, site: Site) -> None:
         message = f"[yolo] needs {anchors} anchors x (5 + {classes} classes) = {filters} channels"
         help = "write `filters=auto`" if before.kind == "convolutional" else None
         raise before.section.error(f"{message}, not {site.input.channels}", "filters", help)
+
+
+def check_grid(section: Section, site: Site, is_darknets: bool) -> None:
+    """Strides drop or pad what is left over, so the cells would not lie where their boxes do."""
+    width, height = site.image.width, site.image.height
+    cell = 2 ** max(round(math.log2(width / site.input.width)), 0)
+    is_first = all(layer.kind != "yolo" for layer in site.earlier)
+    if is_first and (width % cell or height % cell):
+        message = f"this head's cells of {cell} pixels do not divide the input, {width}x{height}"
+        width, height = (cell * max(round(side / cell), 1) for side in (width, height))
+        if not is_darknets:
+            raise section.error(message, help=f"write width={width} and height={height}")
+        section.warn(f"{message}; try width={width} and height={height}")
 
 
 def check_activation(before: Layer, wanted: str) -> None:

@@ -254,3 +254,8 @@ def test_keys_that_only_training_reads_stop_only_training(darknets, scenes, phot
         darkpy.train(cfg, scenes, **ONE_EPOCH)
     with pytest.raises(DarkpyError, match="does not support `focal_loss`"):
         net.train_step(np.zeros((8, 3, 32, 32), np.float32), np.zeros((8, 1, 5)))
+
+
+def test_an_input_that_the_cells_do_not_divide_is_refused(cli):
+    printed = cli("summary", "detect", "--set", "width=500", "--set", "height=500", status=1).stderr
+    assert "write width=512 and height=512" in printed
