@@ -79,7 +79,7 @@ def on_splits(evidence: Evidence, score: str, has_folds: bool = True) -> Iterato
         yield f"No images were held out, so its {score} on new ones is unknown. Try validation=0.1."
     elif evidence.validation.images < FEW_IMAGES:
         more = ", validation=0.25 or folds=5" if has_folds else " or validation=0.25"
-        more = "" if evidence.net.dataset.folds else more
+        more = "" if evidence.net.dataset.folds or evidence.has_own_validation else more
         yield (
             f"With only {evidence.validation.images} validation images, the {score} is a rough "
             f"figure. More images{more} make it firmer."

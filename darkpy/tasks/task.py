@@ -165,6 +165,7 @@ class Evidence:
     imbalance: float
     copies_across_splits: int
     lacks_pretraining: bool = False  # a few photos were learnt from random weights
+    has_own_validation: bool = False  # the data brought that split, so no key can enlarge it
 
 
 class Task(ABC):

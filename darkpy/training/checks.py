@@ -22,6 +22,19 @@ def check_network(config: Config, seed: int, threads: int | None, place: Place) 
     return net
 
 
+def check_burn_in(config: Config) -> None:
+    """A stock cfg warms up for 1,000 iterations or more, which a short run never gets beyond."""
+    schedule = config.net.schedule
+    last = schedule.max_batches
+    if 0 < last < schedule.burn_in:
+        share = (last / schedule.burn_in) ** schedule.power
+        config.net_section.warn(
+            f"the run ends at iteration {last:,}, within `burn_in`, so the rate reaches only "
+            f"{100 * share:.2g}% of `learning_rate`; try burn_in={last // 10}, or a longer run",
+            "burn_in",
+        )
+
+
 def check_new_head(net: Model) -> None:
     """Darknet's default, logistic, is rarely meant before a softmax: scores stay within 0 to 1."""
     head = head_of(net.layers)

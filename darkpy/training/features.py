@@ -30,7 +30,7 @@ def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]
     solves, started = net.config.net.start.solve, perf_counter()
     count = head_of(net.layers).index if solves else body_length(net.layers)
     reason = count and not solves and obstacle(session, net.layers[count - 1])
-    if reason:
+    if reason and not net.config.net.head:  # a detector could hardly do without augmentation
         log.info("the frozen layers run again in every epoch, because of %s", reason)
     if reason or not count:
         yield

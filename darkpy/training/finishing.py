@@ -56,6 +56,7 @@ def finish(session: Session) -> None:
         imbalance=dataset.imbalance,
         copies_across_splits=dataset.copies_across_splits,
         lacks_pretraining=not run.record.start_weights and is_a_few_photos(dataset),
+        has_own_validation=dataset.has_own_validation,
     )
     results["findings"] = [*next_step(evidence, net.task.merit), *net.task.diagnose(evidence)]
     results["samples"] = training_samples(session)

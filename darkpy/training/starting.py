@@ -40,6 +40,7 @@ from darkpy.tasks.task import Task
 from darkpy.training.backup import Backup
 from darkpy.training.checks import (
     check_batchnorm,
+    check_burn_in,
     check_network,
     check_new_head,
     check_solving_and_folds,
@@ -133,6 +134,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
         )
     check_batchnorm(net, team.place.ranks)
     check_solving_and_folds(net, team.place.ranks)
+    check_burn_in(net.config)
     if net.trainer.iteration:
         log.info(
             "going on from iteration %d; -clear starts the schedule again", net.trainer.iteration

@@ -259,3 +259,14 @@ def test_keys_that_only_training_reads_stop_only_training(darknets, scenes, phot
 def test_an_input_that_the_cells_do_not_divide_is_refused(cli):
     printed = cli("summary", "detect", "--set", "width=500", "--set", "height=500", status=1).stderr
     assert "write width=512 and height=512" in printed
+
+
+def test_a_short_run_gets_only_advice_that_applies(detector, project, caplog):
+    caplog.set_level(logging.INFO)
+    data = write_scenes(project / "own", counts=[("train", 16), ("val", 4)])
+    keys = {"epochs": 1, "burn_in": 4, "power": 2, "0.stopbackward": 1}
+    run = darkpy.train("finder", data, overrides=keys, threads=1)
+    assert "ends at iteration 2, within `burn_in`, so the rate reaches only 25%" in caplog.text
+    assert "frozen layers run again" not in caplog.text
+    assert run.findings[-1].endswith("More images make it firmer.")
+    assert "validation=0.25" in detector.findings[-1]

@@ -64,6 +64,10 @@ class Dataset:
         return self.train.pixels.listing.task
 
     @property
+    def has_own_validation(self) -> bool:
+        return self.validation is not None and not _parts_of(self.held_out)[0]
+
+    @property
     def imbalance(self) -> float:
         """The largest class's size over the smallest's. Of boxes, a class may have none."""
         sizes = self.train.class_sizes
