@@ -91,6 +91,8 @@ def detector(
     darkpy detector test obj.data yolo.cfg backup/yolo_best.weights dog.jpg -ext_output
     darkpy detector map obj.data yolo.cfg backup/yolo_best.weights
     darkpy detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
+
+    In the place of `demo`, `darkpy predict` takes videos.
     """
     from darkpy.config import load_config
     from darkpy.data.sources.darknet import read_data_file
@@ -156,6 +158,9 @@ def test(
     save_labels: bool,
     force: bool,
 ) -> None:
+    import numpy as np
+
+    from darkpy.data.pictures.images import View
     from darkpy.exports.replacing import check_output, own_path, write_outputs
     from darkpy.report.drawing import drawn
     from darkpy.terminal import darknet_outputs as outputs
@@ -165,6 +170,7 @@ def test(
         check_output(Path(out), force)
     picture, failed = own_path(Path("predictions.jpg"), force), False
     frames: list[str] = []
+    net.forward_images(np.zeros((1, *View.of(net.config.net).shape), np.uint8))  # compiles it
     try:
         for path in [image] if image else prompted_paths():
             started = perf_counter()
