@@ -53,6 +53,8 @@ def quantise(model: bytes, task: Task, train: Split, judged: Split | None) -> by
     split = judged or train.select(sample)
     for name, content in {"float32": model, "int8": quantised}.items():
         log.info("%s: %.2f MB, %s", name, len(content) / 1e6, headline(content, task, split))
+    if not judged:
+        log.info("training pictures hide most of a loss; to score on new ones, add --data FOLDER")
     return quantised
 
 

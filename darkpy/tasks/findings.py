@@ -76,7 +76,10 @@ def on_splits(evidence: Evidence, score: str, has_folds: bool = True) -> Iterato
             "give all images as one set and let validation=0.1 split them."
         )
     if not evidence.validation:
-        yield f"No images were held out, so its {score} on new ones is unknown. Try validation=0.1."
+        # Unless it was told not to, darkpy has tried to hold some out, and said why it could not.
+        remedy = "more images, or starting weights that have not seen these"
+        remedy = "validation=0.1" if evidence.net.dataset.validation == 0 else remedy
+        yield f"No images were held out, so its {score} on new ones is unknown. Try {remedy}."
     elif evidence.validation.images < FEW_IMAGES:
         more = ", validation=0.25 or folds=5" if has_folds else " or validation=0.25"
         more = "" if evidence.net.dataset.folds or evidence.has_own_validation else more

@@ -21,6 +21,8 @@ def short_summary(dataset: Dataset, source: str, folds: int = 0) -> str:
     names = ", ".join(dataset.classes[:CLASSES_SHOWN])
     names += ", ..." * (len(dataset.classes) > CLASSES_SHOWN)
     sizes = f"{len(dataset.train):,} images to train on"
+    if folds and dataset.folds is not None:  # some may be empty, or have nothing to score
+        folds = len(set(dataset.folds.tolist()) - {-1})
     if folds:
         sizes += f" and to cross-validate in {folds} folds"
     if dataset.validation or not folds:

@@ -35,8 +35,10 @@ def history(*accuracies):
     ]
 
 
+CFG = "[net]\nwidth=32\nheight=32\nchannels=1\n[softmax]"
+ALL_TRAINED_ON = parse_config(CFG, overrides={"validation": 0}).net
 HEALTHY = Evidence(
-    net=parse_config("[net]\nwidth=32\nheight=32\nchannels=1\n[softmax]").net,
+    net=parse_config(CFG).net,
     history=history(0.8, 0.9, 0.95, 0.95),
     train=answers((0.96, 0.96)),
     validation=answers((0.95, 0.95)),
@@ -62,7 +64,8 @@ HEALTHY = Evidence(
         ({"history": history(0.6, 0.7, 0.9, 0.95)}, "still improving", "epochs=8"),
         ({"imbalance": 100}, "imbalanced", "balance=1"),
         ({"copies_across_splits": 7}, "duplicates", "validation="),
-        ({"validation": None}, "No images were held out", "validation="),
+        ({"validation": None, "net": ALL_TRAINED_ON}, "No images were held out", "validation="),
+        ({"validation": None}, "No images were held out", "more images"),
         ({"validation": answers((1, 0.9), images=10)}, "only 20", "validation="),
     ],
 )
