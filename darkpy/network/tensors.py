@@ -142,4 +142,5 @@ def _wrong_shape(path: Path, name: str, found: object, wanted: object, layer: La
 
 
 def is_impossible(param: str, array: np.ndarray) -> bool:
-    return not np.isfinite(array).all() or (param == "rolling_variance" and array.min() < 0)
+    """Published weights have variances as low as -7e-44 in dead channels, which do no harm."""
+    return not np.isfinite(array).all() or (param == "rolling_variance" and array.min() < -1e-12)

@@ -175,3 +175,13 @@ def test_export_replaces_only_its_own_files(tmp_path):
     assert export(net, None, tmp_path / "new.weights") == export(
         net, None, tmp_path / "new.weights"
     )
+
+
+def test_a_variance_that_is_below_zero_only_by_rounding_is_loaded(write):
+    net, path = Network(config()), write(ALL)
+    path.write_bytes(path.read_bytes()[:-4] + struct.pack("<f", -7e-44))
+    load_weights(net, path)
+    assert np.isfinite(net.forward(np.ones((1, 1, 4, 4), np.float32))).all()
+    path.write_bytes(path.read_bytes()[:-4] + struct.pack("<f", -1e-3))
+    with pytest.raises(DarkpyError, match="impossible values in the rolling_variance"):
+        load_weights(net, path)

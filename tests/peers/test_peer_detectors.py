@@ -169,7 +169,7 @@ def test_the_manuals_recipe_gets_the_boxes_of_predict(name, antialias, tmp_path,
     net = darkpy.load(cfg, weights)
     (every,) = net.predict("photo.jpg", threshold=0.01)
     scores = [found.probability for found in every.detections]
-    net.task.calibration = {"threshold": (scores[30] + scores[31]) / 2}  # among so few, none tie
+    net.task.calibration = {"threshold": (scores[50] + scores[51]) / 2}  # among so few, none tie
     export(net, net.labels, tmp_path / "model.onnx")
     manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
     exec(manual.split("```python")[2].split("```")[0], variables := {})

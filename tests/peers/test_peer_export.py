@@ -128,6 +128,7 @@ def photo(tmp_path_factory):
         ("mnist", {}),
         ("small", {"resize": "stretch"}),
         ("small", {"resize": "letterbox"}),
+        ("small", {"resize": "letterbox", "antialias": 0, "width": 66, "height": 70}),
         ("small", {"resize": "crop"}),
         ("small", {"resize": "crop", "antialias": 0}),
         ("small", {"resize": "crop", "interpolation": "bicubic", "crop_fraction": 0.875}),
