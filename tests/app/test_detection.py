@@ -270,3 +270,10 @@ def test_a_short_run_gets_only_advice_that_applies(detector, project, caplog):
     assert "frozen layers run again" not in caplog.text
     assert run.findings[-1].endswith("More images make it firmer.")
     assert "validation=0.25" in detector.findings[-1]
+
+
+def test_a_list_that_serves_two_splits_is_faulted_once(cli, scenes, project):
+    Path("all.txt").write_text("\n".join(map(str, [*scenes.glob("test/images/*"), "gone.png"])))
+    Path("obj.names").write_text("\n".join(NAMES))
+    Path("obj.data").write_text("classes=2\nnames=obj.names\ntrain=all.txt\nvalid=all.txt\n")
+    assert cli("data", "obj.data").stdout.count("gone.png") == 1

@@ -222,6 +222,7 @@ def test_offline_it_says_what_to_download_and_what_needs_nothing(cli, shapes, mo
 
 def test_weights_that_saw_every_picture_are_promised_no_figure(cli, photos):
     first = darkpy.train(data=photos, threads=1, quiet=True)
-    printed = cli("train", "--data", "photos", "--weights", first.path)
-    assert "cross-validate in" not in printed.output and "validation=0.1" not in printed.output
-    assert "120 images cannot be cross-validated" in printed.output
+    result = cli("train", "--data", "photos", "--weights", first.path)
+    printed = result.stdout + result.stderr
+    assert "cross-validate in" not in printed and "validation=0.1" not in printed
+    assert "120 images cannot be cross-validated" in printed

@@ -17,7 +17,7 @@ def survey(source: Source, net: NetOptions, progress: Progress) -> dict[str, Any
     left_out = []
 
     def collect(record: logging.LogRecord) -> bool:
-        if hasattr(record, "left_out"):
+        if hasattr(record, "left_out") and record.left_out not in left_out:
             left_out.append(record.left_out)
         return not hasattr(record, "left_out")
 
