@@ -172,5 +172,6 @@ def test_bundled_cfgs_are_clean(name, caplog):
     from darkpy.config import load_config
     from darkpy.layers import build_layers
 
-    assert build_layers(load_config(bundled_cfgs()[name]), classes=10)[-1].kind == "softmax"
+    last = build_layers(load_config(bundled_cfgs()[name]), classes=10)[-1]
+    assert last.kind == ("yolo" if name == "detect" else "softmax")
     assert not caplog.records
