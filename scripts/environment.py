@@ -12,9 +12,9 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-def install(extra):
-    """Install darkpy with this extra, unless that was done for this setup.cfg in this place."""
-    stamp = VENV / f"installed-{extra}"
+def install(extras, optional):
+    """Install darkpy with these extras, unless that was done for this setup.cfg in this place."""
+    stamp = VENV / f"installed-{extras}"
     wanted = os.fsencode(ROOT) + (ROOT / "setup.cfg").read_bytes()
     if PYTHON.exists() and stamp.exists() and stamp.read_bytes() == wanted:
         return
@@ -22,14 +22,22 @@ def install(extra):
         sys.exit("error: darkpy needs Python 3.10 or later")
     print(f"Installing darkpy's dependencies into {VENV}; this happens once.", file=sys.stderr)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    if subprocess.call([*pip, "--editable", f".[{extra}]"], cwd=ROOT, stdout=sys.stderr):
+    installed = pip("--only-binary=:all:", "--editable", f".[{extras}]")  # needs no compiler
+    if optional and not installed:
+        print(f"Trying again without the extras ({extras}).", file=sys.stderr)
+        installed = pip("--prefer-binary", "--editable", ".")
+    if not installed:
         sys.exit("error: pip could not install the dependencies; its message is above")
     stamp.write_bytes(wanted)
 
 
-def run(module, extra):
-    install(extra)
+def pip(*arguments):
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    return subprocess.call([*command, *arguments], cwd=ROOT, stdout=sys.stderr) == 0
+
+
+def run(module, extras, optional=False):
+    install(extras, optional)
     command = [str(PYTHON), "-m", module, *sys.argv[1:]]
     if os.name == "nt":  # which has no true exec
         signal.signal(signal.SIGINT, lambda *_: None)  # the program gets Ctrl-C too, and saves

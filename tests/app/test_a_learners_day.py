@@ -7,8 +7,10 @@ import sys
 import time
 
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx.version_converter import convert_version
 from PIL import Image
 from test_resume import outcome
 
@@ -47,9 +49,10 @@ def test_train_kill_resume_test_predict_and_export(tmp_path, project, shapes, cl
     assert NAMES["block"] in cli("predict", "à voir.png").stdout.splitlines()[0]
 
     cli("export", "--out", "modèle final.onnx")
-    session = onnxruntime.InferenceSession((home / "modèle final.onnx").read_bytes())
+    # ONNX Runtime crashes under QEMU, and this evaluator gets batchnorm right only from opset 14.
+    session = ReferenceEvaluator(convert_version(onnx.load(home / "modèle final.onnx"), 14))
     x = np.asarray(Image.open(picture), np.float32)[None, None] / 255
-    (got,) = session.run(None, {session.get_inputs()[0].name: x})
+    (got,) = session.run(None, {session.input_names[0]: x})
     np.testing.assert_allclose(got.ravel(), darkpy.load(run).forward(x).ravel(), atol=1e-5)
 
 

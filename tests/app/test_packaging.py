@@ -1,6 +1,9 @@
 import configparser
 from pathlib import Path
 
+import environment
+import pytest
+
 import darkpy
 
 ROOT = Path(__file__).parents[2]
@@ -21,3 +24,18 @@ def test_setup_cfg_lists_every_package_and_data_file():
 
 def test_every_public_name_is_there():
     assert all(getattr(darkpy, name) for name in dir(darkpy))
+
+
+@pytest.mark.parametrize("optional", [True, False])
+def test_a_clone_does_without_optional_extras_that_have_no_wheels(tmp_path, monkeypatch, optional):
+    asked = []
+    monkeypatch.setattr(environment, "VENV", tmp_path)
+    monkeypatch.setattr(environment.venv, "create", lambda *_, **__: None)
+    monkeypatch.setattr(environment, "pip", lambda *words: asked.append(words[-1]) or "." in words)
+    if optional:
+        environment.install("onnx", optional)
+    else:
+        with pytest.raises(SystemExit, match="could not install"):
+            environment.install("onnx", optional)
+    assert asked == [".[onnx]", "."][: 1 + optional]
+    assert (tmp_path / "installed-onnx").exists() == optional
