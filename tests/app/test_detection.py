@@ -18,6 +18,7 @@ from darkpy.config import parse_config
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
+from darkpy.tasks.detect.rule import DARKNET, Rule
 from darkpy.tasks.task import Evidence, Mark
 
 RED, GREEN = (0, 8, 10, 40, 40), (1, 56, 24, 88, 56)
@@ -277,3 +278,13 @@ def test_a_list_that_serves_two_splits_is_faulted_once(cli, scenes, project):
     Path("obj.names").write_text("\n".join(NAMES))
     Path("obj.data").write_text("classes=2\nnames=obj.names\ntrain=all.txt\nvalid=all.txt\n")
     assert cli("data", "obj.data").stdout.count("gone.png") == 1
+
+
+@pytest.mark.parametrize(("rule", "middle"), [(Rule(), 33), (DARKNET, 31.5)])
+def test_darknets_rule_takes_a_letterboxs_bars_as_equal(rule, middle):
+    """96x63 becomes 32x21, with 5 rows above it and 6 below."""
+    task = Detect(parse_config(CFG, overrides={"letter_box": 1}), 2)
+    task.rule = rule
+    slots = np.float32([[0.5, 0.5, 0.1, 0.1, 1, 1, 0]])
+    (answer,) = task.decoder(1, None)(slots, np.array([[96, 63]]))
+    assert np.mean(answer.detections[0].box[1::2]) == pytest.approx(middle)

@@ -171,7 +171,10 @@ class Detect(Task):
     def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
         net = self.config.net.input
         if net.resize != "stretch":  # which leaves fractions as they are
-            found[:, 1:5] = boxes.to_original(found[:, 1:5], boxes.place_in_input(size, net))
+            place = boxes.place_in_input(size, net)
+            if self.rule.centres:
+                place[:2] = (1 - place[2:]) / 2
+            found[:, 1:5] = boxes.to_original(found[:, 1:5], place)
         return found
 
     def _corners(self, found: np.ndarray) -> np.ndarray:

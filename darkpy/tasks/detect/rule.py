@@ -19,6 +19,9 @@ class Rule:
     ious: tuple[float, ...] = tuple(np.linspace(0.5, 0.95, 10).tolist())  # that a hit needs
     points: int = 101  # the recalls at which AP takes the precision; 0 takes the whole area
     falls_back: bool = True  # a box whose nearest truth is taken may match another
+    centres: bool = False  # letterbox bars count as equal, though one may be a pixel wider
 
 
-DARKNET = Rule(least=0.005, most=CANDIDATES, clips=False, ious=(0.5,), points=0, falls_back=False)
+DARKNET = Rule(
+    least=0.005, most=CANDIDATES, clips=False, ious=(0.5,), points=0, falls_back=False, centres=True
+)
