@@ -14,10 +14,14 @@ def next_step(evidence: Evidence, merit: Score) -> Iterator[str]:
     if evidence.validation and (evidence.validation.score(merit) or 0) >= GOOD_ENOUGH:
         return
     if evidence.net.start.solve:
+        # A tenth of a few hundred photos is too few to judge by, so it is better learnt from.
+        scored = evidence.validation.images if evidence.validation else 0
+        learns_all = evidence.net.dataset.folds and scored < 10 * FEW_IMAGES
+        keys = "--set freeze=0" + " --set validation=0" * bool(learns_all)
         yield (
             "Only the head has learnt. The next step is to unfreeze the body: repeat the command "
-            "with `--set freeze=0`. That takes about 15 times as long, and with few photos it may "
-            "gain nothing, so compare the two runs."
+            f"with `{keys}`. That takes many times as long, and with few photos it may gain "
+            "nothing, so compare the two runs on new photos, with `darkpy test --data`."
         )
     elif evidence.lacks_pretraining:
         yield (

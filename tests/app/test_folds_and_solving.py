@@ -74,7 +74,7 @@ def test_random_labels_score_as_guessing_although_the_head_could_learn_them(phot
     data = rng.integers(0, 256, (40, 12, 12), np.uint8), np.arange(40) % 2
     run = darkpy.train(data=data)
     assert run.validation_accuracy < 0.7
-    assert any("freeze=0" in finding for finding in run.findings)
+    assert any("--set freeze=0 --set validation=0" in finding for finding in run.findings)
 
 
 @pytest.mark.parametrize("features", [3, 40])

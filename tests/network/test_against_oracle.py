@@ -157,7 +157,7 @@ def test_chains_with_strides_and_without_padding(threads):
         threads,
     )
     methods = net.inference.programs[2].methods
-    assert {1, 2, 4} <= {index for (_, index), name in methods.items() if "fused" in name}
+    assert [index for (_, index), name in methods.items() if "fused" in name] == [1, 2, 4]
 
 
 def convnext_block(channels):

@@ -109,11 +109,13 @@ def _is_worth_chaining(lowering: Lowering, node: Node) -> bool:
     if not (reader and reader.op == "convolve_and_finish" and reader.args[0] is node):
         return False
     x, _, window, groups, _, _, plus, _ = node.args
-    is_large = math.prod(in_memory(node.shape)) > workers * CACHED_MAPS and node.shape[2] >= 20
+    is_large = math.prod(in_memory(node.shape)) > workers * CACHED_MAPS and node.shape[2] >= 28
     if plus or not is_large:
         return False
     if _is_depthwise(node):
         return reader.args[2:4] == (POINT, 1)
+    if isinstance(lowering.values[x], Chained):  # each link would compute more rows twice
+        return False
     widens = (window, groups) == (POINT, 1) and node.shape[3] >= x.shape[3]
     return widens and (reader.args[2].size == 1 or _is_depthwise(reader))
 

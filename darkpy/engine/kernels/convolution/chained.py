@@ -28,7 +28,7 @@ class Chained(Source):
         self.x, self.filters, self.window, self.epilogue = x, filters, window, epilogue
         self.shape = x.shape[0], *window.output(*x.shape[1:3]), filters.weights.shape[3]
         self.least_rows = max(1, self.least_rows // window.stride_y)
-        self.link: int = x.link + 1 if isinstance(x, Chained) else 0  # each has its own scratch
+        self.space = "wide" if filters.depthwise else "narrow"  # the scratch for its input
         self.subconvs = subconvolutions.forward(window)
         (self.method,) = choose_methods(self.subconvs, filters, self.shape[:3], training=False)  # type: ignore[arg-type]
         self.packed: dict[range, PackedWeights] = {}
@@ -41,10 +41,7 @@ class Chained(Source):
         (rows, columns), before = self.method.reach(*out.shape[1:3]), self.window.before
         top = (part[1].start or 0) * self.window.stride_y - before
         under = range(top, top + rows), range(-before, columns - before), packed.channels.inputs
-        strip, epilogue = (
-            read_padded(self.x, part[0], *under, f"link {self.link}"),
-            self.epilogue.of(part),
-        )
+        strip, epilogue = read_padded(self.x, part[0], *under, self.space), self.epilogue.of(part)
         in_kernel = epilogue if epilogue.activation in IN_EPILOGUE else None
         for piece, target in [(strip, out)] if self.filters.depthwise else _as_matrices(strip, out):
             self.method.multiply(self.method.load(piece), packed.weights(0), target, in_kernel)
