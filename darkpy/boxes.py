@@ -50,12 +50,12 @@ def shape_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def letterbox_place(
-    size: Sequence[int], frame: Sequence[int], as_darknet: bool = False
+    size: Sequence[int], frame: Sequence[int], rounds_down: bool = False
 ) -> tuple[int, int, int, int]:
     """The left, top, width and height that a picture of `size` takes when fitted into `frame`."""
     scale = min(frame[0] / size[0], frame[1] / size[1])
     sides = [round(side * scale) for side in size]
-    if as_darknet:  # which rounds down
+    if rounds_down:
         sides = [min(side * new // old for new, old in zip(frame, size)) for side in size]
     width, height = (max(1, side) for side in sides)
     return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
@@ -68,7 +68,7 @@ def place_in_input(size: Sequence[int], input: Any) -> np.ndarray:
     """
     if input.resize == "letterbox":
         frame = input.width, input.height
-        return np.divide(letterbox_place(size, frame, not input.antialias), frame + frame)
+        return np.divide(letterbox_place(size, frame, input.rounds_down), frame + frame)
     return np.array([0.0, 0.0, 1.0, 1.0])
 
 

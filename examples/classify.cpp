@@ -83,9 +83,6 @@ cv::Mat fit(const cv::Mat& channel, cv::Size size, const Metadata& about) {
     cv::Size inner = size;
     if (rule == "crop") span = cv::Size2d(size) / std::max(across, down);
     if (rule == "letterbox") inner = span * std::min(across, down);
-    if (rule == "letterbox" && about.at("antialias") == "False")  // Darknet rounds down
-        inner = {std::min(size.width, channel.cols * size.height / channel.rows),
-                 std::min(size.height, channel.rows * size.width / channel.cols)};
     inner = {std::max(inner.width, 1), std::max(inner.height, 1)};
     cv::Point2d start((channel.cols - span.width) / 2, (channel.rows - span.height) / 2);
     if (fraction < 1) {  // scale to cover a larger frame, and cut whole pixels from the middle

@@ -140,6 +140,7 @@ def read_input(net: Section, head: HeadOptions | None) -> InputOptions:
         mean=per_channel(net, "mean", 0, channels),
         std=std,
         test_flip=net.flag("test_flip", False),
+        rounds_down=head is not None and not antialias,
     )
 
 

@@ -21,6 +21,7 @@ class InputOptions:
     mean: PerChannel
     std: PerChannel
     test_flip: bool  # inference averages over the image and its mirror image
+    rounds_down: bool  # a letterbox's sides, as Darknet's detectors do. It is not a key
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,9 @@ class NetOptions:
     def by_key(self) -> dict[str, Any]:
         """Every value of [net], under the name of its key."""
         groups = [group for name, group in vars(self).items() if name != "head"]
-        return {key: value for group in groups for key, value in vars(group).items()}
+        values = {key: value for group in groups for key, value in vars(group).items()}
+        del values["rounds_down"]
+        return values
 
     def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
         optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)

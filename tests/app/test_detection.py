@@ -237,9 +237,12 @@ def test_names_in_any_script_can_be_told_apart_in_drawings(names):
     assert one != other
 
 
-@pytest.mark.parametrize(("antialias", "top", "height"), [(True, 53, 214), (False, 53, 213)])
-def test_a_letterbox_is_rounded_down_where_darknet_resizes(antialias, top, height):
-    view = View(320, 320, 1, "letterbox", antialias=antialias)
+@pytest.mark.parametrize(
+    ("antialias", "last", "height"), [(1, "yolo", 214), (0, "softmax", 214), (0, "yolo", 213)]
+)
+def test_only_darknets_detectors_round_a_letterbox_down(antialias, last, height):
+    keys = f"width=320\nheight=320\nchannels=1\nresize=letterbox\nantialias={antialias}"
+    view, top = View.of(parse_config(f"[net]\n{keys}\n[{last}]", "net.cfg").net), 53
     pixels = preprocess(np.zeros((427, 640), np.uint8), view)
     assert np.flatnonzero(pixels[:, 0, 0] == 0).tolist() == list(range(top, top + height))
     assert boxes.place_in_input((640, 427), view) * 320 == pytest.approx([0, top, 320, height])

@@ -3,6 +3,8 @@
 The draws follow Darknet's. They are made here in numpy, as a plan, which augment.py carries out.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from darkpy.config import NetOptions
@@ -62,7 +64,7 @@ def stored_view(net: NetOptions, listing: Listing) -> View:
     scale = max(1, min(wanted, _longest_side(listing) / min(view.width, view.height)))
     width, height = round(view.width * scale), round(view.height * scale)
     rule = "stretch" if keep_sides else view.resize
-    return View(width, height, view.channels, rule, view.interpolation, antialias=view.antialias)
+    return replace(view, width=width, height=height, resize=rule, crop_fraction=1)
 
 
 def _longest_side(listing: Listing) -> int:

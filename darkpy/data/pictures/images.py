@@ -67,13 +67,15 @@ class View:
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
     antialias: bool = True  # without it, pictures are resized as Darknet does
     prepare: str = ""  # "mnist": digits.py takes the place of resizing
+    rounds_down: bool = False  # a letterbox's sides
 
     @classmethod
     def of(cls, net: NetOptions) -> View:
         options = net.input
         fraction = options.crop_fraction if options.resize == "crop" else 1
         rule = options.resize, options.interpolation, fraction, options.antialias
-        return cls(options.width, options.height, options.channels, *rule)
+        size = options.width, options.height, options.channels
+        return cls(*size, *rule, rounds_down=options.rounds_down)
 
     @classmethod
     def for_answers(cls, net: NetOptions) -> View:
@@ -284,7 +286,7 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
         height = min(image.height, image.width * view.height / view.width)
         left, top = (image.width - width) / 2, (image.height - height) / 2
         return _resize(image, size, view, (left, top, left + width, top + height))
-    left, top, width, height = letterbox_place(image.size, size, not view.antialias)
+    left, top, width, height = letterbox_place(image.size, size, view.rounds_down)
     canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
     canvas.paste(_resize(image, (width, height), view), (left, top))
     return canvas
