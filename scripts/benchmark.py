@@ -34,7 +34,6 @@ SUITES = {
     "augment": steps.augmentation,
     "folder": commands.folders,
     "ranks": scaling.ranks,
-    "links": scaling.links,
     "growth": scaling.growth,
 }
 

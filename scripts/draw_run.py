@@ -18,7 +18,7 @@ def transcript(folder, *arguments):
     command = [sys.executable, "-m", "darkpy", *arguments]
     output = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT)
     lines = [line for line in output.decode().splitlines() if not line.startswith("note: ")]
-    return f"$ scripts/darkpy {' '.join(arguments)}", lines
+    return f"$ python scripts/darkpy {' '.join(arguments)}", lines
 
 
 with tempfile.TemporaryDirectory() as folder:

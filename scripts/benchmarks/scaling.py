@@ -1,7 +1,6 @@
 """The suites on growing: to more ranks, more images and more iterations."""
 
 import json
-import math
 import shutil
 import struct
 import sys
@@ -9,15 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import cfgs
 from benchmarks.commands import TWO_ITERATIONS, empty_folder, python
-from benchmarks.race import Settings, in_turns, race
-from benchmarks.steps import darkpy_entry
+from benchmarks.race import Settings, in_turns
 from benchmarks.tables import Table
-from darkpy.config import Config
-from darkpy.network import Network
 
-LINKS = {"1 Gbit/s": (1e9, 50e-6), "25 Gbit/s": (25e9, 10e-6)}  # with an assumed latency, seconds
 LONG_RUN = Path(__file__).with_name("long_run.py")
 BATCH = 60
 TINY = f"""
@@ -43,37 +37,6 @@ def ranks(settings: Settings) -> None:
     table = Table("An epoch of `mnist` on MPI ranks of one thread", "ranks", "images/s", "ratio")
     for count, rate in rates.items():
         table.add(str(count), rate, ratio=rate / rates[1])
-
-
-def links(settings: Settings) -> None:
-    for config in cfgs.chosen(settings, ["mnist", "cifar10"]):
-        size = Network(config).parameters.allocate_for_training().nbytes
-        heading = (
-            f"`{cfgs.title(config)}`, batch {config.net.optimiser.batch}, "
-            f"{size / 1e6:.2f} MB of gradients: "
-            "measured steps, and estimated speed-up over one machine"
-        )
-        table = Table(heading, "machines", "ms for its share", *LINKS)
-        counts = [
-            count for count in (1, 2, 4, 8, 16, 32) if 2 * count <= config.net.optimiser.batch
-        ]
-        steps = {count: step_seconds(settings, config, count) for count in counts}
-        for count, step in steps.items():
-            slow, fast = (
-                steps[1] / (step + all_reduce_seconds(size, count, *link))
-                for link in LINKS.values()
-            )
-            table.add(str(count), 1e3 * step, slow, ratio=fast)
-
-
-def step_seconds(settings: Settings, config: Config, machines: int) -> float:
-    share = config.with_net(batch=-(-config.net.optimiser.batch // machines), subdivisions=1)
-    return race(settings, {"step": darkpy_entry(cfgs.prepare(settings, share))}, 0.15)["step"]
-
-
-def all_reduce_seconds(size: int, ranks: int, bits_per_second: float, latency: float) -> float:
-    """Reduce-scatter, then all-gather: each takes log2(ranks) rounds and moves nearly all once."""
-    return 2 * (math.log2(ranks) * latency + (ranks - 1) / ranks * 8 * size / bits_per_second)
 
 
 def growth(settings: Settings) -> None:
