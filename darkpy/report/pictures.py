@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from PIL import ImageOps
 
+from darkpy.data.pictures.images import scaled, shrunk
 from darkpy.layers import Layer
 from darkpy.report.drawing import to_image, with_marks
 from darkpy.tasks.task import Mark, Task
@@ -20,10 +20,9 @@ def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) 
     """A `side` above the usual one is for marks, so a smaller picture is enlarged to it."""
     image, file, kind = to_image(pixels), io.BytesIO(), "png" if side == SIDE else "jpeg"
     if side == SIDE:
-        image.thumbnail((side, side))
-        image.save(file, kind, compress_level=1)
+        shrunk(image, side).save(file, kind, compress_level=1)
     else:
-        image = with_marks(ImageOps.contain(image, (side, side)), marks)
+        image = with_marks(scaled(image, side), marks)
         image.save(file, kind, quality=80, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 

@@ -167,11 +167,20 @@ def _decode_digit(picture: Picture | FileContent, view: View) -> Upright:
     side, wanted = digits.WORKING_SIDE, (view.width, view.height)
     decoded, size = _decode(picture, View(side // 2, side // 2, 1))
     (plane,) = to_planes(decoded, 1)
-    grey = plane.point(lambda x: x / 257).convert("L") if plane.mode == "F" else plane.copy()
+    grey = plane.point(lambda x: x / 257).convert("L") if plane.mode == "F" else plane
     if size == wanted and digits.has_black_ground(np.asarray(grey)):
         return decoded, size
-    grey.thumbnail((side, side), Image.Resampling.BOX)
-    return np.atleast_3d(digits.as_mnist(grey, wanted)), size
+    return np.atleast_3d(digits.as_mnist(shrunk(grey, side, Image.Resampling.BOX), wanted)), size
+
+
+def shrunk(image: Image.Image, side: int, filter: int = Image.Resampling.BICUBIC) -> Image.Image:
+    """At most `side` wide and high."""
+    return image if max(image.size) <= side else scaled(image, side, filter)
+
+
+def scaled(image: Image.Image, side: int, filter: int = Image.Resampling.BICUBIC) -> Image.Image:
+    """With `side` as its longer side. Pillow's own ways would leave a thin strip no pixels."""
+    return image.resize(letterbox_place(image.size, (side, side))[2:], filter, reducing_gap=2)
 
 
 def _decode_pil_image(image: Image.Image, view: View) -> Upright:

@@ -6,12 +6,15 @@ from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
+from darkpy.forks import fork_safe_lock
+
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # in Pillow's names
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 )
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_limit_lock = fork_safe_lock()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -37,10 +40,13 @@ def open_image(file: IO[bytes]) -> Image.Image:
     except Image.DecompressionBombError:
         if not start.startswith(b"\xff\xd8"):
             raise
-        from PIL.JpegImagePlugin import JpegImageFile
-
-        file.seek(0)
-        return JpegImageFile(file)  # Pillow's limit ignores that a JPEG can be decoded smaller
+        # Pillow's limit ignores that a JPEG can be decoded smaller. images.py has darkpy's own.
+        with _limit_lock:
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                return Image.open(file, formats=["JPEG"])
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
     except UnidentifiedImageError:
         if start.startswith(TIFF_SIGNATURES):
             raise ValueError("a TIFF that is damaged, or of a kind that is not read") from None
