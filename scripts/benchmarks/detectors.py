@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import cfgs
-from benchmarks.race import NO_PAGE_FAULTS, Settings, race
-from benchmarks.steps import PRECISIONS, torch_entry, torch_modes
+from benchmarks.race import Settings, race
+from benchmarks.steps import PRECISIONS, compare_training
 from benchmarks.tables import Table
 from darkpy.config import Config
 
@@ -26,18 +26,8 @@ def detect(settings: Settings) -> None:
 
 def train(settings: Settings, configs: list[Config]) -> None:
     """darkpy's step includes augmentation and the loss. PyTorch's is the layers and SGD alone."""
-    modes, data = torch_modes(settings)[0], write_boxes(settings.scratch / "boxes")
-    columns = "cfg", "batch", "darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)
-    table = Table("A detector's whole step, images/s", *columns, "ratio", "16 bits")
-    for config in configs:
-        ours = {"job": "darkpy_whole_step", "cfg": str(config.path), "data": str(data)}
-        entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}
-        for mode in modes:
-            entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
-        batch = config.net.optimiser.batch
-        rates = {name: batch / time for name, time in race(settings, entries, 0.3).items()}
-        ratios = [rates[bits] / max(rates[mode] for mode in modes) for bits in PRECISIONS]
-        table.add(cfgs.title(config), batch, *rates.values(), ratio=ratios)
+    job = {"job": "darkpy_whole_step", "data": str(write_boxes(settings.scratch / "boxes"))}
+    compare_training(settings, "A detector's whole step", configs, **job)
 
 
 def forward(settings: Settings, configs: list[Config]) -> None:

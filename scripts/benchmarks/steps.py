@@ -60,13 +60,13 @@ def torch_modes(settings: Settings) -> tuple[list[str], list[str]]:
     return float32, float32 + bfloat16
 
 
-def compare_training(settings: Settings, heading: str, configs: list[Config]) -> None:
-    """The ratios are to PyTorch's fastest float32 mode."""
+def compare_training(settings: Settings, heading: str, configs: list[Config], **job: str) -> None:
+    """The ratios are to PyTorch's fastest float32 mode. `job` replaces darkpy's usual one."""
     float32, modes = torch_modes(settings)
     columns = ["darkpy", "16 bits", *(f"PyTorch {mode}" for mode in modes)]
     table = Table(f"{heading}, images/s", "cfg", "batch", *columns, "ratio", "16 bits")
     for config in configs:
-        entries = {bits: darkpy_entry(config) | {"precision": bits} for bits in PRECISIONS}
+        entries = {bits: darkpy_entry(config) | job | {"precision": bits} for bits in PRECISIONS}
         for mode in modes:
             entries[mode] = torch_entry(config, mode) | {"environment": NO_PAGE_FAULTS}
         batch = config.net.optimiser.batch
