@@ -168,7 +168,9 @@ class Layer(nn.Module):
         return x
 
     def upsample(self, x):
-        return F.interpolate(x, self.spec.shape[1:])
+        return F.interpolate(
+            x if self.spec.scale == 1 else self.spec.scale * x, self.spec.shape[1:]
+        )
 
     def yolo(self, x):
         """Scores: PyTorch is timed for the layers alone."""

@@ -98,7 +98,7 @@ def write_project(folder, size):
         photo = Image.open(STOCK / "data" / f"{name}.jpg").resize((160, 160))
         photo.info.clear()  # Darknet complains of a colour profile in a PNG
         for number in range(250):
-            left, top = rng.integers(100, size=2)
+            left, top = rng.integers(100, size=2).tolist()
             paths.append(f"{number}_{name}.png")
             photo.crop((left, top, left + 60, top + 60)).resize(size).save(folder / paths[-1])
     (folder / "train.list").write_text("\n".join(paths[::2]) + "\n")
