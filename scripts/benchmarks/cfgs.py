@@ -72,5 +72,6 @@ def describe(config: Config) -> dict:
 def describe_layer(layer) -> dict:
     plain = int | float | str | tuple
     fields = {name: value for name, value in vars(layer).items() if isinstance(value, plain)}
-    del fields["functions"]  # a tuple too, but no data
+    for name in ("functions", "slots", "rules"):  # tuples too, but not of plain data
+        fields.pop(name, None)
     return fields | {"params": list(layer.params)}
