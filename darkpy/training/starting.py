@@ -104,7 +104,7 @@ def new_session(start: Start, progress: Progress) -> Iterator[Session]:
     try:
         found = find_weights(origin) if origin else None
     except DarkpyError as error:
-        if start.weights or not is_on_hub(origin):
+        if start.weights or not is_on_hub(origin) or config.net.head:  # `small` finds no boxes
             raise
         small = command("train", "small", "--data", source if isinstance(source, str) else "DATA")
         raise DarkpyError(f"{error}\nhelp: or run `{small}`, which needs no download") from None
