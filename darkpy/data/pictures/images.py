@@ -74,8 +74,8 @@ class View:
         options = net.input
         fraction = options.crop_fraction if options.resize == "crop" else 1
         rule = options.resize, options.interpolation, fraction, options.antialias
-        size = options.width, options.height, options.channels
-        return cls(*size, *rule, rounds_down=options.rounds_down)
+        view = cls(options.width, options.height, options.channels, *rule)
+        return replace(view, rounds_down=options.rounds_down)
 
     @classmethod
     def for_answers(cls, net: NetOptions) -> View:
