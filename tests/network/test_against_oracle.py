@@ -94,6 +94,11 @@ def check(text, threads=2, plain=False):
 
     output = net.forward(x)
     assert relative_error(output.ravel(), oracle.outputs(net, x)[-1].ravel()) < 1e-4
+    check_training_pass(net, x, labels)
+    return net
+
+
+def check_training_pass(net, x, labels):
     loss = net.forward_train(x, labels)
     net.backward()
     outputs, expected_loss, gradients = oracle.training_pass(net, x)
@@ -106,7 +111,6 @@ def check(text, threads=2, plain=False):
     for (index, name), expected in gradients.items():
         error = np.linalg.norm(net.layers[index].params[name].gradient - expected)
         assert error <= 1e-4 * max(np.linalg.norm(expected), floor), (index, name)
-    return net
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 4])

@@ -3,7 +3,7 @@
 import numpy as np
 import oracle
 import pytest
-from test_against_oracle import build, relative_error
+from test_against_oracle import build, check_training_pass, relative_error
 
 from darkpy.config import parse_config
 from darkpy.errors import DarkpyError
@@ -67,16 +67,7 @@ def check_detector(head, plain):
     np.testing.assert_allclose(output, np.concatenate(slots, axis=1), rtol=1e-4, atol=1e-6)
     assert net.forward(x[:0]).shape == (0, 240, 8)
 
-    loss = net.forward_train(x, truths)
-    net.backward()
-    outputs, expected_loss, gradients = oracle.training_pass(net, x)
-    assert loss == pytest.approx(expected_loss, rel=1e-4)
-    for layer, expected in zip(net.layers, outputs):
-        assert relative_error(layer.output, expected) < 1e-4, layer
-    floor = max(map(np.linalg.norm, gradients.values())) / 30
-    for (index, name), expected in gradients.items():
-        error = np.linalg.norm(net.layers[index].params[name].gradient - expected)
-        assert error <= 1e-4 * max(np.linalg.norm(expected), floor), (index, name)
+    check_training_pass(net, x, truths)
 
 
 @pytest.mark.parametrize("plain", [False, True])
