@@ -1,7 +1,8 @@
-"""The one exception for faults in a user's input, and the logger for remarks about it."""
+"""The one exception for faults in a user's input, the logger for remarks, and their wording."""
 
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any
 
 log = logging.getLogger("darkpy")
@@ -20,3 +21,20 @@ def check_paths(**arguments: object) -> None:
     """For arguments that may also be left out."""
     for name, value in arguments.items():
         check_type(name, value, str | os.PathLike | None, "a path")
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, which is given in the singular: `1 class`, `1,200 boxes`."""
+    if count != 1:
+        ends_in_y = noun.endswith("y") and noun[-2:-1] not in "aeou"
+        hisses = noun.endswith(("s", "x", "tch"))
+        noun = f"{noun[:-1]}ies" if ends_in_y else f"{noun}es" if hisses else f"{noun}s"
+    return f"{count:,} {noun}"
+
+
+def listed(lines: Sequence[str], limit: int | None = 10) -> str:
+    """The first few of `lines`, indented, to follow the colon in a message."""
+    shown = list(lines[:limit])
+    if len(shown) < len(lines):
+        shown.append(f"and {len(lines) - len(shown):,} more")
+    return "".join(f"\n  {line}" for line in shown)

@@ -8,9 +8,8 @@ from darkpy.data.augmentation.augment import TileAugmenter, describe_augmentatio
 from darkpy.data.augmentation.tiles import TILES, draw_tiles, move_boxes, pixel_maps, tile_type
 from darkpy.data.augmentation.variations import BLUR_CHANCE, draw_colours
 from darkpy.data.pictures.images import View
-from darkpy.data.sources.listing import listed
 from darkpy.data.splits.split import Split
-from darkpy.errors import log
+from darkpy.errors import listed, log
 
 GREY = 128 / 255  # of a letterbox's bars
 

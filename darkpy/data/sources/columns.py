@@ -2,11 +2,10 @@
 
 from darkpy.config.section import suggest
 from darkpy.data.sources.image_files import IMAGE_SUFFIXES
-from darkpy.data.sources.listing import listed
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import CLASS_WORDS, TAG_WORDS, Column, Place
 from darkpy.data.sources.words import SPLITS, UNLABELLED, split_named, words_of
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "target", "y")
 SPLIT_HEADINGS = ("split", "partition")  # under these, every cell must name a split

@@ -11,11 +11,11 @@ from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
 from darkpy.data.sources import archives
 from darkpy.data.sources.image_files import File
-from darkpy.data.sources.listing import Listing, Listings, leave_out, listed, make_listing, resolve
+from darkpy.data.sources.listing import Listing, Listings, leave_out, make_listing, resolve
 from darkpy.data.sources.locating import places_of
 from darkpy.data.sources.path_labels import match_labels
 from darkpy.data.sources.tree import lines_of, read_text
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 SUFFIXES = (".data", ".dataset")
 NEVER_DATA_FILES = (".npz", ".parquet", *archives.SUFFIXES)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.data.sources.image_files import File
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, listed, log
 
 MAX_CLASSES = 100_000
 MAX_UNPACKED_BYTES = 2 << 30  # of a compressed file that is read into memory
@@ -151,10 +151,6 @@ def leave_out(what: str, why: str, level: int = logging.WARNING) -> None:
     log.log(level, "left out %s: %s", what, why, extra={"left_out": {"what": what, "why": why}})
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def sorted_classes(labels: Iterable[str]) -> list[str]:
     """The distinct labels in alphabetical order, or in numerical order if all are numbers."""
     classes = sorted(set(labels))
@@ -170,11 +166,3 @@ def resolve(written: str, folders: Sequence[Path | str]) -> str:
             if os.path.isfile(path := os.path.join(folder, os.path.expanduser(spelling))):
                 return os.path.abspath(path)
     return os.path.join(folders[0], written)
-
-
-def listed(lines: Sequence[str], limit: int | None = 10) -> str:
-    """The first few of `lines`, indented, to follow the colon in a message."""
-    shown = list(lines[:limit])
-    if len(shown) < len(lines):
-        shown.append(f"and {len(lines) - len(shown):,} more")
-    return "".join(f"\n  {line}" for line in shown)

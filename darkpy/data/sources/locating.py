@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from darkpy.data.sources.image_files import IMAGE_SUFFIXES, File, without_suffix
-from darkpy.data.sources.listing import leave_out, listed, resolve
+from darkpy.data.sources.listing import leave_out, resolve
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.tree import ArchiveFolder, Folder, walk
 from darkpy.data.sources.words import is_for_masks, split_named
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 DEPTH = 5  # how many levels of folders are searched
 

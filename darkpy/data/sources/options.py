@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from darkpy.config.options import DatasetOptions
-from darkpy.data.sources.listing import listed
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import Listing, counted, leave_out
+from darkpy.data.sources.listing import Listing, leave_out
 from darkpy.data.sources.tree import Folder
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES, is_for_masks
+from darkpy.errors import counted
 
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from darkpy.data.sources.columns import find_splits, find_targets
 from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import Listing, Numbered, counted, leave_out, listed
+from darkpy.data.sources.listing import Listing, Numbered, leave_out
 from darkpy.data.sources.locating import Locator
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, no_flags, read_targets
 from darkpy.data.sources.words import SPLITS, split_named
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, counted, listed
 
 
 @dataclass

@@ -8,14 +8,14 @@ from pathlib import Path
 from darkpy.data.sources import text_tables
 from darkpy.data.sources.columns import LABEL_HEADINGS, find_targets, plain
 from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import Listing, leave_out, listed
+from darkpy.data.sources.listing import Listing, leave_out
 from darkpy.data.sources.locating import Locator
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.parquet import open_shards
 from darkpy.data.sources.table import Table
 from darkpy.data.sources.tree import Folder
 from darkpy.data.sources.words import SPLITS, split_named
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, listed, log
 
 SUFFIXES = (*text_tables.SUFFIXES, ".parquet")
 MOST_TABLES = 20  # a folder with more text files has one for each picture, or the like

@@ -18,7 +18,7 @@ from darkpy.data.pictures.pixels import Pixels
 from darkpy.data.progress import Progress, silent
 from darkpy.data.sources.boxes.reading import boxes_of_data_file
 from darkpy.data.sources.darknet import is_data_file, read_data_file
-from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_out, listed
+from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_out
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.readers import Source, read_source
@@ -33,7 +33,7 @@ from darkpy.data.splits.scenes import short_scenes, with_the_same_boxes
 from darkpy.data.splits.shots import frames_of_a_scene, roboflow_copies, shots_by_name
 from darkpy.data.splits.split import Split
 from darkpy.data.splits.strata import kinds_of, strata_of
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, listed, log
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
 

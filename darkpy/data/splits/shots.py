@@ -10,11 +10,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from darkpy.data.sources.listing import listed
 from darkpy.data.splits.copies import NEAR, rows_by_value, standardise
 from darkpy.data.splits.split import Split
 from darkpy.data.splits.strata import kinds_of, strata_of
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, listed, log
 
 # Roboflow exports the augmented copies of NAME.jpg as NAME_jpg.rf.HASH.jpg.
 ROBOFLOW_NAME = re.compile(r"([^/]+?)(_[a-z]{3,4})?\.rf\.[^/]+$", re.IGNORECASE)

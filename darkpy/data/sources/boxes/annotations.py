@@ -19,13 +19,11 @@ from darkpy.data.sources.listing import (
     Listings,
     check_class_names,
     class_sizes,
-    counted,
     leave_out,
-    listed,
     sorted_classes,
 )
 from darkpy.data.sources.words import SPLIT_WORDS, SPLITS
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, listed, log
 
 NAME_LISTS = {"classes.txt", "labels.txt", "names.txt", "class_names.txt", "classes.list"}
 THINNEST = 1e-6  # of the picture's side; float32 cannot tell the edges of a thinner box apart

@@ -11,13 +11,12 @@ from darkpy.data.sources.boxes.pairing import folder_of, label_folders, pair, pa
 from darkpy.data.sources.boxes.yolo import read_yolo
 from darkpy.data.sources.darknet import LIST_KEYS, data_section, read_data_file
 from darkpy.data.sources.image_files import File
-from darkpy.data.sources.listing import listed
 from darkpy.data.sources.locating import Locator, places_of, without_absent
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.strays import images_in
 from darkpy.data.sources.tree import Folder, Tree, lines_of, read_text
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 YAML_SUFFIXES = (".yaml", ".yml")
 LARGEST_YAML = 1_000_000  # characters

@@ -9,11 +9,10 @@ from darkpy.data.sources.boxes.annotations import BoxData
 from darkpy.data.sources.boxes.contents import Contents, name_of
 from darkpy.data.sources.boxes.pairing import folder_of
 from darkpy.data.sources.image_files import File
-from darkpy.data.sources.listing import counted
 from darkpy.data.sources.locating import without_absent
 from darkpy.data.sources.tree import lines_of
 from darkpy.data.sources.words import SPLIT_WORDS, UNLABELLED, split_named, words_of
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, counted
 
 LIST_NAME = re.compile(r"([a-z]+)[-_]?(20[0-3]\d)?\.(txt|list)")  # as val.txt and train2017.txt
 NO_LABELS = "they have no labels"

@@ -20,11 +20,10 @@ from darkpy.data.sources.boxes.pairing import folder_of, pair
 from darkpy.data.sources.boxes.voc import is_voc, read_cvat, read_voc
 from darkpy.data.sources.boxes.yolo import is_yolo, read_yolo
 from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import listed
 from darkpy.data.sources.locating import without_absent
 from darkpy.data.sources.tree import lines_of, open_file
 from darkpy.data.sources.words import split_named, words_of
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, listed
 
 SAMPLE = 20  # of the label files that tell anything, one must hold a box
 HEAD = 65_536  # bytes, within which a catalogue shows what it is

@@ -12,12 +12,12 @@ from darkpy.data.sources.boxes.descriptions import YAML_SUFFIXES, NotFound
 from darkpy.data.sources.boxes.layouts import find_boxes, read_catalogues
 from darkpy.data.sources.boxes.pairing import folder_of, paths_tried
 from darkpy.data.sources.darknet import data_section, read_lists
-from darkpy.data.sources.listing import Listing, Listings, counted, leave_out, listed
+from darkpy.data.sources.listing import Listing, Listings, leave_out
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.strays import IMAGE_FOLDERS
 from darkpy.data.sources.tree import Folder, Tree
 from darkpy.data.sources.words import split_named
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, counted, listed
 
 SUFFIXES = (*YAML_SUFFIXES, ".json", ".xml")  # of the files that can be given as the data
 
