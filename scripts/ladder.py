@@ -12,14 +12,13 @@ from unittest.mock import patch
 import numpy as np
 
 from darkpy import ops
-from darkpy.engine.kernels.convolution import correlate, fast
-from darkpy.engine.kernels.convolution.direct import Direct
+from darkpy.engine.kernels.convolution import correlate
 from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.convolution.method import Direct
 from darkpy.engine.kernels.convolution.winograd import Winograd
 from darkpy.engine.kernels.gemm import record_gemm
-from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.maps import Maps, Sink
 from darkpy.engine.kernels.pooling import max_pool, pooled_part, pooling_strips
-from darkpy.engine.kernels.strips import Sink
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import replay, tape, target
 from darkpy.engine.runtime.jit import kernel
@@ -105,7 +104,9 @@ def convolve(method, x, w, z, each_strip=lambda part, values: None):
     """darkpy's own convolution, by this method and not the one that it would choose."""
     filters = Filters(w, None, FILTERS, 1)
     with patch.object(correlate, "choose_methods", return_value=[method]):
-        fast.convolution(Maps(x), filters, WINDOW, z, Sink(each_strip, row_step=POOL.size)).record()
+        correlate.convolution(
+            Maps(x), filters, WINDOW, z, Sink(each_strip, row_step=POOL.size)
+        ).record()
 
 
 def direct(x, w, z):

@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.engine.kernels.convolution import choice, correlate, fast, subconvolutions
-from darkpy.engine.kernels.convolution.filters import Filters
+from darkpy.engine.kernels.convolution import choice, correlate
+from darkpy.engine.kernels.convolution.filters import Filters, forward_subconvolutions
 from darkpy.engine.kernels.convolution.winograd import Winograd
-from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.maps import Maps, Sink
 from darkpy.engine.kernels.moves import copy
-from darkpy.engine.kernels.strips import Sink
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import replay
 from darkpy.engine.runtime.target import whole_vectors
@@ -37,8 +36,8 @@ def check(images, height, width, channels, filters, window, groups=1, threads=2,
     our_z, our_dx = (padded(array * np.nan, np.nan) for array in (z, dx))
     sink = Sink(lambda part, strip: copy(strip, our_dx[part])) if wants_dx else None
     with replay.run_now(threads):
-        fast.convolution(maps, ours, window, our_z, Sink(lambda *_: None)).record()
-        fast.convolve_backward(maps, ours, window, Maps(padded(dz, 0)), sink)
+        correlate.convolution(maps, ours, window, our_z, Sink(lambda *_: None)).record()
+        correlate.convolve_backward(maps, ours, window, Maps(padded(dz, 0)), sink)
 
     for got, expected in [(our_z, z), (ours.gradient, dw)] + [(our_dx, dx)] * wants_dx:
         assert np.linalg.norm(got - padded(expected, 0)) <= 1e-4 * np.linalg.norm(expected)
@@ -123,7 +122,7 @@ def test_a_long_sum_keeps_the_weight_gradient_accurate():
 def test_winograd_is_chosen_only_where_it_pays():
     def chosen(channels, side):
         filters = Filters(np.zeros((3, 3, channels, 64), np.float32), None, 64, 1)
-        phases = subconvolutions.forward(Window(3, 1, 1, 2))
+        phases = forward_subconvolutions(Window(3, 1, 1, 2))
         with replay.record(1):
             return choice.choose_methods(phases, filters, (64, side, side), True)[0].name
 

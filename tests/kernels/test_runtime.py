@@ -14,8 +14,8 @@ from llvmlite import binding, ir
 from numba.core.datamodel import models
 
 from darkpy.config import parse_config
+from darkpy.engine.kernels.maps import parallel_strips
 from darkpy.engine.kernels.moves import copy
-from darkpy.engine.kernels.strips import parallel_strips
 from darkpy.engine.runtime import replay, tape
 from darkpy.engine.runtime.jit import check_convention, kernel, vector_code
 from darkpy.engine.runtime.memory import borrow

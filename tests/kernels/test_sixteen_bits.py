@@ -10,7 +10,7 @@ from test_against_oracle import build, relative_error
 
 from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution import correlate
-from darkpy.engine.kernels.convolution.direct import Direct
+from darkpy.engine.kernels.convolution.method import Direct
 from darkpy.engine.kernels.convolution.winograd import Winograd
 
 pytestmark = pytest.mark.skipif(not quantise.IS_FASTER, reason="this CPU keeps to float32")

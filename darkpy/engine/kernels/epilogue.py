@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.batchnorm import SCALE, SHIFT
+from darkpy.engine.kernels.maps import Part
 from darkpy.engine.kernels.moves import merge_axes
+from darkpy.engine.kernels.normalisation import SCALE, SHIFT
 from darkpy.engine.kernels.pointwise import sweep
-from darkpy.engine.kernels.strips import Part
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import Int, Vec, View, at_least, at_most, fma

@@ -5,17 +5,191 @@ channels are padded to whole vectors, with finite numbers that nobody uses and a
 
 A step such as y = activation(z * scale + shift) is cheap beside a trip to memory. So only z is
 stored, and the step runs on each strip that a later operation reads.
+
+Work on maps goes in strips: a few whole images, or a few rows of one, that fit in cache.
 """
 
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.moves import clear, clear_border, copy
 from darkpy.engine.kernels.pointwise import activate, mix, multiply_elements
-from darkpy.engine.kernels.pooling import max_unpool, pooled_part
-from darkpy.engine.kernels.strips import Part, Source
-from darkpy.engine.kernels.window import Window
-from darkpy.engine.runtime.memory import Floats
-from darkpy.engine.runtime.target import LANES
+from darkpy.engine.runtime import tape
+from darkpy.engine.runtime.memory import Floats, borrow, scratch_maps
+from darkpy.engine.runtime.target import LANES, round_up
+
+Part = tuple[slice, slice, slice, slice]  # images, rows, columns, channels
+ALL = slice(None)
+STRIP_FLOATS = 1 << 14
+SERIAL_FLOATS = 1 << 12  # so few that a second thread costs more than it saves
+
+
+def size_of(part: Part, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(len(range(*some.indices(length))) for some, length in zip(part, shape))
+
+
+class Sink(NamedTuple):
+    """Takes maps strip by strip, while each is in cache."""
+
+    take: Callable[[Part, Floats], None]
+    arrays: Sequence[Floats] = ()  # the maps in memory that `take` reads or writes
+    row_step: int = 1  # strips must start at multiples of this row
+
+
+class Source:
+    """Maps of (images, height, width, channels) that may be computed only as they are read."""
+
+    shape: tuple[int, ...]
+    row_step = 1  # parts must start and stop at multiples of this, or at the last row
+    least_rows = 1  # that are worth reading at a time
+
+    def stored(self) -> Floats | None:
+        """The values, if they are in memory as they are."""
+        return None
+
+    def arrays(self) -> list[Floats]:
+        """The maps in memory that `write` reads."""
+        raise NotImplementedError
+
+    def write(self, part: Part, out: Floats) -> None:
+        """Record the calls that put a part's values into `out`."""
+        raise NotImplementedError
+
+    def size_of(self, part: Part) -> tuple[int, ...]:
+        return size_of(part, self.shape)
+
+    def read(self, part: Part, space: str = "read") -> Floats:
+        """A part's values, where they lie or else in the scratch of that name."""
+        if (values := self.stored()) is not None:
+            return values[part]
+        self.write(part, out := scratch_maps(space, *self.size_of(part)))
+        return out
+
+    def pour(self, sink: Sink) -> None:
+        """Record one stage that hands all strips to the sink."""
+        for part in parallel_strips(self.shape, self.row_step):
+            sink.take(part, self.read(part))
+
+    def values(self) -> Floats:
+        """All the values, in one contiguous array."""
+        values = self.stored()
+        if values is None or not values.flags.c_contiguous:
+            values = borrow(*self.shape)
+            for part in parallel_strips(self.shape, self.row_step):
+                self.write(part, values[part])
+        return values
+
+    def read_into_corner(self, part: Part, size: tuple[int, ...]) -> Floats:
+        """A part's values at the top left of scratch maps of `size`, and zeros around them."""
+        _, rows, columns, _ = self.size_of(part)
+        out = scratch_maps("corner", *size)
+        if (rows, columns) != size[1:3]:
+            clear_border(out, 0, rows, 0, columns)
+        self.write(part, out[:, :rows, :columns])
+        return out
+
+
+def cleared(*shape: int) -> Floats:
+    """Borrowed maps, which each run of the tape sets to zero."""
+    maps = borrow(*shape)
+    for part in parallel_strips(shape):
+        clear(maps[part])
+    return maps
+
+
+def per_image(part: Part) -> Part:
+    """The same images and channels, with all the pixels of some maps."""
+    return part[0], ALL, ALL, part[3]
+
+
+def part_within(outer: Part, inner: Part, shape: tuple[int, ...]) -> Part:
+    """The part for which maps[part] is maps[outer][inner], where maps[outer] has that shape."""
+
+    def compose(a: slice, b: slice, length: int) -> slice:
+        first, step, picked = a.start or 0, a.step or 1, range(length)[b]
+        return slice(first + picked[0] * step, first + picked[-1] * step + 1, step)
+
+    images, rows, columns, channels = map(compose, outer, inner, shape)
+    return images, rows, columns, channels
+
+
+def read_padded(
+    source: Source, images: slice, rows: range, columns: range, channels: slice,
+    space: str = "padded",
+) -> Floats:  # fmt: skip
+    """Rows and columns of a source, which may reach beyond its borders: there they are 0."""
+    _, height, width, _ = source.shape
+    first = min(max(rows.start, 0), height) // source.row_step * source.row_step
+    stop = max(first, min(round_up(rows.stop, source.row_step), height))
+    part = (images, slice(first, stop), ALL, channels)
+    top, left = min(rows.start, first), min(columns.start, 0)
+    bottom, right = max(rows.stop, stop), max(columns.stop, width)
+    if (top, bottom, left, right) == (first, stop, 0, width):
+        padded = source.read(part, space)
+    else:
+        count, _, _, depth = source.size_of(part)
+        padded = scratch_maps(space, count, bottom - top, right - left, depth)
+        clear_border(padded, first - top, stop - top, -left, width - left)
+        if first < stop:
+            source.write(part, padded[:, first - top : stop - top, -left : width - left])
+    return padded[:, rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+
+
+def cut_strips(units: range, height: int, step: int, rows: int) -> Iterator[tuple[slice, slice]]:
+    """Cut a thread's share into strips, each (images, rows) with about `rows` rows in all.
+
+    A unit is `step` rows of an image, or what is left of it; they are counted through the batch.
+    """
+    per_image, per_strip = -(-height // step), max(1, rows // step)
+    at = units.start
+    while at < units.stop:
+        image, row = divmod(at, per_image)
+        whole_images = (units.stop - at) // per_image if row == 0 and per_strip >= per_image else 0
+        if whole_images:
+            for some in _even_pieces(range(image, image + whole_images), per_strip // per_image):
+                yield slice(some.start, some.stop), slice(0, height)
+            at += whole_images * per_image
+        else:
+            rest = range(row, min(per_image, row + units.stop - at))
+            for some in _even_pieces(rest, per_strip):
+                yield (
+                    slice(image, image + 1),
+                    slice(some.start * step, min(some.stop * step, height)),
+                )
+            at += len(rest)
+
+
+def _even_pieces(items: range, most: int) -> list[range]:
+    count = -(-len(items) // most)
+    return [tape.share(items, i, count) for i in range(count)]
+
+
+def parallel_strips(
+    shape: tuple[int, ...], step: int = 1, whole_images: bool = False, whole_pixels: bool = False
+) -> Iterator[Part]:
+    """Record one stage over maps of that shape. Where rows are too few, threads share channels.
+
+    With `whole_images`, all rows of an image go to one thread; with `whole_pixels`, all channels.
+    """
+    images, height, width, channels = shape
+    threads = tape.free_workers() if math.prod(shape) > SERIAL_FLOATS else 1
+    vectors = range(0, channels, LANES)
+    per_image = -(-height // step)
+    turn = per_image if whole_images else 1
+    members = min(threads, images * per_image // turn)
+    teams = 1 if whole_pixels else min(threads // members, len(vectors))
+    for worker in tape.each_worker():
+        member, team = divmod(worker, teams)
+        if member >= members:
+            continue
+        mine = tape.share(vectors, team, teams)
+        rows = STRIP_FLOATS // (width * len(mine) * LANES)
+        turns = tape.share(range(0, images * per_image, turn), member, members)
+        units = range(turns.start, turns.stop)
+        for strip in cut_strips(units, height, step, rows):
+            yield (*strip, ALL, slice(mine.start, min(mine.stop, channels)))
 
 
 def channels_of(rows: Floats | None, part: Part) -> Floats | None:
@@ -28,7 +202,7 @@ class Maps(Source):
     """activation(z * scale + shift)."""
 
     z: Floats
-    affine: Floats | None = None  # (rows, channels), with the scale and shift: see batchnorm.py
+    affine: Floats | None = None  # (rows, channels), with the scale and shift: see normalisation.py
     activation: str = "linear"
 
     def __post_init__(self) -> None:
@@ -68,21 +242,3 @@ class Mixture(Source):
 
     def write(self, part: Part, out: Floats) -> None:
         mix(self.g[part], self.z[part], self.factors[:, part[3]], out)
-
-
-class Unpooled(Source):
-    """The gradient g of `pooled`, sent back to the winners in z; with `factors`, its Mixture."""
-
-    def __init__(
-        self, z: Floats, pooled: Floats, g: Floats, window: Window, factors: Floats | None
-    ) -> None:
-        self.z, self.pooled, self.g, self.window, self.factors = z, pooled, g, window, factors
-        self.shape, self.row_step = z.shape, window.size
-
-    def arrays(self) -> list[Floats]:
-        return [self.g, self.z, self.pooled]
-
-    def write(self, part: Part, out: Floats) -> None:
-        small, factors = pooled_part(part, self.window), channels_of(self.factors, part)
-        pooled, g = self.pooled[small], self.g[small]
-        max_unpool(self.z[part], pooled, g, factors, out, window=self.window, add=False)

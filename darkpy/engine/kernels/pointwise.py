@@ -1,4 +1,4 @@
-"""Kernels that treat each element alone, or sum over a channel: activations and batchnorm.
+"""Kernels that treat each element alone, or sum over a channel: activations, batchnorm, dropout.
 
 All take views of (images, rows, columns, channels), with whole vectors of channels, and `affine`,
 whose first rows are a scale and a shift for each channel. They are bound by memory, so each does
@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.batchnorm import MEAN, SCALE, SHIFT
 from darkpy.engine.kernels.moves import merge_axes
-from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.kernels.normalisation import MEAN, SCALE, SHIFT
+from darkpy.engine.runtime.jit import inline, kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats, scratch
 from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, fma, loop, loop_in_groups
 from darkpy.engine.runtime.target import LANES
@@ -168,3 +168,32 @@ def add_over_pixels(x: View, totals: View) -> None:
     for c, places in sweep(x, together=4):
         place = (places[0][0], 0, 0, c)
         totals[place] = reduce(add, [x[at] for at in places]) + totals[place]
+
+
+@inline
+def _hash(key: np.int64, position: int) -> np.uint32:
+    """32 well-mixed bits: two rounds of xor-shift and multiply, on half of the key each."""
+    x = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + np.uint32(key))
+    x = np.uint32(
+        np.uint32(x ^ (x >> np.uint32(16))) * np.uint32(0x85EBCA6B) + np.uint32(key >> 32)
+    )
+    x = np.uint32(np.uint32(x ^ (x >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return np.uint32(x ^ (x >> np.uint32(16)))
+
+
+@kernel
+def draw_mask(
+    seed: np.ndarray, first: int, channels: int, probability: float, mask: Floats
+) -> None:
+    """Fill dropout's `mask` with 0, with that probability, or else with 1 / (1 - probability).
+
+    A draw is a hash of the seed and the position, so it depends on no earlier step or thread.
+    seed is (the step's key, the layer's number). mask is (pixels, channels and their padding), and
+    starts at pixel number `first` of the batch.
+    """
+    key = (np.int64(_hash(seed[0], 2 * seed[1])) << 32) | np.int64(_hash(seed[0], 2 * seed[1] + 1))
+    threshold, kept = np.uint32(probability * 2**32), np.float32(1 / (1 - probability))
+    for pixel in range(len(mask)):
+        start = (first + pixel) * channels
+        for c in range(mask.shape[1]):
+            mask[pixel, c] = kept if _hash(key, start + c) >= threshold else np.float32(0)

@@ -6,10 +6,10 @@ need no special case for edges. No mask is stored: backward finds each maximum a
 
 from collections.abc import Iterator
 
-from darkpy.engine.kernels.strips import ALL, STRIP_FLOATS, Part, parallel_strips
+from darkpy.engine.kernels.maps import ALL, STRIP_FLOATS, Part, Source, channels_of, parallel_strips
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.memory import LINE
+from darkpy.engine.runtime.memory import LINE, Floats
 from darkpy.engine.runtime.simd import (
     ZERO,
     Int,
@@ -139,3 +139,21 @@ def average_pool(whole: View, pooled: View, *, window: Window, backward: bool) -
                                 total.value += whole[n, y, x, c]
                     if not backward:
                         pooled[n, oy, ox, c] = total.value * weight
+
+
+class Unpooled(Source):
+    """The gradient g of `pooled`, sent back to the winners in z; with `factors`, its Mixture."""
+
+    def __init__(
+        self, z: Floats, pooled: Floats, g: Floats, window: Window, factors: Floats | None
+    ) -> None:
+        self.z, self.pooled, self.g, self.window, self.factors = z, pooled, g, window, factors
+        self.shape, self.row_step = z.shape, window.size
+
+    def arrays(self) -> list[Floats]:
+        return [self.g, self.z, self.pooled]
+
+    def write(self, part: Part, out: Floats) -> None:
+        small, factors = pooled_part(part, self.window), channels_of(self.factors, part)
+        pooled, g = self.pooled[small], self.g[small]
+        max_unpool(self.z[part], pooled, g, factors, out, window=self.window, add=False)

@@ -6,9 +6,15 @@ A tile of C, a few rows by a few vectors, stays in registers for the whole sum. 
 row of B and one element per row of A, and makes rows x vectors multiply-adds out of them. At 6 x 2
 that is 12 for 8 loads, so the arithmetic units never wait for memory. B and C are cut into panels,
 strips as wide as a tile. gemm, direct convolution and Winograd's method all end up here.
+
+The tile also fetches the next strip from memory.
+Left alone, a thread takes turns: it waits for memory with idle arithmetic units, then computes
+with an idle memory bus. So each worker keeps a queue of the address ranges that it will need next,
+and the kernels that multiply ask for them a line at a time, evenly spread over their work.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import product
 
@@ -16,11 +22,10 @@ import numpy as np
 
 from darkpy.engine.kernels.crossing import EXTRA, TERMS, add_crossed
 from darkpy.engine.kernels.epilogue import Epilogue, bend_of, curve_of, write_epilogue
-from darkpy.engine.kernels.prefetching import LINE_BYTES, prefetch_queue, write_reservation
 from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.memory import LINE, Floats
+from darkpy.engine.runtime.memory import LINE, Floats, scratch
 from darkpy.engine.runtime.simd import (
     ZERO,
     Int,
@@ -35,6 +40,60 @@ from darkpy.engine.runtime.simd import (
     where,
 )
 from darkpy.engine.runtime.target import LANES, REGISTERS, round_up
+
+MOST_RANGES = 8
+# The queue has the current range, the bytes to fetch for UNIT multiply-adds of vectors, the words
+# on a stack of further ranges, and that stack.
+NEXT, END, PACE, WAITING, STACK = range(5)
+UNIT, LINE_BYTES = 256, 64
+
+
+def prefetch_queue() -> np.ndarray:
+    """The current worker's. A stale one does no harm, since a prefetch cannot fault."""
+    return scratch("queue", 2 * (STACK + 2 * MOST_RANGES)).view(np.int64)
+
+
+@vector_kernel
+def _replace(queue: View, new: View) -> None:
+    for i in loop(new.shape[0]):
+        queue.store_integer(i, new.integer(i))
+
+
+@contextmanager
+def prefetching(strips: list[Floats]) -> Iterator[None]:
+    """Have the kernels in the block fetch these strips, in this order, if they are contiguous."""
+    strips = [strip for strip in strips if strip.flags.c_contiguous][:MOST_RANGES]
+    if not strips:
+        yield
+        return
+    stack = [x.ctypes.data + offset for x in reversed(strips) for offset in (0, x.nbytes)]
+    queue, before = np.array([0, 0, 0, len(stack), *stack], np.int64), tape.current().multiply_adds
+    _replace(prefetch_queue(), queue)
+    yield
+    work = max(tape.current().multiply_adds - before, 1)
+    queue[PACE] = -(-UNIT * sum(strip.nbytes for strip in strips) * 5 // (4 * work))
+
+
+def write_reservation(
+    queue: View, steps: Int, multiply_adds: int, lines: int, idle: Int
+) -> tuple[Int, Int]:
+    """Emit code that takes a stretch off the queue, for a loop of so many steps to fetch.
+
+    Returns its first address, and its bytes a step, which are at most so many lines. If the queue
+    is empty, the loop is left to fetch the address `idle` over and over.
+    """
+    waiting = queue.integer(WAITING)
+    with when(~(queue.integer(NEXT) < queue.integer(END)) & (waiting > 0)):
+        for field in (NEXT, END):
+            queue.store_integer(field, queue.integer(waiting + (STACK - 2 + field)))
+        queue.store_integer(WAITING, waiting - 2)
+    address = queue.integer(NEXT)
+    is_left = address < queue.integer(END)
+    pace = at_most((queue.integer(PACE) * multiply_adds + (UNIT - 1)) // UNIT, lines * LINE_BYTES)
+    pace = where(is_left, pace, 0)
+    queue.store_integer(NEXT, address + steps * pace)
+    return where(is_left, address, idle), pace
+
 
 Offsets = np.ndarray | int  # a table of them, or an even step
 PANEL_VECTORS = REGISTERS // 8

@@ -4,10 +4,9 @@ import math
 from contextlib import AbstractContextManager
 from typing import Any
 
-from darkpy.engine.kernels import batchnorm, layernorm, pointwise
-from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels import normalisation, pointwise
+from darkpy.engine.kernels.maps import Maps, Source, cleared, parallel_strips, per_image
 from darkpy.engine.kernels.moves import merge_axes
-from darkpy.engine.kernels.strips import Source, cleared, parallel_strips, per_image
 from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, scratch, zeros
@@ -36,10 +35,10 @@ def row(lowering: Lowering, node: Node, rows: Maps, index: int) -> Maps:
 def moments(lowering: Lowering, node: Node, z: Maps) -> Maps:
     sums = lowering.notes.pop(node, None)  # the convolution may have gathered them
     if sums is None:
-        sums = batchnorm.make_sums(z.shape[3])
+        sums = normalisation.make_sums(z.shape[3])
         for part in parallel_strips(z.shape):
             pointwise.add_moments(z.read(part), sums[tape.worker(), :, part[3]])
-    batchnorm.moments_from_sums(sums, math.prod(z.shape[:3]), rows_of(out := _small(node)))
+    normalisation.moments_from_sums(sums, math.prod(z.shape[:3]), rows_of(out := _small(node)))
     return out
 
 
@@ -47,21 +46,21 @@ def moments(lowering: Lowering, node: Node, z: Maps) -> Maps:
 def move_towards(lowering: Lowering, node: Node, average: Maps, newest: Maps, rate: Maps) -> Any:
     if [x.shape for x in node.args] != [node.args[0].shape[-1:]] * 2 + [(1,)]:
         return NotImplemented
-    batchnorm.move_towards(*map(vector_of, (average, newest, rate)))
+    normalisation.move_towards(*map(vector_of, (average, newest, rate)))
 
 
 @lowers
 def affine_rows(lowering: Lowering, node: Node, *vectors: Maps | None) -> Maps:
     arrays, out = list(map(vector_of, vectors)), _small(node)
     with _once_if_constant(lowering, node):
-        batchnorm.fill_affine(*arrays, rows_of(out))
+        normalisation.fill_affine(*arrays, rows_of(out))
     return out
 
 
 @lowers
 def chained_rows(lowering: Lowering, node: Node, first: Maps, second: Maps) -> Maps:
     with _once_if_constant(lowering, node):
-        batchnorm.chain_affines(*map(rows_of, (first, second, out := _small(node))))
+        normalisation.chain_affines(*map(rows_of, (first, second, out := _small(node))))
     return out
 
 
@@ -71,19 +70,19 @@ def gradient_sums(
 ) -> Maps:
     sums = lowering.notes.pop(node, None)  # the activation's backward step may have gathered them
     if sums is None:
-        sums, rows = batchnorm.make_sums(g.shape[3]), zeros(3, g.shape[3])
-        batchnorm.fill_affine(None, vector_of(mean), None, None, rows)
+        sums, rows = normalisation.make_sums(g.shape[3]), zeros(3, g.shape[3])
+        normalisation.fill_affine(None, vector_of(mean), None, None, rows)
         for part in parallel_strips(g.shape):
             strip, mine = g.read(part), sums[tape.worker(), :, part[3]]
             of_z = z.read(part, "other") if z else strip
             pointwise.activate_backward(strip, None, of_z, rows[:, part[3]], "linear", None, mine)
-    batchnorm.add_up(sums, rows_of(out := _small(node)))
+    normalisation.add_up(sums, rows_of(out := _small(node)))
     return out
 
 
 @lowers
 def divide_by_deviation(lowering: Lowering, node: Node, values: Maps, variance: Maps) -> Maps:
-    batchnorm.divide_by_deviation(*map(vector_of, (values, variance, out := _small(node))))
+    normalisation.divide_by_deviation(*map(vector_of, (values, variance, out := _small(node))))
     return out
 
 
@@ -93,7 +92,7 @@ def batchnorm_factors(
     share: float,
 ) -> Maps:  # fmt: skip
     vectors = map(vector_of, (mean, variance, scales))
-    batchnorm.fill_factors(rows_of(sums), *vectors, share, rows_of(out := _small(node)))
+    normalisation.fill_factors(rows_of(sums), *vectors, share, rows_of(out := _small(node)))
     return out
 
 
@@ -106,7 +105,7 @@ def pixel_sums(lowering: Lowering, node: Node, x: Source) -> Maps:
 
 
 def _real_channels(node: Node) -> tuple[Floats, float]:
-    """`real` and `share`, for the kernels of layernorm.py."""
+    """`real` and `share`, for the kernels of normalisation.py."""
     real, channels = zeros(in_memory(node.shape)[3]), node.shape[-1]
     real[:channels] = 1
     return real, 1 / channels
@@ -116,7 +115,7 @@ def _real_channels(node: Node) -> tuple[Floats, float]:
 def standardise(lowering: Lowering, node: Node, x: Maps, rows: Maps | None = None) -> Maps:
     y, channels = lowering.new_maps(node), _real_channels(node)
     for part in parallel_strips(y.shape, whole_pixels=True):
-        layernorm.standardise(*merge_axes(x.read(part), y[part]), rows_of(rows), *channels)
+        normalisation.standardise(*merge_axes(x.read(part), y[part]), rows_of(rows), *channels)
     return Maps(y)
 
 
@@ -130,11 +129,11 @@ def standardise_backward(
     lowering: Lowering, node: Node, x: Maps, rows: Maps | None, dy: Maps
 ) -> Maps:
     dx, channels = lowering.new_maps(node), _real_channels(node)
-    sums = lowering.notes[node] = batchnorm.make_sums(dx.shape[3])
+    sums = lowering.notes[node] = normalisation.make_sums(dx.shape[3])
     for part in parallel_strips(dx.shape, whole_pixels=True):
         strips = merge_axes(x.read(part), dy.read(part, "other"), dx[part])
         partial = scratch("sums", 2, dx.shape[3])
-        layernorm.standardise_backward(
+        normalisation.standardise_backward(
             *strips, rows_of(rows), *channels, partial, sums[tape.worker()]
         )
     return Maps(dx)
@@ -142,5 +141,5 @@ def standardise_backward(
 
 @lowers
 def noted_sums(lowering: Lowering, node: Node, dx: Maps) -> Maps:
-    batchnorm.add_up(lowering.notes[node.args[0]], rows_of(out := _small(node)))
+    normalisation.add_up(lowering.notes[node.args[0]], rows_of(out := _small(node)))
     return out

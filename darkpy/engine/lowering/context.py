@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine.graph import Graph
-from darkpy.engine.kernels.maps import Maps
+from darkpy.engine.kernels.maps import Maps, Sink, Source
 from darkpy.engine.kernels.moves import copy
-from darkpy.engine.kernels.strips import Sink, Source
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, padded
 from darkpy.engine.runtime.target import whole_vectors

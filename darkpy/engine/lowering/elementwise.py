@@ -5,10 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.engine.kernels import batchnorm, boxes, losses, optimisers, pointwise
-from darkpy.engine.kernels.maps import Maps, Mixture, Product, channels_of
-from darkpy.engine.kernels.sampling import draw_mask
-from darkpy.engine.kernels.strips import Part, Sink, Source, cleared, parallel_strips
+from darkpy.engine.kernels import heads, normalisation, optimisers, pointwise
+from darkpy.engine.kernels.maps import (
+    Maps,
+    Mixture,
+    Part,
+    Product,
+    Sink,
+    Source,
+    channels_of,
+    cleared,
+    parallel_strips,
+)
+from darkpy.engine.kernels.pointwise import draw_mask
 from darkpy.engine.lowering.context import Lowering, as_array, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import LINE, Floats, padded, zeros
@@ -23,7 +32,7 @@ def affine(lowering: Lowering, node: Node, z: Maps, rows: Maps) -> Maps:
 @lowers
 def scale(lowering: Lowering, node: Node, x: Maps, factor: float, shift: float) -> Maps:
     rows = zeros(3, x.shape[3])
-    rows[batchnorm.SCALE], rows[batchnorm.SHIFT, : node.shape[-1]] = factor, shift
+    rows[normalisation.SCALE], rows[normalisation.SHIFT, : node.shape[-1]] = factor, shift
     return Maps(x.values(), rows)
 
 
@@ -85,7 +94,7 @@ def activation_gradient(
     dy, plus = _stream_first(dy, plus)
     sums = None
     if (wanted := lowering.graph.reader(node, "gradient_sums")) and _has_its_terms(node, wanted):
-        sums = lowering.notes[wanted] = batchnorm.make_sums(z.shape[3])
+        sums = lowering.notes[wanted] = normalisation.make_sums(z.shape[3])
     unchanged = dy.stored() if name == "linear" and plus is None else None
     g = lowering.new_maps(node) if unchanged is None else unchanged
 
@@ -121,7 +130,7 @@ def dropout_mask(
 
 
 def _by_image(kernel: Any, node: Node, groups: int, *inputs: Maps) -> Any:
-    """Run a kernel of losses.py. Its result has a buffer of its own, so the padding stays 0."""
+    """Run a kernel of heads.py. Its result has a buffer of its own, so the padding stays 0."""
     shape = node.args[0].shape
     if shape[1:-1] != (1, 1) or any(x.shape != shape for x in node.inputs):
         return NotImplemented
@@ -138,28 +147,28 @@ def _by_image(kernel: Any, node: Node, groups: int, *inputs: Maps) -> Any:
 
 @lowers
 def softmax(lowering: Lowering, node: Node, scores: Maps, groups: int) -> Any:
-    return _by_image(losses.softmax, node, groups, scores)
+    return _by_image(heads.softmax, node, groups, scores)
 
 
 @lowers
 def cross_entropy(lowering: Lowering, node: Node, scores: Maps, targets: Maps, groups: int) -> Any:
-    return _by_image(losses.cross_entropy, node, groups, scores, targets)
+    return _by_image(heads.cross_entropy, node, groups, scores, targets)
 
 
 @lowers
 def cross_entropy_gradient(
     lowering: Lowering, node: Node, p: Maps, targets: Maps, groups: int
 ) -> Any:
-    return _by_image(losses.cross_entropy_gradient, node, groups, p, targets)
+    return _by_image(heads.cross_entropy_gradient, node, groups, p, targets)
 
 
 @lowers
 def decode_boxes(lowering: Lowering, node: Node, x: Maps, slots: Any) -> Maps:
     y, factors = lowering.new_maps(node), zeros(6, x.shape[3])
-    factors[:, : node.shape[3]] = boxes.decoding_factors(slots, node.shape)
+    factors[:, : node.shape[3]] = heads.decoding_factors(slots, node.shape)
     for part in parallel_strips(y.shape):
         args = x.read(part), factors[:, part[3]], part[1].start, y[part]
-        boxes.decode(*args, is_activated=slots.is_activated)
+        heads.decode(*args, is_activated=slots.is_activated)
     return Maps(y)
 
 

@@ -3,17 +3,16 @@
 import math
 from typing import Any
 
-from darkpy.engine.kernels import batchnorm
-from darkpy.engine.kernels.convolution import fast
-from darkpy.engine.kernels.convolution.chained import POINT, Chained
+from darkpy.engine.kernels import normalisation
+from darkpy.engine.kernels.convolution import correlate
+from darkpy.engine.kernels.convolution.correlate import POINT, Chained
 from darkpy.engine.kernels.convolution.filters import Filters
 from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
-from darkpy.engine.kernels.maps import Maps, channels_of
+from darkpy.engine.kernels.maps import Maps, Part, Sink, Source, channels_of, parallel_strips
 from darkpy.engine.kernels.moves import clear, copy
 from darkpy.engine.kernels.pointwise import add_moments
 from darkpy.engine.kernels.pooling import max_pool, pooled_part
-from darkpy.engine.kernels.strips import Part, Sink, Source, parallel_strips
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
@@ -60,7 +59,7 @@ def convolve(
     is_stored = graph.readers[node] != [pooling]
     z = lowering.new_maps(node) if is_stored else None
     if moments:
-        sums = lowering.notes[moments] = batchnorm.make_sums(weights.shape[3])
+        sums = lowering.notes[moments] = normalisation.make_sums(weights.shape[3])
     if pooling:
         _, scales, pool = pooling.args
         pooled, signs = lowering.new_maps(pooling), vector_of(lowering.values.get(scales))
@@ -76,7 +75,7 @@ def convolve(
 
     sink = Sink(take, row_step=pool.size if pooling else 1)
     filters = _filters(node, weights, None, window, groups)
-    convolution = fast.convolution(x, filters, window, z, sink)
+    convolution = correlate.convolution(x, filters, window, z, sink)
     convolution.record()
     lowering.methods[node.label] = convolution.method.name
     return None if z is None else Maps(z)
@@ -94,7 +93,7 @@ def convolve_and_finish(
         lowering.methods[node.label] = f"{chained.method.name}, fused"
         return chained
     y = lowering.new_maps(node)
-    convolution = fast.convolution(x, filters, window, y, Sink(lambda *_: None))
+    convolution = correlate.convolution(x, filters, window, y, Sink(lambda *_: None))
     # A pass of its own would cost more than leaving the steps to whoever reads the maps.
     is_applied = activation in IN_EPILOGUE and (convolution.method.has_epilogue or plus is not None)
     convolution.epilogue = epilogue if is_applied else None
@@ -112,16 +111,17 @@ def _is_worth_chaining(lowering: Lowering, node: Node) -> bool:
     is_large = math.prod(in_memory(node.shape)) > workers * CACHED_MAPS and node.shape[2] >= 28
     if plus or not is_large:
         return False
-    if _is_depthwise(node):
+    if _filters_of(lowering, node).depthwise:
         return reader.args[2:4] == (POINT, 1)
     if isinstance(lowering.values[x], Chained):  # each link would compute more rows twice
         return False
     widens = (window, groups) == (POINT, 1) and node.shape[3] >= x.shape[3]
-    return widens and (reader.args[2].size == 1 or _is_depthwise(reader))
+    return widens and (reader.args[2].size == 1 or _filters_of(lowering, reader).depthwise)
 
 
-def _is_depthwise(node: Node) -> bool:
-    return node.args[3] == node.args[0].shape[3] == node.shape[3] > 1
+def _filters_of(lowering: Lowering, node: Node) -> Filters:
+    _, weights, window, groups, *_ = node.args
+    return _filters(node, lowering.values[weights], None, window, groups)
 
 
 @lowers
@@ -130,7 +130,7 @@ def convolve_backward(
     groups: int, dz: Source,
 ) -> Stream | None:  # fmt: skip
     def produce(sink: Sink | None) -> None:
-        fast.convolve_backward(
+        correlate.convolve_backward(
             x, _filters(node, weights, d_weights, window, groups), window, dz, sink
         )
 

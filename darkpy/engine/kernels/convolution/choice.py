@@ -8,12 +8,9 @@ from dataclasses import replace
 
 from darkpy.engine.kernels import crossing, quantise
 from darkpy.engine.kernels.convolution.depthwise import Depthwise
-from darkpy.engine.kernels.convolution.direct import Direct
-from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, length
-from darkpy.engine.kernels.convolution.method import Method
-from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
-from darkpy.engine.kernels.convolution.winograd import Winograd
-from darkpy.engine.kernels.convolution.winograd_matrices import MAX_SIDE
+from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, Subconvolution, length
+from darkpy.engine.kernels.convolution.method import Direct, Method
+from darkpy.engine.kernels.convolution.winograd import MAX_SIDE, Winograd
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.tape import share
 from darkpy.engine.runtime.target import LANES, round_up

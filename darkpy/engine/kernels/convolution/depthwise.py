@@ -10,7 +10,7 @@ import numpy as np
 
 from darkpy.engine.kernels.convolution.method import Method, PackedBlock
 from darkpy.engine.kernels.epilogue import Epilogue, bend_of, curve_of, write_epilogue
-from darkpy.engine.kernels.prefetching import prefetch_queue, write_reservation
+from darkpy.engine.kernels.tile import prefetch_queue, write_reservation
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import Floats

@@ -1,4 +1,9 @@
-"""What every way of correlating offers: a window of weights slid over a padded strip of input."""
+"""What every way of correlating offers: a window of weights slid over a padded strip of input.
+
+The simplest, `Direct`, is im2col and gemm, except that the column matrix is never written out.
+Its entry for a pixel and a tap lies at (the pixel's offset + the tap's offset) in the strip, so
+the register tile reads it from there.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +15,7 @@ import numpy as np
 
 from darkpy.engine.kernels import crossing
 from darkpy.engine.kernels.epilogue import Epilogue
-from darkpy.engine.kernels.moves import copy
+from darkpy.engine.kernels.moves import copy, windows
 from darkpy.engine.kernels.quantise import quantise_columns, quantise_rows
 from darkpy.engine.kernels.tile import Offsets, as_panels, multiply, panel_runs
 from darkpy.engine.runtime.memory import Floats, scratch, staggered
@@ -190,3 +195,33 @@ def _as_matrices(panels: Floats) -> Floats:
 def _taps_as_panels(weights: Floats, panels: Floats) -> Floats:
     taps = weights.reshape((-1, *weights.shape[2:]), copy=False)
     return as_panels(taps, panels.shape[4]).swapaxes(0, 1)
+
+
+class Direct(Method):
+    has_epilogue = True
+
+    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
+        taps = self.rows * self.columns
+        return self.product_cycles(taps * inputs, outputs, taps * weights)
+
+    def workspace(self, inputs: int, outputs: int) -> float:
+        return (self.is_quantised / 2 + self.is_crossed) * self.rows * self.columns * inputs
+
+    def load(self, strip: Floats) -> Floats:
+        return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
+
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
+        multiply_columns(
+            loaded, weights, _as_matrix(out), self.is_quantised, epilogue, self.is_crossed
+        )
+
+    def accumulate(
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
+    ) -> None:
+        accumulate_columns(loaded, _as_matrix(d_out), gradient, add, self.is_quantised)
+
+
+def _as_matrix(maps: Floats) -> Floats:
+    return maps.reshape((1, -1, maps.shape[3]), copy=False)

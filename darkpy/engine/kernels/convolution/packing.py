@@ -5,9 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from darkpy.engine.kernels.convolution.filters import ChannelBlock, ChannelShare, Filters, length
+from darkpy.engine.kernels.convolution.filters import (
+    ChannelBlock,
+    ChannelShare,
+    Filters,
+    Subconvolution,
+    length,
+)
 from darkpy.engine.kernels.convolution.method import Method, PackedBlock, scaled_length
-from darkpy.engine.kernels.convolution.subconvolutions import Subconvolution
 from darkpy.engine.kernels.crossing import prepare_columns
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.quantise import quantise_columns

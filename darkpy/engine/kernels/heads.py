@@ -1,5 +1,9 @@
-"""Decoding a detector's scores, with one exponential for each.
+"""What becomes of a net's scores: softmax and its loss, or a detector's boxes.
 
+Softmax's arrays are (images, groups, classes in a group), but for `losses`. They are tiny beside
+the maps, so plain loops will do.
+
+Decoding boxes takes one exponential for each score.
 A vector holds scores of all kinds, so all go through one formula, with factors for each channel:
 
     y = (SQUARE * p + LINEAR) * p + POWER * e^x + CONSTANT + COLUMN * column + ROW * row
@@ -10,9 +14,52 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine.kernels.activations import exp
-from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.runtime.jit import inline, kernel, vector_kernel
+from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import Int, View, fma, loop
 from darkpy.engine.runtime.target import LANES
+
+
+@inline
+def _log_sum(x: Floats) -> float:
+    """ln(sum of e^x). The largest x is taken out first, so nothing overflows."""
+    largest = x[0]
+    for value in x:
+        largest = max(largest, value)
+    total = 0.0
+    for value in x:
+        total += np.exp(value - largest)
+    return largest + np.log(total)
+
+
+@kernel
+def softmax(x: Floats, p: Floats) -> None:
+    for n, group in np.ndindex(x.shape[:2]):
+        log_sum = _log_sum(x[n, group])
+        for i in range(x.shape[2]):
+            p[n, group, i] = np.exp(np.float32(x[n, group, i] - log_sum))
+
+
+@kernel
+def cross_entropy(x: Floats, targets: Floats, losses: Floats) -> None:
+    for n in range(len(x)):
+        loss = 0.0
+        for group in range(x.shape[1]):
+            log_sum = _log_sum(x[n, group])
+            for i in range(x.shape[2]):
+                loss -= targets[n, group, i] * (x[n, group, i] - log_sum)
+        losses[n] = loss
+
+
+@kernel
+def cross_entropy_gradient(p: Floats, targets: Floats, dx: Floats) -> None:
+    for n, group in np.ndindex(p.shape[:2]):
+        total = 0.0
+        for target in targets[n, group]:
+            total += target
+        for i in range(p.shape[2]):
+            dx[n, group, i] = total * p[n, group, i] - targets[n, group, i]
+
 
 SQUARE, LINEAR, POWER, CONSTANT, COLUMN, ROW = range(6)
 
