@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
-    from darkpy.inference.loading import load as load
-    from darkpy.inference.model import Model as Model
+    from darkpy.history import Epoch as Epoch
     from darkpy.layers.custom import load_layers as load_layers
     from darkpy.layers.custom import register_layer as register_layer
+    from darkpy.model.loading import load as load
+    from darkpy.model.model import Model as Model
+    from darkpy.model.run import Run as Run
     from darkpy.ops.products import gemm as gemm
     from darkpy.ops.windows import im2col as im2col
-    from darkpy.runs.folder import Run as Run
-    from darkpy.runs.record import Epoch as Epoch
     from darkpy.tasks.task import Evaluation as Evaluation
     from darkpy.tasks.task import Prediction as Prediction
 
@@ -34,16 +34,16 @@ _HOMES = {
     "resume": "api",
     "test": "api",
     "export": "api",
-    "load": "inference.loading",
+    "load": "model.loading",
     "Evaluation": "tasks.task",
-    "Model": "inference.model",
+    "Model": "model.model",
     "Prediction": "tasks.task",
     "gemm": "ops.products",
     "im2col": "ops.windows",
     "load_layers": "layers.custom",
     "register_layer": "layers.custom",
-    "Run": "runs.folder",
-    "Epoch": "runs.record",
+    "Run": "model.run",
+    "Epoch": "history",
 }
 
 

@@ -1,1 +1,1 @@
-"""Using a trained network: loading it, predicting, explaining and measuring."""
+"""FORWARDER"""

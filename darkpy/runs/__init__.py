@@ -1,1 +1,1 @@
-"""Run folders: what training leaves behind, and how to find it again."""
+"""FORWARDER"""

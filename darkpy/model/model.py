@@ -1,0 +1,213 @@
+"""A network that takes pictures, and has its task turn the outputs into answers."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from darkpy.config import Config
+from darkpy.data.pictures import images as pictures
+from darkpy.data.pictures.appearance import unlike_training
+from darkpy.data.pictures.decoding import decode_all, preprocess_all
+from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
+from darkpy.errors import DarkpyError, check_type
+from darkpy.layers.layer import head_of
+from darkpy.model.description import Description, check_room_beside
+from darkpy.model.novelty import REMARK, NoveltyCheck
+from darkpy.model.run import Run
+from darkpy.network import Diverged, Network
+from darkpy.network.weights import save_weights
+from darkpy.tasks import for_task
+from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
+
+P = TypeVar("P", bound=Picture)
+Pictures = Picture | bytes | Iterable[Picture | bytes]
+
+
+class Model(Network):
+    """What darkpy.load returns: a Network with `labels`, `predict`, `embed` and `save_weights`."""
+
+    def __init__(
+        self,
+        config: Config,
+        classes: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        plain: bool = False,
+    ) -> None:
+        super().__init__(for_task(config)[0], classes, seed, threads, plain)
+        self.task: Task = self.trainer.task
+        self.description: Description | None = None  # of the weights that were loaded
+        self.familiar: NoveltyCheck | None = None  # from a run with a solved head
+        self.run: Run | None = None  # where the weights come from
+
+    def __repr__(self) -> str:
+        return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
+
+    def __reduce__(self) -> NoReturn:
+        raise DarkpyError(
+            "a model holds machine code, so it cannot be pickled or sent to another process\n"
+            "help: call darkpy.load in each process, or before forking"
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each output."""
+        return self.task.names
+
+    @labels.setter
+    def labels(self, names: list[str]) -> None:
+        self.task.names = names
+
+    @property
+    def chunk(self) -> int:
+        """How many images to read before running the network on them."""
+        net = self.config.net
+        return int(
+            np.clip(2**22 // (net.input.width * net.input.height * net.input.channels), 1, 512)
+        )
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Write Darknet's format, and beside it the description of this model."""
+        check_type("path", path, str | os.PathLike, "a path")
+        file, labels = Path(path).expanduser(), list(map(str, self.labels))
+        description = Description.of(self.config, self.outputs, self.description)
+        description = replace(description, calibration=self.task.calibration)
+        if labels != [str(number) for number in range(self.outputs)]:  # which are no names
+            description = replace(description, classes=labels)
+        check_room_beside(file)
+        save_weights(self, file)
+        description.save_beside(file, file.read_bytes())
+
+    def checked_outputs(self, images: np.ndarray) -> np.ndarray:
+        """(n, H, W, C) preprocessed images -> (n, outputs), for the task to read."""
+        self.task.check_layers()
+        return self._checked(self.forward_images(np.ascontiguousarray(images)))
+
+    def _checked(self, outputs: np.ndarray) -> np.ndarray:
+        if not np.isfinite(outputs).all():
+            raise Diverged(
+                "the network's outputs are not finite: its weights have grown too large\n"
+                "help: train with a lower `learning_rate`"
+            )
+        return outputs.reshape(len(outputs), -1)
+
+    def predict(
+        self,
+        images: Pictures,
+        top: int = 5,
+        *,
+        threshold: Threshold = None,
+        invert: bool = False,
+    ) -> list[Prediction]:
+        """An answer for each picture: a path, a file's bytes, a PIL image, or a uint8 array of
+        (H, W) or (H, W, C). A folder stands for the pictures in and below it.
+
+        threshold  (class, p) or p, as with `darkpy predict --threshold`
+        invert     swap dark and light first
+        """
+        predictions = []
+        with self.latest.joined():  # so that layer.output is for all of the pictures
+            for picture, _, result in self.stream(each_picture(images), top, threshold, invert):
+                if isinstance(result, UnreadableImage):
+                    raise result
+                is_file = isinstance(picture, str | os.PathLike)
+                predictions.append(replace(result, path=os.fspath(picture)) if is_file else result)
+        return predictions
+
+    def embed(self, images: Pictures) -> np.ndarray:
+        """What the head sees of each picture, as float32 (n, features).
+
+        A convolutional head looks at one place at a time, so there it is the mean over the places.
+        """
+        head = head_of(self.layers)
+        is_flat, parts = head.kind == "connected", []
+        prepared = preprocess_all(
+            each_picture(images), View.for_answers(self.config.net), self.threads
+        )
+        while chunk := [pixels for _, pixels in itertools.islice(prepared, self.chunk)]:
+            readable = []
+            for pixels in chunk:
+                if isinstance(pixels, UnreadableImage):
+                    raise pixels
+                readable.append(pixels)
+            maps = self.features_of(pictures.stack(readable))
+            parts.append(maps.reshape(len(maps), -1) if is_flat else maps.mean(axis=(2, 3)))
+        width = head.input_shape.size if is_flat else head.input_shape.channels
+        return np.concatenate([np.empty((0, width), np.float32), *parts])
+
+    def stream(
+        self,
+        images: Iterable[P],
+        top: int = 5,
+        threshold: Threshold = None,
+        invert: bool = False,
+    ) -> Iterator[tuple[P, np.ndarray | None, Prediction | UnreadableImage]]:
+        """As `predict`, in bounded memory. Yields each picture, its pixels, and the answer."""
+        if not self.has_weights:
+            raise DarkpyError(
+                f"{self.config.path.name} is untrained, so its answers would be random\n"
+                "help: train it, or load a run folder, or give darkpy.load the weights too"
+            )
+        check_type("top", top, Integral, "an integer")
+        if top < 1:
+            raise DarkpyError(f"top must be at least 1, not {top}")
+        invert = invert and not self.config.net.input.prepare  # which finds the ground by itself
+        decode = self.task.decoder(top, threshold)
+        view = View.for_answers(self.config.net)
+        prepared = decode_all(images, view, self.threads, snapshots=True)
+        while chunk := list(itertools.islice(prepared, self.chunk)):
+            readable = [decoded for _, decoded in chunk if isinstance(decoded, tuple)]
+            answers = self._answer(readable, decode, invert)
+            for picture, decoded in chunk:
+                if isinstance(decoded, UnreadableImage):
+                    yield picture, None, decoded
+                else:
+                    yield picture, *next(answers)
+
+    def _answer(
+        self, readable: list[tuple[np.ndarray, tuple[int, int]]], decode: Decoder, invert: bool
+    ) -> Iterator[tuple[np.ndarray, Prediction]]:
+        images = pictures.stack([pixels for pixels, _ in readable])
+        sizes = np.array([size for _, size in readable])
+        images = pictures.invert(images) if invert else images
+        remarks: Iterable[str | None] = itertools.repeat(None)
+        if self.description and self.description.trained_on:
+            remarks = unlike_training(images, self.description.trained_on.appearance)
+        if self.familiar:
+            features = self.features_of(images)
+            outputs = self._checked(self.forward_features(features))
+            is_strange = self.familiar.is_strange(features)
+            remarks = [
+                x or (REMARK if strange else None) for x, strange in zip(remarks, is_strange)
+            ]
+        else:
+            outputs = self.checked_outputs(images)
+        for pixels, answer, remark in zip(images, decode(outputs, sizes), remarks):
+            yield pixels, replace(answer, remark=remark) if remark else answer
+
+
+def each_picture(images: Pictures) -> Iterator[Any]:
+    """The pictures of a lone one, of several, or of folders, in the forms that can be decoded."""
+    is_lone = isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image)
+    if isinstance(images, np.ndarray):
+        is_lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
+    several: Any = [images] if is_lone else images
+    check_type("images", several, Iterable, "a picture or several")
+    for picture in several:
+        if isinstance(picture, bytes | bytearray):
+            yield FileContent("the bytes", bytes(picture))
+        elif isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
+            from darkpy.data.sources.folders import list_images
+
+            if not (files := list(list_images([os.fspath(picture)]))):
+                raise DarkpyError(f"there are no images in {picture}")
+            yield from files
+        else:
+            yield picture

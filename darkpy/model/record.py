@@ -1,0 +1,84 @@
+"""Everything that a run knows about itself, apart from arrays. It is stored as JSON.
+
+Stored runs must open in every later release. So a field is never renamed, removed or given another
+meaning, and a new one gets a default and raises FORMAT.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from darkpy.history import Epoch
+
+FORMAT = 3
+
+
+@dataclass
+class Record:
+    # The network
+    cfg_path: str
+    cfg_text: str  # that file as it was, to tell whether it has been edited since
+    model_cfg: str  # with overrides, `classes` and `auto` resolved
+    auto_keys: list[str]  # which of `mean` and `std` were measured on the data
+    labels: list[str]
+    # The data
+    data: str | None  # a name or an absolute path; None for arrays
+    fingerprint: dict[str, Any]
+    appearance: dict[str, Any]
+    held_out: list[str]
+    train_images: int
+    validation_images: int
+    # How it was started
+    seed: int
+    threads: int
+    asked_threads: int | None
+    plain: bool
+    start_weights: str | None
+    start_iteration: int  # above 0 only under `darkpy classifier train`
+    # How far it has come
+    iteration: int
+    last_iteration: int  # where it is to end; 0 = never
+    finished: bool = False
+    history: list[Epoch] = field(default_factory=list)
+    epoch_loss: float = 0.0  # summed over the iterations of the epoch under way
+    amendments: list[str] = field(default_factory=list)  # settings changed on resuming
+    seconds: float = 0.0
+    step_seconds: float = 0.0  # the part of it spent on training steps
+    saved_at: float = 0.0  # Unix time
+    ranks: int = 1  # the MPI ranks that it began with, each with `threads`
+    backup: str | None = None  # since format 2: where `classifier train` puts its copies
+    best_iteration: int | None = None  # since format 3: where best.weights is from, if validated
+    calibration: dict[str, Any] = field(default_factory=dict)  # the task's, for best.weights
+    leader_calibration: dict[str, Any] = field(default_factory=dict)  # both since format 3
+    # Also since format 3: the scores by their column, with `images`; and the doubtful labels.
+    cross_validation: dict[str, Any] = field(default_factory=dict)
+    suspects: list[dict[str, str]] = field(default_factory=list)
+    format: int = FORMAT
+
+    @property
+    def best(self) -> Epoch | None:
+        """The epoch that best.weights holds; None if no epoch has been validated."""
+        return next((x for x in self.history if x.iteration == self.best_iteration), None)
+
+    def score(self, column: str) -> float | None:
+        """That of best.weights on the validation split, or else the cross-validated one."""
+        return getattr(self.best, column, None) if self.best else self.cross_validation.get(column)
+
+    def leader(self, column: str) -> Epoch | None:
+        """The epoch with the highest value in this column, and of equals the latest."""
+        judged = [epoch for epoch in self.history if getattr(epoch, column) is not None]
+        return max(reversed(judged), key=lambda epoch: getattr(epoch, column), default=None)
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars, indent=1, allow_nan=False)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Record":
+        fields = json.loads(text)
+        if fields["format"] > FORMAT:
+            raise ValueError(f"it has format {fields['format']}, which needs a newer darkpy")
+        history = [Epoch.of(epoch) for epoch in fields["history"]]
+        record = cls(**fields | {"history": history, "format": FORMAT})
+        if fields["format"] < 3 and (leader := record.leader("validation_recall")):
+            record.best_iteration = leader.iteration  # their best.weights always holds the leader
+        return record

@@ -1,0 +1,327 @@
+"""The files of a run folder.
+
+state.zip is the truth: it is replaced in one step, before any other file, and the others can be
+written again from it. So a run that is cut off at any moment is whole as of its last checkpoint.
+"""
+
+import csv
+import io
+import json
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkpy.config import Config, parse_config
+from darkpy.errors import DarkpyError, log
+from darkpy.files import free_path, read_names, read_text, unreadable, write_atomically
+from darkpy.history import Epoch
+from darkpy.model.description import (
+    SUFFIX,
+    Description,
+    TrainingData,
+    has_description,
+    input_keys_in,
+    read_description,
+)
+from darkpy.model.record import Record
+from darkpy.notebook import as_html
+from darkpy.shell import command
+
+STATE = "state.zip"
+MODEL_CFG = "model.cfg"
+LABELS = "labels.txt"
+BEST = "best.weights"
+LAST = "last.weights"
+HISTORY = "history.csv"
+REPORT = "report.html"
+RESULTS = "report.json"
+# Inside state.zip:
+RECORD, SEEN, FOLDS, FAMILIAR = "record.json", "seen.npz", "folds.npz", "familiar.npz"
+DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)  # since format 3
+RESULTS_VERSION = 1  # those of another are dropped; `darkpy train --resume` makes them anew
+FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS, *DESCRIPTIONS)
+
+
+def first_not_finite(arrays: Mapping[str, np.ndarray]) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # file names need not be Unicode
+
+
+class Run:
+    """A run folder. Wherever darkpy takes a model or weights, it takes a Run too."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        results = self.read_results() if self.has_state else {}
+        measured = results.get("evaluations", {}).values()
+        lines = [str(self.path), *(x["headline"] for x in measured), *results.get("findings", [])]
+        tables = [table for x in measured for table in x.get("tables", [])]
+        return as_html(lines, results.get("curves", {}), tables)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def has_state(self) -> bool:
+        return (self.path / STATE).is_file()
+
+    @property
+    def has_model(self) -> bool:
+        """Whether the cfg and the labels are there. With the weights, they suffice to predict."""
+        return (self.path / MODEL_CFG).is_file() and (self.path / LABELS).is_file()
+
+    @cached_property
+    def record(self) -> Record:
+        with self._open_state() as state:
+            return Record.from_json(state.read(RECORD))
+
+    @property
+    def history(self) -> list[Epoch]:
+        return self.record.history
+
+    @property
+    def validation_accuracy(self) -> float | None:
+        """From 0 to 1; see Record.score. None if nothing was validated, and for other tasks."""
+        return self.record.score("validation_accuracy")
+
+    @property
+    def suspects(self) -> list[dict[str, str]]:
+        """The pictures whose label cross-validation disputes, the likeliest wrong label first."""
+        return self.record.suspects
+
+    @property
+    def findings(self) -> list[str]:
+        """What the run's numbers show, and what to try next. Empty until it has finished."""
+        return self.read_results().get("findings", [])
+
+    @property
+    def images_per_second(self) -> float:
+        """The speed of the training steps alone, without validating and saving."""
+        record, net = self.record, self.config().net
+        per_step = record.train_images if net.start.solve else net.optimiser.batch
+        images = (record.iteration - record.start_iteration) * per_step
+        return images / record.step_seconds if images else 0.0
+
+    @property
+    def labels(self) -> list[str]:
+        """The classes in output order. They may be renamed in labels.txt."""
+        trained, path = self.record.labels if self.has_state else [], self.path / LABELS
+        if not path.is_file():
+            return trained
+        names = read_names(path)
+        if trained and len(names) != len(trained):
+            raise DarkpyError(
+                f"{path} has {len(names)} names, but the run has {len(trained)} classes\n"
+                "help: write one name on each line, or delete the file to get the old names back"
+            )
+        return trained if names == [name.strip() for name in trained] else names
+
+    @property
+    def best_weights(self) -> Path:
+        if not (self.path / BEST).is_file():
+            raise DarkpyError(
+                f"{self.path} has no trained weights yet\n"
+                f"help: go on with `{command('train', '--resume', self.path)}`"
+            )
+        return self.path / BEST
+
+    def config(self) -> Config:
+        """The cfg as trained."""
+        path = self.path / MODEL_CFG
+        return parse_config(self.record.model_cfg if self.has_state else read_text(path), path)
+
+    def description(self) -> Description:
+        """The model that best.weights and last.weights belong to, under today's class names."""
+        if self.has_state:
+            record = self.record
+            data = TrainingData(
+                record.data,
+                record.labels,
+                record.held_out,
+                record.fingerprint,
+                record.appearance,
+                self.read_member(SEEN),
+            )
+            cfg, written = record.model_cfg, input_keys_in(record.cfg_text)
+            return Description(cfg, self.labels, written, data, calibration=record.calibration)
+        cfg = read_text(self.path / MODEL_CFG)
+        for name in (BEST, LAST):
+            if saved := self._saved_description(self.path / name):
+                return replace(saved, cfg=cfg, classes=self.labels)
+        return Description(cfg, self.labels, input_keys_in(cfg))
+
+    def check_wrote(self, weights: Path) -> None:
+        """Refuse other weights under one of the run's names. Formats 1 and 2 cannot tell."""
+        is_changing = self.has_state and not self.record.finished
+        if has_description(weights) and not is_changing and not self._saved_description(weights):
+            raise DarkpyError(
+                f"{weights} is not the file that this run wrote\n"
+                "help: move it elsewhere, and give it with its cfg; "
+                f"`{command('train', '--resume', self.path)}` then writes the run's own again"
+            )
+
+    def _saved_description(self, weights: Path) -> Description | None:
+        """Either of the run's will do, since people copy last.weights over best.weights."""
+        if not weights.is_file():
+            return None
+        best, last = self.path / BEST, self.path / LAST
+        return read_description(best, weights) or read_description(last, weights)
+
+    def write_state(self, network: Mapping[str, np.ndarray], others: Mapping[str, bytes]) -> None:
+        self.record.saved_at = time.time()
+        with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
+            state.writestr(RECORD, self.record.to_json())
+            for name, content in others.items():
+                state.writestr(name, content)
+            for name, array in network.items():
+                with state.open(f"network/{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+    def read_state(self) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
+        """The network and the other members that write_state was given."""
+        with self._open_state() as state:
+            network = {
+                Path(name).stem: np.load(io.BytesIO(state.read(name)), allow_pickle=False)
+                for name in state.namelist()
+                if name.startswith("network/")
+            }
+            if name := first_not_finite(network):
+                raise ValueError(f"`{name}` holds NaN or infinity")
+            others = [name for name in state.namelist() if "/" not in name and name != RECORD]
+            return network, {name: state.read(name) for name in others}
+
+    def read_member(self, name: str) -> bytes | None:
+        with self._open_state() as state:
+            return state.read(name) if name in state.namelist() else None
+
+    def read_results(self) -> dict[str, Any]:
+        """What the report is made from, unless the run has trained on since."""
+        stamp = {"version": RESULTS_VERSION, "iteration": self.record.iteration}
+        with suppress(OSError, ValueError):
+            results = json.loads((self.path / RESULTS).read_bytes())
+            if results.items() >= stamp.items():
+                return results
+        return {**stamp, "evaluations": {}}
+
+    def write_cfg_and_labels(self) -> None:
+        self.write(MODEL_CFG, self.record.model_cfg)
+        if not (self.path / LABELS).exists():  # from then on it is the user's, to rename classes in
+            self.write(LABELS, "".join(f"{label}\n" for label in self.record.labels))
+
+    def keep_edited_cfg(self) -> None:
+        """Before model.cfg is written again, give a user's version of it another name."""
+        path = self.path / MODEL_CFG
+        if path.is_file() and path.read_bytes() != encode(self.record.model_cfg):
+            kept = free_path(self.path, path.stem, path.suffix)
+            self.write(kept.name, path.read_bytes())
+            log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
+
+    def write_history(self, scores: Iterable[str]) -> None:
+        self.write_table(HISTORY, Epoch.columns(scores), (vars(x).values() for x in self.history))
+
+    @property
+    def history_is_behind(self) -> bool:
+        """Whether history.csv lacks rows, as when a spreadsheet had it open to the end."""
+        with suppress(OSError):
+            return len((self.path / HISTORY).read_bytes().splitlines()) <= len(self.history)
+        return True
+
+    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[Iterable]) -> None:
+        text = io.StringIO()
+        table = csv.writer(text, lineterminator="\n")
+        table.writerow(columns)
+        for row in rows:
+            table.writerow(f"{x:.6g}" if isinstance(x, float) else x for x in row)
+        self.write(name, text.getvalue())
+
+    def write(self, name: str, content: str | bytes) -> None:
+        with write_atomically(self.path / name) as file:
+            file.write(encode(content) if isinstance(content, str) else content)
+
+    @contextmanager
+    def _open_state(self) -> Iterator[zipfile.ZipFile]:
+        path = self.path / STATE
+        try:
+            with zipfile.ZipFile(path) as state:
+                yield state
+        except OSError as error:
+            raise unreadable(path, error) from None
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise DarkpyError(f"cannot read {path}: {error}") from None
+
+
+HOME = Path("weights")
+
+
+def list_runs(folder: Path = HOME) -> list[Run]:
+    """The runs under a folder, the one trained last at the end."""
+    runs = []
+    for state in folder.glob(f"**/{STATE}"):
+        run = Run(state.parent)
+        try:
+            runs.append((run.record.saved_at, run))
+        except DarkpyError as error:
+            log.warning("leaving out a run: %s", error)
+    return [run for _, run in sorted(runs, key=lambda pair: pair[0])]
+
+
+def latest_run() -> Run:
+    runs = list_runs()
+    if not runs:
+        raise DarkpyError(
+            f"there is no run under {HOME}/\n"
+            "help: name a run folder, or make one with `darkpy train mnist`"
+        )
+    return runs[-1]
+
+
+def latest_run_of(cfg: Path) -> Run | None:
+    """The last run trained from this file, or from an unchanged copy, as in a moved project."""
+    if cfg.name == MODEL_CFG and (run := run_at(cfg.parent)):
+        return run
+    for run in reversed(list_runs()):
+        trained = Path(run.record.cfg_path)
+        if trained == cfg.resolve() or (trained.name == cfg.name and not differs(run, cfg)):
+            return run
+    return None
+
+
+def run_at(path: str | PathLike[str]) -> Run | None:
+    run = Run(Path(path).expanduser())
+    return run if run.has_state or run.has_model else None
+
+
+def refuse_to_lose_weights(out: Path, source: Path | None) -> None:
+    """Before writing `out`: it must be neither its own source, nor one of a run's files."""
+    if (source and source.resolve() == out.resolve()) or (out.name in FILES and run_at(out.parent)):
+        raise DarkpyError(f"writing {out} would lose trained weights\nhelp: choose another name")
+
+
+def find_run(name: str | PathLike[str] | None) -> Run:
+    """The run in this folder, or under weights/ by this name; by default the latest."""
+    if name is None:
+        return latest_run()
+    if run := run_at(name) or run_at(HOME / name):
+        return run
+    raise DarkpyError(f"there is no run in {Path(name)}\nhelp: `darkpy runs` lists them")
+
+
+def differs(run: Run, cfg: Path) -> bool:
+    """Whether a cfg file is now other than the one that this run was trained from."""
+    return cfg.is_file() and read_text(cfg) != run.record.cfg_text
