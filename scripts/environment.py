@@ -22,13 +22,21 @@ def install(extras, optional):
         sys.exit("error: darkpy needs Python 3.10 or later")
     print(f"Installing darkpy's dependencies into {VENV}; this happens once.", file=sys.stderr)
     venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    installed = pip("--only-binary=:all:", "--editable", f".[{extras}]")  # needs no compiler
+    installed = from_wheels(extras)
     if optional and not installed:
-        print(f"Trying again without the extras ({extras}).", file=sys.stderr)
+        print(f"Trying the extras ({extras}) one at a time.", file=sys.stderr)
         installed = pip("--prefer-binary", "--editable", ".")
+        for extra in extras.split(",") if installed else ():
+            if not from_wheels(extra):
+                print(f"Going on without the extra `{extra}`.", file=sys.stderr)
     if not installed:
         sys.exit("error: pip could not install the dependencies; its message is above")
     stamp.write_bytes(wanted)
+
+
+def from_wheels(extras):
+    """Wheels need no compiler."""
+    return pip("--only-binary=:all:", "--editable", f".[{extras}]")
 
 
 def pip(*arguments):

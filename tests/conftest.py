@@ -11,6 +11,8 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this when it is imported.
+
 # The first example of a property test compiles kernels, so no deadline makes sense.
 settings.register_profile("darkpy", derandomize=True, deadline=None, database=None)
 settings.load_profile("darkpy")

@@ -27,15 +27,21 @@ def test_every_public_name_is_there():
 
 
 @pytest.mark.parametrize("optional", [True, False])
-def test_a_clone_does_without_optional_extras_that_have_no_wheels(tmp_path, monkeypatch, optional):
-    asked = []
+def test_an_optional_extra_without_wheels_costs_a_clone_no_other(tmp_path, monkeypatch, optional):
+    installed = []
+
+    def pip(*words):
+        if "parquet" not in words[-1]:
+            installed.append(words[-1])
+        return words[-1] in installed
+
     monkeypatch.setattr(environment, "VENV", tmp_path)
     monkeypatch.setattr(environment.venv, "create", lambda *_, **__: None)
-    monkeypatch.setattr(environment, "pip", lambda *words: asked.append(words[-1]) or "." in words)
+    monkeypatch.setattr(environment, "pip", pip)
     if optional:
-        environment.install("onnx", optional)
+        environment.install("onnx,parquet,video", optional)
     else:
         with pytest.raises(SystemExit, match="could not install"):
-            environment.install("onnx", optional)
-    assert asked == [".[onnx]", "."][: 1 + optional]
-    assert (tmp_path / "installed-onnx").exists() == optional
+            environment.install("onnx,parquet,video", optional)
+    assert installed == ([".", ".[onnx]", ".[video]"] if optional else [])
+    assert (tmp_path / "installed-onnx,parquet,video").exists() == optional
