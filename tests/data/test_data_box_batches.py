@@ -10,11 +10,12 @@ from darkpy.boxes import CROWD, DIFFICULT, from_corners, to_corners
 from darkpy.config import parse_config
 from darkpy.data.augmentation.variations import stored_view
 from darkpy.data.batches import Batches
+from darkpy.data.listing import Listing
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
-from darkpy.data.sources.listing import Listing
 from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError
+from darkpy.tasks.targets import Shapes
 
 PICTURES = 12
 STILL = {"flip": 0, "0.jitter": 0}
@@ -32,7 +33,7 @@ def batches_of(folder, pictures, labels, threads=1, part=slice(None), held=None,
     net, rows = detector(**keys), np.empty(len(labels), object)
     rows[:] = [np.array(each, np.float32).reshape(-1, 6) for each in labels]
     paths = [str(save(folder / f"{i}.png", picture)) for i, picture in enumerate(pictures)]
-    listing = Listing(str(folder), paths, paths, rows, list("rgb"), "detect")
+    listing = Listing(str(folder), paths, paths, Shapes(list("rgb"), rows))
     pixels = Cache(View.of(net), 1, lambda *_: None).load(listing, stored_view(net, listing))
     pixels = replace(pixels, held=pixels.held[:held])
     split = Split("train", View.of(net), pixels, np.arange(len(paths)), [])

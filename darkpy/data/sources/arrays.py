@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, Numbered
+from darkpy.data.sources.listing import MAX_UNPACKED_BYTES, Listing, Listings, Numbered, targets_for
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, cells_of, from_flags, read_targets
 from darkpy.data.sources.words import PLAIN_SPLIT_NAMES as SPLIT_NAMES
@@ -81,7 +81,7 @@ def read_arrays(
     if len(images) != len(targets.labels):
         raise DarkpyError(f"{origin} has {len(images):,} images but {len(targets.labels):,} labels")
     images, how = np.ascontiguousarray(images), "arrays of images and labels"
-    return Listing(origin, images, Numbered(len(images)), **vars(targets), how=how)
+    return Listing(origin, images, Numbered(len(images)), targets_for(**vars(targets)), how)
 
 
 def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from darkpy.data.sources.binary import read_cifar, read_idx_folder
 from darkpy.data.sources.boxes import reading as boxes
 from darkpy.data.sources.darknet import is_data_file
 from darkpy.data.sources.folders import read_folders
-from darkpy.data.sources.listing import Listing, Listings
+from darkpy.data.sources.listing import Listing, Listings, targets_for
 from darkpy.data.sources.named import NAMES, read_named
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.targets import Column, read_targets
@@ -81,7 +81,7 @@ def _for_task(read: Callable[[], Listing], task: str) -> Listing:
         )
     names = Column("value", [listing.classes[label] for label in listing.labels], listing.classes)
     targets = read_targets([names], ReadOptions(task=task), lambda row: listing.origin)
-    return replace(listing, **vars(targets))
+    return replace(listing, targets=targets_for(**vars(targets)))
 
 
 def _readers_of(source: Source, progress: Progress, options: ReadOptions) -> Listings:

@@ -9,7 +9,7 @@ import numpy as np
 
 from darkpy.data.sources.columns import find_splits, find_targets
 from darkpy.data.sources.image_files import File, without_suffix
-from darkpy.data.sources.listing import Listing, Numbered, leave_out
+from darkpy.data.sources.listing import Listing, Numbered, leave_out, targets_for
 from darkpy.data.sources.locating import Locator
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.targets import Column, Targets, no_flags, read_targets
@@ -106,7 +106,7 @@ class Table:
                 some, part = self._gathered(some, part)
             listing = self._listing(some, part, f"{self.path} ({split})", how)
             if part.task != "regress":
-                listing = listing.numbered_as(listing.used_classes(), "")
+                listing = listing.numbered_as(listing.targets.used_classes(), "")
             listings[split] = listing
         used = {name for listing in listings.values() for name in listing.classes}
         if empty := [name for name in targets.classes if name not in used]:
@@ -159,10 +159,12 @@ class Table:
 
     def _listing(self, rows: list[int], targets: Targets, origin: str, how: str) -> Listing:
         if isinstance(self.images, np.ndarray):
-            return Listing(origin, self.images[rows], Numbered(len(rows)), **vars(targets), how=how)
+            return Listing(
+                origin, self.images[rows], Numbered(len(rows)), targets_for(**vars(targets)), how
+            )
         images = [self.images[row] for row in rows]
         names = [self.names[row].replace("\\", "/") for row in rows]
-        return Listing(origin, images, names, **vars(targets), how=how)
+        return Listing(origin, images, names, targets_for(**vars(targets)), how)
 
 
 def _spell(columns: list[Column]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.config.net import SOLVING_FOLDS
 from darkpy.data.augmentation.variations import stored_view
+from darkpy.data.listing import Listing, Listings, leave_out
 from darkpy.data.names import moves_a_class
 from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache
@@ -18,7 +19,6 @@ from darkpy.data.pictures.pixels import Pixels
 from darkpy.data.progress import Progress, silent
 from darkpy.data.sources.boxes.reading import boxes_of_data_file
 from darkpy.data.sources.darknet import is_data_file, read_data_file
-from darkpy.data.sources.listing import Listing, Listings, class_sizes, leave_out
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.options import NO_OPTIONS, ReadOptions
 from darkpy.data.sources.readers import Source, read_source
@@ -94,7 +94,7 @@ class Dataset:
         result: Fingerprint = {}
         for split in filter(None, (self.train, self.validation)):
             result[split.name] = split.class_checksums()
-            result[f"{split.name} order"] = {"": [0, split.label_checksum()]}
+            result[f"{split.name} order"] = {"": [0, split.targets.checksum()]}
         return result
 
     def changes_since(self, earlier: Fingerprint) -> list[str]:
@@ -176,7 +176,7 @@ def open_dataset(
             splits["validation"] = _take_part("validation", train, held, cache)
             held_names = splits["validation"].names
         train, groups = train.select(~held), groups[~held]
-        _check_classes(train.pixels.listing, train.labels)
+        train.targets.check_learnable(train.pixels.listing.origin)
 
     dataset = Dataset(
         classes=train.pixels.listing.classes,
@@ -300,14 +300,14 @@ def _load_splits(readers: Listings, net: NetOptions, cache: Cache) -> dict[str, 
     """The data's own splits, decoded. Faults in the labels are found before that slow work."""
     first = "train" if "train" in readers else next(iter(readers))
     listing = readers[first]()
-    _check_classes(listing, listing.labels)
+    listing.targets.check_learnable(listing.origin)
     others = {
         name: other.numbered_as(listing.classes, "the training split")
         for name, read in readers.items()
         if name != first and len(other := read())
     }
     train = _readable_images(first, cache.load(listing, stored_view(net, listing)), cache.view)
-    _check_classes(listing, train.labels)
+    train.targets.check_learnable(listing.origin)
     return {first: train} | {
         name: _readable_images(name, cache.load(other), cache.view)
         for name, other in others.items()
@@ -319,11 +319,11 @@ def _for_model(listing: Listing, classes: list[str]) -> Listing:
     by_number = {str(number): name for number, name in enumerate(classes)}
     if set(listing.classes) <= set(by_number) and not any(name.isdecimal() for name in classes):
         log.info(f"the data's classes are numbers, and are read as 0 = {classes[0]}, and so on")
-        listing = replace(listing, classes=[by_number[name] for name in listing.classes])
+        listing = listing.renamed([by_number[name] for name in listing.classes])
     elif listing.task == "detect" and _are_respelt(listing.classes, classes):
         pairs = [f"{own} as {name}" for own, name in zip(listing.classes, classes) if own != name]
         log.info(f"the data's classes are matched with the model's by place:{listed(pairs)}")
-        listing = replace(listing, classes=classes)
+        listing = listing.renamed(classes)
     return listing.numbered_as(classes, "the model")
 
 
@@ -331,29 +331,6 @@ def _are_respelt(own: list[str], classes: list[str]) -> bool:
     """Whether a few names differ, and none has moved, as COCO's do from Darknet's coco.names."""
     same = sum(a == b for a, b in zip(own, classes))
     return len(classes) / 2 < same < len(own) == len(classes) and not moves_a_class(own, classes)
-
-
-def _check_classes(listing: Listing, labels: np.ndarray) -> None:
-    if listing.task == "regress":
-        if constant := [name for name, v in zip(listing.classes, labels.T) if v.min() == v.max()]:
-            raise DarkpyError(f"{listing.origin} has numbers that never vary:{listed(constant)}")
-        return
-    if not listing.classes:
-        raise DarkpyError(f"no image of {listing.origin} has a label")
-    if len(listing.classes) < 2 and listing.task == "classify":
-        raise DarkpyError(
-            f"{listing.origin} has only one class, {listing.classes[0]}\n"
-            "help: a classifier needs examples of at least two"
-        )
-    sizes = class_sizes(labels, len(listing.classes))
-    if listing.task == "detect":  # a list of names may have more than the data uses
-        if not sizes.any():
-            raise DarkpyError(f"no readable image of {listing.origin} has a box")
-    elif empty := [listing.classes[label] for label in np.flatnonzero(sizes == 0)]:
-        raise DarkpyError(
-            f"{listing.origin} has classes with no readable images:{listed(empty)}\n"
-            "help: add images to them, or remove them"
-        )
 
 
 def _readable_images(name: str, pixels: Pixels, view: View) -> Split:
@@ -489,10 +466,10 @@ def _hold_out(
         held &= ~learnt
         log.info(f"{lost:,} images cannot validate, as the starting weights were trained on them")
     is_used = train.class_sizes > 0
-    for label in np.flatnonzero(is_used & (class_sizes(train.labels[~held], len(classes)) == 0)):
+    for label in np.flatnonzero(is_used & (train.targets.select(~held).counts() == 0)):
         # A label that is no image's rarest has no stratum to keep one of its images in training.
         held[groups == groups[train.members[classes[label]][0]]] = False
-    sizes = class_sizes(train.labels[held], len(classes))
+    sizes = train.targets.select(held).counts()
     if lacking := [classes[label] for label in np.flatnonzero(is_used & (sizes == 0))]:
         reason = "they have one picture, or only copies or one group of shots"
         reason += ", or the starting weights have seen them" * bool(learnt.any())

@@ -9,9 +9,7 @@ import numpy as np
 
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
-from darkpy.data.sources.listing import class_sizes, owners_and_classes
-from darkpy.data.splits.copies import rows_by_value
-from darkpy.data.splits.strata import strata_of
+from darkpy.tasks.targets import Targets
 
 BACKGROUND = "no class"  # stands for one, for the images without boxes
 
@@ -28,17 +26,20 @@ class Split:
         return len(self.rows)
 
     @cached_property
+    def targets(self) -> Targets:
+        return self.pixels.listing.targets.select(self.rows)
+
+    @property
     def labels(self) -> np.ndarray:
-        """Each image's targets, in the form that Listing describes."""
-        return self.pixels.listing.labels[self.rows]
+        return self.targets.labels
 
     @cached_property
     def strata(self) -> np.ndarray:
-        return strata_of(self.labels)
+        return self.targets.strata()
 
     @property
     def class_sizes(self) -> np.ndarray:
-        return class_sizes(self.labels, len(self.pixels.listing.classes))
+        return self.targets.counts()
 
     @property
     def sizes(self) -> np.ndarray:
@@ -70,37 +71,16 @@ class Split:
     @cached_property
     def members(self) -> dict[str, np.ndarray]:
         """For each class, the indices of the images that have it."""
-        classes = self.pixels.listing.classes
-        if self.labels.dtype == object:
-            owners, boxes = owners_and_classes(self.labels)
-            groups = rows_by_value(boxes) if len(boxes) else []
-            members = {classes[boxes[rows[0]]]: np.unique(owners[rows]) for rows in groups}
-            members[BACKGROUND] = np.setdiff1d(np.arange(len(self)), owners)
-        elif self.labels.ndim == 1:
-            members = {classes[self.labels[rows[0]]]: rows for rows in rows_by_value(self.labels)}
-        elif self.labels.dtype == bool:
-            members = {name: np.flatnonzero(has) for name, has in zip(classes, self.labels.T)}
-        else:  # every image has each column of numbers
-            members = dict.fromkeys(classes, np.arange(len(self)))
-        return members
+        return self.targets.members()
 
     def class_checksums(self) -> dict[str, list[int]]:
         """For each class, how many images it has and a checksum of their pixels."""
         checksums = self.summaries("checksum").astype("<u4")
         return {
             name: [len(rows), zlib.crc32(checksums[rows].data)]
-            for name, rows in self.members.items()
+            for name, rows in (self.members | {BACKGROUND: self.targets.backgrounds()}).items()
             if len(rows)
         }
-
-    def label_checksum(self) -> int:
-        if self.labels.dtype == object:
-            counts = np.array([len(boxes) for boxes in self.labels], "<i8")
-            return zlib.crc32(
-                np.concatenate([*self.labels]).astype("<f4").tobytes(), zlib.crc32(counts.data)
-            )
-        is_numbers = self.pixels.listing.task == "regress"
-        return zlib.crc32(self.labels.astype("<f8" if is_numbers else "<i8").tobytes())
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each channel, for pixels in 0..1."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darkpy.data.sources.listing import owners_and_classes
+from darkpy.tasks.targets import Shapes
 
 RANGES = 10  # into which numbers are divided, where each range can have ten images on average
 
@@ -10,7 +10,7 @@ RANGES = 10  # into which numbers are divided, where each range can have ten ima
 def strata_of(labels: np.ndarray) -> np.ndarray:
     """(n,) integers: each image's class, rarest label or box, or the range of its first number."""
     if labels.dtype == object:
-        owners, classes = owners_and_classes(labels)
+        owners, classes = Shapes([], labels).occurrences()
         rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
         strata = np.full(len(labels), len(rarity))  # for the images that show nothing
         np.minimum.at(strata, owners, rarity[classes])

@@ -17,8 +17,8 @@ from darkpy.data.sources.image_files import File
 from darkpy.data.sources.listing import (
     Listing,
     Listings,
+    Shapes,
     check_class_names,
-    class_sizes,
     leave_out,
     sorted_classes,
 )
@@ -109,13 +109,13 @@ class BoxData:
         start = os.path.join(self.top, "")
         names = [str(picture).removeprefix(start).replace(os.sep, "/") for picture in pictures]
         boxes = np.fromiter(labels, object, len(labels))
-        checker.report(origin, class_sizes(boxes, len(self.classes)))
+        checker.report(origin, Shapes(self.classes, boxes).counts())
         if bare := [name for name, p in zip(names, pictures) if p not in self.labels]:
             log.warning(
                 f"{len(bare):,} of the {len(names):,} images of {origin} have no label file, and "
                 f"count as showing nothing:{listed(bare, 3)}"
             )
-        return Listing(origin, pictures, names, boxes, self.classes, "detect", self.how)
+        return Listing(origin, pictures, names, Shapes(self.classes, boxes), self.how)
 
 
 def tidy(name: object) -> str:

@@ -1,0 +1,113 @@
+"""What every reader gives: images that are not yet decoded, with their targets."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from darkpy.data.sources.image_files import File
+from darkpy.errors import DarkpyError, log
+from darkpy.tasks.targets import Classes, Targets
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names of images that have none: #0, #1, and so on. They take no memory."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return f"#{range(self.length)[index]}"
+
+
+@dataclass(frozen=True)
+class Listing:
+    origin: str  # where it comes from, for messages and as its name in the cache
+    images: list[File] | np.ndarray  # files; or pixels, as (n, H, W, C) or in flat rows
+    names: Sequence[str]  # the same wherever the data set is moved to
+    targets: Targets
+    how: str = ""  # in words, which folder or column gave what
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.targets.classes
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.targets.labels
+
+    @property
+    def task(self) -> str:
+        return self.targets.task
+
+    def select(self, rows: np.ndarray, origin: str) -> Listing:
+        files, names = self.images, [self.names[row] for row in rows]
+        images = [files[row] for row in rows] if isinstance(files, list) else files[rows]
+        return Listing(origin, images, names, self.targets.select(rows), self.how)
+
+    def renamed(self, classes: list[str]) -> Listing:
+        """This listing with other names for its classes, place by place."""
+        return replace(self, targets=replace(self.targets, classes=classes))
+
+    def numbered_as(self, classes: list[str], owner: str) -> Listing:
+        """This listing with labels that follow `classes`. An error calls those `owner`'s."""
+        return replace(self, targets=self.targets.renumbered(classes, self.origin, owner))
+
+
+# From "train", "validation" and "test" to a function that reads that split. Data without splits
+# of its own is all "train".
+Listings = dict[str, Callable[[], Listing]]
+
+
+def make_listing(
+    origin: str,
+    images: list[File] | np.ndarray,
+    labels: Sequence[str],
+    names: list[str] | None = None,
+    classes: list[str] | None = None,
+    how: str = "",
+) -> Listing:
+    """A listing from each image's class name, which `labels` holds."""
+    if len(images) != len(labels):
+        raise DarkpyError(f"{origin} has {len(images):,} images but {len(labels):,} labels")
+    classes = classes or sorted_classes(labels)
+    check_class_names(classes, origin)
+    numbers = {name: number for number, name in enumerate(classes)}
+    indices = np.array([numbers[label] for label in labels], np.int64)
+    return Listing(origin, images, names or Numbered(len(labels)), Classes(classes, indices), how)
+
+
+def check_class_names(classes: list[str], origin: str) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
+    if twice := [name for name, count in Counter(classes).items() if count > 1]:
+        raise DarkpyError(f"{origin}: two classes or columns are called `{twice[0]}`")
+    for name in classes:  # labels.txt holds one name a line, in UTF-8
+        if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
+            raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")
+
+
+def leave_out(what: str, why: str, level: int = logging.WARNING) -> None:
+    """Tell the user of something that is not used. `darkpy data` collects these records."""
+    log.log(level, "left out %s: %s", what, why, extra={"left_out": {"what": what, "why": why}})
+
+
+def sorted_classes(labels: Iterable[str]) -> list[str]:
+    """The distinct labels in alphabetical order, or in numerical order if all are numbers."""
+    classes = sorted(set(labels))
+    if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in classes):
+        classes.sort(key=int)
+    return classes

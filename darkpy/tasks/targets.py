@@ -1,0 +1,234 @@
+"""The right answers for a list of images, with a type for each kind of label.
+
+The code that reads, splits and augments data works through this interface, and never asks which
+kind it has. This file needs nothing of the nets, so that reading data need not import them.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from darkpy.errors import DarkpyError, listed
+
+T = TypeVar("T", bound="Targets")
+
+RANGES = 10  # Numbers are stratified by this many ranges, if each can have ten images on average.
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """A subclass says which classes each image has, and the rest follows from that."""
+
+    task: ClassVar[str]  # the one that learns this kind, unless the cfg names another
+
+    classes: list[str]
+    labels: np.ndarray  # one entry for each image, in the form that the subclass describes
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self: T, rows: np.ndarray) -> T:
+        return replace(self, labels=self.labels[rows])
+
+    def joined(self: T, others: Sequence["Targets"]) -> T:
+        return replace(self, labels=np.concatenate([part.labels for part in (self, *others)]))
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two arrays: for each time that an image has a class, the image's row and the class."""
+        raise NotImplementedError
+
+    def counts(self) -> np.ndarray:
+        """(classes,): how many images, or shapes, have each class."""
+        return np.bincount(self.occurrences()[1], minlength=len(self.classes))
+
+    def used_classes(self) -> list[str]:
+        return [name for name, count in zip(self.classes, self.counts()) if count]
+
+    def members(self) -> dict[str, np.ndarray]:
+        """For each class, the rows of the images that have it, in rising order."""
+        rows, classes = self.occurrences()
+        by_class = np.split(rows[np.argsort(classes, kind="stable")], np.cumsum(self.counts()))
+        return {name: np.unique(its_rows) for name, its_rows in zip(self.classes, by_class)}
+
+    def backgrounds(self) -> np.ndarray:
+        """The rows of the images that show nothing."""
+        return np.empty(0, int)
+
+    def strata(self) -> np.ndarray:
+        """(n,) integers from 0, which a split keeps in proportion: each image's rarest class."""
+        rows, classes = self.occurrences()
+        rarity = np.argsort(np.argsort(self.counts(), kind="stable"))
+        strata = np.full(len(self), len(rarity))  # The images without a class come last.
+        np.minimum.at(strata, rows, rarity[classes])
+        return np.unique(strata, return_inverse=True)[1]
+
+    def renumbered(self: T, classes: list[str], origin: str, owner: str) -> T:
+        """These targets of `origin`, with labels that follow `owner`'s `classes`."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        if unknown := [name for name in self.used_classes() if name not in numbers]:
+            raise DarkpyError(
+                f"{origin} has classes that {owner} lacks:{listed(unknown)}\n"
+                f"help: rename or remove them; the classes are {', '.join(classes[:20])}"
+            )
+        table = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
+        return replace(self, classes=classes, labels=self._renumbered(table, len(classes)))
+
+    def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
+        """The labels for `count` classes. table[old] is the new number, or -1 if it is unused."""
+        return self.labels
+
+    def checksum(self) -> int:
+        """Runs store this, so it must never change for the same labels."""
+        return zlib.crc32(self.labels.astype("<i8").tobytes())
+
+    def moved(self: T, warp: Any) -> T:
+        """The targets once their pictures have been warped. Most kinds stay as they are."""
+        return self
+
+    def check_learnable(self, origin: str) -> None:
+        """Refuse training images from which these targets cannot be learnt."""
+        if not self.classes:
+            raise DarkpyError(f"no image of {origin} has a label")
+        if empty := [name for name, count in zip(self.classes, self.counts()) if not count]:
+            raise DarkpyError(
+                f"{origin} has classes with no readable images:{listed(empty)}\n"
+                "help: add images to them, or remove them"
+            )
+
+    def summary(self) -> dict[str, Any]:
+        """What `darkpy data` says of a split, in the types of JSON."""
+        return {"counts": dict(zip(self.classes, self.counts().tolist()))}
+
+
+class Classes(Targets):
+    """Each image is of one class. `labels` is (n,) integers, which index `classes`."""
+
+    task = "classify"
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self)), self.labels
+
+    def strata(self) -> np.ndarray:
+        return self.labels
+
+    def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
+        return table[self.labels]
+
+    def check_learnable(self, origin: str) -> None:
+        if len(self.classes) == 1:
+            raise DarkpyError(
+                f"{origin} has only one class, {self.classes[0]}\n"
+                "help: a classifier needs examples of at least two"
+            )
+        super().check_learnable(origin)
+
+
+class Tags(Targets):
+    """Each image has any number of the classes. `labels` is (n, classes) booleans."""
+
+    task = "multilabel"
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, classes = np.nonzero(self.labels)
+        return rows, classes
+
+    def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
+        flags = np.zeros((len(self), count), bool)
+        flags[:, table[table >= 0]] = self.labels[:, table >= 0]
+        return flags
+
+
+class Numbers(Targets):
+    """`labels` is (n, columns) float64, in the user's units, and `classes` names the columns."""
+
+    task = "regress"
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, columns = np.indices(self.labels.shape).reshape(2, -1)
+        return rows, columns
+
+    def strata(self) -> np.ndarray:
+        """The range in which each image's first number lies."""
+        first, ranges = self.labels[:, 0], min(RANGES, max(1, len(self) // 10))
+        strata = np.digitize(first, np.linspace(first.min(), first.max(), ranges + 1)[1:-1])
+        return np.unique(strata, return_inverse=True)[1]
+
+    def renumbered(self, classes: list[str], origin: str, owner: str) -> "Numbers":
+        """Columns are matched by name. A single one may have any name."""
+        if len(classes) == len(self.classes) == 1:
+            return Numbers(classes, self.labels)
+        if lacking := [name for name in classes if name not in self.classes]:
+            raise DarkpyError(f"{origin} lacks columns that {owner} has:{listed(lacking)}")
+        return Numbers(classes, self.labels[:, [self.classes.index(name) for name in classes]])
+
+    def checksum(self) -> int:
+        return zlib.crc32(self.labels.astype("<f8").tobytes())
+
+    def check_learnable(self, origin: str) -> None:
+        if constant := [name for name, (low, high) in self._ranges().items() if low == high]:
+            raise DarkpyError(f"{origin} has numbers that never vary:{listed(constant)}")
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"ranges": self._ranges()}
+
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        ranges = zip(self.labels.min(axis=0).tolist(), self.labels.max(axis=0).tolist())
+        return dict(zip(self.classes, ranges))
+
+
+class Shapes(Targets):
+    """`labels` is (n,) objects, each float32 (boxes, 6): `class, x, y, w, h, flag`.
+
+    The centre and size are fractions of the upright picture, and the flags are those of boxes.py.
+    """
+
+    task = "detect"
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.repeat(np.arange(len(self)), self._lengths()), self._boxes()[:, 0].astype(int)
+
+    def backgrounds(self) -> np.ndarray:
+        return np.flatnonzero(self._lengths() == 0)
+
+    def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
+        boxes = self._boxes()
+        boxes[:, 0] = table[boxes[:, 0].astype(int)]
+        return np.fromiter(np.split(boxes, np.cumsum(self._lengths())), object, len(self))
+
+    def checksum(self) -> int:
+        of_lengths = zlib.crc32(self._lengths().astype("<i8").tobytes())
+        return zlib.crc32(self._boxes().astype("<f4").tobytes(), of_lengths)
+
+    def check_learnable(self, origin: str) -> None:
+        """A list of names may have more classes than the data uses."""
+        if not self.counts().any():
+            raise DarkpyError(f"no readable image of {origin} has a box")
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"backgrounds": len(self.backgrounds())}
+
+    def _lengths(self) -> np.ndarray:
+        return np.fromiter(map(len, self.labels), int, len(self))
+
+    def _boxes(self) -> np.ndarray:
+        """(boxes, 6): a copy of those of all images."""
+        return np.concatenate([np.empty((0, 6), np.float32), *self.labels])
+
+
+class NoTargets(Targets):
+    """For a task that learns from the pictures alone. `labels` is (n, 0), with no `classes`."""
+
+    task = ""
+
+    @classmethod
+    def for_images(cls, count: int) -> "NoTargets":
+        return cls([], np.empty((count, 0), np.float32))
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.empty(0, int), np.empty(0, int)
+
+    def check_learnable(self, origin: str) -> None:
+        pass
