@@ -37,7 +37,7 @@ def train_network(
         watcher.started(session)
         with autopsy_if_diverged(session), frozen_body_run_once(session, watcher.progress):
             if session.net.config.net.start.solve:
-                solve_head(session, on_epoch)
+                solve_head(session, watcher.progress, on_epoch)
             else:
                 cross_validate(session, watcher.progress)
                 take_steps(session, watcher, on_epoch)

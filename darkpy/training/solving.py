@@ -2,25 +2,30 @@
 
 The head is fitted to the targets with a penalty on its squared weights (ridge regression). Before a
 [softmax] or [logistic], its outputs are then stretched, so that the probabilities can be believed.
-Cross-validation chooses both the penalty and the stretch.
+Cross-validation chooses both the penalty and the stretch, by the net's own loss.
 """
 
-import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
+from darkpy.config import Config
+from darkpy.data.progress import Progress
+from darkpy.errors import counted
 from darkpy.inference.familiar import Familiar
-from darkpy.layers.layer import head_of
+from darkpy.layers.layer import Layer, head_of
+from darkpy.network.footprint import inference_bytes, spell_bytes, usable_bytes
 from darkpy.runs.folder import FAMILIAR, FOLDS
 from darkpy.runs.record import Epoch
 from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 
 PENALTIES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)  # in units of the features' total variance
-SCALES = np.geomspace(1, 256, 25)
+SCALES = np.geomspace(1, 256, 25).tolist()
+BLOCK = 1 << 16  # scores that a loss layer is given at once, so that they stay in the cache
 
 
 class Setting(NamedTuple):
@@ -31,30 +36,19 @@ class Setting(NamedTuple):
     centre: float
 
 
-class Loss(NamedTuple):
-    """What the solver needs to know of a loss layer."""
+class Search(NamedTuple):
+    """The stretches to try before one kind of loss layer."""
 
-    outputs: Callable[[np.ndarray], np.ndarray]  # from scores, both (images, outputs)
-    of: Callable[[np.ndarray, np.ndarray], np.ndarray]  # each image's, from scores and targets
-    stretches: list[tuple[float, float]]  # the scales and centres to try
+    scales: list[float]
+    centres: list[float]
     usual: Setting  # for when no image can be cross-validated
 
 
-LOSSES = {
-    "softmax": Loss(
-        lambda z: np.exp(z - np.logaddexp.reduce(z, axis=1, keepdims=True)),
-        lambda z, t: np.logaddexp.reduce(z, axis=1) - (t * z).sum(axis=1),
-        [(scale, 0) for scale in SCALES],
-        Setting(1, 8, 0),
-    ),
-    "logistic": Loss(
-        lambda z: np.exp(-np.logaddexp(0, -z)),
-        lambda z, t: (np.logaddexp(0, z) - t * z).sum(axis=1),
-        list(itertools.product(SCALES, (0.1, 0.2, 0.3, 0.4, 0.5, 0.6))),
-        Setting(1, 8, 0.5),
-    ),
-    "cost": Loss(lambda z: z, lambda z, t: ((z - t) ** 2).sum(axis=1), [(1, 0)], Setting(1, 1, 0)),
+SEARCHES = {
+    "softmax": Search(SCALES, [0], Setting(1, 8, 0)),
+    "logistic": Search(SCALES, [0.1, 0.2, 0.3, 0.4, 0.5, 0.6], Setting(1, 8, 0.5)),
 }
+NO_STRETCH = Search([1], [0], Setting(1, 1, 0))
 
 
 class Ridge:
@@ -65,79 +59,132 @@ class Ridge:
 
     def __init__(self, x: np.ndarray, t: np.ndarray, counts: np.ndarray) -> None:
         self.x_mean, self.t_mean = np.average(x, 0, counts), np.average(t, 0, counts)
-        self.x, self.t, self.roots = x, t, np.sqrt(counts)[:, None]
+        self.t, self.roots = t, np.sqrt(counts)[:, None]
         self.u, self.s, self.vt = np.linalg.svd(self.roots * (x - self.x_mean), full_matrices=False)
+        self.along_u = self.u.T @ (self.roots * (t - self.t_mean))
         self.variance = (self.s**2).sum() / counts.sum() or 1
 
     def head(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the biases."""
         gains = self.s / (self.s**2 + penalty * self.variance)
-        along_u = self.u.T @ (self.roots * (self.t - self.t_mean))
-        weights = self.vt.T @ (gains[:, None] * along_u)
+        weights = self.vt.T @ (gains[:, None] * self.along_u)
         return weights, self.t_mean - self.x_mean @ weights
 
-    def unseen_fits(self, penalty: float, parts: list[np.ndarray]) -> np.ndarray:
-        """For each part of the images, the outputs of the head that is fitted without that part.
+    def unseen_fit(self, penalty: float, part: np.ndarray) -> np.ndarray:
+        """For this part of the images, the outputs of the head that is fitted without them.
 
         The fit to all images is g @ g.T @ t. Without the rows p, the errors there are exactly
-        (I - g[p] @ g[p].T)^-1 times as large, so no head need be fitted again.
+        (I - h @ h.T)^-1 times as large, where h = g[p]. So no head need be fitted again.
         """
-        weights, biases = self.head(penalty)
-        errors = self.roots * (self.t - self.x @ weights - biases)
-        shrunk = self.u * (self.s / np.sqrt(self.s**2 + penalty * self.variance))
-        g = np.hstack([shrunk, self.roots / np.linalg.norm(self.roots)])  # the last is the bias's
-        for part in parts:
-            h, e = g[part], errors[part]
-            if len(h) <= h.shape[1]:
-                errors[part] = np.linalg.solve(np.eye(len(h)) - h @ h.T, e)
-            else:  # the same by Woodbury's identity, with a smaller matrix
-                errors[part] += h @ np.linalg.solve(np.eye(h.shape[1]) - h.T @ h, h.T @ e)
-        return self.t - errors / self.roots
+        t, roots = self.t[part], self.roots[part]
+        shrink = self.s / np.sqrt(self.s**2 + penalty * self.variance)
+        shrunk = self.u[part] * shrink
+        errors = roots * (t - self.t_mean) - (shrunk * shrink) @ self.along_u
+        h = np.hstack([shrunk, roots / np.linalg.norm(self.roots)])  # the last column is the bias's
+        if len(h) <= h.shape[1]:
+            errors = np.linalg.solve(np.eye(len(h)) - h @ h.T, errors)
+        else:  # the same by Woodbury's identity, with a smaller matrix
+            errors += h @ np.linalg.solve(np.eye(h.shape[1]) - h.T @ h, h.T @ errors)
+        return t - errors / roots
 
 
-def best_setting(loss: Loss, fits: np.ndarray, t: np.ndarray, counts: np.ndarray) -> Setting:
-    """`fits` is (PENALTIES, images, outputs), each from a head that never saw the image."""
-    if not len(t):
-        return loss.usual
+def through(loss: Layer, scores: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A loss layer's outputs (images, outputs), and each image's loss."""
+    layer = loss.copy()
+    layer.arrays |= {"targets": t[:, None, None], "losses": np.zeros(len(t))}
+    outputs = layer.forward(scores[:, None, None], training=True)
+    return outputs.reshape(scores.shape), layer.losses
+
+
+def blocks(t: np.ndarray) -> Iterator[slice]:
+    rows = math.ceil(BLOCK / t.shape[1])
+    return (slice(start, start + rows) for start in range(0, len(t), rows))
+
+
+def best_setting(
+    loss: Layer, ridge: Ridge, parts: list[np.ndarray], counts: np.ndarray, progress: Progress
+) -> Setting:
+    """The one with the least loss on the parts, each under the head that never saw it."""
+    search = SEARCHES.get(loss.kind, NO_STRETCH)
+    if not parts:
+        return search.usual
+    scored = np.concatenate(parts)
     # As if there were one more image, of any label. Or a faultless head would claim certainty.
-    softened = (len(t) * t + t.mean(axis=0)) / (len(t) + 1)
-    losses = {
-        Setting(penalty, scale, centre): counts @ loss.of(scale * (fit - centre), softened)
-        for penalty, fit in zip(PENALTIES, fits)
-        for scale, centre in loss.stretches
-    }
-    return min(losses, key=losses.__getitem__)
+    t, counts = ridge.t[scored], counts[scored]
+    t += (t.mean(axis=0) - t) / (len(t) + 1)
+
+    def total(scale: float, centre: float) -> float:
+        return sum(
+            counts[rows] @ through(loss, scale * (fit[rows] - centre), t[rows])[1]
+            for rows in blocks(t)
+        )
+
+    totals: dict[Setting, float] = {}
+    for number, penalty in enumerate(PENALTIES):
+        progress("solving", number, len(PENALTIES))
+        fit = np.concatenate([ridge.unseen_fit(penalty, part).astype(t.dtype) for part in parts])
+        for centre in search.centres:
+            least = math.inf
+            for scale in search.scales:  # the loss is convex in the scale, so it has one minimum
+                if (now := total(scale, centre)) > least:
+                    break
+                totals[Setting(penalty, scale, centre)] = least = now
+    progress("solving", len(PENALTIES), len(PENALTIES))
+    return min(totals, key=totals.__getitem__)
 
 
-def solve_head(session: Session, on_epoch: Callable[[Epoch], object] | None) -> None:
+def solving_bytes(images: int, features: int, outputs: int) -> int:
+    """The peak comes in the decomposition, or later with the targets and one fit."""
+    x, t, square = images * features, images * outputs, min(images, features) ** 2
+    return 8 * (x + t) + max(32 * x + 48 * square, 8 * x + 28 * t)
+
+
+def check_solving_fits(config: Config, layers: list[Layer], images: int) -> None:
+    head = head_of(layers)
+    need = inference_bytes(layers) + solving_bytes(images, head.input_shape.size, head.shape.size)
+    if need > (room := usable_bytes()):
+        raise config.net_section.error(
+            f"solving for {counted(images, 'picture')} needs about {spell_bytes(need)} of memory, "
+            f"but there is room for {spell_bytes(room)}",
+            "solve",
+            "add --set solve=0, which trains the head a batch at a time; or give fewer pictures",
+        )
+
+
+def solve_head(
+    session: Session, progress: Progress, on_epoch: Callable[[Epoch], object] | None
+) -> None:
     """The whole of such a run, as one iteration and one epoch. The session must hold features."""
     net, train, started = session.net, session.batches.split, perf_counter()
     head, folds = head_of(net.layers), Folds.from_bytes(session.members[FOLDS])
-    loss_layer = net.layers[head.index + 1]
-    loss = LOSSES[loss_layer.kind]
-    features = train.images(slice(None)).transpose(0, 3, 1, 2)  # in the order of Param.values
-    x, t = features.reshape(len(train), -1), np.zeros((len(train), net.outputs))
-    net.task.fill_targets(train.labels, loss_layer, t)
+    loss = net.layers[head.index + 1]
+    # The features are flattened in the order of Param.values.
+    x = train.images(slice(None)).transpose(0, 3, 1, 2).reshape(len(train), -1)
+    t = np.zeros((len(train), net.outputs), np.float32)
+    net.task.fill_targets(train.labels, loss, t)
     counts = np.ones(len(train))
     if net.config.net.dataset.balance:
         sizes = np.bincount(train.strata)
         counts = sizes.mean() / sizes[train.strata]
 
-    ridge, parts, scored = Ridge(x, t, counts), folds.parts, folds.scored
-    fits = np.array([ridge.unseen_fits(penalty, parts) for penalty in PENALTIES])
-    penalty, scale, centre = best_setting(loss, fits[:, scored], t[scored], counts[scored])
+    progress("solving", 0, len(PENALTIES))
+    ridge, parts = Ridge(x, t, counts), list(map(np.flatnonzero, folds.parts))
+    penalty, scale, centre = best_setting(loss, ridge, parts, counts, progress)
     weights, biases = ridge.head(penalty)
     weights, biases = scale * weights, scale * (biases - centre)
     head.params["weights"].values, head.params["biases"].values = weights.T, biases
 
     if parts and net.config.net.dataset.folds:
-        folds.outputs[:] = loss.outputs(scale * (fits[PENALTIES.index(penalty)] - centre))
+        for part in parts:
+            scores = scale * (ridge.unseen_fit(penalty, part) - centre)
+            folds.outputs[part] = through(loss, scores, t[part])[0]
         folds.conclude(session.record, net.task, train)
         session.members[FOLDS] = folds.to_bytes()
     if familiar := Familiar.of(x, folds.numbers):
         session.members[FAMILIAR] = familiar.to_bytes()
     net.seen = net.config.net.optimiser.batch
-    session.count_step(float(loss.of(x @ weights + biases, t).mean()), perf_counter() - started)
+    total = sum(through(loss, x[rows] @ weights + biases, t[rows])[1].sum() for rows in blocks(t))
+    session.count_step(float(total) / len(t), perf_counter() - started)
     epoch = session.end_epoch()
     session.save_checkpoint()
     if on_epoch:

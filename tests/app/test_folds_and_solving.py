@@ -90,7 +90,7 @@ def test_ridge_solves_the_normal_equations_and_its_shortcut_is_a_fit_without_the
 
     without = solving.Ridge(x[~held], t[~held], counts[~held])
     weights, biases = without.head(0.01 * ridge.variance / without.variance)
-    assert ridge.unseen_fits(0.01, [held])[held] == pytest.approx(x[held] @ weights + biases)
+    assert ridge.unseen_fit(0.01, held) == pytest.approx(x[held] @ weights + biases)
 
 
 def test_folds_are_even_and_keep_groups_whole():
