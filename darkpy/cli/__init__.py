@@ -6,16 +6,17 @@ from typing import Any
 import click
 
 from darkpy import __version__
-from darkpy.cli import darknet, data, detector, inspecting, networks, predicting, training
+from darkpy.cli import data, models, networks, options, training
+from darkpy.cli.darknet import classifier, detector
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import printed_log, say
 from darkpy.terminal.streams import guarded_streams
 
 GROUPS = {
-    "Start here": (training.train, training.test, predicting.predict, predicting.export),
-    "Look closer": (data.data, training.runs, inspecting.inspect),
+    "Start here": (training.train, training.test, models.predict, models.export),
+    "Look closer": (data.data, training.runs, models.inspect),
     "Design a network": (networks.new, networks.summary, networks.gradcheck, networks.bench),
-    "Darknet's spelling": (darknet.classifier, detector.detector, darknet.partial),
+    "Darknet's spelling": (classifier.classifier, detector.detector, classifier.partial),
 }
 
 
@@ -30,6 +31,14 @@ class Commands(click.Group):
                 formatter.write_dl(
                     [(f"{x.name:{widest}}", x.get_short_help_str(limit=200)) for x in commands]
                 )
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            options.refuse_repeats(click.Context(command, ctx, name), arguments)
+        return name, command, arguments
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Run a command. A fault in the user's files or machine becomes a message and a status."""

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+from collections import Counter
 from functools import partial
 
 import click
@@ -10,12 +11,26 @@ from darkpy import shell
 from darkpy.cli import completion
 
 
+def refuse_repeats(context: click.Context, arguments: list[str]) -> None:
+    """Refuse a second value for an option that takes one, since click would drop the first."""
+    *_, given = context.command.make_parser(context).parse_args(list(arguments))
+    for option, count in Counter(given).items():
+        is_valued = isinstance(option, click.Option) and option.expose_value and not option.is_flag
+        if count > 1 and is_valued and not option.multiple:
+            message = f"{option.opts[0]} takes one value, but is given {count} times"
+            raise click.UsageError(message, context)
+
+
 def read_settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = [setting.partition("=") for setting in given]
-    for key, equals, _value in pairs:
+    settings: dict[str, str] = {}
+    for setting in given:
+        key, equals, value = setting.partition("=")
         if not (key.strip() and equals):
             raise click.BadParameter(f"expected KEY=VALUE, as in epochs=3, not `{key}{equals}`")
-    return {key.strip().lower(): value for key, _, value in pairs}
+        key = key.strip().lower()
+        if settings.setdefault(key, value) != value:
+            raise click.BadParameter(f"`{key}` is set to both {settings[key]} and {value}")
+    return settings
 
 
 def load_layers(context: click.Context, _: click.Parameter, files: tuple[str, ...]) -> None:

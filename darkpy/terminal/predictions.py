@@ -1,19 +1,31 @@
-"""The three forms of `darkpy predict`'s output. Each prints an entry as soon as it has it."""
-
-from __future__ import annotations
+"""What `darkpy predict` puts out: an entry for each picture or frame, printed as it comes."""
 
 import csv
+import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from darkpy.terminal.messages import printable
+import numpy as np
+from PIL import Image
 
-if TYPE_CHECKING:
-    from darkpy.tasks.task import Prediction, Task
+from darkpy.cli.picture_folder import PictureFolder
+from darkpy.data.pictures.images import UnreadableImage
+from darkpy.data.pictures.video import VideoWriter, is_video, read_frames
+from darkpy.errors import log
+from darkpy.model.inspection import draw_explanation
+from darkpy.model.model import Model
+from darkpy.report.drawing import drawn, with_marks
+from darkpy.tasks.task import Prediction, Task, Threshold
+from darkpy.terminal.messages import printable, say
 
+REMARKS_SHOWN = 5
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
 FRAME_KEYS = ("frame", "seconds")  # where in a video an entry is
 
@@ -29,6 +41,84 @@ class Entry(NamedTuple):
         if "frame" not in self.more:
             return self.path
         return f"{self.path}, frame {self.more['frame']} at {self.more['seconds']:.2f} s"
+
+
+@dataclass
+class Predictor:
+    """Answers for pictures and videos, and writes the drawings that go with the answers."""
+
+    net: Model
+    options: tuple[int, Threshold, bool]  # `top`, `threshold` and `invert`
+    explanations: PictureFolder | None
+    drawings: PictureFolder | None
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
+        for are_videos, group in itertools.groupby(paths, is_video):
+            for entry in (self._of_videos if are_videos else self._of_pictures)(group):
+                self.counts["images"] += 1
+                yield entry
+        if self.counts["unlike"] > REMARKS_SHOWN:
+            log.warning("in all, %d images are unlike the training data", self.counts["unlike"])
+
+    def _of_pictures(self, paths: Iterable[str]) -> Iterator[Entry]:
+        for path, pixels, result in self.net.stream(paths, *self.options):
+            if isinstance(result, UnreadableImage):
+                yield self._failure(path, result)
+                continue
+            entry, name = self._entry(path, result, {}), Path(path).stem
+            if self.explanations and pixels is not None:
+                picture = draw_explanation(self.net, path, pixels, result.output)
+                entry.more["explanation"] = str(self.explanations.save(picture, name))
+            if self.drawings:
+                try:
+                    picture = drawn(path, self.net.task.marks_of(result))
+                    entry.more["drawing"] = str(self.drawings.save(picture, name, ".jpg"))
+                except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
+                    log.warning("%s is not drawn: %s", path, error.reason)
+            yield entry
+
+    def _of_videos(self, paths: Iterable[str]) -> Iterator[Entry]:
+        for path in paths:
+            yield from self._of_video(path)
+
+    def _of_video(self, path: str) -> Iterator[Entry]:
+        """One frame is in memory at a time."""
+        writer, more = None, {}
+        with ExitStack() as stack:
+            for frame in read_frames(path):
+                if isinstance(frame, UnreadableImage):
+                    yield self._failure(path, frame)
+                    continue
+                ((_, _, result),) = self.net.stream([frame.pixels], *self.options)
+                if isinstance(result, UnreadableImage):
+                    yield self._failure(path, UnreadableImage(path, result.reason))
+                    break
+                if self.drawings and not writer:
+                    new_file = self.drawings.new_file(Path(path).stem, ".mp4")
+                    target, file = stack.enter_context(new_file)
+                    writer = stack.enter_context(closing(VideoWriter(file)))
+                    more["drawing"] = str(target)
+                if writer:
+                    picture = Image.fromarray(frame.pixels)
+                    picture = with_marks(picture, self.net.task.marks_of(result))
+                    writer.write(frame._replace(pixels=np.asarray(picture)))
+                when = {"frame": frame.number, "seconds": frame.seconds}
+                yield self._entry(path, result, when | more)
+
+    def _entry(self, path: str, result: Prediction, more: dict[str, Any]) -> Entry:
+        entry = Entry(path, result, more)
+        if result.remark:
+            self.counts["unlike"] += 1
+            more["remark"] = result.remark
+            if self.counts["unlike"] <= REMARKS_SHOWN:
+                log.warning("%s is %s", entry.name, result.remark)
+        return entry
+
+    def _failure(self, path: str, error: UnreadableImage) -> Entry:
+        self.counts["unreadable"] += 1
+        say(f"error: {error}")
+        return Entry(path, None, {"error": error.reason})
 
 
 def print_table(entries: Iterable[Entry], task: Task) -> None:

@@ -11,8 +11,9 @@ import click
 import numpy as np
 
 from darkpy.boxes import from_corners
+from darkpy.errors import counted
+from darkpy.history import Epoch
 from darkpy.layers import Layer
-from darkpy.runs.record import Epoch
 from darkpy.terminal.messages import printable
 from darkpy.terminal.progress import Display
 from darkpy.training.session import Session
@@ -163,6 +164,6 @@ def map_lines(result: Any, threshold: float) -> Iterator[str]:
     yield f" mean average precision (mAP@{iou:.2f}) = {mean:f}, or {100 * mean:.2f} % "
     if absent := sum(each.ap50 is None for each in result.classes):
         yield (
-            f"\n{absent} of the {total} classes have no boxes here, and are left out of the mean. "
-            f"Darknet counts them as 0, which gives {mean * (total - absent) / total:.2%}."
+            f"\nThe mean leaves out {counted(absent, 'class')} without boxes here, of {total}. "
+            f"Darknet counts such a class as 0, which gives {mean * (total - absent) / total:.2%}."
         )

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darkpy.cli import completion, darknet, options
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.terminal.messages import printable, say
 
 if TYPE_CHECKING:
     from darkpy.data.sources.darknet import DataFile
-    from darkpy.inference.model import Model
+    from darkpy.model.model import Model
 
 ACTIONS = ("train", "test", "valid", "map", "calc_anchors")
 SHARE, COUNT = click.FloatRange(0, 1), click.IntRange(1, 65_536)
@@ -115,15 +115,17 @@ def detector(
         from darkpy.training.launching import as_one_team
 
         click.get_current_context().with_resource(as_one_team())
-    settings = given["settings"] | ({"resize": "letterbox"} if given["letter_box"] else {})
+    settings = given["settings"]
+    if given["letter_box"] and settings.setdefault("resize", "letterbox") != "letterbox":
+        raise click.UsageError("-letter_box means --set resize=letterbox; give only one of them")
     listed, config = read_data_file(data), load_config(cfg, settings)
     darknet.check_task(config, "detect")
     build_layers(config, len(listed.classes))  # refuses heads with another number of classes
     how = given["threads"], given["plain"]
     if action == "train":
-        from darkpy.terminal.darknet_outputs import TrainingLog
+        from darkpy.cli.darknet.outputs import TrainingLog
 
-        config, display = darknet.resizing_as_darknet(config), TrainingLog(given["shows_map"])
+        display = TrainingLog(given["shows_map"])
         start = weights, listed.backup, given["clear"], given["seed"]
         darknet.train(data, config, *start, *how, display)
         return None
@@ -134,7 +136,7 @@ def detector(
     if action == "valid":
         return valid(net, data, listed, given["out"], given["force"])
 
-    from darkpy.terminal.darknet_outputs import map_lines
+    from darkpy.cli.darknet.outputs import map_lines
 
     use_darknets_rule(net, ious=(given["iou_thresh"],), points=given["points"])
     result = darknet.score(choice, net, data, listed, classes)
@@ -160,10 +162,10 @@ def test(
 ) -> None:
     import numpy as np
 
+    from darkpy.cli.darknet import outputs
     from darkpy.data.pictures.images import View
     from darkpy.exports.replacing import check_output, own_path, write_outputs
     from darkpy.report.drawing import drawn
-    from darkpy.terminal import darknet_outputs as outputs
 
     use_darknets_rule(net)
     if out:
@@ -223,9 +225,9 @@ def write_new_labels(image: str, lines: list[str]) -> None:
 
 def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: bool) -> None:
     """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
+    from darkpy.cli.darknet import outputs
     from darkpy.data.sources.boxes.descriptions import pictures_of, read_given_data_file
     from darkpy.exports.replacing import check_output, write_outputs
-    from darkpy.terminal import darknet_outputs as outputs
     from darkpy.terminal.progress import watching
 
     if "validation" not in listed.lists:
@@ -250,8 +252,8 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
                     rows[number].append(row)
     texts = [outputs.json_list(each) if is_coco else "".join(each).encode() for each in rows]
     write_outputs(dict(zip(paths, texts)))
-    written = paths[0] if is_coco else f"{len(paths)} files in {listed.results}"
-    click.echo(printable(f"Wrote the detections in {len(images):,} images to {written}"))
+    written = paths[0] if is_coco else f"{counted(len(paths), 'file')} in {listed.results}"
+    click.echo(printable(f"Wrote the detections in {counted(len(images), 'image')} to {written}"))
 
 
 def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force: bool) -> None:
@@ -269,18 +271,19 @@ def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force
     rows = np.concatenate(list(listing.labels))
     rows = rows[rows[:, 5] != boxes.CROWD]
     if len(rows) < count:
-        raise DarkpyError(f"{data} has {len(rows)} training boxes, too few for {count} anchors")
+        found, wanted = counted(len(rows), "training box"), counted(count, "anchor")
+        raise DarkpyError(f"{data} has {found}, too few for {wanted}")
     sizes = rows[:, 3:5] * size
     anchors = boxes.k_means_anchors(sizes, count, seed)
-    spelt = ", ".join(f"{w:3.0f},{h:3.0f}" for w, h in anchors.clip(min=1))
+    as_text = ", ".join(f"{w:3.0f},{h:3.0f}" for w, h in anchors.clip(min=1))
     counters = np.bincount(rows[:, 0].astype(int), minlength=len(listing.classes))
     path = own_path(Path("anchors.txt"), force)
-    write_outputs({path: spelt.encode()})
+    write_outputs({path: as_text.encode()})
     click.echo(
         f" num_of_clusters = {count}, width = {size[0]}, height = {size[1]} \n"
         f" read labels from {len(listing)} images \n\n"
         f"counters_per_class = {', '.join(map(str, counters))}\n\n"
         f" avg IoU = {100 * boxes.anchor_fit(sizes, anchors):2.2f} % \n\n"
         f"Saving anchors to the file: {path} \n"
-        f"anchors = {spelt}"
+        f"anchors = {as_text}"
     )

@@ -1,4 +1,4 @@
-"""predict and export: putting a trained model to use."""
+"""predict, export and inspect: putting a model to use."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,8 +7,7 @@ import click
 
 import darkpy
 from darkpy.cli import completion, options
-from darkpy.errors import DarkpyError, log
-from darkpy.terminal import predictions
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.terminal.messages import printable
 
 
@@ -84,12 +83,13 @@ def predict(
     darkpy predict photos/ --model weights/small --csv > labels.csv
     darkpy predict street.mp4 --model weights/detect --draw drawn/
     """
-    from darkpy.cli.answering import Answering
+    from darkpy.cli.picture_folder import PictureFolder
     from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.sources.folders import list_images
     from darkpy.files import read_names
-    from darkpy.inference.loading import build_model, choose
-    from darkpy.inference.picture_folder import PictureFolder
+    from darkpy.model.loading import build_model
+    from darkpy.model.loading import find_model as choose
+    from darkpy.terminal import predictions
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
@@ -103,7 +103,7 @@ def predict(
         choice = replace(choice, classes=read_names(names))
     net = build_model(choice, threads=threads, plain=plain)
     if names and net.labels != choice.classes:
-        raise DarkpyError(f"{names} must have {net.outputs} names, one on each line")
+        raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
     if explain and not net.task.can_explain:
         raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
     top = min(top or (5 if as_json else 1), net.outputs)
@@ -113,20 +113,20 @@ def predict(
         named = set(paths)  # what darkpy made earlier gets no answer, unless it is named
         images = iter([path for path in images if path in named or not folder.holds(path)])
 
-    answering = Answering(net, (top, threshold, invert), explanations, drawings)
+    predictor = predictions.Predictor(net, (top, threshold, invert), explanations, drawings)
     if as_json:
-        predictions.print_json(answering.entries(images))
+        predictions.print_json(predictor.entries(images))
     elif as_csv:
-        predictions.print_csv(answering.entries(images), net.task, top, bool(videos))
+        predictions.print_csv(predictor.entries(images), net.task, top, bool(videos))
     else:
-        predictions.print_table(answering.entries(images), net.task)
-    if not answering.counts["images"]:
+        predictions.print_table(predictor.entries(images), net.task)
+    if not predictor.counts["images"]:
         help = "\nhelp: a video is read only if it is named itself"
         raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
     for what, where in {"explanations": explain, "drawings": draw}.items():
-        if where and answering.counts["images"] > answering.counts["unreadable"]:
+        if where and predictor.counts["images"] > predictor.counts["unreadable"]:
             log.info("the %s are in %s", what, where)
-    click.get_current_context().exit(1 if answering.counts["unreadable"] else 0)
+    click.get_current_context().exit(1 if predictor.counts["unreadable"] else 0)
 
 
 @click.command()
@@ -176,3 +176,72 @@ def export(
         model, out, weights=weights, program=program, force=force, int8=int8, data=data
     ):
         click.echo(printable(str(path)))
+
+
+@click.command()
+@click.argument("image", shell_complete=completion.path)
+@options.model
+@options.weights
+@click.option("--untrained", is_flag=True, help="Take the cfg MODEL as training would start it.")
+@click.option(
+    "--out",
+    metavar="FILE.png",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to draw the feature maps. Default: NAME-maps.png. No file is replaced.",
+)
+@options.invert
+@options.threads
+@options.plain
+@options.as_json
+@options.layers
+def inspect(
+    image: str,
+    model: str | None,
+    weights: str | None,
+    untrained: bool,
+    out: Path | None,
+    invert: bool,
+    threads: int | None,
+    plain: bool,
+    as_json: bool,
+) -> None:
+    """Show and draw what each layer makes of an image.
+
+    A unit is dead, for this image, where its activation is flat and so passes no gradient.
+
+    \b
+    darkpy inspect 7.png
+    darkpy inspect 7.png --model lenet --untrained
+    """
+    from darkpy.data.pictures import images
+    from darkpy.files import free_path, write_atomically
+    from darkpy.model.inspection import look_inside
+    from darkpy.model.loading import build_model
+    from darkpy.model.loading import find_model as choose
+    from darkpy.report.feature_maps import draw_feature_maps
+    from darkpy.terminal.tables import look_table
+
+    if untrained and (weights or not model):
+        raise click.UsageError("--untrained needs a cfg as --model, and no --weights")
+    if out and out.suffix.lower() != ".png":
+        raise click.BadParameter("expected a name that ends in .png", param_hint="--out")
+    choice = choose(model, weights, trained=not untrained)
+    if untrained and choice.is_best_of_run:
+        raise DarkpyError(f"{model} is a trained run\nhelp: with --untrained, name a cfg")
+    net = build_model(choice, threads=threads, plain=plain)
+    pixels = images.preprocess(image, images.View.for_answers(net.config.net))
+    invert = invert and not net.config.net.input.prepare
+    looks = list(look_inside(net, images.invert(pixels) if invert else pixels))
+
+    out = out or Path(f"{Path(image).stem}-maps.png")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out = free_path(out.parent, out.stem, out.suffix)
+    with write_atomically(out) as file:
+        draw_feature_maps(looks).save(file, "PNG")
+    if as_json:
+        keys = ("index", "kind", "mean", "std", "dead")
+        rows = [{key: getattr(x, key) for key in keys} | {"shape": x.maps.shape} for x in looks]
+        options.print_json({"input": rows[0], "layers": rows[1:], "picture": str(out)})
+    else:
+        click.echo(look_table(looks))
+        log.info("the feature maps are in %s", out)
