@@ -15,10 +15,15 @@ from benchmarks import cfgs
 from benchmarks.race import Settings
 from benchmarks.tables import Table
 from darkpy.engine.runtime import memory
-from darkpy.engine.runtime.intrinsics import call, change_float_mode, word_at
 from darkpy.engine.runtime.jit import kernel, vector_code
-from darkpy.engine.runtime.mailboxes import FLUSH_DENORMALS, is_worth_trading
 from darkpy.engine.runtime.simd import I64, Int, call_intrinsic
+from darkpy.engine.runtime.threads import (
+    FLUSH_DENORMALS,
+    call,
+    change_float_mode,
+    is_worth_trading,
+    word_at,
+)
 from darkpy.network import Network
 
 SLOW = 0.46  # the speed of an efficiency core
