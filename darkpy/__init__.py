@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from darkpy.model.model import Model as Model
     from darkpy.model.run import Run as Run
     from darkpy.ops.products import gemm as gemm
-    from darkpy.ops.windows import im2col as im2col
+    from darkpy.ops.products import im2col as im2col
     from darkpy.tasks.task import Evaluation as Evaluation
     from darkpy.tasks.task import Prediction as Prediction
 
@@ -39,7 +39,7 @@ _HOMES = {
     "Model": "model.model",
     "Prediction": "tasks.task",
     "gemm": "ops.products",
-    "im2col": "ops.windows",
+    "im2col": "ops.products",
     "load_layers": "layers.custom",
     "register_layer": "layers.custom",
     "Run": "model.run",

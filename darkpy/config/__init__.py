@@ -1,8 +1,14 @@
 """Cfg files: finding them, reading them, and writing them out again."""
 
-from darkpy.config.lookup import bundled_cfgs, cfg_names, find_cfg
 from darkpy.config.options import NetOptions
-from darkpy.config.parser import Config, load_config, parse_config
+from darkpy.config.parser import (
+    Config,
+    bundled_cfgs,
+    cfg_names,
+    find_cfg,
+    load_config,
+    parse_config,
+)
 from darkpy.config.section import Section
 
 __all__ = [

@@ -2,24 +2,23 @@
 
 import math
 
+from darkpy.config.heads import yolo_sections
 from darkpy.config.parser import Config
 
 
 def darknet_notes(config: Config) -> list[str]:
-    net, notes = config.net, []
+    net, heads, notes = config.net, yolo_sections(config.layers), []
     augmentation, largest_zoom = net.augmentation, 2 * net.input.width
-    if "flip" not in config.net_section and not net.head:
+    if "flip" not in config.net_section and not heads:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
-    if not augmentation.max_crop and augmentation.min_crop < largest_zoom and not net.head:
+    if not augmentation.max_crop and augmentation.min_crop < largest_zoom and not heads:
         notes.append(f"Darknet zooms in unasked; for that, add `max_crop={largest_zoom}` to [net]")
     if augmentation.mixup and (augmentation.cutmix or augmentation.mosaic):
         notes.append("Darknet drops mixup when cutmix or mosaic is on; for that, set `mixup=0`")
-    heads = [
-        x for x in config.layers if x.kind == "yolo" and x.text("loss", "darknet") == "darknet"
-    ]
-    if any(head.number("cls_normalizer", 1) != 1 for head in heads):
+    darknets = [head for head in heads if head.text("loss", "darknet") == "darknet"]
+    if any(head.number("cls_normalizer", 1) != 1 for head in darknets):
         notes.append("as in Darknet, `cls_normalizer` has no effect")
-    if net.head and net.optimiser.label_smooth_eps:
+    if heads and net.optimiser.label_smooth_eps:
         notes.append("as in Darknet, heads ignore [net]'s `label_smooth_eps`; write it in [yolo]")
     causes = {}  # of a larger gradient, each with its factor
     if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:

@@ -1,9 +1,73 @@
-"""The keys of [yolo] that decide how many filters the convolution before it needs."""
+"""What a head's section decides in the rest of a cfg: some of [net], and the filters before it.
 
-from darkpy.config.section import Section
+Of all sections, only [yolo] does so.
+"""
+
+from dataclasses import dataclass
+
+from darkpy.config.options import FramingOptions
+from darkpy.config.section import Section, ratio, read_mixes
 
 BOX_AND_OBJECTNESS = 5  # the numbers that a slot has before those of its classes
 MAX_ANCHORS = 1000
+MAX_BOXES = 100_000  # in one training sample
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    """A head's own keys that shape training batches, and its defaults for keys of [net]."""
+
+    framing: FramingOptions = FramingOptions()
+    flip: bool = False
+    rolling_rate: float = 0.01
+    rounds_down: bool = False
+
+
+def yolo_sections(layers: list[Section]) -> list[Section]:
+    return [layer for layer in layers if layer.kind == "yolo"]
+
+
+def read_head_options(net: Section, layers: list[Section]) -> HeadOptions:
+    """Also refuses, or sets aside, the keys of [net] that do not suit the net's heads."""
+    framings = [read_framing(head) for head in yolo_sections(layers)]
+    if not framings:
+        if net.flag("letter_box"):
+            net.ignore("letter_box", "without [yolo]; see `resize`")
+        net.ignore("min_visible", "without [yolo]")
+        return HeadOptions()
+    check_keys_for_boxes(net)
+    return HeadOptions(framings[-1], flip=True, rolling_rate=0.1, rounds_down=True)
+
+
+def read_framing(head: Section) -> FramingOptions:
+    random = head.number("random", 0, 0, 4)
+    if 0 < random < 1:
+        raise head.error("`random` must be 0, 1, or a factor above 1", "random")
+    return FramingOptions(
+        jitter=head.number("jitter", 0.2, 0, 1),
+        resize=ratio(head, "resize"),
+        random=1.4 if random == 1 else random,
+        max_boxes=head.integer("max", 200, 1, MAX_BOXES),
+    )
+
+
+def check_keys_for_boxes(net: Section) -> None:
+    """Refuse the keys that would part a detector's boxes from their pixels."""
+    mixes = read_mixes(net)
+    faults = [
+        (net.text("resize", "stretch") == "crop", "resize", "cuts objects off"),
+        ("prepare" in net, "prepare", "moves the picture"),
+        (net.flag("test_flip"), "test_flip", "averages unrelated boxes"),
+        (net.integer("cutout", 0), "cutout", "hides objects"),
+        ("cutmix" in mixes, "cutmix" if net.flag("cutmix") else "mixup", "hides objects"),
+        ("mixup" in mixes, "mixup", "blends labels"),
+    ]
+    for is_on, key, fault in faults:
+        if is_on:
+            message = f"`{net.entries[key].text}` {fault}, so a detector cannot have it"
+            raise net.error(message, key, "remove it")
+    if net.number("angle", 0):
+        net.ignore("angle", "for a detector, as in Darknet")
 
 
 def read_mask(head: Section) -> tuple[int, ...]:
@@ -34,3 +98,10 @@ def read_classes(head: Section, known: int | None) -> int:
 def filters_before(head: Section, known: int | None) -> int:
     """What `filters=auto` stands for."""
     return len(read_mask(head)) * (BOX_AND_OBJECTNESS + read_classes(head, known))
+
+
+def automatic_filters(section: Section, following: list[Section], known: int | None) -> int:
+    """The number for a section's `filters=auto`, by the sections that follow it."""
+    if not yolo_sections(following[:1]):
+        raise section.error("`filters=auto` needs a [yolo] as the next layer", "filters")
+    return filters_before(following[0], known)

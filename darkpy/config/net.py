@@ -3,11 +3,11 @@
 import re
 from dataclasses import fields, replace
 
+from darkpy.config.heads import HeadOptions, read_head_options
 from darkpy.config.options import (
     AugmentationOptions,
     DatasetOptions,
     EngineOptions,
-    HeadOptions,
     InputOptions,
     NetOptions,
     OptimiserOptions,
@@ -15,16 +15,11 @@ from darkpy.config.options import (
     ScheduleOptions,
     StartOptions,
 )
-from darkpy.config.section import Section
+from darkpy.config.section import Section, fraction, positive, ratio, read_mixes
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
-MAX_RATIO = 100  # by which augmentation may scale anything, up or down
-SOLVING_FOLDS = (
-    50  # they cost a solved head nothing, and each head then lacks only 2% of the images
-)
+SOLVING_FOLDS = 50  # they cost a solved head nothing, and each lacks only 2% of the images
 MAX_FOLDS = 100
-MAX_BOXES = 100_000  # in one training sample
-TASKS = ("classify", "multilabel", "regress", "detect")
 
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {
@@ -40,16 +35,9 @@ POLICIES = {
 }
 
 
-# AlexeyAB's Darknet numbers the ways of mixing images: `mixup=N` turns on MIXES[N].
-MIXES = ((), ("mixup",), ("cutmix",), ("mosaic",), ("cutmix", "mosaic"))
-
-
 def read_net_options(net: Section, layers: list[Section]) -> NetOptions:
     start = read_start(net)
-    heads = [read_head(layer) for layer in layers if layer.kind == "yolo"]
-    head = heads[-1] if heads else None
-    if head:
-        check_keys_for_boxes(net)
+    head = read_head_options(net, layers)
     if start.solve:
         drop_keys_of_steps(net)
     options = NetOptions(
@@ -60,7 +48,7 @@ def read_net_options(net: Section, layers: list[Section]) -> NetOptions:
         read_dataset(net, start.solve),
         read_augmentation(net, head),
         EngineOptions(precision=int(net.choice("precision", "32", ["32", "16"]))),
-        head,
+        head.framing,
     )
     net.check_keys()
     return options
@@ -76,47 +64,16 @@ def drop_keys_of_steps(net: Section) -> None:
         net.entries.pop(key, None)
 
 
-def read_head(head: Section) -> HeadOptions:
-    random = head.number("random", 0, 0, 4)
-    if 0 < random < 1:
-        raise head.error("`random` must be 0, 1, or a factor above 1", "random")
-    return HeadOptions(
-        jitter=head.number("jitter", 0.2, 0, 1),
-        resize=ratio(head, "resize"),
-        random=1.4 if random == 1 else random,
-        max_boxes=head.integer("max", 200, 1, MAX_BOXES),
-    )
-
-
-def check_keys_for_boxes(net: Section) -> None:
-    """Refuse the keys that would part a detector's boxes from their pixels."""
-    mixes = read_mixes(net)
-    faults = [
-        (net.text("resize", "stretch") == "crop", "resize", "cuts objects off"),
-        ("prepare" in net, "prepare", "moves the picture"),
-        (net.flag("test_flip"), "test_flip", "averages unrelated boxes"),
-        (net.integer("cutout", 0), "cutout", "hides objects"),
-        ("cutmix" in mixes, "cutmix" if net.flag("cutmix") else "mixup", "hides objects"),
-        ("mixup" in mixes, "mixup", "blends labels"),
-    ]
-    for is_on, key, fault in faults:
-        if is_on:
-            message = f"`{net.entries[key].text}` {fault}, so a detector cannot have it"
-            raise net.error(message, key, "remove it")
-    if net.number("angle", 0):
-        net.ignore("angle", "for a detector, as in Darknet")
-
-
-def read_resize(net: Section, head: HeadOptions | None) -> str:
-    """The rule that fits pictures to the input. Darknet's `letter_box` is for detectors only."""
-    if net.flag("letter_box") and (not head or net.text("resize", "letterbox") != "letterbox"):
-        net.ignore("letter_box", "beside `resize`" if head else "without [yolo]; see `resize`")
+def read_resize(net: Section) -> str:
+    """The rule that fits pictures to the input. `letter_box` is Darknet's spelling of one."""
+    if net.flag("letter_box") and net.text("resize", "letterbox") != "letterbox":
+        net.ignore("letter_box", "beside `resize`")
     if net.flag("letter_box"):
         return "letterbox"
     return net.choice("resize", "stretch", ["stretch", "letterbox", "crop"])
 
 
-def read_input(net: Section, head: HeadOptions | None) -> InputOptions:
+def read_input(net: Section, head: HeadOptions) -> InputOptions:
     width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
     channels = net.integer("channels", None, 1, MAX_CHANNELS)
     inputs = width * height * channels
@@ -132,7 +89,7 @@ def read_input(net: Section, head: HeadOptions | None) -> InputOptions:
         width=width,
         height=height,
         channels=channels,
-        resize=read_resize(net, head),
+        resize=read_resize(net),
         crop_fraction=net.number("crop_fraction", 1, 0.1, 1),
         interpolation=net.choice("interpolation", "bilinear", ["bilinear", "bicubic"]),
         antialias=antialias,
@@ -140,7 +97,7 @@ def read_input(net: Section, head: HeadOptions | None) -> InputOptions:
         mean=per_channel(net, "mean", 0, channels),
         std=std,
         test_flip=net.flag("test_flip", False),
-        rounds_down=head is not None and not antialias,
+        rounds_down=head.rounds_down and not antialias,
     )
 
 
@@ -156,7 +113,7 @@ def read_start(net: Section) -> StartOptions:
     )
 
 
-def read_optimiser(net: Section, head: HeadOptions | None) -> OptimiserOptions:
+def read_optimiser(net: Section, head: HeadOptions) -> OptimiserOptions:
     batch, subdivisions = net.integer("batch", 1, 1, MAX_BATCH), net.integer("subdivisions", 1, 1)
     if subdivisions > batch:
         raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
@@ -186,7 +143,7 @@ def read_optimiser(net: Section, head: HeadOptions | None) -> OptimiserOptions:
         b2=fraction(net, "b2", 0.999),
         eps=positive(net, "eps", 1e-7),
         label_smooth_eps=fraction(net, "label_smooth_eps", 0),
-        rolling_rate=net.number("rolling_rate", 0.1 if head else 0.01, 0.01, 1),
+        rolling_rate=net.number("rolling_rate", head.rolling_rate, 0.01, 1),
     )
 
 
@@ -245,7 +202,7 @@ def read_dataset(net: Section, solve: bool) -> DatasetOptions:
         data=net.text("data", ""),
         label=net.text("label", ""),
         images=net.text("images", ""),
-        task=net.choice("task", None, TASKS) if "task" in net else "",
+        task=net.text("task", "").lower(),
         validation=fraction(net, "validation", 0.1) if "validation" in net else None,
         folds=folds,
         group=group.lower() if group.lower() in ("folder", "none") else group,
@@ -253,10 +210,8 @@ def read_dataset(net: Section, solve: bool) -> DatasetOptions:
     )
 
 
-def read_augmentation(net: Section, head: HeadOptions | None) -> AugmentationOptions:
+def read_augmentation(net: Section, head: HeadOptions) -> AugmentationOptions:
     mixes = read_mixes(net)
-    if not head:
-        net.ignore("min_visible", "without [yolo]")
     min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
     if 0 < max_crop < min_crop:
         raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
@@ -265,7 +220,7 @@ def read_augmentation(net: Section, head: HeadOptions | None) -> AugmentationOpt
         max_crop=max_crop,
         aspect=ratio(net, "aspect"),
         angle=net.number("angle", 0, 0, 360),
-        flip=net.flag("flip", head is not None),
+        flip=net.flag("flip", head.flip),
         flip_vertical=net.flag("flip_vertical", False),
         shift=net.integer("shift", 0, 0, MAX_SIDE),
         hue=net.number("hue", 0, 0, 360),
@@ -280,15 +235,6 @@ def read_augmentation(net: Section, head: HeadOptions | None) -> AugmentationOpt
         mix_until=net.number("mix_until", 1, 0, 1),
         min_visible=net.number("min_visible", 0, 0, 1),
     )
-
-
-def read_mixes(net: Section) -> tuple[str, ...]:
-    """Which of mixup, cutmix and mosaic are on."""
-    number = net.integer("mixup", 0, 0, len(MIXES) - 1)
-    switched_on = tuple(key for key in ("cutmix", "mosaic") if net.flag(key, False))
-    if number > 1 and switched_on:  # as in Darknet, the switches replace the number
-        return switched_on
-    return MIXES[number] + switched_on
 
 
 def crop_limit(net: Section, end: str) -> int:
@@ -307,21 +253,3 @@ def per_channel(net: Section, key: str, default: float, channels: int) -> PerCha
         message = f"`{key}` has {len(values)} values for channels={channels}"
         raise net.error(message, key, "give one value, one per channel, or `auto`")
     return values if len(values) == channels else values * channels
-
-
-def fraction(net: Section, key: str, default: float) -> float:
-    value = net.number(key, default, 0)
-    if value >= 1:
-        raise net.error(f"`{key}` is a fraction and must be below 1", key)
-    return value
-
-
-def ratio(net: Section, key: str) -> float:
-    return net.number(key, 1, 1 / MAX_RATIO, MAX_RATIO)
-
-
-def positive(net: Section, key: str, default: float | None) -> float:
-    value = net.number(key, default)
-    if value <= 0:
-        raise net.error(f"`{key}` must be above 0", key)
-    return value

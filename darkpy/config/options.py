@@ -117,13 +117,13 @@ class AugmentationOptions:
 
 
 @dataclass(frozen=True)
-class HeadOptions:
-    """The keys of a detector's last [yolo] that, as in Darknet, shape its training batches."""
+class FramingOptions:
+    """How training pictures are framed. As in Darknet, these keys stand in the net's last head."""
 
-    jitter: float
-    resize: float
-    random: float  # the factor by which the input's size varies; 0 if it does not
-    max_boxes: int  # the key is `max`
+    jitter: float = 0
+    resize: float = 1
+    random: float = 0  # the factor by which the input's size varies; 0 if it does not
+    max_boxes: int = 0  # the key is `max`
 
 
 @dataclass(frozen=True)
@@ -142,11 +142,15 @@ class NetOptions:
     dataset: DatasetOptions
     augmentation: AugmentationOptions
     engine: EngineOptions
-    head: HeadOptions | None = None  # None unless the net is a detector
+    framing: FramingOptions = FramingOptions()
+
+    @property
+    def head(self) -> FramingOptions | None:  # FORWARDER
+        return self.framing if self.framing.max_boxes else None
 
     def by_key(self) -> dict[str, Any]:
         """Every value of [net], under the name of its key."""
-        groups = [group for name, group in vars(self).items() if name != "head"]
+        groups = [group for name, group in vars(self).items() if name != "framing"]
         values = {key: value for group in groups for key, value in vars(group).items()}
         del values["rounds_down"]
         return values
@@ -154,3 +158,6 @@ class NetOptions:
     def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
         optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)
         return replace(self, optimiser=optimiser)
+
+
+HeadOptions = FramingOptions  # FORWARDER

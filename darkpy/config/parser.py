@@ -1,4 +1,4 @@
-"""From the text of a cfg to its sections, and back."""
+"""From the name of a cfg to its text, from its text to its sections, and back."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from darkpy.config.heads import filters_before, has_open_classes
-from darkpy.config.lookup import find_cfg
 from darkpy.config.net import read_net_options
 from darkpy.config.options import NetOptions
-from darkpy.config.section import Line, Section
+from darkpy.config.section import Line, Section, suggest
 from darkpy.config.vocabulary import SECTION_ALIASES, UNTRAINABLE_KEYS
-from darkpy.errors import DarkpyError, check_type
+from darkpy.errors import DarkpyError, check_type, log
 from darkpy.files import read_text
 
 COMMENT = re.compile(r"(^|\s)[#;].*")  # not inside a word, so that paths may hold # and ;
@@ -63,6 +62,35 @@ class Config:
                     values["filters"] = str(filters_before(following, classes))
             blocks.append(render_section(section.kind, values))
         return "\n".join(blocks)
+
+
+def bundled_cfgs() -> dict[str, Path]:
+    """The cfgs that come with darkpy: inside the package if installed, beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "cfg" if (package / "cfg").is_dir() else package.parent / "cfg"
+    return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
+
+
+def cfg_names() -> set[str]:
+    return {*bundled_cfgs(), *(cfg.stem for cfg in Path("cfg").glob("*.cfg"))}
+
+
+def find_cfg(path_or_name: str | Path) -> Path:
+    """The file itself, else cfg/NAME.cfg, else the bundled cfg of that name."""
+    path = Path(path_or_name).expanduser()
+    if path.is_file():
+        return path
+    if path.parent not in (Path(), Path("cfg")):
+        raise DarkpyError(f"there is no cfg file {path}")
+    name = path.name.removesuffix(".cfg")
+    local = Path("cfg", f"{name}.cfg")
+    if local.is_file():
+        return local
+    bundled = bundled_cfgs()
+    if name not in bundled:
+        raise DarkpyError(f"there is no cfg `{path}`\nhelp: {suggest(name, cfg_names())}")
+    log.info("using the bundled %s.cfg; `darkpy new %s` makes a copy to edit", name, name)
+    return bundled[name]
 
 
 def load_config(path_or_name: str | Path, overrides: Mapping[str, object] = {}) -> Config:

@@ -69,9 +69,9 @@ def power(base: float, exponent: float) -> float:
 def size_at(net: NetOptions, iteration: int, last: int, seed: int) -> tuple[int, int]:
     """The input's width and height in an iteration. `last` ends the run, unless it is 0."""
     own, done = (net.input.width, net.input.height), (iteration - 1) // SIZE_PERIOD * SIZE_PERIOD
-    if not (net.head and net.head.random):
+    if not net.framing.random:
         return own
-    factor = net.head.random  # the largest size comes first, so a lack of memory shows at once
+    factor = net.framing.random  # the largest size comes first, so a lack of memory shows at once
     if done and not (last and done > last - SETTLING):
         draws = random.Random(f"size {seed} {done}")
         factor = draws.uniform(1, factor) ** draws.choice((1, -1))

@@ -231,3 +231,35 @@ class Section:
 
     def _bad_value(self, key: str, rule: str, help: str | None = None) -> DarkpyError:
         return self.error(f"`{key}` {rule}, not `{self.entries[key].value}`", key, help)
+
+
+def fraction(section: Section, key: str, default: float) -> float:
+    value = section.number(key, default, 0)
+    if value >= 1:
+        raise section.error(f"`{key}` is a fraction and must be below 1", key)
+    return value
+
+
+def ratio(section: Section, key: str) -> float:
+    """A factor by which augmentation may scale something, up or down."""
+    return section.number(key, 1, 1 / 100, 100)
+
+
+def positive(section: Section, key: str, default: float | None) -> float:
+    value = section.number(key, default)
+    if value <= 0:
+        raise section.error(f"`{key}` must be above 0", key)
+    return value
+
+
+# AlexeyAB's Darknet numbers the ways of mixing images: `mixup=N` turns on MIXES[N].
+MIXES = ((), ("mixup",), ("cutmix",), ("mosaic",), ("cutmix", "mosaic"))
+
+
+def read_mixes(net: Section) -> tuple[str, ...]:
+    """Which of mixup, cutmix and mosaic are on."""
+    number = net.integer("mixup", 0, 0, len(MIXES) - 1)
+    switched_on = tuple(key for key in ("cutmix", "mosaic") if net.flag(key, False))
+    if number > 1 and switched_on:  # as in Darknet, the switches replace the number
+        return switched_on
+    return MIXES[number] + switched_on

@@ -88,6 +88,8 @@ class Trace:
         """Note one of darkpy.ops."""
         if any(isinstance(arg, np.ndarray) for arg in args):
             raise NeedsNumbers("an array from outside the trace may be another in the next pass")
+        # The engine works a window's geometry out for itself, so that darkpy.ops can check it.
+        args = [Window(*x) if getattr(x, "_fields", ()) == Window._fields else x for x in args]
         if function.__name__ in STRICT:
             _check_shapes(function, args)
         if function.__name__ == "gemm":

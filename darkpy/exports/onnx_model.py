@@ -16,7 +16,6 @@ from darkpy.exports.onnx_graph import Graph, affine
 from darkpy.exports.onnx_operations import write_layers
 from darkpy.exports.replacing import check_replaceable, digest
 from darkpy.files import write_atomically
-from darkpy.layers.layer import yolo_heads
 from darkpy.network import Network
 
 OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 reads it too
@@ -44,7 +43,7 @@ def write_onnx(
     factor, offset = task.output_scale
     if (factor != 1).any() or offset.any():
         y = g("Add", g("Mul", y, factor.reshape(1, *last.shape)), offset.reshape(1, *last.shape))
-    name, shape = task.output_name, output_shape(net)
+    name, shape = task.output_name, net.heads.shape
     g.nodes.append(helper.make_node("Flatten" if len(shape) == 1 else "Identity", [y], [name]))
     graph = helper.make_graph(
         g.nodes,
@@ -92,13 +91,6 @@ def is_untouched(file: bytes) -> bool:
 
 def all_layers(g: Graph, net: Network, images: str) -> str:
     return write_layers(g, net.layers, affine(g, images, *input_factor_and_offset(net)))
-
-
-def output_shape(net: Network) -> tuple[int, ...]:
-    """For one image, as `forward` gives it."""
-    if heads := yolo_heads(net.layers):
-        return sum(head.shape.size for head in heads) // (5 + net.outputs), 5 + net.outputs
-    return (net.outputs,) if net.layers[-1].shape[1:] == (1, 1) else net.layers[-1].shape
 
 
 def batch_of(name: str, shape: Any) -> Any:

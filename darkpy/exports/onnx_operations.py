@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine import graph, rewrite
-from darkpy.engine.kernels import layernorm
-from darkpy.engine.kernels.window import meeting_slices
 from darkpy.engine.trace import Node, Shape, Trace
 from darkpy.exports.onnx_graph import ACTIVATIONS, Graph, affine
 from darkpy.layers import Layer
-from darkpy.layers.layer import answering_layers
+from darkpy.layers.layer import HeadLayer, heads_of
 from darkpy.network.loops import forward_network
 from darkpy.network.tracing import stand_in
 from darkpy.ops import Window
 from darkpy.ops.detection import Slots
-from darkpy.ops.normalisation import deviation
+from darkpy.ops.moves import meeting_slices
+from darkpy.ops.normalisation import LAYER_EPSILON, deviation
 
 IMAGES = 7  # any number would do: the graph takes them all
 
@@ -30,7 +29,7 @@ def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
     trace = Trace()
     x = trace.images(layers[0].input_shape.for_batch(IMAGES))
     outputs: Any = forward_network([stand_in(layer, trace) for layer in layers], x, False)
-    ends = [outputs[layer.index].node for layer in answering_layers(layers)]
+    ends = [outputs[layer.index].node for layer in heads_of(layers).layers]
     operations = graph.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)
 
@@ -40,7 +39,7 @@ def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
             layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
             g.scope = f"{layer.index}_{layer.kind}"
             args = [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
-            if node.op == "decode_boxes" and layer.kind != "yolo":  # its result is not maps
+            if node.op == "decode_boxes" and not isinstance(layer, HeadLayer):  # it gives no maps
                 raise _cannot_write(layer, node)
             try:
                 values.update(_translate(g, operations, node, args, values))
@@ -224,7 +223,7 @@ def pixel_sums(g: Graph, node: Node, x: str) -> str:
 def standardise(g: Graph, node: Node, x: str) -> str:
     centred = g("Sub", x, g("ReduceMean", x, axes=[1]))
     variance = g("ReduceMean", g("Mul", centred, centred), axes=[1])
-    return g("Div", centred, g("Sqrt", g("Add", variance, layernorm.EPSILON)))
+    return g("Div", centred, g("Sqrt", g("Add", variance, LAYER_EPSILON)))
 
 
 def upsample(g: Graph, node: Node, x: str, stride: int) -> str:

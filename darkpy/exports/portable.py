@@ -14,7 +14,7 @@ from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
 from darkpy.exports.folding import factor_and_offset, folded, input_factor_and_offset
 from darkpy.exports.replacing import check_replaceable, digest
-from darkpy.exports.support import SINGLE_VIEW, check_support, follows_connected
+from darkpy.exports.support import SINGLE_VIEW, check_support, ends_in_yolo, follows_connected
 from darkpy.files import write_atomically
 from darkpy.network import Network
 from darkpy.network.weights import encode
@@ -151,7 +151,7 @@ def write_portable(
         check_replaceable(cfg, is_untouched_cfg)
         check_replaceable(out, lambda old: cfg.exists() and weights_line(old) in cfg.read_bytes())
 
-    sections = [("net", net_keys(net, names)), *portable.sections]
+    sections = [("net", net_keys(net, names, ends_in_yolo(portable.sections))), *portable.sections]
     heading = HEADING + f"# {SINGLE_VIEW}\n" * net.config.net.input.test_flip
     text = "\n".join([heading, *(render_section(*section) for section in sections)])
     weights = encode(portable.arrays, net.seen)
@@ -176,10 +176,10 @@ def is_untouched_cfg(file: bytes) -> bool:
     return file.endswith(last_line(file[: -len(last_line(b""))]))
 
 
-def net_keys(net: Network, names: list[str] | None) -> dict[str, Any]:
+def net_keys(net: Network, names: list[str] | None, has_yolo_section: bool) -> dict[str, Any]:
     """The new [net] section: the input's size, and what darkpy needs to prepare pictures."""
     options = {"batch": 1, **keys_of(net.config.net.input, "width", "height", "channels", "resize")}
-    if net.config.net.head and options.pop("resize") == "letterbox":
+    if has_yolo_section and options.pop("resize") == "letterbox":
         options["letter_box"] = 1  # which Darknet reads too
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}

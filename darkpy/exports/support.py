@@ -5,7 +5,6 @@ from typing import Any
 
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer
-from darkpy.layers.layer import yolo_heads
 from darkpy.network import Network
 
 DARKNET, OPENCV, BOTH = "Darknet", "OpenCV", "Darknet and OpenCV"
@@ -38,7 +37,7 @@ def check_support(
     # For each program and each cause, the first such layer.
     faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}, ORIGINAL: {}}
     for (kind, keys), layer in zip(sections, origins):
-        for programs, cause in obstacles(kind, keys, layer, net.layers):
+        for programs, cause in obstacles(kind, keys, layer, net.layers, ends_in_yolo(sections)):
             for name in [DARKNET, OPENCV] if programs == BOTH else [programs]:
                 fault = f"{name} would get layer {layer.index}, [{layer.kind}], wrong: {cause}"
                 faults[name].setdefault(cause, fault)
@@ -58,12 +57,17 @@ def check_support(
             log.warning("these files are for Darknet only. %s", fault)
 
 
+def ends_in_yolo(sections: list[tuple[str, dict[str, Any]]]) -> bool:
+    """Such a cfg is run by Darknet's `detector` command, and as a rule by AlexeyAB's fork."""
+    return sections[-1][0] == "yolo"
+
+
 def obstacles(
-    kind: str, keys: dict[str, Any], layer: Any, layers: list[Layer]
+    kind: str, keys: dict[str, Any], layer: Any, layers: list[Layer], is_for_fork: bool
 ) -> Iterator[tuple[str, str]]:
     """The programs that would get one exported section wrong, and why. It was made from `layer`."""
     activation = keys.get("activation", "linear")
-    if activation in FORK_ACTIVATIONS and yolo_heads(layers[-1:]):
+    if activation in FORK_ACTIVATIONS and is_for_fork:
         yield ORIGINAL, f"activation={activation}"
     elif activation in FORK_ACTIVATIONS or activation == "gelu_exact":
         yield DARKNET, f"activation={activation}"
@@ -79,7 +83,7 @@ def obstacles(
         yield DARKNET, "padding round a 1x1 convolution"
     if kind == "shortcut" and not layer.is_plain_sum:
         # A detector may well be run in AlexeyAB's, which has other rules for these.
-        yield BOTH if yolo_heads(layers[-1:]) else OPENCV, "unequal shapes, `alpha` or `beta`"
+        yield BOTH if is_for_fork else OPENCV, "unequal shapes, `alpha` or `beta`"
     if kind == "connected" and opencv_lost_the_size(layers[: layer.index]):
         yield OPENCV, "it loses track of the input's size at an earlier [route] or [scale_channels]"
     if kind == "softmax" and layer.groups > 1:

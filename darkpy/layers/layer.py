@@ -4,13 +4,13 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from darkpy.config import NetOptions, Section
-from darkpy.config.heads import filters_before
-from darkpy.errors import DarkpyError
+from darkpy.config.heads import automatic_filters
+from darkpy.errors import DarkpyError, counted
 from darkpy.layers.param import Param
 from darkpy.ops import ACTIVATIONS, Tensor
 
@@ -130,12 +130,85 @@ class LossLayer(Layer):
     is_idle: bool = False  # it follows another loss layer, and only passes that one's output on
 
 
+class Heads:
+    """The layers at which a net ends, and how their maps become its output.
+
+    As a rule that is the last layer, and each of its numbers is an output with a name. A layer type
+    that ends a net otherwise, as [yolo] does, is a HeadLayer and brings a subclass of this.
+    """
+
+    extra_scores = 0  # for each class's score, a scoring layer has one filter; and so many more
+    scoring_name = "the last layer with weights"  # for messages
+
+    def __init__(self, layers: list[Layer]) -> None:
+        self.net = layers
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Those whose outputs are the net's."""
+        return self.net[-1:]
+
+    @property
+    def outputs(self) -> int:
+        """How many things have names: the classes, or the numbers that the net learns."""
+        return self.net[-1].shape.size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the net's output for one image: (channels,) for one pixel, and otherwise maps."""
+        shape = self.net[-1].shape
+        return shape[:1] if shape[1:] == (1, 1) else shape
+
+    def join(self, maps: list[Tensor], output: Tensor) -> None:
+        """Fill `output`, (images, *shape), from each of the layers' maps."""
+        output[:] = maps[0].transpose(0, 3, 1, 2).reshape(output.shape)
+
+    @property
+    def scoring(self) -> list[Layer]:
+        """For each of the layers, the one with weights that gives it its scores."""
+        weighted = [layer for layer in self.net if "weights" in layer.params]
+        return [
+            x for end in self.layers for x in [x for x in weighted if x.index <= end.index][-1:]
+        ]
+
+    def class_dependent(self) -> tuple[list[Layer], int]:
+        """The layers whose parameters grow with the classes, and the scores that they are for."""
+        return self.net[self.scoring[0].index :], self.scoring[0].shape.channels
+
+    @property
+    def body_length(self) -> int:
+        """How many layers `freeze` holds still."""
+        return head_of(self.net).index
+
+    def random_labels(self, rng: np.random.Generator, images: int) -> np.ndarray:
+        """Made-up labels that `train_step` takes."""
+        return rng.integers(self.outputs, size=images)
+
+    def check(self, classes: int | None) -> None:
+        """Refuse a net that does not end as it should, for so many classes if they are known."""
+        if classes in (None, self.outputs):
+            return
+        last = head_of(self.net)
+        key = "filters" if last.kind == "convolutional" else "output"
+        help = f"write `{key}=classes`"
+        if self.outputs != last.shape.channels or not last.params:
+            help = (
+                "end the net with [connected], `output=classes`, `activation=linear`, and [softmax]"
+            )
+        have = "is" if classes == 1 else "are"
+        outputs, wanted = counted(self.outputs, "output"), counted(classes or 0, "class")
+        raise last.section.error(f"the net has {outputs}, but there {have} {wanted}", key, help)
+
+
 @dataclass(eq=False, kw_only=True)
 class HeadLayer(LossLayer):
-    """One of a detector's heads. The net's output is the slots of them all, one after another."""
+    """A loss layer that decides what the net's output is."""
 
-    classes: int
-    max_boxes: int  # its targets are so many rows of `class, x, y, w, h`
+    heads: ClassVar[type[Heads]]
+
+    def exact_channels(self) -> Any:
+        """For each channel of the input, or for all: whether `backward_` gives a true gradient."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -161,12 +234,9 @@ class Site:
         return init_scale * math.sqrt(2 / inputs)
 
     def count(self, section: Section, key: str) -> int:
-        """A number of outputs, which may be given as `classes`, or before a [yolo] as `auto`."""
+        """A number of outputs, which may be given as `classes`, or before a head as `auto`."""
         if key == "filters" and section.text(key, "1") == "auto":
-            following = self.sections[len(self.earlier) + 1 :]
-            if not following or following[0].kind != "yolo":
-                raise section.error("`filters=auto` needs a [yolo] as the next layer", key)
-            return filters_before(following[0], self.classes)
+            return automatic_filters(section, self.sections[len(self.earlier) + 1 :], self.classes)
         if section.text(key, "1") != "classes":
             return section.integer(key, 1, minimum=1)
         if self.classes is None:
@@ -188,30 +258,13 @@ def loss_layers(layers: list[Layer]) -> list[Layer]:
     return [layer for layer in layers if isinstance(layer, LossLayer) and not layer.is_idle]
 
 
-def yolo_heads(layers: list[Layer]) -> list[HeadLayer]:
-    return [layer for layer in layers if isinstance(layer, HeadLayer)]
-
-
-def answering_layers(layers: list[Layer]) -> list[Layer]:
-    """Those whose outputs are the net's: a detector's heads, or else the last."""
-    return [*yolo_heads(layers)] or layers[-1:]
-
-
-def count_outputs(layers: list[Layer]) -> int:
-    """How many outputs have names. For a detector, those are its classes."""
-    return layers[-1].classes if isinstance(layers[-1], HeadLayer) else layers[-1].shape.size
-
-
-def scoring_layers(layers: list[Layer]) -> list[Layer]:
-    """The layer with weights that gives each class its score: the last, or one for each [yolo]."""
-    weighted = [layer for layer in layers if "weights" in layer.params]
-    ends = answering_layers(layers)
-    return [x for end in ends for x in [x for x in weighted if x.index <= end.index][-1:]]
+def heads_of(layers: list[Layer]) -> Heads:
+    return next((x.heads for x in layers if isinstance(x, HeadLayer)), Heads)(layers)
 
 
 def head_of(layers: list[Layer]) -> Layer:
-    """The first of the `scoring_layers`. All before it is the body."""
-    return [*scoring_layers(layers), layers[-1]][0]
+    """The first layer that gives scores. All before it is the body."""
+    return [*heads_of(layers).scoring, layers[-1]][0]
 
 
 def read_activation(section: Section, default: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from darkpy.config import Config, Section
 from darkpy.config.section import suggest
-from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, head_of, yolo_heads
+from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, heads_of
 from darkpy.layers.optimiser import update_every_param
 
 KINDS = (
@@ -58,32 +58,11 @@ def build_layers(config: Config, classes: int | None = None) -> list[Layer]:
     if net.input.test_flip and layers[-1].shape[1:] != (1, 1):
         message = f"`test_flip` averages scores, but the net ends in maps of {layers[-1].shape}"
         raise config.net_section.error(message, "test_flip")
-    if yolo_heads(layers):
-        _check_heads(layers, classes)
-    elif classes is not None and layers[-1].shape.size != classes:
-        raise _wrong_outputs(layers, classes)
-    for layer in layers[: _body_length(layers)] if net.start.freeze else ():
+    heads = heads_of(layers)
+    heads.check(classes)
+    for layer in layers[: heads.body_length] if net.start.freeze else ():
         layer.frozen = True
     return layers
-
-
-def _body_length(layers: list[Layer]) -> int:
-    """What `freeze` holds still. A detector's new neck, after a body of `tensors`, has to learn."""
-    named = [layer.index + 1 for layer in layers if layer.tensors and yolo_heads(layers)]
-    return min([head_of(layers).index, *named[-1:]])
-
-
-def _check_heads(layers: list[Layer], classes: int | None) -> None:
-    heads = yolo_heads(layers)
-    for layer in layers:
-        if layer not in heads and (isinstance(layer, LossLayer) or layer is layers[-1]):
-            raise layer.section.error("a detector must end in [yolo], and have no other loss")
-    for head in heads:
-        if head.classes != (classes or heads[0].classes):
-            other = f"there are {classes}" if classes else f"the first has {heads[0].classes}"
-            help = "write `classes=auto` in each [yolo], and `filters=auto` just before it"
-            message = f"this head has {head.classes} classes, but {other}"
-            raise head.section.error(message, "classes", help)
 
 
 def _make_layer(section: Section, site: Site) -> Layer:
@@ -110,14 +89,3 @@ def _make_layer(section: Section, site: Site) -> Layer:
             each.frozen, each.frozen_for = each.frozen or stop == 1, max(each.frozen_for, stop)
     section.check_keys()
     return layer
-
-
-def _wrong_outputs(layers: list[Layer], classes: int) -> Exception:
-    last = head_of(layers)
-    key, outputs = "filters" if last.kind == "convolutional" else "output", layers[-1].shape.size
-    help = f"write `{key}=classes`"
-    if outputs != last.shape.channels or not last.params:
-        help = "end the net with [connected], `output=classes`, `activation=linear`, and [softmax]"
-    return last.section.error(
-        f"the net has {outputs} outputs, but there are {classes} classes", key, help
-    )

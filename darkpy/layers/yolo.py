@@ -7,15 +7,15 @@ has 5 + classes scores: where the box is and how large, whether there is an obje
 
 import math
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.config.heads import filters_before, read_classes, read_mask
-from darkpy.config.net import fraction, positive
-from darkpy.config.options import HeadOptions
-from darkpy.layers.layer import HeadLayer, Layer, Site
+from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
+from darkpy.config.section import fraction, positive
+from darkpy.errors import counted
+from darkpy.layers.layer import HeadLayer, Heads, Layer, LossLayer, Site
 from darkpy.ops import Tensor, decode_boxes, detection_loss
 from darkpy.ops.detection import Rules, Slots
 from darkpy.ops.overlap import BOX_LOSSES
@@ -23,14 +23,78 @@ from darkpy.ops.overlap import BOX_LOSSES
 DARKNET_KEYS = ("new_coords", "iou_thresh", "max_delta")  # which `loss=darkpy` does not read
 
 
+class YoloHeads(Heads):
+    """A detector's output is the slots of all its heads, one after another."""
+
+    extra_scores, scoring_name = BOX_AND_OBJECTNESS, "each [yolo]"
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer in self.net if isinstance(layer, YoloLayer)]
+
+    @property
+    def outputs(self) -> int:
+        return self.layers[0].classes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        slot = BOX_AND_OBJECTNESS + self.outputs
+        return sum(head.shape.size for head in self.layers) // slot, slot
+
+    def join(self, maps: list[Tensor], output: Tensor) -> None:
+        start = 0
+        for y in maps:
+            stop = start + y[0].size // output.shape[2]
+            output[:, start:stop].reshape(y.shape, copy=False)[:] = y
+            start = stop
+
+    def class_dependent(self) -> tuple[list[Layer], int]:
+        return self.scoring, BOX_AND_OBJECTNESS + self.outputs
+
+    @property
+    def body_length(self) -> int:
+        """A new neck, after a body that has `tensors`, has to learn."""
+        named = [layer.index + 1 for layer in self.net if layer.tensors]
+        return min([super().body_length, *named[-1:]])
+
+    def random_labels(self, rng: np.random.Generator, images: int) -> np.ndarray:
+        """(images, boxes, 5): as many boxes as a photo has, and like the heads' anchors."""
+        shape = images, min(self.layers[0].max_boxes, 8)
+        anchors = rng.choice(np.concatenate([head.slots.anchors for head in self.layers]), shape)
+        centres, sizes = rng.random((*shape, 2)), anchors * 2 ** rng.uniform(-1, 1, (*shape, 2))
+        classes = rng.integers(self.outputs, size=shape)
+        return np.dstack([classes, centres, sizes]).astype(np.float32)
+
+    def check(self, classes: int | None) -> None:
+        for layer in self.net:
+            is_an_end = isinstance(layer, LossLayer) or layer is self.net[-1]
+            if is_an_end and not isinstance(layer, YoloLayer):
+                raise layer.section.error("a detector must end in [yolo], and have no other loss")
+        for head in self.layers:
+            if head.classes != (classes or self.outputs):
+                other = f"there are {classes}" if classes else f"the first has {self.outputs}"
+                help = "write `classes=auto` in each [yolo], and `filters=auto` just before it"
+                message = f"this head has {counted(head.classes, 'class')}, but {other}"
+                raise head.section.error(message, "classes", help)
+
+
 @dataclass(eq=False, kw_only=True)
 class YoloLayer(HeadLayer):
+    heads = YoloHeads
+
+    classes: int
+    max_boxes: int  # its targets are so many rows of `class, x, y, w, h`
     anchors: Tensor  # (num, 2): the width and height of every head's anchors, in input pixels
     mask: tuple[int, ...]  # the anchors of this head
     slots: Slots  # how to decode
     rules: Rules  # how to learn
     nms_kind: str  # these two are for whoever removes the duplicates among the boxes
     beta_nms: float
+
+    def exact_channels(self) -> Any:
+        """Darknet's steps for boxes are no true gradient."""
+        slot = np.arange(self.shape.channels) % (BOX_AND_OBJECTNESS + self.classes)
+        return (slot >= 4) | (not self.rules.is_darknets)
 
 
 def forward_yolo_layer(layer: YoloLayer, x: Tensor, training: bool) -> Tensor:
@@ -69,9 +133,9 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
     start_with_few_objects(site.earlier[-1], classes, section.number("prior", 0.01, 1e-6, 0.5))
     return YoloLayer(
         shape=site.input,
-        detail=f"anchors {','.join(map(str, mask))}, {classes} class{'es' * (classes > 1)}",
+        detail=f"anchors {','.join(map(str, mask))}, {counted(classes, 'class')}",
         classes=classes,
-        max_boxes=cast(HeadOptions, site.net.head).max_boxes,
+        max_boxes=site.net.framing.max_boxes,
         anchors=anchors,
         mask=mask,
         slots=slots,

@@ -3,44 +3,37 @@
 The classes here do what those of eager.py do.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from darkpy.config.options import InputOptions
 from darkpy.engine.program import Program, Workspace
 from darkpy.engine.runtime.target import round_up
 from darkpy.engine.trace import Trace
-from darkpy.layers import Layer
+from darkpy.layers.layer import Heads, Layer
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.param import Version
 from darkpy.layers.table import KINDS
 from darkpy.network.eager import loss_weights
+from darkpy.network.inference import Inference
 from darkpy.network.inputs import FULL_SCALE, Images, normalisation
 from darkpy.network.loops import backward_network, forward_network, update_network
 from darkpy.network.tracing import stand_in
 from darkpy.ops import Tensor
 
 
-class CompiledInference:
+class CompiledInference(Inference):
     def __init__(
-        self,
-        layers: list[Layer],
-        ends: Sequence[Layer],
-        input: InputOptions,
-        threads: int,
-        version: Version,
-        precision: int,
+        self, heads: Heads, input: InputOptions, threads: int, version: Version, precision: int
     ) -> None:
-        self.layers, self.ends, self.threads, self.version = layers, ends, threads, version
+        super().__init__(heads, input, threads)
+        self.version = version
         self.normalisations = _normalisations(input)
         self.workspace, self.precision = Workspace(), precision
-        self.has_users_layers = any(layer.kind not in KINDS for layer in layers)
+        self.has_users_layers = any(layer.kind not in KINDS for layer in self.layers)
         self.programs: dict[int, Program] = {}  # by the number of images
         self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
 
     def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
-        """The output of each end, for images[rows]. The next run overwrites them."""
         # Rounding up by at most a quarter keeps the programs few, whatever the caller asks for.
         count = round_up(len(rows), 1 << max(len(rows).bit_length() - 3, 0))
         count = len(rows) if self.has_users_layers else count  # which might notice further images

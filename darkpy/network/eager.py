@@ -1,6 +1,6 @@
 """--plain: every pass calls the layers' functions, on ordinary arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from darkpy.engine.runtime.threads import using_threads
 from darkpy.layers import Layer
 from darkpy.layers.layer import loss_layers
 from darkpy.layers.optimiser import Optimiser
+from darkpy.network.inference import Inference
 from darkpy.network.inputs import Images
 from darkpy.network.loops import backward_network, forward_network, update_network
 from darkpy.ops import Tensor
@@ -24,15 +25,8 @@ def running_eagerly(threads: int) -> Iterator[None]:
         yield
 
 
-@dataclass
-class EagerInference:
-    layers: list[Layer]
-    ends: Sequence[Layer]  # those whose outputs are wanted
-    input: InputOptions
-    threads: int
-
+class EagerInference(Inference):
     def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
-        """The output of each end, for images[rows]."""
         layers = [layer.copy() for layer in self.layers]  # a backward pass may still be due
         with running_eagerly(self.threads):
             x = images.normalised(rows, self.input)

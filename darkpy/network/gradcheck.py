@@ -17,10 +17,9 @@ from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer, LossLayer, build_layers
-from darkpy.layers.yolo import YoloLayer
+from darkpy.layers.layer import HeadLayer
 from darkpy.network import Network
 from darkpy.network.eager import detached, running_eagerly
-from darkpy.network.inputs import random_truths
 from darkpy.network.tracing import stand_in
 from darkpy.ops import ACTIVATIONS, Tensor
 
@@ -82,11 +81,8 @@ def check_network(net: Network, seed: int = 0) -> list[LayerCheck]:
             f"every layer of {net.config.path} is frozen, so there is nothing to check"
         )
     net.parameters.allocate_for_training()
-    if any(isinstance(x, YoloLayer) and x.rules.is_darknets for x in layers):
-        log.info(
-            "[yolo] is checked only for objectness and classes: "
-            "Darknet's steps for boxes are no true gradient"
-        )
+    for kind in {layer.kind for layer in layers if not np.all(has_true_gradient(layer))}:
+        log.info("[%s] is checked only in part: some of Darknet's steps are no gradient", kind)
     checks = []
     for layer in layers:
         move_off_the_start(layer, rng)
@@ -120,8 +116,9 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
     if isinstance(layer, LossLayer):
         dy, targets = 1 / BATCH, stored(rng.random((BATCH, 1, 1, layer.shape.size)))
         targets /= targets.sum(axis=3, keepdims=True)  # as probabilities do
-        if isinstance(layer, YoloLayer):
-            targets = stored(random_truths(rng, BATCH, [layer]).reshape(BATCH, 1, 1, -1))
+        if isinstance(layer, HeadLayer):
+            labels = layer.heads([layer]).random_labels(rng, BATCH)
+            targets = stored(labels.reshape(BATCH, 1, 1, -1))
         layer.arrays |= {"targets": targets, "losses": padded_zeros(BATCH)}
     oracle = detached(layer, np.float64)
 
@@ -154,9 +151,7 @@ def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
 
 def has_true_gradient(layer: Layer) -> Any:
     """For each channel of the input, or for all."""
-    if isinstance(layer, YoloLayer) and layer.rules.is_darknets:
-        return np.arange(layer.shape.channels) % (5 + layer.classes) >= 4
-    return True
+    return layer.exact_channels() if isinstance(layer, HeadLayer) else True
 
 
 def backward(net: Network, layer: Layer, inputs: list[Tensor], dy: Any) -> list[Tensor]:

@@ -1,6 +1,5 @@
 """Checking the arrays that a caller gives the network."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -66,14 +65,6 @@ def check_channels_last(x: Any, input: InputOptions) -> Images:
     if not known or x.shape[1:] != expected:
         raise _wrong_array(x, "uint8, uint16 or float32", expected)
     return Images(x if x.flags.c_contiguous and x.flags.aligned else x.copy(), False)
-
-
-def random_truths(rng: np.random.Generator, images: int, heads: Sequence[Layer]) -> Tensor:
-    """Made-up labels, (images, boxes, 5): as many as a photo has, and like these heads' anchors."""
-    shape, classes = (images, min(heads[0].max_boxes, 8)), heads[0].classes
-    anchors = rng.choice(np.concatenate([head.slots.anchors for head in heads]), shape)
-    centres, sizes = rng.random((*shape, 2)), anchors * 2 ** rng.uniform(-1, 1, (*shape, 2))
-    return np.dstack([rng.integers(classes, size=shape), centres, sizes]).astype(np.float32)
 
 
 def _wrong_array(x: Any, types: str, shape: tuple[int, ...]) -> DarkpyError:

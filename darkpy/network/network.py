@@ -1,4 +1,5 @@
-"""The network: a cfg's layers with their parameters, ready to be run and trained."""
+"""The network: a cfg's layers with their parameters. It checks what a caller gives it, and hands
+that to inference.py or trainer.py."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,19 +15,16 @@ from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
 from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
-from darkpy.layers.layer import answering_layers, count_outputs, head_of, yolo_heads
+from darkpy.layers.layer import Heads, head_of, heads_of
 from darkpy.layers.optimiser import state_names
 from darkpy.network import footprint, inputs
 from darkpy.network.compiled import CompiledInference
 from darkpy.network.eager import EagerInference
+from darkpy.network.inference import Inference, LatestImages, images_at_once
 from darkpy.network.inputs import Images
-from darkpy.network.latest import LatestImages
 from darkpy.network.parameters import Parameters
 from darkpy.network.trainer import Trainer
 from darkpy.ops import Tensor
-
-INFERENCE_FLOATS = 1 << 21  # of one layer's maps, for the images that inference takes at once
-MAX_INFERENCE_IMAGES = 256
 
 
 class Network:
@@ -38,11 +36,16 @@ class Network:
         threads: int | None = None,
         plain: bool = False,
     ) -> None:
-        _check_arguments(config, seed, threads)
+        check_arguments(seed, threads)
+        for key in ("mean", "std"):
+            if getattr(config.net.input, key) == "auto":
+                help = "load the run's folder, whose model.cfg has the numbers, or write them here"
+                raise config.net_section.error(f"`{key}=auto` needs training data", key, help)
         self.config, self.seed, self.plain = config, int(seed), plain
         self.threads = threads or default_threads()
         self.layers = layers = build_layers(config, classes)
-        self.outputs = count_outputs(layers)
+        self.heads = heads_of(layers)
+        self.outputs = self.heads.outputs
         footprint.check_inference_fits(config, layers)
         self.parameters = Parameters(layers, self.seed, state_names(config.net.optimiser))
         self.trainer = Trainer(config, layers, self.parameters, self.seed, self.threads, plain)
@@ -50,8 +53,7 @@ class Network:
         self.lock = fork_safe_lock()  # passes have one set of buffers
         for layer in layers:
             layer.find_output = WeakMethod(self._output_of)  # no cycle, so a net is freed at once
-        fit = INFERENCE_FLOATS // max(layer.shape.size for layer in layers)
-        self.at_once = min(MAX_INFERENCE_IMAGES, 1 << max(fit, self.threads, 4).bit_length() - 1)
+        self.at_once = images_at_once(layers, self.threads)
         self._use(layers)
 
     @contextmanager
@@ -69,14 +71,14 @@ class Network:
         self.inference = self._inference_of(layers)
         self._trained_last = self._is_initialised = False
 
-    def _inference_of(self, layers: list[Layer]) -> EagerInference | CompiledInference:
+    def _inference_of(self, layers: list[Layer]) -> Inference:
         input = inputs.input_of(layers[0], self.config.net.input)
-        args = layers, answering_layers(layers), input, self.threads
+        args = heads_of(layers), input, self.threads
         settings = self.parameters.version, self.config.net.engine.precision
         return EagerInference(*args) if self.plain else CompiledInference(*args, *settings)
 
     @cached_property
-    def _body_and_head(self) -> list[EagerInference | CompiledInference]:
+    def _body_and_head(self) -> list[Inference]:
         cut = head_of(self.layers).index
         if not cut:
             raise DarkpyError("this net has no layer before its head, so it makes no features")
@@ -117,7 +119,7 @@ class Network:
     def forward_features(self, features: Tensor) -> Tensor:
         """The output as (n, C, H, W), from `features_of`. The head must read nothing else."""
         with self.lock:
-            return self._run(self._body_and_head[1], Images(features, True), False)
+            return self._body_and_head[1].maps(Images(features, True), self.at_once)
 
     def _infer(self, images: Images, body: bool = False) -> Tensor:
         with self.lock:
@@ -126,42 +128,16 @@ class Network:
             self._trained_last, self._is_initialised = False, True
             self.latest.add(images)
             if body:
-                return self._run(self._body_and_head[0], images, False)
-            if yolo_heads(self.inference.layers[-1:]):
-                return self._join_heads(images)
-            result = self._run(self.inference, images, self.config.net.input.test_flip)
-        return result[:, :, 0, 0] if result.shape[2:] == (1, 1) else result
-
-    def _run(self, inference: Any, images: Images, mirror_too: bool) -> Tensor:
-        """The last layer's output as (n, C, H, W), worked out a few images at a time."""
-        count = len(images.array)
-        result = np.empty((count, *inference.layers[-1].shape), np.float32)
-        for first in range(0, count, self.at_once):
-            rows = np.arange(first, min(first + self.at_once, count))
-            mine = result[first : first + len(rows)].transpose(0, 2, 3, 1)
-            mine[:] = inference.run(images, rows)[0]
-            if mirror_too:
-                mine[:] = (mine + inference.run(images.mirrored(rows), rows - first)[0]) / 2
-        return result
-
-    def _join_heads(self, images: Images) -> Tensor:
-        count, sizes = len(images.array), [head.shape.size for head in self.inference.ends]
-        result = np.empty((count, sum(sizes)), np.float32)
-        for first in range(0, count, self.at_once):
-            rows, start = np.arange(first, min(first + self.at_once, count)), 0
-            for y, size in zip(self.inference.run(images, rows), sizes):
-                mine = result[first : first + len(rows), start : start + size]
-                mine.reshape(y.shape, copy=False)[:] = y
-                start += size
-        return result.reshape(count, sum(sizes) // (5 + self.outputs), 5 + self.outputs)
+                return self._body_and_head[0].maps(images, self.at_once)
+            return self.inference.output(images, self.at_once, self.config.net.input.test_flip)
 
     def _output_of(self, layer: Layer) -> Tensor:
         with self.lock:
             if self._trained_last and self.trainer.passes:
                 return self.trainer.passes.output_of(layer).transpose(0, 3, 1, 2).copy()
             layers = [each for each in self.trainer.layers if each.index <= layer.index]
-            inference = EagerInference(layers, [layer], self.trainer.input, self.threads)
-            return np.concatenate([self._run(inference, x, False) for x in self.latest.parts()])
+            inference = EagerInference(Heads(layers), self.trainer.input, self.threads)
+            return np.concatenate([inference.maps(x, self.at_once) for x in self.latest.parts()])
 
     # Training. trainer.py does the work.
 
@@ -200,12 +176,8 @@ class Network:
         self.trainer.update()
 
 
-def _check_arguments(config: Config, seed: int, threads: int | None) -> None:
+def check_arguments(seed: int, threads: int | None) -> None:
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
         raise DarkpyError(f"threads must be an integer from 1 to {MAX_THREADS}, not {threads!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise DarkpyError(f"the seed must be an integer from 0, not {seed!r}")
-    for key in ("mean", "std"):
-        if getattr(config.net.input, key) == "auto":
-            help = "load the run's folder, whose model.cfg has the numbers, or write them here"
-            raise config.net_section.error(f"`{key}=auto` needs training data", key, help)

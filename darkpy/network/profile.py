@@ -13,11 +13,9 @@ from typing import Any
 import numpy as np
 
 from darkpy.layers import LossLayer
-from darkpy.layers.layer import yolo_heads
 from darkpy.network.checkpoint import restore, state_of
 from darkpy.network.compiled import CompiledTraining
 from darkpy.network.eager import EagerTraining, running_eagerly
-from darkpy.network.inputs import random_truths
 from darkpy.network.network import Network
 
 Part = tuple[Any, Callable[[], Any]]  # of a step: (verb, layer number), and how to run it
@@ -51,9 +49,7 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
     passes = net.trainer.prepare()  # first, as it refuses a batch that does not fit
     options, rng = net.config.net.optimiser, np.random.default_rng(0)
     x = rng.random((options.batch, *net.layers[0].input_shape), np.float32)
-    labels: np.ndarray = rng.integers(net.outputs, size=options.batch)
-    if heads := yolo_heads(net.layers):
-        labels = random_truths(rng, options.batch, heads)
+    labels = net.heads.random_labels(rng, options.batch)
     start = state_of(net)
 
     def step() -> None:

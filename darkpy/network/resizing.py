@@ -6,14 +6,14 @@ from darkpy.config import Config
 from darkpy.config.schedule import SIZE_STEP, largest_size
 from darkpy.errors import DarkpyError
 from darkpy.layers import Layer, build_layers
-from darkpy.layers.layer import count_outputs
+from darkpy.layers.layer import heads_of
 
 
 def resized(config: Config, layers: list[Layer], size: tuple[int, int]) -> list[Layer]:
     """The layers for an input of another width and height. They share all arrays with `layers`."""
     net = replace(config.net, input=replace(config.net.input, width=size[0], height=size[1]))
     try:
-        twins = build_layers(replace(config, net=net), count_outputs(layers))
+        twins = build_layers(replace(config, net=net), heads_of(layers).outputs)
         fits = all(_shapes(twin) == _shapes(layer) for twin, layer in zip(twins, layers))
     except DarkpyError:  # as when a [route] finds maps of two sizes
         fits = False
@@ -28,7 +28,7 @@ def resized(config: Config, layers: list[Layer], size: tuple[int, int]) -> list[
 
 def check_resizable(config: Config, layers: list[Layer]) -> None:
     """Before a run starts. A net that takes two neighbouring sizes takes the others too."""
-    if config.net.head and config.net.head.random:
+    if config.net.framing.random:
         width, height = largest_size(config.net)
         for step in (0, SIZE_STEP):
             resized(config, layers, (width + step, height + step))

@@ -11,7 +11,7 @@ from darkpy.config.options import InputOptions
 from darkpy.config.schedule import rate_at
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
-from darkpy.layers.layer import Layer, LossLayer, count_outputs, loss_layers
+from darkpy.layers.layer import Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network import divergence, footprint, inputs
 from darkpy.network.compiled import CompiledTraining
@@ -32,7 +32,7 @@ class Trainer:
     ) -> None:  # fmt: skip
         self.config, self.parameters = config, parameters
         self.seed, self.threads, self.plain = seed, threads, plain
-        self.task = task_of(config)(config, count_outputs(layers))  # it makes the targets
+        self.task = task_of(config)(config, heads_of(layers).outputs)  # it makes the targets
         self.optimiser = Optimiser(config.net.optimiser, padded_zeros(3))
         self.share = share_of(config.net)  # of each batch; under MPI, only a part of it
         self.rate = 0.0  # of the latest update
@@ -54,8 +54,7 @@ class Trainer:
 
     def input_for(self, images: Any) -> InputOptions:
         """What a training batch must be like. Under `random` it has a size of its own."""
-        head = self.config.net.head
-        if head and head.random and isinstance(images, np.ndarray) and images.ndim == 4:
+        if self.config.net.framing.random and isinstance(images, np.ndarray) and images.ndim == 4:
             return replace(self.input, height=images.shape[1], width=images.shape[2])
         return self.input
 

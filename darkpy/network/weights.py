@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from darkpy.config import Config
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import write_atomically
 from darkpy.layers import Layer, build_layers
-from darkpy.layers.layer import count_outputs, scoring_layers, yolo_heads
+from darkpy.layers.layer import heads_of
 from darkpy.network import Network
 from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.tensors import (
@@ -227,13 +227,14 @@ class WeightsFile:
     def fit_body(self, layers: list[Layer]) -> tuple[Layout, int, dict[int, int]] | None:
         """The layout with heads for another number of classes; that number; and, by layer, the
         floats that each of the heads' layers then takes."""
-        scoring = scoring_layers(layers)
-        if yolo_heads(layers):  # a slot's box and objectness take as much as 5 classes
-            heads, extra, rows = scoring, 5, 5 + count_outputs(layers)
-        elif scoring:
-            heads, extra, rows = layers[scoring[0].index :], 0, scoring[0].shape.channels
-        for layout in self.layouts(layers)[:2] if scoring else ():
-            own = {x.index: floats_in([entry for entry in layout if entry[0] is x]) for x in heads}
+        heads = heads_of(layers)
+        if not heads.scoring:
+            return None
+        (varying, rows), extra = heads.class_dependent(), heads.extra_scores
+        for layout in self.layouts(layers)[:2]:
+            own = {
+                x.index: floats_in([entry for entry in layout if entry[0] is x]) for x in varying
+            }
             body = floats_in(layout) - sum(own.values())
             found, rest = divmod(self.floats - body, sum(own.values()) // rows)
             if found > extra and not rest:
@@ -284,7 +285,7 @@ class WeightsFile:
         if part := self.fit(layers, lengths=range(len(layers))):
             return f"it ends after layer {part[-1][0].index}, so it can only start `darkpy train`"
         if found := self.fit_body(layers):
-            where = "each [yolo]" if yolo_heads(layers) else "the last layer with weights"
-            return f"it would fit with {found[1]} classes in {where}"
+            classes, where = counted(found[1], "class"), heads_of(layers).scoring_name
+            return f"it would fit with {classes} in {where}"
         cause = "was cut off, or belongs" if self.size < expected else "belongs"
         return self.impostor() or f"it {cause} to another cfg"

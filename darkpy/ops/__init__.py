@@ -6,11 +6,17 @@ float32 in training, and float64 where the operations serve as the oracle for th
 An operation called `f_gradient` is the backward step of `f`. It takes what `f` took, and dy.
 """
 
-from darkpy.engine.kernels.window import Window
 from darkpy.ops.activations import ACTIVATIONS, activate, activation_gradient
-from darkpy.ops.arithmetic import add, add_bias, channel_sums, multiply, pixel_sums, scale
+from darkpy.ops.arithmetic import (
+    add,
+    add_bias,
+    channel_sums,
+    dropout_mask,
+    multiply,
+    pixel_sums,
+    scale,
+)
 from darkpy.ops.detection import decode_boxes, detection_loss
-from darkpy.ops.dropout import dropout_mask
 from darkpy.ops.losses import (
     binary_cross_entropy,
     cross_entropy,
@@ -32,7 +38,6 @@ from darkpy.ops.moves import (
     upsample,
     upsample_gradient,
 )
-from darkpy.ops.muon import muon_step
 from darkpy.ops.normalisation import (
     moments,
     move_towards,
@@ -44,8 +49,9 @@ from darkpy.ops.normalisation import (
 )
 from darkpy.ops.operation import Tensor, empty
 from darkpy.ops.pooling import average_pool, average_pool_gradient, max_pool, max_pool_gradient
-from darkpy.ops.products import col2im, gemm, im2col
-from darkpy.ops.updates import adam_step, adamw_step, sgd_step
+from darkpy.ops.products import gemm
+from darkpy.ops.updates import adam_step, adamw_step, muon_step, sgd_step
+from darkpy.ops.windows import Window, col2im, im2col
 
 __all__ = [
     "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "adamw_step",

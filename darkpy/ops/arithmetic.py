@@ -1,4 +1,4 @@
-"""Arithmetic on each element, and sums over pixels."""
+"""Arithmetic on each element, sums over pixels, and dropout's random factors."""
 
 import numpy as np
 
@@ -50,3 +50,25 @@ def channel_sums(x: Tensor) -> Tensor:
 def pixel_sums(x: Tensor) -> Tensor:
     """Each map's sum over its pixels: (images, 1, 1, channels)."""
     return x.sum(axis=(1, 2), keepdims=True)
+
+
+def _random_bits(key: int, positions: Tensor) -> Tensor:
+    """32 bits for each position: two rounds of xor-shift and multiply, on half of the key each."""
+    high, low = divmod(key, 1 << 32)
+    x = positions.astype(np.uint32) * 0x9E3779B1 + low
+    x = (x ^ x >> 16) * 0x85EBCA6B + high
+    x = (x ^ x >> 13) * 0xC2B2AE35
+    return x ^ x >> 16
+
+
+@operation()
+def dropout_mask(like: Tensor, seed: Tensor, probability: float) -> Tensor:
+    """0 with that probability, and otherwise 1 / (1 - probability).
+
+    A draw depends only on its position and on the seed, which is (the step's key, the layer's
+    number). So a resumed run repeats it.
+    """
+    high, low = _random_bits(int(seed[0]), 2 * seed[1] + np.arange(2)).tolist()
+    draws = _random_bits(high << 32 | low, np.arange(like.size)).reshape(like.shape)
+    is_kept = draws >= int(probability * 2**32)
+    return np.multiply(is_kept, np.float32(1 / (1 - probability)), dtype=like.dtype)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from darkpy.engine.kernels.window import meeting_slices
 from darkpy.ops.operation import Tensor, operation
 
 MapShape = tuple[int, ...]  # (images, height, width, channels)
@@ -47,6 +46,14 @@ def upsample_gradient(dy: Tensor, stride: int) -> Tensor:
     images, height, width, channels = dy.shape
     blocks = dy.reshape(images, height // stride, stride, width // stride, stride, channels)
     return blocks.sum(axis=(2, 4))
+
+
+def meeting_slices(shape: MapShape, other: MapShape) -> tuple[slice, ...]:
+    """The elements of maps of `shape` that meet those of maps of another shape."""
+    _, height, width, channels = map(min, shape, other)
+    step = shape[2] // width
+    rows, columns = slice(0, height * step, step), slice(0, width * step, step)
+    return slice(None), rows, columns, slice(channels)
 
 
 @operation(shape=lambda x, shape: tuple(shape))

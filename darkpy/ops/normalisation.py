@@ -3,14 +3,15 @@ of layer normalisation, which has a mean and a variance for each pixel."""
 
 import numpy as np
 
-from darkpy.engine.kernels import layernorm
-from darkpy.engine.kernels.batchnorm import EPSILON
 from darkpy.ops.arithmetic import channel_sums
 from darkpy.ops.operation import Tensor, check_alike, jit, operation, rows
 
+# Added to a variance, these keep a constant channel or pixel from dividing by 0.
+BATCH_EPSILON, LAYER_EPSILON = 1e-5, 1e-6
+
 
 def deviation(variance: Tensor) -> Tensor:
-    return np.sqrt(variance + EPSILON)  # EPSILON keeps a constant channel from dividing by 0
+    return np.sqrt(variance + BATCH_EPSILON)
 
 
 @jit
@@ -98,7 +99,7 @@ def _pixel_means(x: Tensor) -> Tensor:
 
 
 def _pixel_deviations(x: Tensor) -> Tensor:
-    return np.sqrt(x.var(axis=-1, keepdims=True) + layernorm.EPSILON)
+    return np.sqrt(x.var(axis=-1, keepdims=True) + LAYER_EPSILON)
 
 
 @operation()

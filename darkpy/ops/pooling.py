@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from darkpy.engine.kernels.window import Window
 from darkpy.ops.operation import Tensor, check_alike, jit_by_image, operation
+from darkpy.ops.windows import Window
 
 
 def _pooled_shape(x: Tensor, window: Window) -> tuple[int, ...]:

@@ -1,15 +1,18 @@
-"""gemm multiplies matrices, and im2col turns a convolution into such a product."""
+"""Darknet's two routines, which are also `darkpy.gemm` and `darkpy.im2col`, and check their input.
 
-import math
+gemm multiplies matrices, and im2col turns a convolution into such a product.
+"""
+
 import operator
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from darkpy.engine.kernels.gemm import tiled_gemm
-from darkpy.engine.kernels.window import Window
 from darkpy.errors import DarkpyError
-from darkpy.ops.operation import Tensor, is_interpreted, jit, jit_by_image, operation
+from darkpy.ops.operation import Tensor, is_interpreted, jit, operation
+from darkpy.ops.windows import Window
+from darkpy.ops.windows import im2col as window_rows
 
 
 @jit
@@ -90,74 +93,21 @@ def _matrix(name: str, array: Tensor, rows: int, columns: int, ld: int) -> Tenso
     )
 
 
-@jit_by_image
-def _im2col(images: Tensor, stride_y: int, stride_x: int, cols: Tensor) -> None:
-    """Copy each row of each place of the window. Its pixels lie side by side, with their channels.
+def im2col(images: Tensor, size: int, stride: int = 1, pad: int = 0) -> Tensor:
+    """Return the size x size windows of float32 images (n, H, W, C) as the rows of a matrix.
 
-    images  (n, groups, H, W * channels), with their border of zeros; stride_x counts numbers
-    cols    (n, OH, OW, groups, size, size * channels), fully overwritten
+        cols[(n*OH + oy)*OW + ox, (ky*size + kx)*C + c]
+            = images[n, oy*stride + ky - pad, ox*stride + kx - pad, c]
+
+    OH = (H + 2*pad - size)//stride + 1, and OW alike. Pixels beyond the border count as 0.
+    `cols @ weights`, with weights of (size*size*C, filters), is the convolution.
     """
-    for n, oy, ox, group in np.ndindex(cols.shape[:4]):
-        for ky in range(cols.shape[4]):
-            row = images[n, group, oy * stride_y + ky, ox * stride_x :]
-            for i in range(cols.shape[5]):
-                cols[n, oy, ox, group, ky, i] = row[i]
-
-
-@jit_by_image
-def _col2im(cols: Tensor, stride_y: int, stride_x: int, images: Tensor) -> None:
-    """The loops of _im2col, but each entry of cols is added to the pixel that it came from."""
-    for n, oy, ox, group in np.ndindex(cols.shape[:4]):
-        for ky in range(cols.shape[4]):
-            row = images[n, group, oy * stride_y + ky, ox * stride_x :]
-            for i in range(cols.shape[5]):
-                row[i] += cols[n, oy, ox, group, ky, i]
-
-
-def _cols_shape(images: Tensor, window: Window, groups: int = 1) -> tuple[int, int]:
-    count, height, width, channels = images.shape
-    out_height, out_width = window.output(height, width)
-    return count * out_height * out_width, window.size**2 * channels
-
-
-def _lay_out(
-    cols: Tensor, shape: tuple[int, ...], window: Window, groups: int
-) -> tuple[Tensor, Tensor, Tensor, tuple[int, int]]:
-    """For the loops above: a view of cols; zeros for images with a border; a view of the images
-    within that border, as (n, H, W, groups, channels); and the strides."""
-    (count, height, width, channels), first = shape, window.before
-    sides = height + window.padding, width + window.padding
-    bordered = np.zeros((count, groups, *sides, channels // groups), cols.dtype)
-    return (
-        cols.reshape(count, *window.output(height, width), groups, window.size, -1),
-        bordered.reshape(count, groups, sides[0], -1),
-        np.moveaxis(bordered[:, :, first : first + height, first : first + width], 1, 3),
-        (window.stride_y, window.stride_x * channels // groups),
-    )
-
-
-@operation(shape=_cols_shape)
-def im2col(images: Tensor, window: Window, groups: int = 1) -> Tensor:
-    """Copy each place of the window into a row: (places, size * size * channels).
-
-    With `groups`, a row has the window over the first group of channels, then over the second...
-    """
-    cols = np.empty(_cols_shape(images, window), images.dtype)
-    if cols.size:
-        target, bordered, inside, strides = _lay_out(cols, images.shape, window, groups)
-        inside[:] = images.reshape(inside.shape)
-        _im2col(bordered, *strides, target)
-    return cols
-
-
-@operation(shape=lambda d_cols, shape, *_: tuple(shape))
-def col2im(d_cols: Tensor, shape: tuple[int, ...], window: Window, groups: int = 1) -> Tensor:
-    """im2col's backward step, for images of `shape`. A pixel gets the sum over its copies."""
-    places = math.prod(window.output(*shape[1:3]))
-    if d_cols.size != shape[0] * places * window.size**2 * shape[3]:
-        raise DarkpyError(f"col2im: {d_cols.shape} is not what im2col gives for {tuple(shape)}")
-    source, bordered, inside, strides = _lay_out(
-        np.ascontiguousarray(d_cols), shape, window, groups
-    )
-    _col2im(source, *strides, bordered)
-    return np.ascontiguousarray(inside).reshape(shape)
+    if not isinstance(images, np.ndarray) or images.dtype != np.float32 or images.ndim != 4:
+        raise DarkpyError("im2col: images must be a float32 array of shape (n, H, W, C)")
+    limits = ((size, 1), (stride, 1), (pad, 0))
+    if not all(isinstance(v, int | np.integer) and low <= v < 1 << 31 for v, low in limits):
+        raise DarkpyError("im2col: size and stride must be integers from 1, and pad from 0")
+    (_, height, width, _), window = images.shape, Window(size, stride, stride, 2 * pad)
+    if min(window.output(height, width)) < 1:
+        raise DarkpyError(f"im2col: a window of {size} does not fit in {height} x {width} pixels")
+    return window_rows(images, window)

@@ -8,9 +8,7 @@ from test_against_oracle import build, check_training_pass, relative_error
 from darkpy.config import parse_config
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
-from darkpy.layers.layer import yolo_heads
 from darkpy.network.gradcheck import check_network
-from darkpy.network.inputs import random_truths
 from darkpy.network.profile import profile
 from darkpy.network.weights import count_classes, load_weights, save_weights, start_from_weights
 from darkpy.ops import detection_loss
@@ -43,7 +41,7 @@ def detector(keys="", net="", classes="3", activation="linear"):
 def batch_for(net):
     rng = np.random.default_rng(0)
     x = rng.random((4, *net.layers[0].input_shape), np.float32)
-    truths = random_truths(rng, 4, yolo_heads(net.layers))
+    truths = net.heads.random_labels(rng, 4)
     truths[1], truths[2, 3:] = 0, 0  # a background image, and one with fewer boxes
     return x, truths
 

@@ -15,9 +15,7 @@ import darkpy
 from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.exports import export
-from darkpy.layers.layer import scoring_layers, yolo_heads
 from darkpy.network import Network
-from darkpy.network.inputs import random_truths
 from darkpy.network.weights import load_weights, save_weights
 
 pytestmark = pytest.mark.peer
@@ -100,7 +98,7 @@ def test_the_stock_cfgs_agree(name, tmp_path):
     net = randomised(stock_detector(name), scale=1)
     x = images_for(net, 1)
     net.forward(x)
-    for layer, spread in [(each, each.output.std()) for each in scoring_layers(net.layers)]:
+    for layer, spread in [(each, each.output.std()) for each in net.heads.scoring]:
         layer.params["weights"].values /= spread  # or else e^x would overflow
     cfg, weights = saved(net, tmp_path)
     check_opencv(net, cfg, weights, x)
@@ -112,7 +110,7 @@ def test_weights_trained_here_run_elsewhere(tmp_path):
     net = stock_detector("yolov3-tiny", batch=4, burn_in=0, learning_rate=1e-4, rolling_rate=1)
     x, truths = (
         images_for(net, 4),
-        random_truths(np.random.default_rng(0), 4, yolo_heads(net.layers)),
+        net.heads.random_labels(np.random.default_rng(0), 4),
     )
     losses = [net.train_step(x, truths) for _ in range(8)]
     assert 0 < losses[-1] < losses[0] / 2

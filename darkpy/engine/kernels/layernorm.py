@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.engine.kernels.normalisation import LAYER_EPSILON as EPSILON  # noqa: F401
