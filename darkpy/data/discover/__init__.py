@@ -33,7 +33,11 @@ def open_source(data: Data, base: Path = Path()) -> Source:
 
 
 def find_plan(
-    source: Source, keys: DatasetOptions, like: Plan | None = None, tasks: Collection[str] = ()
+    source: Source,
+    keys: DatasetOptions,
+    like: Plan | None = None,
+    tasks: Collection[str] = (),
+    is_own: bool = False,
 ) -> Plan:
     """The one way to read `source`. `tasks` are those that the cfg can learn; by default, all."""
     said = like or keys
