@@ -49,19 +49,23 @@ class Config:
         for section in (self.net_section, *self.layers):
             section.refuse_keys(UNTRAINABLE_KEYS)
 
-    def render(self, classes: int | None = None) -> str:
-        """The cfg in Darknet's plain spelling, with a number in place of `classes`."""
-        blocks = [render_section("net", self.net_section.values())]
+    def with_classes(self, classes: int) -> "Config":
+        """A copy with a number in place of `classes`, and of the `auto` that follows from it."""
+        layers = []
         for section, following in zip(self.layers, [*self.layers[1:], None]):
             values = section.values()
-            if classes is not None:
-                values |= {key: str(classes) for key in values if values[key] == "classes"}
-                if values.get("classes") == "auto":
-                    values["classes"] = str(classes)
-                if values.get("filters") == "auto" and following:
-                    values["filters"] = str(filters_before(following, classes))
-            blocks.append(render_section(section.kind, values))
-        return "\n".join(blocks)
+            changes = {key: classes for key in values if values[key] == "classes"}
+            if values.get("classes") == "auto":
+                changes["classes"] = classes
+            if values.get("filters") == "auto" and following:
+                changes["filters"] = filters_before(following, classes)
+            layers.append(override(section, changes))
+        return replace(self, layers=layers)
+
+    def render(self, classes: int | None = None) -> str:
+        """The cfg in Darknet's plain spelling; with `classes`, as `with_classes` makes it."""
+        layers = self.layers if classes is None else self.with_classes(classes).layers
+        return "\n".join(render_section(x.kind, x.values()) for x in (self.net_section, *layers))
 
 
 def bundled_cfgs() -> dict[str, Path]:

@@ -4,6 +4,7 @@ Only the file's size can tell whether it belongs to a cfg, so the size is always
 functions that load one also take a .safetensors file, which they leave to tensors.py.
 """
 
+import io
 import itertools
 import os
 import struct
@@ -63,12 +64,15 @@ def save_weights(net: Network, path: str | Path) -> None:
         file.write(weights_bytes(net))
 
 
-def load_weights(net: Network, path: str | Path) -> None:
-    """Load a finished model. A complete file is read whole, whatever `dontload` says."""
+def load_weights(net: Network, path: str | Path, content: bytes | None = None) -> None:
+    """Load a finished model. A complete file is read whole, whatever `dontload` says.
+
+    `content` is what the file holds, where that is at hand. The file is then not opened.
+    """
     if is_safetensors(path):
         assign(net, read_tensors(Path(path), net.layers))
         return
-    file = WeightsFile.open(Path(path))
+    file = WeightsFile.open(Path(path), content)
     layout = file.fit(net.layers, lengths=[len(net.layers)])
     if layout is None:
         raise file.mismatch(net.config, net.layers)
@@ -179,12 +183,13 @@ class WeightsFile:
     transposed: bool  # connected weights are stored as (inputs, outputs)
     seen: int
     start: bytes  # the first few, to tell what a wrong file is
+    content: bytes | None  # all of them, if they are in memory
 
     @classmethod
-    def open(cls, path: Path) -> "WeightsFile":
+    def open(cls, path: Path, content: bytes | None = None) -> "WeightsFile":
         try:
-            with path.open("rb") as file:
-                start, size = file.read(64), path.stat().st_size
+            with io.BytesIO(content) if content else path.open("rb") as file:
+                start, size = file.read(64), file.seek(0, os.SEEK_END)
         except OSError as error:
             raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
         padded = start.ljust(20, b"\0")
@@ -192,7 +197,8 @@ class WeightsFile:
         wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000
         (seen,) = struct.unpack_from("<Q" if wide else "<I", padded, 12)
         transposed = major > 1000 or minor > 1000
-        return cls(path, size, 20 if wide or not start else 16, revision, transposed, seen, start)
+        header = 20 if wide or not start else 16
+        return cls(path, size, header, revision, transposed, seen, start, content)
 
     @property
     def floats(self) -> float:
@@ -253,14 +259,14 @@ class WeightsFile:
         """`skipped` has the layers that are left out, each with the floats that it takes."""
         arrays: Arrays = {}
         ahead = dict(skipped)
-        with self.path.open("rb") as file:
+        with io.BytesIO(self.content) if self.content else self.path.open("rb") as file:
             file.seek(self.header)
             for layer, name in layout:
                 if layer.index in skipped:
                     file.seek(4 * ahead.pop(layer.index, 0), os.SEEK_CUR)
                     continue
                 param = layer.params[name]
-                array = np.fromfile(file, "<f4", param.size)
+                array = np.frombuffer(file.read(4 * param.size), "<f4")
                 if is_impossible(name, array):
                     raise DarkpyError(
                         f"{self.path} has impossible values in the {name} of layer {layer.index}\n"
