@@ -3,6 +3,7 @@
 import csv
 import struct
 import tracemalloc
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,14 +16,15 @@ from PIL import Image
 from test_detection import overlap
 
 from darkpy.cli import main
+from darkpy.data.pictures.video import LONGEST_PAUSE, Frame, VideoWriter, read_frames
 
 TIMES = [0, 0.04, 0.2, 0.24]  # uneven, as a phone's are
 MOVING = [(0, 6 + 2 * n, 12, 38 + 2 * n, 44) for n in range(len(TIMES))]
 
 
-def write_video(path, pictures, times):
+def write_video(path, pictures, times, **options):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264rgb", 25, {"crf": "5"})
+        stream = container.add_stream("libx264rgb", 25, {"crf": "5", **options})
         encoder = stream.codec_context
         (encoder.height, encoder.width, _), encoder.pix_fmt = pictures[0].shape, "rgb24"
         for pixels, time in zip(pictures, times):
@@ -32,18 +34,18 @@ def write_video(path, pictures, times):
         container.mux(stream.encode())
 
 
-def turn_clockwise(path):
-    """Write into the track's header the matrix of a phone that was held upright."""
+def set_display_matrix(path, a, b, c, d):
+    """Write into the track's header that pixel (x, y) is shown at (ax + cy, bx + dy)."""
     content, one = Path(path).read_bytes(), 1 << 16
     identity = struct.pack(">9i", one, 0, 0, 0, one, 0, 0, 0, 1 << 30)
     at = content.index(identity, content.rindex(b"tkhd"))
-    turned = struct.pack(">9i", 0, one, 0, -one, 0, 0, 0, 0, 1 << 30)
+    turned = struct.pack(">9i", a * one, b * one, 0, c * one, d * one, 0, 0, 0, 1 << 30)
     Path(path).write_bytes(content[:at] + turned + content[at + len(turned) :])
 
 
 def test_a_phones_video_is_read_and_drawn_upright(detector, cli):
     write_video("clip.MOV", [np.rot90(scene(x, size=(97, 65))) for x in MOVING], TIMES)
-    turn_clockwise("clip.MOV")
+    set_display_matrix("clip.MOV", 0, 1, -1, 0)
     entries = cli.json("predict", "clip.MOV", "--draw", "out")
     assert [(x["frame"], x["seconds"]) for x in entries] == list(enumerate(TIMES))
     for entry, rectangle in zip(entries, MOVING):
@@ -102,3 +104,78 @@ def test_without_pyav_the_extra_is_named(trained, monkeypatch):
     monkeypatch.setattr("darkpy.data.pictures.video.find_spec", lambda name: None)
     result = CliRunner().invoke(main, ["predict", "clip.mp4"])
     assert result.exit_code == 1 and "pip install av" in result.stderr
+
+
+def frames_of(path):
+    return [frame for frame in read_frames(path) if isinstance(frame, Frame)]
+
+
+def times_in(path):
+    with av.open(path) as container:
+        return [frame.time for frame in container.decode(video=0)]
+
+
+def copy_video(source, target):
+    with open(target, "wb") as file, closing(VideoWriter(file)) as writer:
+        for frame in read_frames(source):
+            writer.write(frame)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("is_mirrored", [False, True])
+def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(project, turns, is_mirrored):
+    stored = np.zeros((32, 48, 3), np.uint8)
+    stored[:8, :16] = 255
+    write_video("clip.mp4", [stored] * 2, TIMES)
+    matrix = np.linalg.matrix_power([[0, 1], [-1, 0]], turns) * [-1 if is_mirrored else 1, 1]
+    set_display_matrix("clip.mp4", *matrix.ravel())
+    shown = np.rot90(stored, -turns)[:, :: -1 if is_mirrored else 1]
+    assert [np.array_equal(x.pixels > 128, shown > 128) for x in frames_of("clip.mp4")] == [1, 1]
+
+
+def test_the_frames_after_a_bad_packet_get_their_answers(trained, cli):
+    write_video("clip.mp4", [scene(seed=n) for n in range(20)], np.arange(20) / 25, g="1")
+    with av.open("clip.mp4") as container:
+        at = list(container.demux(video=0))[3].pos
+    content = Path("clip.mp4").read_bytes()
+    Path("clip.mp4").write_bytes(content[:at] + b"\xff" * 16 + content[at + 16 :])
+    *answers, last = cli.json("predict", "clip.mp4", status=1)
+    assert [round(25 * x["seconds"]) for x in answers] == [n for n in range(20) if n != 3]
+    assert last["error"] == "1 damaged frame could not be decoded"
+
+
+@pytest.mark.parametrize("second_start", [0, 1000])
+def test_joined_transport_streams_follow_each_other(project, second_start):
+    for name, start in {"a.ts": 0, "b.ts": second_start}.items():
+        write_video(name, [scene()] * 10, start + np.arange(10) / 25)
+    Path("joined.ts").write_bytes(Path("a.ts").read_bytes() + Path("b.ts").read_bytes())
+    assert [x.seconds for x in frames_of("joined.ts")] == pytest.approx(np.arange(20) / 25)
+    copy_video("joined.ts", "drawn.mp4")
+    assert times_in("drawn.mp4") == pytest.approx(np.arange(20) / 25)
+
+
+def test_reordered_frames_keep_their_pace(project):
+    write_video("clip.avi", [scene()] * 20, np.arange(20) / 25, bf="3")
+    assert [x.seconds for x in frames_of("clip.avi")] == pytest.approx(np.arange(20) / 25)
+
+
+def test_hours_between_frames_are_answered_and_drawn(project):
+    times = [0, 1, *(36_000 * np.arange(1, 13))]
+    write_video("lapse.mkv", [scene()] * len(times), times)
+    assert [x.seconds for x in frames_of("lapse.mkv")] == times
+    copy_video("lapse.mkv", "drawn.mp4")
+    assert np.diff(times_in("drawn.mp4")) == pytest.approx([1, *[LONGEST_PAUSE] * 12])
+
+
+@pytest.mark.parametrize("shape", [(16, 20_000), (20_000, 2)])
+def test_a_video_too_large_for_h264_is_drawn_smaller(project, shape):
+    with open("drawn.mp4", "wb") as file, closing(VideoWriter(file)) as writer:
+        writer.write(Frame(0, 0, np.zeros((*shape, 3), np.uint8), Fraction(25)))
+    (frame,) = frames_of("drawn.mp4")
+    assert frame.pixels.shape[:2] == pytest.approx(np.multiply(shape, 16_384 / 20_000), abs=1)
+
+
+def test_metadata_need_not_be_utf8(project):
+    write_video("clip.mkv", [scene()], TIMES)
+    Path("clip.mkv").write_bytes(Path("clip.mkv").read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len(frames_of("clip.mkv")) == 1

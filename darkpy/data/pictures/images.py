@@ -62,7 +62,7 @@ class View:
     width: int
     height: int
     channels: int
-    resize: str = "stretch"  # or letterbox, or crop
+    resize: str = "stretch"  # or letterbox, or crop; or none, which keeps each picture's own size
     interpolation: str = "bilinear"  # or bicubic
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
     antialias: bool = True  # without it, pictures are resized as Darknet does
@@ -91,6 +91,9 @@ class View:
         return shape == self.shape and self.crop_fraction == 1
 
 
+IN_FULL = View(0, 0, 3, "none", antialias=False)  # the whole picture in colour, as for drawing
+
+
 def preprocess(picture: Picture, view: View) -> np.ndarray:
     """The net's input, (H, W, C) in memory of its own: uint8, or uint16 for a deeper picture."""
     return preprocess_with_size(picture, view)[0]
@@ -115,7 +118,7 @@ def preprocess_with_size(
     pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
     if pixels.dtype != np.uint8:
         pixels = np.rint(pixels).clip(0, 65535).astype(np.uint16)
-    return pixels.reshape(view.shape), size
+    return np.atleast_3d(pixels), size
 
 
 def stack(images: Sequence[np.ndarray]) -> np.ndarray:
@@ -286,7 +289,7 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
     size = view.width, view.height
     if view.crop_fraction < 1:
         return _resize(image, size, view, _inner_box(image.size, view))
-    if image.size == size:
+    if image.size == size or view.resize == "none":
         return image
     if view.resize == "stretch":
         return _resize(image, size, view)
