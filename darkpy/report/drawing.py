@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from darkpy.data.pictures.images import Picture, View, preprocess, preprocess_with_size
+from darkpy.data.pictures.images import IN_FULL, Picture, preprocess
 from darkpy.errors import log
 from darkpy.tasks.task import Mark
 
@@ -35,8 +35,7 @@ def to_image(pixels: np.ndarray) -> Image.Image:
 
 def drawn(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
     """The picture, upright and at its own size, with the marks on it."""
-    width, height = preprocess_with_size(picture, View(1, 1, 3))[1]
-    return with_marks(to_image(preprocess(picture, View(width, height, 3))), marks)
+    return with_marks(to_image(preprocess(picture, IN_FULL)), marks)
 
 
 def with_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
