@@ -65,6 +65,10 @@ class Targets:
         np.minimum.at(strata, rows, rarity[classes])
         return np.unique(strata, return_inverse=True)[1]
 
+    def kinds(self) -> np.ndarray:
+        """(n,) integers. Images of different kinds cannot give each other's answers away."""
+        return np.zeros(len(self), int)
+
     def renumbered(self: T, classes: list[str], origin: str, owner: str) -> T:
         """These targets of `origin`, with labels that follow `owner`'s `classes`."""
         numbers = {name: number for number, name in enumerate(classes)}
@@ -112,6 +116,9 @@ class Classes(Targets):
         return np.arange(len(self)), self.labels
 
     def strata(self) -> np.ndarray:
+        return self.labels
+
+    def kinds(self) -> np.ndarray:
         return self.labels
 
     def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:

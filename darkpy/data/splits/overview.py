@@ -6,7 +6,9 @@ from typing import Any
 
 from darkpy.config import NetOptions
 from darkpy.data.progress import Progress
-from darkpy.data.sources.readers import Source
+from darkpy.data.sources.named import NAMES
+from darkpy.data.sources.options import ReadOptions
+from darkpy.data.sources.readers import Source, read_source
 from darkpy.data.splits.dataset import open_own_splits
 from darkpy.data.splits.split import Split
 from darkpy.errors import log
@@ -23,7 +25,9 @@ def survey(source: Source, net: NetOptions, progress: Progress) -> dict[str, Any
 
     log.addFilter(collect)
     try:
-        splits = open_own_splits(source, net, os.cpu_count() or 1, progress)
+        readers = read_source(source, progress, ReadOptions.for_new_model(net.dataset))
+        listings = {name: read() for name, read in readers.items()}
+        splits = open_own_splits(listings, net, os.cpu_count() or 1, progress, source in NAMES)
     finally:
         log.removeFilter(collect)
     listing = next(iter(splits.values())).pixels.listing

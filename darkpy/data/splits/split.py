@@ -7,11 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
+from darkpy.data.listing import Listing, leave_out
+from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
+from darkpy.data.progress import Progress, silent
+from darkpy.errors import DarkpyError, counted, listed
 from darkpy.tasks.targets import Targets
-
-BACKGROUND = "no class"  # stands for one, for the images without boxes
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Split:
     pixels: Pixels
     rows: np.ndarray  # which of the pixels' images belong here; all are readable
     unreadable: list[tuple[str, str]]  # the name of each image that is left out, and the reason
+    same_scene: bool = False  # whether its score rests on scenes that training has seen too
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -68,19 +71,13 @@ class Split:
         for start in range(0, len(self), size):
             yield self.images(slice(start, start + size)), self.labels[start : start + size]
 
-    @cached_property
-    def members(self) -> dict[str, np.ndarray]:
-        """For each class, the indices of the images that have it."""
-        return self.targets.members()
-
     def class_checksums(self) -> dict[str, list[int]]:
         """For each class, how many images it has and a checksum of their pixels."""
-        checksums = self.summaries("checksum").astype("<u4")
-        return {
-            name: [len(rows), zlib.crc32(checksums[rows].data)]
-            for name, rows in (self.members | {BACKGROUND: self.targets.backgrounds()}).items()
-            if len(rows)
-        }
+        members = self.targets.members()
+        return {name: self.checksum(indices) for name, indices in members.items() if len(indices)}
+
+    def checksum(self, indices: np.ndarray) -> list[int]:
+        return [len(indices), zlib.crc32(self.summaries("checksum", indices).astype("<u4").data)]
 
     def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each channel, for pixels in 0..1."""
@@ -89,3 +86,25 @@ class Split:
         variance = mean_square - mean**2
         constant = variance <= 1e-6 * mean_square  # to rounding error: there is nothing to scale
         return mean, np.sqrt(np.where(constant, 1, variance))
+
+
+def decode_split(
+    name: str, listing: Listing, view: View, threads: int = 1, progress: Progress = silent
+) -> Split:
+    if not len(listing):
+        raise DarkpyError(f"{listing.origin} has no images")
+    return readable_images(name, Cache(view, threads, progress).load(listing), view)
+
+
+def readable_images(name: str, pixels: Pixels, view: View) -> Split:
+    """The split of all images that can be read. A warning lists the others."""
+    listing = pixels.listing
+    unreadable = [(listing.names[row], reason) for row, reason in pixels.problems.items()]
+    lines = [f"{name}: {reason}" for name, reason in unreadable]
+    if len(lines) == len(listing):
+        raise DarkpyError(f"no image of {listing.origin} can be read:{listed(lines)}")
+    if lines:
+        count = f"{len(lines):,} of the {counted(len(listing), 'image')} of {listing.origin}"
+        leave_out(count, f"they cannot be read:{listed(lines, limit=None)}")
+    rows = np.delete(np.arange(len(listing)), list(pixels.problems))
+    return Split(name, view, pixels, rows, unreadable)

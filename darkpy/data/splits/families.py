@@ -1,0 +1,187 @@
+"""Families: names propose that pictures are related, and the pictures confirm it.
+
+Names propose in two ways. They begin alike, as img3_aug5 and img3_aug6 or patient7/1 and
+patient7/2 do; or they follow each other, as the frames of a film do. A name alone proves nothing,
+since cat_1 and cat_2 do both.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from darkpy.data.splits.look_alikes import connect, distances_between, merge, standardise
+
+WORD = re.compile(r"[^\W_]+")
+LARGEST_FAMILY = 1 / 3  # of its class. A larger one is the class itself, or a sort such as `night`.
+QUERIES = 256  # the pictures whose nearest neighbours are looked up, for one proposal
+PIECE = 4096  # how many others they are compared with at a time
+BETTER_ODDS = 4  # than chance gives, that a picture's nearest neighbour is in its own family
+FILM_STEP = 1 / 3  # Frames follow each other if they are this share of a random pair's distance.
+FEWEST_STEPS = 5  # by which a film is known
+SAMPLED_STEPS = 64
+
+
+@dataclass(frozen=True)
+class Album:
+    """What is needed of some pictures to tell which are related. Each field has a row for each."""
+
+    stems: list[str]  # see stems_of
+    kinds: np.ndarray  # see Targets.kinds
+    thumbnails: np.ndarray  # (n, 256) uint8
+    colours: np.ndarray  # (n, 2 * channels): the mean and the spread of each
+
+    def __add__(self, other: "Album") -> "Album":
+        return Album(
+            self.stems + other.stems,
+            np.concatenate([self.kinds, other.kinds]),
+            np.concatenate([self.thumbnails, other.thumbnails]),
+            np.concatenate([self.colours, other.colours]),
+        )
+
+
+def stems_of(names: Iterable[str], classes: Collection[str]) -> list[str]:
+    """Each path without its extension, its class's folder, and the folders that all paths share.
+
+    One patient may have pictures in two classes, and in two splits.
+    """
+    classes, paths = set(classes), [name.rpartition("/") for name in names]
+    folders = {
+        folder: [part for part in folder.split("/") if part not in classes]
+        for folder in {folder for folder, _, _ in paths}
+    }
+    shared = len(os.path.commonprefix(list(folders.values())))
+    starts = {folder: "/".join([*parts[shared:], ""]) for folder, parts in folders.items()}
+    return [starts[folder] + (file.rpartition(".")[0] or file) for folder, _, file in paths]
+
+
+def families(album: Album, classes: np.ndarray, first_new: int = 0) -> np.ndarray:
+    """A group number for each picture, shared by a family. `classes` has one for each picture.
+
+    With `first_new`, the album joins two sets, each of which may have a clip1 of its own. Then only
+    likeness between the sets confirms a name.
+    """
+    count = len(album.stems)
+    order, shared_words = _in_order(album.stems)
+    asks = np.arange(count) >= first_new
+    answers = ~asks if first_new else asks
+    groups = np.arange(count)
+    # The finest families come first, so that a coarser one gets no credit for their likeness.
+    for words in np.unique(shared_words[shared_words > 0])[::-1]:
+        proposed = np.empty(count, int)
+        proposed[order] = np.cumsum(shared_words < words)
+        proposed = np.where(_is_small(proposed, classes), proposed, count + 1 + np.arange(count))
+        if _is_confirmed(album, proposed, groups, asks, answers):
+            groups = merge(groups, proposed)
+    return merge(groups, _films(album, order, asks, answers))
+
+
+def _in_order(stems: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by name, with frame9 before frame10; and how many first words each name in that
+    order shares with the one before.
+    """
+    keys = [
+        "/".join([f"{len(word):02}{word}" for word in WORD.findall(stem)]) + "/" for stem in stems
+    ]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    shared = [_shared_words(keys[a], keys[b]) for a, b in pairwise(order)]
+    return np.array(order), np.array([0, *shared])
+
+
+def _shared_words(a: str, b: str) -> int:
+    count = 0
+    for mine, theirs in zip(a.split("/"), b.split("/")):
+        if mine != theirs or not mine:
+            break
+        count += 1
+    return count
+
+
+def _is_small(proposed: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each picture, whether its family leaves most of its class to other families."""
+    pairs = proposed * (classes.max() + 1) + classes
+    _, pair, pair_sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+    shares = pair_sizes[pair] / np.bincount(classes)[classes]
+    mean_shares = np.bincount(proposed, shares)[proposed] / np.bincount(proposed)[proposed]
+    return mean_shares <= LARGEST_FAMILY + 1e-9
+
+
+def _is_confirmed(
+    album: Album, proposed: np.ndarray, groups: np.ndarray, asks: np.ndarray, answers: np.ndarray
+) -> bool:
+    """Whether a picture's nearest neighbour is in its proposed family far more often than chance.
+
+    The neighbour is sought among the `answers` of its kind, outside the group that it has already.
+    """
+
+    def answers_with(*keys: np.ndarray) -> np.ndarray:
+        """For each picture, how many `answers` are of its kind and share its key."""
+        key = sum(keys) * (album.kinds.max() + 1) + album.kinds
+        number = np.unique(key, return_inverse=True)[1]
+        return np.bincount(number, answers)[number]
+
+    known = answers_with(groups)
+    relatives = answers_with(proposed) - known
+    queries = np.flatnonzero(asks & (relatives > 0))
+    if not len(queries):
+        return False
+    queries = np.random.default_rng(0).permutation(queries)[:QUERIES]
+    expected = (relatives[queries] / (answers_with() - known)[queries]).sum()
+    for nearest in _nearest(album, queries, np.flatnonzero(answers), groups):
+        hits = np.count_nonzero(proposed[nearest] == proposed[queries])
+        misses, expected_misses = len(queries) - hits, len(queries) - expected
+        is_no_luck = hits >= max(3, expected + 3 * np.sqrt(expected))
+        if is_no_luck and hits * expected_misses >= BETTER_ODDS * expected * misses:
+            return True
+    return False
+
+
+def _nearest(
+    album: Album, queries: np.ndarray, others: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """(2, queries): the nearest of `others` in shape, and in colour, of a query's kind and not
+    of its group. Patches of one slide, say, share only their colours.
+    """
+
+    def features(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return standardise(album.thumbnails[rows]), album.colours[rows].astype(np.float64)
+
+    asked = features(queries)
+    nearest, least = np.zeros((2, len(queries)), int), np.full((2, len(queries)), np.inf)
+    # Of equally near pictures the first wins, so their order must not follow the names.
+    others = np.random.default_rng(0).permutation(others)
+    for rows in np.array_split(others, 1 + len(others) // PIECE):
+        barred = album.kinds[queries, None] != album.kinds[rows]
+        barred |= groups[queries, None] == groups[rows]
+        for measure, (x, y) in enumerate(zip(asked, features(rows))):
+            distances = (y * y).sum(axis=1) - 2 * x @ y.T  # squared, less a constant for each query
+            distances[barred] = np.inf
+            is_nearer = distances.min(axis=1) < least[measure]
+            nearest[measure, is_nearer] = rows[distances[is_nearer].argmin(axis=1)]
+            least[measure, is_nearer] = distances[is_nearer].min(axis=1)
+    return nearest
+
+
+def _films(album: Album, order: np.ndarray, asks: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """A group number for each picture, shared by the frames of a film from one cut to the next.
+
+    A kind is made of films if most pictures are far nearer to the next than to a random one.
+    """
+    random, firsts, seconds = np.random.default_rng(0), [order[:0]], [order[:0]]
+    order = order[np.argsort(album.kinds[order], kind="stable")]
+    for rows in np.split(order, np.flatnonzero(np.diff(album.kinds[order])) + 1):
+        a, b = rows[:-1], rows[1:]
+        steps = np.flatnonzero(asks[a] & answers[b] | asks[b] & answers[a])
+        if len(steps) < FEWEST_STEPS:
+            continue
+        steps = random.permutation(steps)[:SAMPLED_STEPS]
+        usual = distances_between(album.thumbnails, *random.choice(rows, (2, SAMPLED_STEPS)))
+        limit = FILM_STEP * usual.mean()
+        if np.median(distances_between(album.thumbnails, a[steps], b[steps])) < limit:
+            follows = distances_between(album.thumbnails, a, b) < limit
+            firsts.append(a[follows])
+            seconds.append(b[follows])
+    return connect(len(order), np.concatenate(firsts), np.concatenate(seconds))
