@@ -270,6 +270,7 @@ def _remark_on(train: Split, net: NetOptions) -> None:
 
 
 # FORWARDER: everything from here on serves callers that have not moved to the names above.
+# NoSuchSplit class_names is_runs_own_data open_split classes_and_task COPY _readable_images
 _open_dataset = open_dataset
 
 
