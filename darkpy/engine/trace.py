@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from darkpy.engine.checked import is_checked
 from darkpy.engine.kernels.window import Window
 
 Shape = tuple[int, ...]
@@ -25,6 +26,10 @@ STRICT |= {"max_pool_gradient", "average_pool_gradient", "standardise_gradient"}
 
 class NeedsNumbers(TypeError):
     """A symbol was used in a way that only an array can be."""
+
+
+class Unchecked(NeedsNumbers):
+    """No kernel is known to do what this function does. The message is its name."""
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +91,8 @@ class Trace:
 
     def note(self, function: Callable[..., Any], args: Sequence[Any], shape: Shape | None) -> Any:
         """Note one of darkpy.ops."""
+        if not is_checked(function):
+            raise Unchecked(function.__name__)
         if any(isinstance(arg, np.ndarray) for arg in args):
             raise NeedsNumbers("an array from outside the trace may be another in the next pass")
         # The engine works a window's geometry out for itself, so that darkpy.ops can check it.

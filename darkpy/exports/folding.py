@@ -4,6 +4,7 @@ import numpy as np
 
 from darkpy.layers import Layer
 from darkpy.network import Network
+from darkpy.network.inputs import normalisation
 from darkpy.ops.normalisation import deviation
 
 
@@ -24,5 +25,5 @@ def folded(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
 
 def input_factor_and_offset(net: Network) -> tuple[np.ndarray, np.ndarray]:
     """The input's normalisation, (x - mean) / std, as x * factor + offset."""
-    mean, std = np.array(net.config.net.input.mean), np.array(net.config.net.input.std)
-    return 1 / std, -mean / std
+    factor, offset = normalisation(net.config.net.input, "f")
+    return factor, offset

@@ -28,7 +28,10 @@ IMAGES = 7  # any number would do: the graph takes them all
 def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
     trace = Trace()
     x = trace.images(layers[0].input_shape.for_batch(IMAGES))
-    outputs: Any = forward_network([stand_in(layer, trace) for layer in layers], x, False)
+    copies = [layer.copy() for layer in layers]
+    for layer in copies:
+        layer.pure = True  # as `check_faithful` has seen
+    outputs: Any = forward_network([stand_in(layer, trace) for layer in copies], x, False)
     ends = [outputs[layer.index].node for layer in heads_of(layers).layers]
     operations = graph.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)

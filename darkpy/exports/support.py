@@ -1,11 +1,17 @@
-"""What the original Darknet and OpenCV's dnn module refuse or, worse, silently misread."""
+"""Refusing an export that would answer otherwise than darkpy: because darkpy's code is edited, or
+because Darknet or OpenCV's dnn module would refuse it or, worse, silently misread it."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from darkpy.engine.checked import is_checked
+from darkpy.engine.trace import NeedsNumbers, Unchecked
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer
 from darkpy.network import Network
+from darkpy.network.inputs import normalise_images
+from darkpy.network.loops import forward_network
+from darkpy.network.tracing import probe
 
 DARKNET, OPENCV, BOTH = "Darknet", "OpenCV", "Darknet and OpenCV"
 ORIGINAL = (
@@ -16,6 +22,44 @@ FORK_ACTIVATIONS = {"relu6", "swish", "mish", "hard_mish", "gelu"}  # AlexeyAB's
 UNKNOWN_TO = {"local_avgpool": BOTH, "scale_channels": DARKNET, "crop": OPENCV}
 SOFTMAX_OF_MAP = "its input is larger than 1x1"  # OpenCV runs this, but over each pixel alone
 SINGLE_VIEW = "this is the single-view model: without `test_flip`, its answers differ from darkpy's"
+PROBES = 32  # passes in which a layer of unknown purity must run the same steps
+
+
+def check_faithful(net: Network, is_traced: bool) -> None:
+    """Other programs know the operations as released. They know the layers so too, unless the
+    export `is_traced`, and so holds each layer's own steps."""
+    for function in (normalise_images, forward_network):
+        if not is_checked(function):
+            raise DarkpyError(
+                f"`{function.__name__}` is edited, so an export would answer otherwise than darkpy"
+                "\nhelp: undo the edit"
+            )
+    for layer in net.layers:
+        if found := _difference(layer, net.layers, is_traced):
+            form = "ONNX" if is_traced else "Darknet's sections"
+            message = f"darkpy cannot write this layer in {form}: {found[0]}"
+            raise layer.section.error(message, help=found[1])
+
+
+def _difference(layer: Layer, layers: list[Layer], is_traced: bool) -> tuple[str, str] | None:
+    """Why an export of this layer would be wrong, and what to try."""
+    is_stock = is_checked(layer.functions.forward)
+    if not (is_stock or is_traced):
+        return "Darknet does not have its forward function", "export to .onnx, which can hold it"
+    shapes = [layer.input_shape, *(layers[source].shape for source in layer.sources[1:])]
+    passes = set()
+    try:
+        for images in range(2, 2 + (1 if is_stock else PROBES)):
+            nodes = probe(layer, [shape.for_batch(images) for shape in shapes], training=False)
+            steps = [(x.op, [y for y in x.args if isinstance(y, float | str)]) for x in nodes]
+            passes.add(repr(steps))
+    except Unchecked as name:
+        return f"`{name}` is edited, or not darkpy's", "write the change in the layer's function"
+    except NeedsNumbers:
+        return "it needs numpy", "a layer exports if its forward function uses only darkpy.ops"
+    if len(passes) > 1:
+        return "its steps differ from pass to pass", "let it vary only if `training`"
+    return None
 
 
 def check_support(

@@ -78,7 +78,7 @@ class _Checked:
                 raise _error(self.own.make, f"`{name}` must be a Param, under a name of its own")
         if not all(0 <= source < len(site.earlier) for source in layer.sources):
             raise _error(self.own.make, "`sources` must be the numbers of earlier layers, from 0")
-        layer.shape, layer.random = Shape(*map(int, layer.shape)), True  # for all that darkpy knows
+        layer.shape = Shape(*map(int, layer.shape))
         return layer
 
     def forward(self, layer: Layer, *inputs: Tensor, training: bool) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from darkpy.config import NetOptions, Section
 from darkpy.config.heads import automatic_filters
 from darkpy.errors import DarkpyError, counted
-from darkpy.layers.param import Param
+from darkpy.layers.param import Param, Version
 from darkpy.ops import ACTIVATIONS, Tensor
 
 
@@ -60,6 +60,7 @@ class Layer:
     flops: int = 0  # forward, for one image
     detail: str = ""  # for the layer table
     random: bool = False  # in training, the same input may give another output each time
+    pure: bool = False  # a user's layer says so to be compiled: it runs the same steps every time
 
     # The rest is filled in by build_layers and by the network.
     index: int = field(init=False)
@@ -76,6 +77,7 @@ class Layer:
     dontloadscales: bool = False
     tensors: tuple[str, ...] = ()  # the modules that hold its parameters in a .safetensors file
     find_output: Callable[[], Any] = field(default=lambda: None, repr=False)
+    version: Version | None = field(default=None, repr=False)
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("arrays", ()):
@@ -88,6 +90,9 @@ class Layer:
         elif name == "output":
             raise AttributeError("`layer.output` is darkpy's; keep your array under another name")
         else:
+            old = vars(self).get(name)
+            if isinstance(old, float | int | str | np.number) and self.version:
+                self.version.settings += not np.array_equal(old, value)
             super().__setattr__(name, value)
 
     def forward(self, *inputs: Tensor, training: bool) -> Tensor:
@@ -106,6 +111,7 @@ class Layer:
     def copy(self, convert: Callable[[Tensor], Tensor] = lambda array: array) -> "Layer":
         """A layer that can be run without disturbing this one. It has converted arrays."""
         twin = copy.copy(self)
+        twin.version = None
         twin.arrays = {name: convert(array) for name, array in self.arrays.items()}
         return twin
 

@@ -13,9 +13,10 @@ from darkpy.ops import Tensor
 
 @dataclass
 class Version:
-    """Counts the changes to a net's parameters, so that rearranged copies of them can be kept."""
+    """Counts the changes to a net, so that what is made from it can be kept until the next."""
 
-    number: int = 0
+    number: int = 0  # of its parameters
+    settings: int = 0  # of its layers' other numbers, such as dropout's `probability`
 
 
 @dataclass(eq=False)

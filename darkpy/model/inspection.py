@@ -10,7 +10,7 @@ from darkpy.data.pictures.images import View, preprocess_with_size
 from darkpy.model.model import Model
 from darkpy.network import Network
 from darkpy.network.eager import running_eagerly
-from darkpy.network.inputs import check_channels_last
+from darkpy.network.inputs import check_channels_last, normalise_images
 from darkpy.network.loops import forward_network
 from darkpy.network.saliency import feature_gradient
 from darkpy.ops import Tensor, activation_gradient
@@ -33,7 +33,7 @@ class LayerOutput:
 def look_inside(net: Network, pixels: np.ndarray) -> Iterator[LayerOutput]:
     """pixels is (H, W, C), preprocessed. The first LayerOutput is at the normalised input."""
     input, layers = net.config.net.input, [layer.copy() for layer in net.layers]
-    x = check_channels_last(pixels[None], input).normalised(np.arange(1), input)
+    x = normalise_images(check_channels_last(pixels[None], input), np.arange(1), input)
     net.parameters.initialise()
     with running_eagerly(net.threads):
         outputs = forward_network(layers, x, training=False)

@@ -6,6 +6,7 @@ The classes here do what those of eager.py do.
 import numpy as np
 
 from darkpy.config.options import InputOptions
+from darkpy.engine.checked import edited
 from darkpy.engine.program import Program, Workspace
 from darkpy.engine.runtime.target import round_up
 from darkpy.engine.trace import Trace
@@ -29,14 +30,17 @@ class CompiledInference(Inference):
         self.version = version
         self.normalisations = _normalisations(input)
         self.workspace, self.precision = Workspace(), precision
-        self.has_users_layers = any(layer.kind not in KINDS for layer in self.layers)
+        self.is_stock = not edited() and all(layer.kind in KINDS for layer in self.layers)
+        self.settings = version.settings  # those that the programs hold
         self.programs: dict[int, Program] = {}  # by the number of images
         self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
 
     def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
         # Rounding up by at most a quarter keeps the programs few, whatever the caller asks for.
         count = round_up(len(rows), 1 << max(len(rows).bit_length() - 3, 0))
-        count = len(rows) if self.has_users_layers else count  # which might notice further images
+        count = count if self.is_stock else len(rows)  # other code might notice further images
+        if self.settings != self.version.settings:
+            self.settings, self.programs, self.set_up_for = self.version.settings, {}, {}
         program = self.programs.get(count) or self.compile(count)
         if self.set_up_for.get(count) != self.version.number:
             program.setup.run()

@@ -13,7 +13,7 @@ from darkpy.layers import Layer
 from darkpy.layers.layer import loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.network.inference import Inference
-from darkpy.network.inputs import Images
+from darkpy.network.inputs import Images, normalise_images
 from darkpy.network.loops import backward_network, forward_network, update_network
 from darkpy.ops import Tensor
 
@@ -29,7 +29,7 @@ class EagerInference(Inference):
     def run(self, images: Images, rows: np.ndarray) -> list[Tensor]:
         layers = [layer.copy() for layer in self.layers]  # a backward pass may still be due
         with running_eagerly(self.threads):
-            x = images.normalised(rows, self.input)
+            x = normalise_images(images, rows, self.input)
             outputs = forward_network(layers, x, training=False)
         return [outputs[end.index] for end in self.ends]
 
@@ -44,7 +44,7 @@ class EagerTraining:
 
     def forward(self, images: Images, rows: np.ndarray) -> None:
         with running_eagerly(self.threads):
-            x = images.normalised(rows, self.input)
+            x = normalise_images(images, rows, self.input)
             self.outputs = forward_network(self.layers, x, training=True)
 
     def backward(self) -> None:

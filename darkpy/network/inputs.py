@@ -28,11 +28,14 @@ class Images(NamedTuple):
     def mirrored(self, rows: np.ndarray) -> "Images":
         return Images(np.flip(self.array[rows], 3 if self.planar else 2).copy(), self.planar)
 
-    def normalised(self, rows: np.ndarray, input: InputOptions, dtype: Any = np.float32) -> Tensor:
-        """The first layer's input: (pixel - mean) / std, with the channels last."""
-        scale, shift = normalisation(input, self.array.dtype.char).astype(dtype)
-        images = self.array[rows].transpose(0, 2, 3, 1) if self.planar else self.array[rows]
-        return np.ascontiguousarray(images, dtype) * scale + shift
+
+def normalise_images(
+    images: Images, rows: np.ndarray, input: InputOptions, dtype: Any = np.float32
+) -> Tensor:
+    """The first layer's input: (pixel - mean) / std, with the channels last."""
+    scale, shift = normalisation(input, images.array.dtype.char).astype(dtype)
+    pixels = images.array[rows].transpose(0, 2, 3, 1) if images.planar else images.array[rows]
+    return np.ascontiguousarray(pixels, dtype) * scale + shift
 
 
 def normalisation(input: InputOptions, dtype: str) -> np.ndarray:

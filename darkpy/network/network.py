@@ -10,6 +10,7 @@ from weakref import WeakMethod
 import numpy as np
 
 from darkpy.config import Config
+from darkpy.engine.checked import is_checked
 from darkpy.engine.runtime.threads import MAX_THREADS, default_threads
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
@@ -17,12 +18,14 @@ from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import Heads, head_of, heads_of
 from darkpy.layers.optimiser import state_names
+from darkpy.layers.table import KINDS
 from darkpy.network import footprint, inputs
 from darkpy.network.compiled import CompiledInference
 from darkpy.network.eager import EagerInference
 from darkpy.network.inference import Inference, LatestImages, images_at_once
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
+from darkpy.network.tracing import can_compile_loops
 from darkpy.network.trainer import Trainer
 from darkpy.ops import Tensor
 
@@ -41,6 +44,7 @@ class Network:
             if getattr(config.net.input, key) == "auto":
                 help = "load the run's folder, whose model.cfg has the numbers, or write them here"
                 raise config.net_section.error(f"`{key}=auto` needs training data", key, help)
+        plain = plain or not can_compile_loops()
         self.config, self.seed, self.plain = config, int(seed), plain
         self.threads = threads or default_threads()
         self.layers = layers = build_layers(config, classes)
@@ -53,6 +57,9 @@ class Network:
         self.lock = fork_safe_lock()  # passes have one set of buffers
         for layer in layers:
             layer.find_output = WeakMethod(self._output_of)  # no cycle, so a net is freed at once
+            layer.random |= not is_checked(layer.functions.forward)  # for all that darkpy knows
+            if layer.kind in KINDS or layer.pure:  # a program holds their settings
+                layer.version = self.parameters.version
         self.at_once = images_at_once(layers, self.threads)
         self._use(layers)
 

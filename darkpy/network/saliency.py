@@ -32,7 +32,7 @@ def feature_gradient(
     last, features = layers[-1], spatial[-1]
     with net.lock, running_eagerly(net.threads):
         net.parameters.initialise()
-        x = checked.normalised(np.arange(count), net.config.net.input)
+        x = inputs.normalise_images(checked, np.arange(count), net.config.net.input)
         maps = forward_network(layers, x, training=False)[features]
         start = {last.index: unflatten(d_scores, last.shape.for_batch(count))}
         gradient = backward_network(layers[features + 1 :], start).get(features, 0 * maps)

@@ -49,6 +49,7 @@ class Trainer:
         self.layers, self.input = layers, inputs.input_of(layers[0], self.config.net.input)
         self.passes: EagerTraining | CompiledTraining | None = None
         self._valid = range(0)  # the iterations in which the same layers learn as in `passes`
+        self._settings = -1  # the version of the layers' settings that `passes` holds
         self._is_backward_due = False
         self._size = self.input.width, self.input.height  # of the images that `passes` takes
 
@@ -67,6 +68,7 @@ class Trainer:
         """Allocate and compile what the next step needs, unless that has been done."""
         if self.passes is None or self.iteration not in self._valid:
             self._allocate()
+            self._settings = self.parameters.version.settings
             thaws = [layer.frozen_for for layer in self.layers if not layer.frozen]
             done = max((at for at in thaws if at <= self.iteration), default=0)
             self._valid = range(done, min((at for at in thaws if at > done), default=1 << 62))
@@ -108,8 +110,8 @@ class Trainer:
         With `subdivisions`, all mini-batches but the last go backward here as well, since each
         takes the memory of the one before.
         """
-        if images.size != self._size:  # the old program frees its memory before the new one is made
-            self._size, self.passes = images.size, None
+        if images.size != self._size or self._settings != self.parameters.version.settings:
+            self._size, self.passes = images.size, None  # it frees its memory for the new one
         passes, options, count = self.prepare(), self.config.net.optimiser, self.share.mini_batch
         try:
             labels = np.asarray(labels)

@@ -8,6 +8,7 @@ import operator
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from darkpy.engine.checked import is_checked
 from darkpy.engine.kernels.gemm import tiled_gemm
 from darkpy.errors import DarkpyError
 from darkpy.ops.operation import Tensor, is_interpreted, jit, operation
@@ -61,7 +62,7 @@ def gemm(
     if np.shares_memory(c, a) or np.shares_memory(c, b):
         raise DarkpyError("gemm: C overlaps A or B")
 
-    if c.dtype == np.float32 and groups == 1 and not is_interpreted():
+    if c.dtype == np.float32 and groups == 1 and not is_interpreted() and is_checked(gemm):
         tiled_gemm(TA, TB, ALPHA, a, b, BETA, c)  # the same product, in an order that suits the CPU
         return
     a, b, c = (x.reshape(len(x), groups, x.shape[1] // groups).swapaxes(0, 1) for x in (a, b, c))

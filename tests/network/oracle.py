@@ -5,13 +5,14 @@ import numpy as np
 from darkpy import ops
 from darkpy.layers.layer import loss_layers
 from darkpy.network.eager import detached, loss_weights
-from darkpy.network.inputs import Images
+from darkpy.network.inputs import Images, normalise_images
 from darkpy.network.loops import backward_network, forward_network
 
 
 def run(net, x, training):
     layers = [detached(layer, np.float64) for layer in net.layers]
-    x = Images(np.float32(x), True).normalised(np.arange(len(x)), net.config.net.input, np.float64)
+    images, rows = Images(np.float32(x), True), np.arange(len(x))
+    x = normalise_images(images, rows, net.config.net.input, np.float64)
     outputs = forward_network(layers, x, training)
     return layers, [outputs[layer.index].transpose(0, 3, 1, 2) for layer in layers]
 

@@ -19,7 +19,7 @@ def make_mixing_layer(section, site):
     """A product for each pixel, on matrices, with transposed weights and a factor."""
     outputs = section.integer("outputs", 5)
     params = {"mix": matrix(outputs, site.input.channels), "shifts": make_vector(outputs, 0.1)}
-    return Layer(shape=site.input._replace(channels=outputs), params=params)
+    return Layer(shape=site.input._replace(channels=outputs), params=params, pure=True)
 
 
 def forward_mixing_layer(layer, x, training):
@@ -42,7 +42,7 @@ def backward_mixing_layer(layer, dy):
 
 def make_patches_layer(section, site):
     channels, height, width = site.input
-    return Layer(shape=Shape(4 * channels, height // 2, width // 2))
+    return Layer(shape=Shape(4 * channels, height // 2, width // 2), pure=True)
 
 
 def forward_patches_layer(layer, x, training):
@@ -55,7 +55,7 @@ def backward_patches_layer(layer, dy):
 
 
 def make_gated_layer(section, site):
-    return Layer(shape=site.input, params={"gain": make_vector(1, 1.5)})
+    return Layer(shape=site.input, params={"gain": make_vector(1, 1.5)}, pure=True)
 
 
 def forward_gated_layer(layer, x, training):

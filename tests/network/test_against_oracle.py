@@ -1,6 +1,7 @@
 """Whole nets in both modes, against the eager path in float64."""
 
 import random
+import re
 
 import numpy as np
 import oracle
@@ -212,7 +213,11 @@ def draw_cfg(rng):
         )
         alike = [layer.index for layer in layers[:-1] if layer.shape[1:] == shape[1:]]
         kind = rng.choice(
-            ["conv"] * 5 + ["maxpool"] * 2 + ["dropout"] + ["shortcut", "route"] * bool(alike)
+            ["conv"] * 5
+            + ["maxpool", "maxpool", "dropout", "layer_scale", "depthwise", "depthwise"]
+            + ["layernorm"] * (shape.channels > 2)  # it would leave two channels only their signs
+            + ["upsample"] * (shape.width <= 12)
+            + ["shortcut", "route"] * bool(alike)
         )
         if kind == "conv":
             filters = rng.choice([1, 6, 16, 20, 40, shape.channels])
@@ -224,6 +229,18 @@ def draw_cfg(rng):
                 f"stride={rng.choice([1, 1, 2])} pad=1 groups={groups} "
                 f"batch_normalize={rng.randint(0, 1)} activation={activation}"
             )
+        elif kind == "depthwise":
+            wide = rng.choice([6, 20, 40])
+            lines.append(f"[conv] filters={wide} activation={activation}")
+            lines += [
+                f"[conv] filters={wide} groups={wide} size={rng.choice([3, 5, 7])} pad=1 "
+                f"stride={rng.choice([1, 1, 2])} activation={rng.choice(['leaky', 'linear'])}"
+                for _ in range(rng.randint(1, 3))
+            ]
+        elif kind in ("layernorm", "layer_scale"):
+            lines.append(f"[{kind}]")
+        elif kind == "upsample":
+            lines.append(f"[upsample] stride={rng.choice([2, 3])} scale={rng.choice([1, 0.5])}")
         elif kind == "maxpool":
             lines.append(f"[maxpool] size={rng.choice([2, 2, 3])} stride={rng.choice([2, 2, 1])}")
         elif kind == "dropout":
@@ -240,3 +257,10 @@ def draw_cfg(rng):
 def test_random_nets(seed):
     rng = random.Random(seed)
     check(draw_cfg(rng), threads=rng.randint(1, 4), plain=seed % 5 == 0)
+
+
+def test_the_random_nets_have_every_kind_that_they_may_draw():
+    text = "".join(draw_cfg(random.Random(seed)) for seed in range(40))
+    for kind in ("layernorm", "layer_scale", "upsample", "shortcut", "route", "dropout"):
+        assert text.count(f"[{kind}]") >= 3
+    assert len(re.findall(r"(\[conv\] filters=(\d+) groups=\2 .*\n){2}", text)) >= 3

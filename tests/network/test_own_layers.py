@@ -1,6 +1,7 @@
 """Users' layer types: how they run, and what is said when they are wrong."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import own_layers
@@ -10,15 +11,17 @@ from test_against_oracle import build, check
 
 import darkpy
 from darkpy import DarkpyError, ops
+from darkpy.exports import export
 from darkpy.layers import Layer, LossLayer, Param, make_vector
 from darkpy.network.gradcheck import check_network
 
 X, LABELS = np.random.default_rng(0).random((3, 2, 4, 6), np.float32), [0, 1, 2]
 
 
-def register(forward, backward=lambda layer, dy: dy, update=None, kind="own"):
+def register(forward, backward=lambda layer, dy: dy, update=None, kind="own", pure=False):
     def make(section, site):
-        return Layer(shape=site.input, params={"gains": make_vector(site.input.channels, 1)})
+        gains = make_vector(site.input.channels, 1)
+        return Layer(shape=site.input, params={"gains": gains}, pure=pure)
 
     darkpy.register_layer(kind, make, forward, backward, update)
 
@@ -50,7 +53,7 @@ def test_whatever_needs_numbers_trains_alike_in_both_modes(forward):
         layer.d_gains += dy.sum((0, 1, 2))
         return dy
 
-    register(forward, backward)
+    register(forward, backward, pure=True)
     fast, plain = (build(cfg("own"), plain=plain) for plain in (False, True))
     for _ in range(3):
         assert fast.train_step(X, LABELS) == pytest.approx(plain.train_step(X, LABELS), rel=1e-4)
@@ -74,30 +77,21 @@ def keeping(layer, x, training):
     return x
 
 
-def gated_by(steps):
-    def forward(layer, x, training):
-        steps[layer.index] += training
-        return x if steps[layer.index] % 5 == 4 else 0.5 * x
-
-    return forward
-
-
 @pytest.mark.parametrize(
     "functions",
     [
         lambda: (keeping, accumulating),
         lambda: (lagging,),
-        lambda: (gated_by([0, 0]),),
         lambda: (keeping, lambda layer, dy: np.zeros(dy.shape)),
         lambda: (keeping, lambda layer, dy: dy, lambda layer, _: layer.x.mean()),
         lambda: (lambda layer, x, training: ops.add_bias(ops.add(x, 1.0), 2),),
         lambda: (lambda layer, x, training: ops.normalise(x, *ops.moments(x), layer.gains),),
     ],
 )
-def test_what_a_trace_could_get_wrong_is_alike_in_both_modes(functions):
+def test_what_the_trace_of_a_pure_layer_could_get_wrong_is_alike_in_both_modes(functions):
     outcomes, many = [], np.concatenate([X, X / 2, X / 3])
     for plain in (False, True):
-        register(*functions())
+        register(*functions(), pure=True)
         net = build(cfg("own"), plain=plain)
         losses = [net.train_step(X, LABELS) for _ in range(5)]
         outcomes.append([*losses, *net.parameters.values, *net.forward(many).ravel()])
@@ -163,6 +157,70 @@ def test_numbers_from_outside_the_trace_are_not_frozen_into_it(forward):
     assert len({net.forward_train(X, LABELS) for _ in range(5)}) > 1
 
 
+def gated_by(steps):
+    def forward(layer, x, training):
+        steps[layer.index] += training
+        return x if steps[layer.index] % 5 == 4 else 0.5 * x
+
+    return forward
+
+
+def stochastic_depth():
+    draws = np.random.RandomState(0)
+    return lambda layer, x, training: x * (1.0 if draws.rand() > 0.3 else 0.5)
+
+
+def counting_in_an_array():
+    count = np.zeros(1)
+    return lambda layer, x, training: x * (1.0 if np.add(count, 1, out=count)[0] > 4 else 0.5)
+
+
+class Settings:
+    alpha = 1.0
+
+
+@pytest.mark.parametrize(
+    "make_forward",
+    [
+        stochastic_depth,
+        counting_in_an_array,
+        lambda: gated_by([0, 0]),
+        lambda: lambda layer, x, training: x * layer.alpha,
+        lambda: lambda layer, x, training: x * Settings.alpha,
+        lambda: lambda layer, x, training: x * ops.settings.alpha,
+    ],
+)
+def test_a_layer_that_does_not_ask_to_be_compiled_is_never_frozen(make_forward, monkeypatch):
+    monkeypatch.setattr(ops, "settings", SimpleNamespace(), raising=False)
+    losses = {False: [], True: []}
+    for plain in losses:
+        register(make_forward())
+        net = build(cfg("own"), plain=plain, threads=1)
+        for step in range(12):
+            net.layers[1].alpha = Settings.alpha = ops.settings.alpha = 1 / (1 + step)
+            losses[plain].append(net.train_step(X, LABELS))
+    np.testing.assert_allclose(*losses.values(), rtol=1e-4)
+
+
+def test_a_setting_of_a_compiled_layer_may_change_between_steps():
+    outcomes = []
+    for plain in (False, True):
+        net = build(cfg("dropout] probability=0.1 [activation"), plain=plain, threads=1)
+        before = [net.train_step(X, LABELS), *net.forward(X).ravel()]
+        net.layers[1].probability, net.layers[2].activation = 0.8, "relu"
+        outcomes.append([*before, net.train_step(X, LABELS), *net.forward(X).ravel()])
+    np.testing.assert_allclose(*outcomes, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make_forward", [stochastic_depth, lambda: lambda layer, x, training: x / len(x)]
+)
+def test_a_layer_whose_steps_vary_is_not_exported(make_forward, tmp_path):
+    register(make_forward())
+    with pytest.raises(DarkpyError, match="differ from pass to pass"):
+        export(build(cfg("own")), None, tmp_path / "net.onnx")
+
+
 def test_print_shows_numbers_in_the_fast_mode_too(capsys):
     register(lambda layer, x, training: print(x) or x)
     build(cfg("own", first=True)).forward(np.full_like(X, 0.25))
@@ -204,7 +262,7 @@ def test_gradcheck_blames_the_layer_that_is_wrong(plain):
     ],
 )
 def test_a_mistake_in_a_function_is_named(forward, backward, message, plain):
-    register(forward, backward)
+    register(forward, backward, pure=True)
     with pytest.raises(DarkpyError, match=message):
         build(cfg("own"), plain=plain).train_step(X, LABELS)
 
