@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import TensorProto, helper
 
 import darkpy
 from darkpy.data.pictures.images import View, least_side
-from darkpy.exports.folding import input_factor_and_offset
-from darkpy.exports.onnx_graph import Graph, affine
-from darkpy.exports.onnx_operations import write_layers
-from darkpy.exports.replacing import check_replaceable, digest
-from darkpy.files import write_atomically
+from darkpy.exports.onnx_operations import Graph, affine, write_layers
+from darkpy.ledger import Ledger
 from darkpy.network import Network
+from darkpy.network.inputs import normalisation
 
 OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 reads it too
 
@@ -28,8 +26,8 @@ def write_onnx(
     force: bool,
     convert: Callable[[bytes], bytes] | None = None,
 ) -> list[Path]:
-    if not force:
-        check_replaceable(out, is_untouched)
+    ledger = Ledger(out.parent, "export")
+    ledger.check(out.name, force=force)
     g = Graph()
     net.parameters.initialise()
     y = all_layers(g, net, "images")
@@ -68,29 +66,12 @@ def write_onnx(
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)
     content = model.SerializeToString()
-    content = convert(content) if convert else content
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(out) as file:
-        file.writelines([content, seal(content)])
-    return [out]
-
-
-def seal(content: bytes) -> bytes:
-    """The file's last bytes: one more entry of metadata, with the digest of all before it.
-
-    Protocol buffers read two messages in a row as one, and join their lists.
-    """
-    ending = ModelProto()
-    helper.set_model_props(ending, {"sha256": digest(content)})
-    return ending.SerializeToString()
-
-
-def is_untouched(file: bytes) -> bool:
-    return file.endswith(seal(file[: -len(seal(b""))]))
+    return ledger.write({out.name: convert(content) if convert else content}, force)
 
 
 def all_layers(g: Graph, net: Network, images: str) -> str:
-    return write_layers(g, net.layers, affine(g, images, *input_factor_and_offset(net)))
+    factor, offset = normalisation(net.config.net.input, "f")
+    return write_layers(g, net.layers, affine(g, images, factor, offset))
 
 
 def batch_of(name: str, shape: Any) -> Any:

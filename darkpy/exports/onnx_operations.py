@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from darkpy.engine import graph, rewrite
 from darkpy.engine.trace import Node, Shape, Trace
-from darkpy.exports.onnx_graph import ACTIVATIONS, Graph, affine
 from darkpy.layers import Layer
 from darkpy.layers.layer import HeadLayer, heads_of
 from darkpy.network.loops import forward_network
@@ -23,6 +23,41 @@ from darkpy.ops.moves import meeting_slices
 from darkpy.ops.normalisation import LAYER_EPSILON, deviation
 
 IMAGES = 7  # any number would do: the graph takes them all
+
+
+class Graph:
+    """`graph("Mul", x, 2.0)` adds a node and returns the name of its output."""
+
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self.scope = "input"  # names say which layer a node belongs to
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        name = f"{self.scope}/{operator}{len(self.nodes)}"
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def split(self, x: str, count: int) -> list[str]:
+        """Equal slices of the channels."""
+        name = self("Split", x, axis=1)
+        self.nodes[-1].output[:] = parts = [f"{name}.{i}" for i in range(count)]
+        return parts
+
+    def constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"{self.scope}/constant{len(self.constants)}"
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+
+def affine(g: Graph, x: str, factor: np.ndarray, offset: np.ndarray) -> str:
+    """x * factor + offset, by channel."""
+    if (factor == 1).all() and (offset == 0).all():
+        return x
+    zeros, ones = np.zeros_like(factor), np.ones_like(factor)
+    return g("BatchNormalization", x, factor, offset, zeros, ones - 1e-5, epsilon=1e-5)
 
 
 def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
@@ -81,9 +116,8 @@ def _translate(
 
 
 def _cannot_write(layer: Layer, node: Node) -> Exception:
-    reason = "it needs numpy" if node.op == "call" else f"ONNX has no form for this `{node.op}`"
-    help = "a layer can be exported if its forward function uses only darkpy.ops"
-    return layer.section.error(f"darkpy cannot write this layer in ONNX: {reason}", help=help)
+    message = f"darkpy cannot write this layer in ONNX, which has no form for this `{node.op}`"
+    return layer.section.error(message, help="keep it out of the forward function, or to training")
 
 
 def _constant(value: Any) -> np.ndarray:
@@ -256,6 +290,48 @@ def decode_boxes(g: Graph, node: Node, x: str, slots: Slots) -> str:
     return g("Concat", centres, sizes, part(p, 4, size), axis=2)
 
 
+def gelu(g: Graph, x: str) -> str:
+    inner = g("Mul", x, g("Add", g("Mul", g("Mul", x, x), 0.035677), 0.797885))
+    return g("Mul", g("Mul", x, 0.5), g("Add", g("Tanh", inner), 1.0))
+
+
+def gelu_exact(g: Graph, x: str) -> str:
+    return g("Mul", g("Mul", x, g("Add", g("Erf", g("Div", x, 2**0.5)), 1.0)), 0.5)
+
+
+def plse(g: Graph, x: str) -> str:
+    steep_part = g("Mul", g("Clip", x, -4.0, 4.0), 0.125 - 0.01)
+    return g("Add", g("Add", g("Mul", x, 0.01), steep_part), 0.5)
+
+
+def stair(g: Graph, x: str) -> str:
+    steps = g("Floor", g("Mul", x, 0.5))
+    return g("Add", steps, g("Relu", g("Sub", x, g("Add", g("Mul", steps, 2.0), 1.0))))
+
+
+ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
+    "linear": lambda g, x: x,
+    "relu": lambda g, x: g("Relu", x),
+    "leaky": lambda g, x: g("LeakyRelu", x, alpha=0.1),
+    "revleaky": lambda g, x: g("LeakyRelu", x, alpha=0.1),
+    "relie": lambda g, x: g("LeakyRelu", x, alpha=0.01),
+    "ramp": lambda g, x: g("Add", g("Relu", x), g("Mul", x, 0.1)),
+    "relu6": lambda g, x: g("Clip", x, 0.0, 6.0),
+    "hardtan": lambda g, x: g("Clip", x, -1.0, 1.0),
+    "lhtan": lambda g, x: g("Add", g("Mul", x, 0.001), g("Mul", g("Clip", x, 0.0, 1.0), 0.999)),
+    "logistic": lambda g, x: g("Sigmoid", x),
+    "loggy": lambda g, x: g("Tanh", g("Mul", x, 0.5)),
+    "tanh": lambda g, x: g("Tanh", x),
+    "elu": lambda g, x: g("Elu", x, alpha=1.0),
+    "selu": lambda g, x: g("Mul", g("Elu", x, alpha=1.6732), 1.0507),
+    "swish": lambda g, x: g("Mul", x, g("Sigmoid", x)),
+    "mish": lambda g, x: g("Mul", x, g("Tanh", g("Softplus", x))),
+    "hard_mish": lambda g, x: g("Mul", x, g("HardSigmoid", x, alpha=0.5, beta=1.0)),
+    "gelu": gelu,
+    "gelu_exact": gelu_exact,
+    "plse": plse,
+    "stair": stair,
+}
 FOLDED: dict[str, Callable[..., np.ndarray]] = {
     "affine_rows": _affine_rows,
     "affine": lambda z, rows: z * rows[0] + rows[1],

@@ -12,12 +12,13 @@ import numpy as np
 from darkpy.config.parser import render_section
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
-from darkpy.exports.folding import factor_and_offset, folded, input_factor_and_offset
-from darkpy.exports.replacing import check_replaceable, digest
 from darkpy.exports.support import SINGLE_VIEW, check_support, ends_in_yolo, follows_connected
-from darkpy.files import write_atomically
+from darkpy.layers import Layer
+from darkpy.ledger import Ledger
 from darkpy.network import Network
+from darkpy.network.inputs import normalisation
 from darkpy.network.weights import encode
+from darkpy.ops.normalisation import deviation
 
 HEADING = "# Exported by darkpy. It takes RGB or grey in 0..1.\n"
 
@@ -32,7 +33,7 @@ class Portable:
         self.places: list[int] = []  # for each layer, the section that holds its output
         self.layers = net.layers
         self.layer: Any = net.layers[0]  # the one being rebuilt
-        self.add_affine(*input_factor_and_offset(net))
+        self.add_affine(*normalisation(net.config.net.input, "f"))
         for self.layer in net.layers:
             self.add_layer(self.layer)
             self.places.append(len(self.sections) - 1)
@@ -132,6 +133,21 @@ class Portable:
             self.add("convolutional", biases, weights, **keys, groups=1, activation=activation)
 
 
+def factor_and_offset(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """At inference, a layer makes its sums into sums * factor + offset, by channel."""
+    values = {name: p.values.astype(float) for name, p in layer.params.items() if name != "weights"}
+    if "scales" not in values:
+        return np.ones_like(values["biases"]), values["biases"]
+    factor = values["scales"] / deviation(values["rolling_variance"])
+    return factor, values["biases"] - factor * values["rolling_mean"]
+
+
+def folded(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """The biases and weights of a layer that needs no batchnorm to give the same output."""
+    factor, offset = factor_and_offset(layer)
+    return offset, (layer.params["weights"].values.T * factor).T.astype(np.float32)
+
+
 def keys_of(layer: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(layer, name) for name in names}
 
@@ -147,33 +163,12 @@ def write_portable(
 ) -> list[Path]:
     portable, cfg = Portable(net), out.with_suffix(".cfg")
     check_support(net, portable.sections, portable.origins, program)
-    if not force:
-        check_replaceable(cfg, is_untouched_cfg)
-        check_replaceable(out, lambda old: cfg.exists() and weights_line(old) in cfg.read_bytes())
 
     sections = [("net", net_keys(net, names, ends_in_yolo(portable.sections))), *portable.sections]
     heading = HEADING + f"# {SINGLE_VIEW}\n" * net.config.net.input.test_flip
     text = "\n".join([heading, *(render_section(*section) for section in sections)])
-    weights = encode(portable.arrays, net.seen)
-    content = text.encode() + b"\n" + weights_line(weights)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(out) as weights_file, write_atomically(cfg) as cfg_file:
-        weights_file.write(weights)
-        cfg_file.write(content + last_line(content))
-    return [out, cfg]
-
-
-def weights_line(weights: bytes) -> bytes:
-    """A .weights file has no room for its own digest, so a comment in the cfg holds it."""
-    return f"# SHA-256 of the weights: {digest(weights)}\n".encode()
-
-
-def last_line(content: bytes) -> bytes:
-    return f"# SHA-256 of the lines above: {digest(content)}\n".encode()
-
-
-def is_untouched_cfg(file: bytes) -> bool:
-    return file.endswith(last_line(file[: -len(last_line(b""))]))
+    files = {out.name: encode(portable.arrays, net.seen), cfg.name: text.encode()}
+    return Ledger(out.parent, "export").write(files, force)
 
 
 def net_keys(net: Network, names: list[str] | None, has_yolo_section: bool) -> dict[str, Any]:

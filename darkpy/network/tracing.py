@@ -82,7 +82,12 @@ class _Functions:
             self._call(partial(self.layer.update, optimiser), [], [])
 
     def _call(self, function: Callable[..., Any], args: Any, shapes: list[Any]) -> list[Any]:
-        return self.trace.call(running_eagerly(self.threads)(function), args, shapes)
+        @running_eagerly(self.threads)
+        def call(*given: Any) -> Any:
+            """The engine leaves gaps between the rows of a stored array, and gemm refuses those."""
+            return function(*(np.ascontiguousarray(x) if np.ndim(x) else x for x in given))
+
+        return self.trace.call(call, args, shapes)
 
 
 def _can_be_traced(

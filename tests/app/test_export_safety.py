@@ -16,7 +16,7 @@ def network(activation="leaky", keys="", seed=0):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 @pytest.mark.parametrize("position", [0, 100, -1])
