@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from darkpy.runs.folder import Run
+from darkpy.model.run import Run
 from darkpy.tasks import task_of
 
 ABSENT = "(default)"

@@ -1,22 +1,32 @@
-"""Drawing boxes and words on a picture."""
+"""Pictures for people: answers drawn on a picture, thumbnails, filters and feature maps."""
 
+import base64
+import io
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from darkpy.data.pictures.images import IN_FULL, Picture, preprocess
+from darkpy.data.pictures.images import IN_FULL, Picture, preprocess, scaled, shrunk
 from darkpy.errors import log
-from darkpy.tasks.task import Mark
+from darkpy.layers import Layer
+from darkpy.model.inspection import LayerOutput
+from darkpy.report.summary import spell_shape
+from darkpy.tasks.evaluation import Mark
+from darkpy.tasks.task import Task
 
 # Light enough for black text. A class has the colour of its number.
 COLOURS = (
     "#ffd500", "#4dd2ff", "#ff7ab8", "#7cf06b", "#ff9a3c",
     "#c3a1ff", "#3cf0c8", "#ff7568", "#d9f56b", "#8fb0ff",
 )  # fmt: skip
-SMALLEST_TEXT = 10  # pixels
+SMALLEST_TEXT, SIDE = 10, Task.picture_side  # pixels
+MAP_SIDE, GAP, CAPTION = 56, 4, 24  # pixels
+COLUMNS, ROWS = 16, 2  # of maps, for one layer
+SHEET_WIDTH = COLUMNS * (MAP_SIDE + GAP) + GAP
 # Pillow's own font, "", has little beyond ASCII. It finds the others among the system's.
 FONTS = (
     "", "DejaVuSans.ttf", "NotoSans-Regular.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc",
@@ -76,3 +86,64 @@ def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
     font = ImageFont.truetype(name, size) if name else ImageFont.load_default(size)
     assert isinstance(font, ImageFont.FreeTypeFont)
     return font
+
+
+def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) -> str:
+    """A data: address. A `side` above the usual is for marks, so a small picture is enlarged."""
+    image, file, kind = to_image(pixels), io.BytesIO(), "png" if side == SIDE else "jpeg"
+    if side == SIDE:
+        shrunk(image, side).save(file, kind, compress_level=1)
+    else:
+        image = with_marks(scaled(image, side), marks)
+        image.save(file, kind, quality=80, subsampling=0)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def first_filters(layers: list[Layer], count: int = 64) -> list[str]:
+    """What the first layer with weights looks for, with zero as mid grey."""
+    layer = next((layer for layer in layers if layer.kind in ("convolutional", "connected")), None)
+    if layer is None:
+        return []
+    weights = layer.params["weights"].values[:count]
+    if weights.ndim == 2:  # a connected layer: each output has a weight for every pixel
+        weights = weights.reshape(len(weights), *layer.input_shape)
+    filters = weights.transpose(0, 2, 3, 1)  # (filters, H, W, C)
+    return [thumbnail(0.5 + 0.5 * f / (np.abs(f).max() or math.inf)) for f in filters]
+
+
+def draw_feature_maps(outputs: list[LayerOutput]) -> Image.Image:
+    """Every layer's maps on one sheet: red above zero, blue below, and white at zero."""
+    bands = [_band(output) for output in outputs]
+    sheet, top = Image.new("RGB", (SHEET_WIDTH, sum(band.height for band in bands))), 0
+    for band in bands:
+        sheet.paste(band, (0, top))
+        top += band.height
+    return sheet
+
+
+def _band(output: LayerOutput) -> Image.Image:
+    """One layer under its caption. Its maps share a scale, so a weak one outputs pale."""
+    maps = np.nan_to_num(output.maps, posinf=0, neginf=0)
+    maps = maps / (np.abs(maps).max() or 1)
+    caption = (
+        f"{'' if output.index is None else output.index} {output.kind} {spell_shape(maps.shape)}"
+    )
+    if maps[0].size == 1:  # one number for each channel: a strip of them
+        tiles = [_tile(maps.reshape(1, -1), (SHEET_WIDTH - 2 * GAP, MAP_SIDE // 3))]
+    else:
+        tiles = [_tile(one, (MAP_SIDE, MAP_SIDE)) for one in maps[: COLUMNS * ROWS]]
+        caption += f", the first {len(tiles)} maps" * (len(tiles) < len(maps))
+    step = tiles[0].height + GAP
+    band = Image.new("RGB", (SHEET_WIDTH, CAPTION + -(-len(tiles) // COLUMNS) * step), "#ddd")
+    ImageDraw.Draw(band).text((GAP, GAP), caption.strip(), "black", ImageFont.load_default(14))
+    for number, tile in enumerate(tiles):
+        row, column = divmod(number, COLUMNS)
+        band.paste(tile, (GAP + column * (MAP_SIDE + GAP), CAPTION + row * step))
+    return band
+
+
+def _tile(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """(H, W) in -1..1 -> colours. Enlarged, each value stays a sharp block."""
+    grey = Image.fromarray(np.rint(127 + 127 * values).astype(np.uint8))
+    grey = grey.resize(size, Image.Resampling.BOX)
+    return ImageOps.colorize(grey, black="#0050a0", mid="white", white="#c02000")

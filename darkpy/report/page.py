@@ -1,65 +1,137 @@
-"""report.html: one file, which fetches nothing and holds no absolute path."""
+"""report.html: one file, which fetches nothing and holds no absolute path.
 
+It is made from report.json, so `darkpy test` can add to it without the training data at hand.
+"""
+
+import base64
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pygal
+from pygal.style import Style
 
-from darkpy import tasks
+from darkpy.data.splits.split import Split
+from darkpy.errors import counted
 from darkpy.layers import build_layers
+from darkpy.model.run import MODEL_CFG, REPORT, RESULTS, Run
 from darkpy.report import summary
-from darkpy.report.charts import line_chart, scatter_chart
+from darkpy.report.drawing import SIDE, thumbnail
 from darkpy.report.paths import relative_form, shorten, shorten_results, shorten_settings
-from darkpy.runs.folder import MODEL_CFG, REPORT, RESULTS, Run
 from darkpy.shell import command
-from darkpy.tasks.task import LOSS, Curves
+from darkpy.tasks import task_of
+from darkpy.tasks.evaluation import Chart, Evaluation
+
+STYLE = Style(
+    background="transparent",
+    # Okabe and Ito's colours, which colour-blind readers too can tell apart
+    colors=("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000", "#f0e442"),
+    font_family="sans-serif",
+    label_font_size=12,
+    major_label_font_size=12,
+    title_font_size=13,
+    legend_font_size=13,
+    guide_stroke_color="#ddd",
+    major_guide_stroke_color="#ccc",
+    stroke_opacity="1",
+    stroke_width="2",
+)
+
+
+def pictures_on_a_sheet(side: int) -> int:
+    return 24 if side == SIDE else 12
+
+
+def describe(result: Evaluation, split: Split, side: int) -> dict[str, Any]:
+    """The report's section on one split: its figures, and its worst mistakes."""
+    mistakes = [
+        {"picture": thumbnail(split.images([i])[0], side, result.marks(i)), "name": split.names[i]}
+        | facts
+        for i, facts in result.mistakes(pictures_on_a_sheet(side)).items()
+    ]
+    tables, charts = result.for_report()
+    return {key: x for key, x in result.to_dict().items() if not isinstance(x, list)} | {
+        "headline": result.headline,
+        "tables": tables,
+        "charts": charts,
+        "mistakes": mistakes,
+        "on_mistakes": result.on_mistakes,
+    }
 
 
 def write_report(run: Run, results: dict[str, Any]) -> None:
     results = shorten_results(results) | {"curves": curves(run)}
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([Path(__file__).parent, Path(tasks.__file__).parent]),
-        extensions=["jinja2.ext.do"],
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["percent"] = lambda share, digits=1: f"{share:.{digits}%}"
-    templates.filters["thousands"] = lambda number: f"{number:,}"
-    templates.filters |= {"shorten": shorten, "shorten_settings": shorten_settings}
+    templates.filters |= {x.__name__: x for x in (counted, drawn_chart, shorten, shorten_settings)}
     page = templates.get_template("report.html").render(
         name=run.path.resolve().name,
-        folder=shorten(run.path),
         record=run.record,
-        net=run.config().net,
         seconds=summary.spell_seconds(run.record.seconds),
         results=results,
-        task=tasks.task_of(run.config()),
-        curves=results["curves"],
-        line_chart=line_chart,
-        scatter_chart=scatter_chart,
-        command=partial(command, spell_path=shorten),
+        task=task_of(run.config()),
         reproduce=reproducing_command(run),
         columns=summary.COLUMNS,
         layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
     )
     run.write(REPORT, page)
-    run.write(RESULTS, json.dumps(results))  # last, since it marks the report as complete
+    run.write(RESULTS, json.dumps(results))  # This comes last, since it marks the report complete.
 
 
 def curves(run: Run) -> dict[str, str]:
-    history = [] if run.config().net.start.solve else run.history  # one point is no curve
-    losses = [(float(epoch.epoch), epoch.loss) for epoch in history]
-    charts: Curves = {"loss": {"training": losses, "validation": LOSS.curve(history)}}
-    charts |= tasks.task_of(run.config()).curves(history)
-    return {
-        title: line_chart(drawn, "epoch", title)
-        for title, lines in charts.items()
-        if (drawn := {name: points for name, points in lines.items() if points})
+    """The losses, and the scores that are in the unit of the first. One epoch makes no curve."""
+    history, scores = run.history, task_of(run.config()).scores
+    charts = {
+        "loss": {"training": "loss", "validation": "validation_loss"},
+        f"validation {scores[0].title}": {
+            x.title: x.column for x in scores if x.form is scores[0].form
+        },
     }
+    drawn = {}
+    for title, columns in charts.items():
+        lines = {
+            name: [(x.epoch, value) for x in history if (value := vars(x).get(column)) is not None]
+            for name, column in columns.items()
+        }
+        if any(len(points) > 1 for points in lines.values()):
+            drawn[title] = drawn_chart(Chart(title, "epoch", title, lines))
+    return drawn
+
+
+def drawn_chart(chart: Chart) -> str:
+    """A data: address for an <img>, inside which a browser runs no script and fetches nothing."""
+    _, x_title, y_title, lines, dots = chart  # It is a plain list if it comes from report.json.
+    plot = pygal.XY(
+        style=STYLE,
+        js=[],
+        width=480,
+        height=320,
+        margin=10,
+        x_title=x_title,
+        y_title=y_title,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=2,
+        truncate_legend=-1,
+        truncate_label=-1,
+        max_scale=8,
+        value_formatter="{:.10g}".format,
+        x_value_formatter="{:.10g}".format,
+    )
+    if dots:
+        plot.add("images", list(map(tuple, dots)), stroke=False, dots_size=2)
+    for name, points in lines.items():
+        if x_title == "epoch" and 0 < len(points) <= 10:  # Ticks must not fall between epochs.
+            plot.x_labels = [x for x, _ in points]
+        step = len(points) // 300 + 1  # More points than this could not be seen.
+        if shown := list(map(tuple, [*points[:-1:step], *points[-1:]])):
+            plot.add(name, shown, show_dots=len(points) <= 30 and not dots)
+    return f"data:image/svg+xml;base64,{base64.b64encode(plot.render()).decode()}"
 
 
 def reproducing_command(run: Run) -> str:

@@ -1,21 +1,34 @@
-"""What a net can be trained to do, a folder each. task.py is the interface that they all have."""
+"""What a net can be trained to do. task.py is all that the rest of darkpy knows of a task."""
+
+from pkgutil import resolve_name
 
 from darkpy.config import Config
-from darkpy.tasks.classify import Classify
-from darkpy.tasks.detect import Detect
-from darkpy.tasks.multilabel import Multilabel
-from darkpy.tasks.regress import Regress
+from darkpy.config.section import suggest
 from darkpy.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Multilabel, Regress, Detect)}
+TABLE = (
+    "darkpy.tasks.classify:Classify",
+    "darkpy.tasks.multilabel:Multilabel",
+    "darkpy.tasks.regress:Regress",
+    "darkpy.tasks.detect:Detect",
+)
+TASKS: dict[str, type[Task]] = {task.name: task for task in map(resolve_name, TABLE)}
 
 
 def task_of(config: Config) -> type[Task]:
-    """The one that the `task` key names, or else that the loss layer suggests."""
-    if any(layer.kind == "yolo" for layer in config.layers):
-        return Detect
-    has_logistic = any(layer.kind == "logistic" for layer in config.layers)
-    return TASKS[config.net.dataset.task or (Multilabel if has_logistic else Classify).name]
+    """The one that the `task` key names, or else that the layers suggest."""
+    name, kinds = config.net.dataset.task, {layer.kind for layer in config.layers}
+    if name and name not in TASKS:
+        raise config.net_section.error(f"there is no task `{name}`", "task", suggest(name, TASKS))
+    if "yolo" in kinds:  # No other task can read its boxes.
+        return TASKS["detect"]
+    return TASKS[name or ("multilabel" if "logistic" in kinds else "classify")]
+
+
+def tasks_for(config: Config) -> list[str]:
+    """The names of the tasks that this cfg can be made to learn."""
+    is_detector = task_of(config).name == "detect"
+    return [name for name in TASKS if (name == "detect") == is_detector]
 
 
 def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
@@ -24,7 +37,7 @@ def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
     The result has the `task` key, by which data is read for it, unless it is a plain classifier.
     """
     task = TASKS[name] if name else task_of(config)
-    if task is not task_of(config) or task is not Classify:
+    if task is not task_of(config) or task.name != "classify":
         config = config.with_net(task=task.name)
     if task_of(config) is not task:
         message = f"[yolo] layers learn boxes, but the data's task is `{task.name}`"

@@ -16,6 +16,7 @@ from darkpy.errors import DarkpyError, listed
 T = TypeVar("T", bound="Targets")
 
 RANGES = 10  # Numbers are stratified by this many ranges, if each can have ten images on average.
+LARGEST = 1e60  # Within this and its inverse, the square of a ratio of Numbers is finite.
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,10 +149,21 @@ class Tags(Targets):
         return flags
 
 
+@dataclass(frozen=True, eq=False)
 class Numbers(Targets):
     """`labels` is (n, columns) float64, in the user's units, and `classes` names the columns."""
 
     task = "regress"
+
+    def __post_init__(self) -> None:
+        largest = np.abs(self.labels).max(axis=0, initial=0)
+        for name, size in zip(self.classes, largest.tolist()):
+            if size > LARGEST or 0 < size < 1 / LARGEST:
+                raise DarkpyError(
+                    f"the numbers of `{name}` reach {size:.3g}, but darkpy can compute only with "
+                    f"sizes from {1 / LARGEST:g} to {LARGEST:g}\n"
+                    "help: give them in another unit, or give their logarithms"
+                )
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         rows, columns = np.indices(self.labels.shape).reshape(2, -1)

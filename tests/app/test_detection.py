@@ -18,8 +18,8 @@ from darkpy.config import parse_config
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
-from darkpy.tasks.detect.rule import DARKNET, Rule
-from darkpy.tasks.task import Evidence, Mark
+from darkpy.tasks.detect.matching import DARKNET, Rule
+from darkpy.tasks.evaluation import Mark
 
 RED, GREEN = (0, 8, 10, 40, 40), (1, 56, 24, 88, 56)
 ONE_EPOCH = {"overrides": {"epochs": 1}, "threads": 1}
@@ -132,7 +132,7 @@ def test_a_frozen_body_runs_once_and_letterboxed_boxes_stay_right(detector, proj
 def test_what_cannot_work_is_refused(detector, darknets, scenes, shapes, photo, cli):
     for cfg, data, keys, message in [
         ("finder", scenes, {"folds": 3}, "cannot be cross-validated"),
-        ("finder", scenes, {"freeze": 1, "solve": 1}, "cannot be solved for"),
+        ("finder", scenes, {"freeze": 1, "solve": 1}, "`solve` needs"),
         ("finder", scenes, {"5.classes": 2, "4.filters": 255}, "= 14 channels, not 255"),
         ("finder", shapes, {}, "boxes"),
         ("tiny", scenes, {}, "boxes need a detector"),
@@ -150,8 +150,7 @@ def test_boxes_too_small_for_the_input_are_named(detector):
 
     def findings(side):
         net = parse_config(CFG, overrides={"width": side, "height": side}).net
-        evidence = Evidence(net, detector.history, result, result, 1, 0)
-        return " ".join(Detect.diagnose(evidence))
+        return " ".join(result.remarks(net))
 
     assert "100% of them are under 8 pixels" in findings(16) and "too small" not in findings(64)
 
@@ -159,8 +158,7 @@ def test_boxes_too_small_for_the_input_are_named(detector):
 def test_an_image_with_more_boxes_than_ap_counts_is_named(detector):
     result = darkpy.test(detector, quiet=True)
     result.labels[0] = np.tile(np.float32([0, 0.5, 0.5, 0.4, 0.4, 0]), (101, 1))
-    evidence = Evidence(detector.config().net, detector.history, result, None, 1, 0)
-    assert "101 boxes of one class" in " ".join(Detect.diagnose(evidence))
+    assert "101 boxes of one class" in " ".join(result.remarks(detector.config().net))
 
 
 def test_boxes_are_in_pixels_of_the_upright_original(detector):

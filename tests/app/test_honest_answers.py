@@ -10,7 +10,7 @@ from PIL import Image
 
 import darkpy
 from darkpy.inference.picture_folder import PictureFolder
-from darkpy.tasks.classify.evaluation import ClassEvaluation
+from darkpy.tasks.classify import ClassEvaluation
 
 PICTURE = np.zeros((2, 2), np.uint8)
 NET = "[net] width=2 height=2 channels=1 batch=2 {} [connected] output=5 activation=leaky "

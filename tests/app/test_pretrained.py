@@ -18,7 +18,7 @@ from darkpy.layers import build_layers
 from darkpy.network import Network
 from darkpy.network.checkpoint import mark_loaded
 from darkpy.network.gradcheck import gradcheck
-from darkpy.tasks.classify.evaluation import ClassEvaluation
+from darkpy.tasks.classify import ClassEvaluation
 from darkpy.training import features
 
 CFG = """

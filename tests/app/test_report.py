@@ -12,15 +12,15 @@ from PIL import Image
 import darkpy
 from darkpy.config import parse_config
 from darkpy.runs.record import Epoch
-from darkpy.tasks.classify.diagnosis import diagnose
-from darkpy.tasks.classify.evaluation import ClassEvaluation
-from darkpy.tasks.task import Evidence
+from darkpy.tasks.classify import ClassEvaluation, Classify
+from darkpy.tasks.findings import Evidence, diagnose
 
 
 def answers(recalls, images=500):
     """An evaluation of two classes with these recalls."""
-    labels = np.repeat([0, 1], images)
-    right = np.concatenate([np.arange(images) < recall * images for recall in recalls])
+    sizes = np.broadcast_to(images, 2)
+    labels = np.repeat([0, 1], sizes)
+    right = np.concatenate([np.arange(n) < recall * n for recall, n in zip(recalls, sizes)])
     likelihood = np.where(right, 0.8, 0.2)
     predicted = np.where(right, labels, 1 - labels)
     return ClassEvaluation(
@@ -30,7 +30,15 @@ def answers(recalls, images=500):
 
 def history(*accuracies):
     return [
-        Epoch.of({"epoch": n, "loss": 1 - a, "validation_loss": 1 - a, "validation_accuracy": a})
+        Epoch.of(
+            {
+                "epoch": n,
+                "iteration": 9 * n,
+                "loss": 1 - a,
+                "validation_loss": 1 - a,
+                "validation_recall": a,
+            }
+        )
         for n, a in enumerate(accuracies, start=1)
     ]
 
@@ -42,8 +50,6 @@ HEALTHY = Evidence(
     history=history(0.8, 0.9, 0.95, 0.95),
     train=answers((0.96, 0.96)),
     validation=answers((0.95, 0.95)),
-    imbalance=1,
-    copies_across_splits=0,
 )
 
 
@@ -62,22 +68,27 @@ HEALTHY = Evidence(
         ),
         ({"train": answers((1, 1)), "validation": answers((0.7, 0.7))}, "overfitting", "cutout=8"),
         ({"history": history(0.6, 0.7, 0.9, 0.95)}, "still improving", "epochs=8"),
-        ({"imbalance": 100}, "imbalanced", "balance=1"),
-        ({"copies_across_splits": 7}, "duplicates", "validation="),
+        ({"validation": answers((0.99, 0.85), (500, 20))}, "imbalanced", "balance=1"),
         ({"validation": None, "net": ALL_TRAINED_ON}, "No images were held out", "validation="),
         ({"validation": None}, "No images were held out", "more images"),
         ({"validation": answers((1, 0.9), images=10)}, "only 20", "validation="),
     ],
 )
 def test_each_finding_comes_alone_and_with_a_remedy(change, finding, remedy):
-    assert list(diagnose(HEALTHY)) == []
-    (text,) = diagnose(replace(HEALTHY, **change))
+    assert list(diagnose(HEALTHY, Classify.merit)) == []
+    (text,) = diagnose(replace(HEALTHY, **change), Classify.merit)
     assert finding in text and remedy in text
 
 
+def test_a_net_that_is_always_wrong_is_not_said_to_give_one_class():
+    assert answers((0, 0)).failure() == "It is no better than guessing."
+    assert answers((1, 1), (500, 0)).failure() is None
+    assert "called `a`" in answers((1, 0), (120, 12)).failure()
+
+
 def test_misses_against_false_alarms():
-    rows = {t: counts for t, *counts in answers((0.9, 0.7), images=10).trade_off(1)["rows"]}
-    assert (rows[0.1], rows[0.5], rows[0.9]) == ([0, 10], [3, 1], [10, 0])
+    misses, alarms = map(dict, answers((0.9, 0.7), images=10).trade_off(1).lines.values())
+    assert [(misses[t], alarms[t]) for t in (0.1, 0.5, 0.9)] == [(0, 10), (3, 1), (10, 0)]
 
 
 def test_the_page_is_whole_and_test_adds_to_it(trained):

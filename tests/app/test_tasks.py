@@ -21,10 +21,9 @@ from darkpy import DarkpyError
 from darkpy.config import load_config, parse_config
 from darkpy.exports import export
 from darkpy.tasks import for_task
-from darkpy.tasks.multilabel import Multilabel
-from darkpy.tasks.multilabel.evaluation import LabelEvaluation
+from darkpy.tasks.findings import Evidence, diagnose
+from darkpy.tasks.multilabel import LabelEvaluation, Multilabel
 from darkpy.tasks.regress import Regress
-from darkpy.tasks.task import Evidence
 
 TASKS = ["multilabel", "regress"]
 SCORE = {"multilabel": "map", "regress": "mae"}
@@ -101,6 +100,53 @@ def test_labels_are_learnt_and_predict_agrees_with_test(runs, tables):
     assert np.array_equal(given, result.predicted) and np.mean(given == result.labels) > 0.97
     assert len(net.predict(tables / "0.png", threshold=0)[0].labels) == 3
     assert "a" in dict(net.predict(tables / "0.png", threshold=("a", 0))[0].labels)
+
+
+def test_thresholds_combine_in_any_order(runs, tables):
+    net = darkpy.load(runs["multilabel"])
+
+    def given(threshold):
+        return {label for label, _ in net.predict(tables / "0.png", threshold=threshold)[0].labels}
+
+    assert given([0, ("a", 1)]) == given([("a", 1), 0]) == given({"a": 1, None: 0}) == {"<b>", "=c"}
+    assert given({"a": 0, "<b>": 1, "=c": 0}) == {"a", "=c"}
+    for twice in ([0.2, 0.3], [("a", 0.2), {"a": 0.3}]):
+        with pytest.raises(DarkpyError, match="two thresholds"):
+            given(twice)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e-50, 1e50, 1e200, 1.7e308])
+def test_numbers_of_any_size_give_the_same_result_or_a_refusal(size, tables, tmp_path):
+    images = np.random.default_rng(0).integers(0, 255, (40, 12, 12), np.uint8)
+    numbers = images[:, 0, 0] / 128 - 1
+
+    def trained(factor):
+        keys, out = {"epochs": 1, "task": "regress"}, tmp_path / str(factor)
+        return darkpy.train(tables / "net.cfg", (images, factor * numbers), out=out, overrides=keys)
+
+    usual = trained(1)
+    if not 1e-60 < size < 1e60:
+        with pytest.raises(DarkpyError, match="another unit"):
+            trained(size)
+        with pytest.raises(DarkpyError, match="another unit"):
+            darkpy.test(usual, (255 - images, size * numbers), split="test")
+        return
+    run = trained(size)
+    assert run.history[0].validation_mae / size == pytest.approx(usual.history[0].validation_mae)
+    assert len(darkpy.load(run).predict(images[0])[0].lines("")[0]) < 20
+    with pytest.raises(DarkpyError, match="float32"):
+        darkpy.export(run, tmp_path / "m.weights")
+
+
+def test_suspects_are_not_simply_the_rare_label_or_the_largest_errors(runs):
+    labels = np.arange(200)[:, None] < [100, 10]
+    p = np.where(labels, [0.99, 0.04], [0.01, 0.03])
+    p[3, 0] = 0.01
+    assert labelled(p, labels).suspects(9) == {3: {"label": "0, 1", "predicted": "1"}}
+    result = darkpy.test(runs["regress"])
+    predicted = result.labels + np.random.default_rng(0).uniform(-0.1, 0.1, (100, 2)) * result.std
+    predicted[7] += result.std
+    assert list(replace(result, predicted=predicted).suspects(9)) == [7]
 
 
 def test_numbers_come_back_in_their_own_units(runs, tables):
@@ -300,8 +346,8 @@ def test_the_diagnosis(task, runs):
     blind = replace(good, labels=rng.permutation(good.labels))
 
     def findings(train, validation):
-        evidence = Evidence(run.config().net, run.history[-1:], train, validation, 1, 0)
-        return " ".join(task.diagnose(evidence))
+        evidence = Evidence(run.config().net, run.history[-1:], train, validation)
+        return " ".join(diagnose(evidence, task.merit))
 
     assert findings(good, good) == ""
     assert "overfitting" in findings(good, blind) and "no better than" in findings(blind, blind)

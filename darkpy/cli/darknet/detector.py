@@ -145,7 +145,7 @@ def detector(
 
 def use_darknets_rule(net: Model, **changes: Any) -> None:
     from darkpy.tasks.detect import Detect
-    from darkpy.tasks.detect.rule import DARKNET
+    from darkpy.tasks.detect.matching import DARKNET
 
     assert isinstance(net.task, Detect)
     net.task.rule = replace(DARKNET, **changes)

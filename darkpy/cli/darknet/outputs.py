@@ -144,7 +144,7 @@ def coco_rows(found: Any) -> Iterator[tuple[int, str]]:
 
 def map_lines(result: Any, threshold: float) -> Iterator[str]:
     counts, (iou,), points = result.counts(threshold), result.rule.ious, result.rule.points
-    hits, false, missed = (int(x.sum()) for x in counts[:3])
+    hits, false, missed = overall = counts.total()
     detections, truths = sum(map(len, result.detections)), hits + missed
     yield f" detections_count = {detections}, unique_truth_count = {truths}  "
     for number, each in enumerate(result.classes):
@@ -153,10 +153,10 @@ def map_lines(result: Any, threshold: float) -> Iterator[str]:
             f"(TP = {counts.hits[number]}, FP = {counts.false[number]}) "
         )
     yield (
-        f"\n for conf_thresh = {threshold:.2f}, precision = {counts.precision:.2f}, "
-        f"recall = {counts.recall:.2f}, F1-score = {counts.f1:.2f} \n"
+        f"\n for conf_thresh = {threshold:.2f}, precision = {overall.precision:.2f}, "
+        f"recall = {overall.recall:.2f}, F1-score = {overall.f1:.2f} \n"
         f" for conf_thresh = {threshold:.2f}, TP = {hits}, FP = {false}, FN = {missed}, "
-        f"average IoU = {100 * counts.iou.sum() / max(hits + false, 1):.2f} % \n"
+        f"average IoU = {100 * result.iou_of_hits(threshold).sum() / max(hits + false, 1):.2f} % \n"
     )
     kind = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
     mean, total = result.map50, len(result.classes)

@@ -1,49 +1,51 @@
 """One class for each image. The loss is [softmax]'s cross-entropy, or a [cost] on its own."""
 
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from darkpy.errors import DarkpyError
+from darkpy.config import Config, NetOptions
+from darkpy.errors import DarkpyError, counted
 from darkpy.indices import check_indices
 from darkpy.layers import Layer
 from darkpy.layers.table import KINDS
-from darkpy.runs.record import Epoch
-from darkpy.tasks.classify.diagnosis import diagnose
-from darkpy.tasks.classify.evaluation import ACCURACY, RECALL, ClassEvaluation
-from darkpy.tasks.guesses import Guess, read_threshold, spell_guesses
-from darkpy.tasks.task import Curves, Decoder, Prediction, Task, Threshold
+from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
+from darkpy.tasks.targets import Classes
+from darkpy.tasks.task import Decoder, Guess, Prediction, Task, name_width
+from darkpy.tasks.thresholds import THRESHOLDS, ClassResult, Counts, Threshold, read_thresholds
 
+ACCURACY, RECALL = Score("accuracy", "accuracy"), Score("recall", "mean recall")
+IMBALANCE = 3  # A class is rare if another is so many times as large.
 SOFT_ZERO = 1e-4  # the width of the rounded corner at 0 in `Classify.probabilities`
-
-
-@dataclass(frozen=True)
-class ClassPrediction(Prediction):
-    label: str
-    probability: float
-    top: list[Guess]  # the likeliest classes, best first
-
-    def to_dict(self) -> dict[str, Any]:
-        top = [guess._asdict() for guess in self.top]
-        return {"label": self.label, "probability": self.probability, "top": top}
-
-    @property
-    def runners_up(self) -> list[Guess]:
-        """The guesses other than the answer, which under a threshold need not be the first."""
-        others = [guess for guess in self.top if guess != (self.label, self.probability)]
-        return others[: len(self.top) - 1]
+TINY = np.finfo(np.float32).tiny  # A probability that has underflowed to 0 still has a loss.
+# Beyond so many classes, confusions are listed and there is no matrix.
+TERMINAL_CLASSES, REPORT_CLASSES, JSON_CLASSES = 20, 120, 1000
 
 
 class Classify(Task):
-    name, noun = "classify", "classes"
+    name, meaning, targets = "classify", "one class an image", Classes
     scores, merit = (ACCURACY, RECALL), RECALL
-    diagnose = staticmethod(diagnose)
+
+    @classmethod
+    def fit(
+        cls, config: Config, classes: int, labels: np.ndarray, sizes: np.ndarray
+    ) -> tuple[Config, list[str]]:
+        """A net learns to overlook a rare class, which is often the one that it is wanted for."""
+        if "balance" in config.net_section or (ratio := imbalance(labels)) < IMBALANCE:
+            return config, []
+        return config.with_net(balance=1), [
+            f"the classes are imbalanced, {ratio:.0f} to 1, so each is given the same weight; "
+            "--set balance=0 weighs each image the same"
+        ]
 
     def check_layers(self) -> None:
         last = self.config.layers[-1]
-        if last.kind in KINDS and last.kind not in ("softmax", "cost"):  # users may write a loss
+        if last.kind in KINDS and last.kind not in ("softmax", "cost"):  # Users may write a loss.
             message = f"this network ends in [{last.kind}], so it gives no class probabilities"
             raise last.error(message, help="end it with a [softmax] section")
 
@@ -80,55 +82,232 @@ class Classify(Task):
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
-    ) -> ClassEvaluation:
+    ) -> "ClassEvaluation":
         p = self.probabilities(outputs)
         likelihood = p[np.arange(len(p)), labels]
-        earlier = np.arange(self.outputs) < labels[:, None]  # ties go to the lower class
+        earlier = np.arange(self.outputs) < labels[:, None]  # Ties go to the lower class.
         ahead = np.where(earlier, p >= likelihood[:, None], p > likelihood[:, None])
         answers = p.argmax(axis=1), p.max(axis=1), likelihood, ahead.sum(axis=1)
         return ClassEvaluation(split, self.names, labels, *answers)
 
-    @classmethod
-    def curves(cls, history: list[Epoch]) -> Curves:
-        accuracy, recall = ACCURACY.curve(history, 100), RECALL.curve(history, 100)
-        uneven = any(abs(a - b) > 0.1 for (_, a), (_, b) in zip(accuracy, recall))
-        lines = {"of all images": accuracy, "mean over classes": recall if uneven else []}
-        return {"validation accuracy, %": lines}
-
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        """With a threshold, its class is the answer exactly when it has that probability."""
-        named, least = (None, 0.0) if threshold is None else read_threshold(threshold, self.names)
-        if threshold is not None and named is None and self.outputs != 2:
+        """A class that reaches its threshold beats those without one, which beat those that fail.
+
+        Among equals the likeliest wins. A bare threshold is for the second of two classes.
+        """
+        bare, named = read_thresholds(threshold, self.names)
+        if bare is not None and self.outputs != 2:
             raise DarkpyError(
-                f"with {self.outputs} classes, a threshold must name one\n"
-                f"help: for example --threshold {self.names[0]}={threshold}"
+                f"with {counted(self.outputs, 'class')}, a threshold must name one\n"
+                f"help: for example --threshold {self.names[0]}={bare}"
             )
-        wanted = 1 if named is None else named
+        thresholds, width = named if bare is None else {1: bare} | named, name_width(self.names)
 
         def answer(p: np.ndarray, order: list[int]) -> Prediction:
             chosen = order[0]
-            if threshold is not None:
-                others = (k for k in order if k != wanted)
-                chosen = wanted if p[wanted] >= least else next(others, wanted)
-            guesses = [Guess(self.names[k], float(p[k])) for k in order[:top]]
-            return ClassPrediction(self.names[chosen], float(p[chosen]), guesses, output=chosen)
+            if thresholds:
+                reached = (k for k in order if k in thresholds and p[k] >= thresholds[k])
+                chosen = next(reached, next((k for k in order if k not in thresholds), chosen))
+            label, guesses = (
+                self.names[chosen],
+                [Guess(self.names[k], float(p[k])) for k in order[:top]],
+            )
+            return ClassPrediction(label, float(p[chosen]), guesses, width, output=chosen)
 
         def decode(outputs: np.ndarray, sizes: np.ndarray) -> list[Prediction]:
             p = self.probabilities(outputs)
-            orders = np.argsort(-p, axis=1, kind="stable")[:, : max(top, 2)]
+            orders = np.argsort(-p, axis=1, kind="stable")[:, : None if thresholds else top]
             return list(map(answer, p, orders.tolist()))
 
         return decode
-
-    def lines(self, prediction: Prediction, path: str) -> list[str]:
-        line = f"{prediction.label:{self.name_width}}  {prediction.probability:6.1%}  {path}"
-        rest = spell_guesses(prediction.runners_up)
-        return [f"{line}  (then {rest})" if rest else line]
 
     def csv_columns(self, top: int) -> list[str]:
         more = [f"{name}_{k}" for k in range(2, top + 1) for name in Guess._fields]
         return [*Guess._fields, *more]
 
-    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
-        guesses = [(prediction.label, prediction.probability), *prediction.runners_up]
+
+def imbalance(labels: np.ndarray) -> float:
+    """The size of the largest class over that of the smallest."""
+    sizes = np.unique(labels, return_counts=True)[1]
+    return float(sizes.max() / sizes.min())
+
+
+@dataclass(frozen=True)
+class ClassPrediction(Prediction):
+    label: str
+    probability: float
+    top: list[Guess]  # the likeliest classes, best first
+    name_width: int = field(repr=False, compare=False)
+
+    @property
+    def runners_up(self) -> list[Guess]:
+        """The guesses other than the answer, which under a threshold need not be the first."""
+        others = [guess for guess in self.top if guess != (self.label, self.probability)]
+        return others[: len(self.top) - 1]
+
+    def to_dict(self) -> dict[str, Any]:
+        top = [guess._asdict() for guess in self.top]
+        return {"label": self.label, "probability": self.probability, "top": top}
+
+    def lines(self, name: str) -> list[str]:
+        line = f"{self.label:{self.name_width}}  {self.probability:6.1%}  {name}"
+        rest = ", ".join(map(str, self.runners_up))
+        return [f"{line}  (then {rest})" if rest else line]
+
+    def rows(self) -> list[list[str]]:
+        guesses = [(self.label, self.probability), *self.runners_up]
         return [[cell for label, probability in guesses for cell in (label, f"{probability:.6f}")]]
+
+
+@dataclass(frozen=True)
+class ImageClassResult(ClassResult):
+    images: int
+
+
+@dataclass(frozen=True, repr=False)
+class ClassEvaluation(Evaluation):
+    predicted: np.ndarray
+    confidence: np.ndarray  # the probability given to `predicted`
+    likelihood: np.ndarray  # the probability given to the true label
+    rank: np.ndarray  # how many classes came before the true one
+
+    @property
+    def accuracy(self) -> float:
+        return self.top_accuracy(1)
+
+    def top_accuracy(self, k: int) -> float:
+        return float(np.mean(self.rank < k))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the accuracy, which stays honest near 100% and for small n."""
+        z, n, p = 1.959964, self.images, self.accuracy
+        centre, scale = p + z * z / (2 * n), 1 + z * z / n
+        spread = z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
+        return max((centre - spread) / scale, 0.0), min((centre + spread) / scale, 1.0)
+
+    @cached_property
+    def counts(self) -> Counts:
+        right = self.labels == self.predicted
+        classes = self.labels[right], self.predicted[~right], self.labels[~right]
+        return Counts(*(np.bincount(x, minlength=len(self.names)) for x in classes))
+
+    @cached_property
+    def classes(self) -> list[ImageClassResult]:
+        return [ImageClassResult(*row) for row in self.counts.by_class(self.names)]
+
+    @property
+    def mean_recall(self) -> float:
+        """Accuracy as if all classes were equally common, so that a rare one counts."""
+        mean = self.counts.recall[self.counts.truths > 0].mean()
+        return round(float(mean), 12)  # Rounding error must not decide between equal epochs.
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """(classes, classes) counts: rows are true classes, and columns predicted ones."""
+        n = len(self.names)
+        return np.bincount(self.labels * n + self.predicted, minlength=n * n).reshape(n, n)
+
+    def commonest_confusions(self, count: int | None = None) -> list[tuple[str, str, int]]:
+        """(true class, predicted class, images) for the `count` commonest mistakes, or for all."""
+        wrong = self.labels != self.predicted
+        pairs = Counter(zip(self.labels[wrong].tolist(), self.predicted[wrong].tolist()))
+        return [(self.names[a], self.names[b], n) for (a, b), n in pairs.most_common(count)]
+
+    def losses(self) -> np.ndarray:
+        return -np.log(np.maximum(self.likelihood, TINY), dtype=np.float64)
+
+    def score(self, score: Score) -> float:
+        return self.mean_recall if score is RECALL else self.accuracy
+
+    def image_scores(self) -> np.ndarray:
+        """Whether each answer is right, and minus its loss. Every class counts equally."""
+        class_sizes = self.counts.truths[self.labels]
+        return np.stack([self.predicted == self.labels, -self.losses()]) / class_sizes
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = super().to_dict() | {"accuracy": self.accuracy, "interval": self.interval}
+        figures["classes"] = list(map(asdict, self.classes))
+        if len(self.names) <= JSON_CLASSES:
+            return figures | {"confusion": self.confusion.tolist()}
+        keys = "label", "predicted", "images"
+        confusions = [dict(zip(keys, row)) for row in self.commonest_confusions()]
+        return figures | {"confusion": None, "confusions": confusions}
+
+    def figures(self) -> tuple[str, str]:
+        return f"{self.accuracy:.2%} accuracy", "95% interval {:.2%} to {:.2%}".format(
+            *self.interval
+        )
+
+    def tables(self) -> list[Table]:
+        rows = [(c.name, f"{c.images:,}", *x) for c, x in zip(self.classes, self.counts.cells())]
+        by_class, names = Table(("class", "images", "precision", "recall", "F1"), rows), self.names
+        if len(names) > TERMINAL_CLASSES:
+            columns, pairs = ("true class", "called", "images"), self.commonest_confusions(15)
+            return [by_class, Table(columns, pairs, (0, 1), "The commonest confusions:")]
+        if all(len(name) <= 60 // len(names) - 1 for name in names):
+            return [by_class, self._matrix(names, names)]
+        numbers = [str(number) for number in range(len(names))]
+        return [by_class, self._matrix(numbers, [f"{k} {name}" for k, name in enumerate(names)])]
+
+    def _matrix(self, heads: list[str], sides: list[str]) -> Table:
+        rows = [(x, *(n or "." for n in row)) for x, row in zip(sides, self.confusion.tolist())]
+        title = "Confusion matrix: rows are true classes, and columns what the model said"
+        return Table(("", *heads), rows, title=title)
+
+    def for_report(self) -> tuple[list[Table], list[Chart]]:
+        tables = [table for table in self.tables() if table.columns[0]]
+        if len(self.names) <= REPORT_CLASSES:
+            tables.append(self._matrix(self.names, self.names))
+        return tables, [self.trade_off(0), self.trade_off(1)] if len(self.names) == 2 else []
+
+    def trade_off(self, wanted: int) -> Chart:
+        """The misses and false alarms at each threshold for `wanted`, one of two classes."""
+        is_wanted = (self.labels == wanted)[:, None]
+        p = np.where(is_wanted, self.likelihood[:, None], 1 - self.likelihood[:, None])
+        _, false, missed = Counts.of(p >= THRESHOLDS, is_wanted)
+        lines = {
+            f"misses, of {is_wanted.sum():,}": np.c_[THRESHOLDS, missed].tolist(),
+            f"false alarms, of {(~is_wanted).sum():,}": np.c_[THRESHOLDS, false].tolist(),
+        }
+        title = f"Looking for {self.names[wanted]}, with predict --threshold CLASS=P"
+        return Chart(title, "threshold", "images", lines)
+
+    def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
+        """The most confident ones."""
+        worst = highest(self.confidence, count, self.labels != self.predicted)
+        return {i: self._facts(i) | {"probability": f"{p:.0%}"} for i, p in worst.items()}
+
+    def suspects(self, count: int) -> dict[int, dict[str, Any]]:
+        odds = self.confidence * np.exp(self.losses())
+        disputed = self.counts.disputes(odds, self.labels)
+        return {i: self._facts(i) for i in highest(odds, count, disputed)}
+
+    def _facts(self, image: int) -> dict[str, Any]:
+        label, predicted = self.labels[image], self.predicted[image]
+        return {"label": self.names[label], "predicted": self.names[predicted]}
+
+    def failure(self) -> str | None:
+        """Guessing is a mean recall within two standard errors, or a tenth, of chance."""
+        favourite = int(np.bincount(self.predicted).argmax())
+        is_called, is_other = self.predicted == favourite, self.labels != favourite
+        if is_other.any() and min(is_called.mean(), is_called[is_other].mean()) >= 0.9:
+            return f"It gives one class: nearly every image is called `{self.names[favourite]}`."
+        sizes, chance = self.counts.truths[self.counts.truths > 0], 1 / len(self.names)
+        error = math.sqrt(np.sum(chance * (1 - chance) / sizes)) / len(sizes)
+        is_guessing = self.mean_recall <= chance + max(2 * error, 0.1 * chance)
+        return "It is no better than guessing." if is_guessing else None
+
+    def remarks(self, net: NetOptions) -> Iterator[str]:
+        worst = min((c for c in self.classes if c.images), key=lambda c: c.recall)
+        if (ratio := imbalance(self.labels)) >= IMBALANCE and worst.recall < self.accuracy - 0.05:
+            remedy = "more images of it" if net.dataset.balance else "balance=1"
+            yield (
+                f"The classes are imbalanced, {ratio:.0f} to 1, so accuracy flatters: it finds "
+                f"{worst.recall:.0%} of `{worst.name}`. Try {remedy}, or give it a low threshold "
+                "with `predict --threshold CLASS=P`."
+            )
+
+    def augmentation_to_try(self, net: NetOptions) -> str:
+        cutout = max(2 * net.augmentation.cutout, net.input.width // 4)
+        return f"{super().augmentation_to_try(net)} or cutout={cutout}"

@@ -14,17 +14,15 @@ from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_names
 from darkpy.layers import Layer
-from darkpy.runs.record import Epoch
 from darkpy.tasks.detect import sizing
-from darkpy.tasks.detect.diagnosis import diagnose
-from darkpy.tasks.detect.evaluation import MAP, MAP50, BoxEvaluation
-from darkpy.tasks.detect.matching import match
-from darkpy.tasks.detect.rule import USUAL_THRESHOLD, Rule
+from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
+from darkpy.tasks.detect.matching import Rule, match
 from darkpy.tasks.detect.suppression import candidates, likeliest, suppress
-from darkpy.tasks.guesses import read_threshold
-from darkpy.tasks.task import Curves, Decoder, Mark, Prediction, Task, Threshold
+from darkpy.tasks.evaluation import Mark
+from darkpy.tasks.targets import Shapes
+from darkpy.tasks.task import Decoder, Prediction, Task, name_width
+from darkpy.tasks.thresholds import THRESHOLDS, Threshold, thresholds_for
 
-MOST_ANSWERS = 1000  # boxes of one class that `predict` gives for one picture
 GREEDY_BETA = 0.6  # Darknet's `greedynms` is `diounms` with this `beta_nms`
 
 
@@ -41,6 +39,7 @@ class BoxPrediction(Prediction):
     width: int  # of the upright picture
     height: int
     classes: list[int] = field(repr=False)  # the number of each detection's class
+    name_width: int = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         def entry(detection: Detection) -> dict[str, Any]:
@@ -50,12 +49,32 @@ class BoxPrediction(Prediction):
         found = list(map(entry, self.detections))
         return {"width": self.width, "height": self.height, "detections": found, **best}
 
+    def lines(self, name: str) -> list[str]:
+        if best := self.best:
+            return [f"nothing in {name}  (the best score is {best.label} {best.probability:.1%})"]
+        form = "{:{width}}  {:6.1%}  ({:4.0f}, {:4.0f}) to ({:4.0f}, {:4.0f})  {name}"
+        return [
+            form.format(label, probability, *box, width=self.name_width, name=name)
+            for label, probability, box in self.detections
+        ]
+
+    def rows(self) -> list[list[str]]:
+        return [
+            [label, f"{probability:.6f}", *(f"{edge:.1f}" for edge in box)]
+            for label, probability, box in self.detections
+        ]
+
+    def marks(self) -> Iterator[Mark]:
+        for found, number in reversed([*zip(self.detections, self.classes)]):
+            box = np.divide(found.box, 2 * [self.width, self.height]).tolist()
+            yield Mark(f"{found.label} {found.probability:.0%}", box, number)
+
 
 class Detect(Task):
-    name, noun, output_name = "detect", "classes", "detections"
+    name, meaning, targets = "detect", "boxes around objects", Shapes
     scores, merit = (MAP50, MAP), MAP50
-    default_cfg, can_explain, picture_side = "detect", False, 320
-    diagnose = staticmethod(diagnose)
+    default_cfg, scratch_cfg, output_name = "detect", "", "detections"
+    can_explain, picture_side = False, 320
     rule = Rule()
 
     @classmethod
@@ -66,9 +85,7 @@ class Detect(Task):
                 f"{config.path.name} has no [yolo] layer, so it cannot learn boxes\n"
                 "help: name no cfg, as in `darkpy train --data DATA`, for the bundled `detect`"
             )
-        if config.net.start.solve:
-            raise section.error("a detector's heads cannot be solved for", "solve", "remove it")
-        if config.net.dataset.folds:
+        if "folds" in section and config.net.dataset.folds:
             help = "remove it; validation=0.25 gives a firmer figure than the default"
             raise section.error("a detector cannot be cross-validated", "folds", help)
         return config, []
@@ -163,10 +180,17 @@ class Detect(Task):
 
     # From slots to detections
 
-    def _detect(self, output: np.ndarray, size: list[int], least: float, most: int) -> np.ndarray:
-        """One image's detections (k, 6), in fractions of the original picture of this size."""
+    def _detect(
+        self, output: np.ndarray, size: list[int], threshold: float, for_ap: bool = False
+    ) -> np.ndarray:
+        """One image's detections (k, 6), in fractions of the original picture of this size.
+
+        They are those that reach the threshold, and `for_ap` also the fainter ones that AP counts.
+        """
+        least = self.rule.least if for_ap else threshold
         found = self._in_original(candidates(output.reshape(-1, 5 + self.outputs), least), size)
-        return suppress(found, self.rule.overlap, self._nms[1], most)
+        most = self.rule.most if for_ap else 0
+        return suppress(found, self.rule.overlap, self._nms[1], most, threshold)
 
     def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
         net = self.config.net.input
@@ -188,26 +212,18 @@ class Detect(Task):
     ) -> BoxEvaluation:
         rule, detections, picks = self.rule, *np.empty((2, len(labels)), object)
         for i, (output, size) in enumerate(zip(outputs, sizes.tolist())):
-            detections[i] = found = self._detect(output, size, rule.least, rule.most)
+            detections[i] = found = self._detect(output, size, THRESHOLDS[0], for_ap=True)
             found[:, 1:5] = boxes.from_corners(self._corners(found))
             picks[i] = match(found, labels[i], rule)
-        how = rule, self.threshold, self.config.net.input, self._nms[0]
+        chosen_on = self.calibration.get("chosen_on")
+        how = rule, self.threshold, chosen_on, self.config.net.input, self._nms[0]
         return BoxEvaluation(split, self.names, labels, detections, picks, sizes, *how)
-
-    @classmethod
-    def curves(cls, history: list[Epoch]) -> Curves:
-        loose, strict = MAP50.curve(history, 100), MAP.curve(history, 100)
-        return {"validation mAP, %": {"at IoU 0.5": loose, "at 0.5 to 0.95": strict}}
 
     # Predicting
 
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        """A threshold replaces that of the class that it names, or else those of all."""
-        thresholds = np.full(self.outputs, self.threshold)
-        if threshold is not None:
-            named, least = read_threshold(threshold, self.names)
-            thresholds[slice(None) if named is None else named] = least
-        lowest = float(thresholds.min())
+        thresholds = thresholds_for(threshold, self.names, self.threshold)
+        lowest, width = float(thresholds.min()), name_width(self.names)
 
         def spelt(found: np.ndarray, size: list[int]) -> list[Detection]:
             corners = (self._corners(found) * (size + size)).tolist()
@@ -215,36 +231,15 @@ class Detect(Task):
             return [Detection(self.names[int(row[0])], row[5], tuple(box)) for row, box in pairs]
 
         def answer(output: np.ndarray, size: list[int]) -> Prediction:
-            found, best = self._detect(output, size, lowest, MOST_ANSWERS), None
+            found, best = self._detect(output, size, lowest), None
             found = found[found[:, 5] >= thresholds[found[:, 0].astype(int)]]
             if not len(found):
                 nearest = likeliest(output.reshape(-1, 5 + self.outputs))
                 (best,) = spelt(self._in_original(nearest, size), size)
             classes = found[:, 0].astype(int).tolist()
-            return BoxPrediction(spelt(found, size), best, size[0], size[1], classes, output=0)
+            return BoxPrediction(spelt(found, size), best, size[0], size[1], classes, width)
 
         return lambda outputs, sizes: list(map(answer, outputs, sizes.tolist()))
 
-    def lines(self, prediction: Prediction, path: str) -> list[str]:
-        if best := prediction.best:
-            return [f"nothing in {path}  (the best score is {best.label} {best.probability:.1%})"]
-        form = "{:{width}}  {:6.1%}  ({:4.0f}, {:4.0f}) to ({:4.0f}, {:4.0f})  {path}"
-        return [
-            form.format(label, probability, *box, width=self.name_width, path=path)
-            for label, probability, box in prediction.detections
-        ]
-
     def csv_columns(self, top: int) -> list[str]:
         return ["label", "probability", "left", "top", "right", "bottom"]
-
-    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
-        return [
-            [label, f"{probability:.6f}", *(f"{edge:.1f}" for edge in box)]
-            for label, probability, box in prediction.detections
-        ]
-
-    def marks_of(self, prediction: Prediction) -> Iterator[Mark]:
-        size = 2 * [prediction.width, prediction.height]
-        for found, number in reversed([*zip(prediction.detections, prediction.classes)]):
-            box = np.divide(found.box, size).tolist()
-            yield Mark(f"{found.label} {found.probability:.0%}", box, number)

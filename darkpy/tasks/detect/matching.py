@@ -1,12 +1,33 @@
 """Which detections are right, and the average precision (AP) that follows from that."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from darkpy import boxes
 from darkpy.engine.runtime.jit import kernel
-from darkpy.tasks.detect.rule import Rule
+from darkpy.tasks.detect.suppression import CANDIDATES
 
 FALSE, IGNORED = -1, -2  # what a detection has in the place of the number of its truth
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The choices in which programs' figures differ. The defaults are those of pycocotools."""
+
+    least: float = 0.001  # the lowest score that counts in AP
+    overlap: float = 0.45  # with more, the likelier of two boxes of a class suppresses the other
+    most: int = 100  # boxes of one class in one image that count in AP
+    clips: bool = True  # boxes end at the picture's edges
+    ious: tuple[float, ...] = tuple(np.linspace(0.5, 0.95, 10).tolist())  # that a hit needs
+    points: int = 101  # the recalls at which AP takes the precision; 0 takes the whole area
+    falls_back: bool = True  # a box whose nearest truth is taken may match another
+    centres: bool = False  # letterbox bars count as equal, though one may be a pixel wider
+
+
+DARKNET = Rule(
+    least=0.005, most=CANDIDATES, clips=False, ious=(0.5,), points=0, falls_back=False, centres=True
+)
 
 
 def match(found: np.ndarray, truths: np.ndarray, rule: Rule) -> np.ndarray:

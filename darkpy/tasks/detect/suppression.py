@@ -7,7 +7,9 @@ times its probability. A detection is `class, x, y, w, h, score`, so one slot ma
 import numpy as np
 
 from darkpy.engine.runtime.jit import kernel
-from darkpy.tasks.detect.rule import CANDIDATES
+
+CANDIDATES = 30_000  # Of one image's boxes, only the likeliest so many are looked at.
+MOST_ANSWERS = 1000  # boxes of one class that `predict` gives for one picture
 
 
 def candidates(slots: np.ndarray, least: float) -> np.ndarray:
@@ -33,41 +35,40 @@ def likeliest(slots: np.ndarray) -> np.ndarray:
     return np.array([[label, *slots[row, :4], scores[row, label]]], np.float64)
 
 
-def suppress(found: np.ndarray, overlap: float, beta: float, most: int) -> np.ndarray:
+def suppress(
+    found: np.ndarray, overlap: float, beta: float, most: int, threshold: float = np.inf
+) -> np.ndarray:
     """The detections that no likelier one of their class suppresses, at most `most` of a class.
 
+    Beyond `most`, those that reach the `threshold` are kept too, up to MOST_ANSWERS of a class.
     Two boxes overlap by their IoU. With a `beta` above 0 it is IoU - (d² / c²)^beta, where d is the
     distance of their centres and c the diagonal of the box around both, so that neighbours survive.
     """
     if len(found) < 2:
         return found
     order = np.argsort(found[:, 0], kind="stable")
-    keep_greedily.run_now(found, order, float(overlap), float(beta), int(most))
+    keep_greedily.run_now(found, order, float(overlap), float(beta), int(most), float(threshold))
     return found[np.sort(order[order >= 0])]
 
 
 @kernel
 def keep_greedily(
-    found: np.ndarray, order: np.ndarray, overlap: float, beta: float, most: int
+    found: np.ndarray, order: np.ndarray, overlap: float, beta: float, most: int, threshold: float
 ) -> None:
     """`order` has the rows of `found` by class, and within a class the likeliest first.
 
     Those that are kept move to its front, and the rest of it becomes -1. A box is compared only
-    with the kept ones of its class, so the work is at most len(found) * most.
+    with the kept ones of its class, so those limits bound the work.
     """
     first = end = 0  # order[first:end] are the kept boxes of the class at hand
     for place in range(len(order)):
         row = order[place]
-        label, x, y, w, h = (
-            found[row, 0],
-            found[row, 1],
-            found[row, 2],
-            found[row, 3],
-            found[row, 4],
-        )
+        label, score = found[row, 0], found[row, 5]
+        x, y, w, h = found[row, 1], found[row, 2], found[row, 3], found[row, 4]
         if end > first and found[order[first], 0] != label:
             first = end
-        is_kept, rival = end - first < most, first
+        is_kept = end - first < most or (score >= threshold and end - first < MOST_ANSWERS)
+        rival = first
         while is_kept and rival < end:
             other = order[rival]
             dx, dy = abs(x - found[other, 1]), abs(y - found[other, 2])
