@@ -1,18 +1,34 @@
 """What a net can be trained to do. task.py is all that the rest of darkpy knows of a task."""
 
+from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
 
 from darkpy.config import Config
 from darkpy.config.section import suggest
 from darkpy.tasks.task import Task
 
-TABLE = (
-    "darkpy.tasks.classify:Classify",
-    "darkpy.tasks.multilabel:Multilabel",
-    "darkpy.tasks.regress:Regress",
-    "darkpy.tasks.detect:Detect",
-)
-TASKS: dict[str, type[Task]] = {task.name: task for task in map(resolve_name, TABLE)}
+HOMES = {
+    "classify": "darkpy.tasks.classify:Classify",
+    "multilabel": "darkpy.tasks.multilabel:Multilabel",
+    "regress": "darkpy.tasks.regress:Regress",
+    "detect": "darkpy.tasks.detect:Detect",
+}
+
+
+class Tasks(Mapping[str, type[Task]]):
+    """The tasks by name. Each is imported on first use, since that takes numba a while."""
+
+    def __getitem__(self, name: str) -> type[Task]:
+        return resolve_name(HOMES[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(HOMES)
+
+    def __len__(self) -> int:
+        return len(HOMES)
+
+
+TASKS = Tasks()
 
 
 def task_of(config: Config) -> type[Task]:

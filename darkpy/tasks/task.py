@@ -3,6 +3,8 @@
 The answer for a new picture is a Prediction, and that for labelled pictures an Evaluation.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -15,11 +17,13 @@ import numpy as np
 from darkpy.config import Config, Section
 from darkpy.config.parser import override
 from darkpy.errors import DarkpyError
-from darkpy.layers import Layer
 from darkpy.tasks.evaluation import Evaluation, Mark, Score
 from darkpy.tasks.findings import Evidence, diagnose  # TEMPORARY
 from darkpy.tasks.targets import Targets
 from darkpy.tasks.thresholds import Threshold
+
+if TYPE_CHECKING:  # Reading data needs this package, but no layers.
+    from darkpy.layers import Layer
 
 LOSSES = ("softmax", "logistic", "cost")
 
