@@ -6,11 +6,34 @@ import numpy as np
 from PIL import Image
 
 from darkpy.config import parse_config
+from darkpy.data.discover import find_plan, open_source
+from darkpy.data.formats import read
+from darkpy.data.pictures.images import View
+from darkpy.data.splits.dataset import open_dataset
+from darkpy.data.splits.split import decode_split
 
 
 def net(**keys):
     keys = {"width": 8, "height": 8, "channels": 3, "batch": 4, **keys}
     return parse_config("[net]\n[softmax]", overrides=keys).net
+
+
+def listings_of(data, options):
+    source = open_source(data)
+    return read(source, find_plan(source, options.dataset))
+
+
+def dataset_of(data, options, **more):
+    """The data as training finds, reads and divides it."""
+    more = {"folds": options.dataset.folds, "is_named": open_source(data).is_named, **more}
+    return open_dataset(listings_of(data, options), options, **more)
+
+
+def split_of(data, options, split="train", classes=None):
+    """One of the data's own splits, whole, as a model of `classes` is tested on it."""
+    listing = listings_of(data, options)[split]
+    listing = listing.numbered_as(classes, "the model") if classes else listing
+    return decode_split(split, listing, View.for_answers(options))
 
 
 def noise(seed, shape=(8, 8, 3)):

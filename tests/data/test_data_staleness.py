@@ -5,13 +5,12 @@ import time
 
 import numpy as np
 import pytest
-from data_helpers import everything, fill, net, noise, photo, save
+from data_helpers import dataset_of, everything, fill, net, noise, photo, save
 from PIL import Image
 
 from darkpy.data.pictures import decoding
 from darkpy.data.pictures.decoding import preprocess_all
 from darkpy.data.pictures.images import UnreadableImage, View, preprocess
-from darkpy.data.splits.dataset import open_dataset
 from darkpy.files import write_atomically
 
 VIEW = View(8, 8, 3)
@@ -45,7 +44,7 @@ def with_times(monkeypatch, nanoseconds, **fixed):
 
 
 def assert_fresh(root):
-    train = open_dataset(root, net(validation=0)).train
+    train = dataset_of(root, net(validation=0)).train
     assert np.array_equal(everything(train), [preprocess(root / n, VIEW) for n in train.names])
 
 
@@ -58,24 +57,24 @@ def two_classes(root):
 def test_a_full_cache_spares_the_users_files(tmp_path, cache, monkeypatch):
     root = fill(tmp_path, {"a": 10, "b": 10})
     monkeypatch.setenv("DARKPY_CACHE_GB", "5e-5")
-    open_dataset(root, net())
+    dataset_of(root, net())
     (entry,) = cache.glob("*.npz")
     mine = [cache / name for name in ("holiday.jpg", "x.npz", f"{entry.name}.bak", ".a.partial")]
     for path in mine:
         path.write_bytes(bytes(60_000))
     save(root / "a/new.png", noise(99))
     for width in (8, 20, 21, 22):
-        assert open_dataset(root, net(width=width)).train.pixels.complete
+        assert dataset_of(root, net(width=width)).train.pixels.complete
     assert all(path.stat().st_size == 60_000 for path in mine)
 
 
 def test_leftovers_of_a_kill_go_and_those_of_a_live_run_stay(tmp_path, cache):
     root = fill(tmp_path, {"a": 2, "b": 2})
-    open_dataset(root, net())
+    dataset_of(root, net())
     leftover = cache / f".{'0' * 32}.partial"
     leftover.write_bytes(b"half")
     with write_atomically(cache / "live") as file:
-        open_dataset(root, net())
+        dataset_of(root, net())
         file.write(b"whole")
     assert not leftover.exists() and (cache / "live").read_bytes() == b"whole"
 
@@ -96,10 +95,10 @@ def test_an_edit_is_noticed_on_a_disk_with_coarse_times(tmp_path, monkeypatch):
 
 
 def test_another_version_of_pillow_decodes_again(tmp_path, monkeypatch):
-    open_dataset(two_classes(tmp_path), net())
+    dataset_of(two_classes(tmp_path), net())
     monkeypatch.setattr("PIL.__version__", "99.0.0")
     reports = []
-    open_dataset(tmp_path, net(), progress=lambda *report: reports.append(report))
+    dataset_of(tmp_path, net(), progress=lambda *report: reports.append(report))
     assert ("decoding images", 6, 6) in reports
 
 

@@ -12,7 +12,7 @@ from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.families import Album
-from darkpy.data.splits.groups import album_of, is_same_scene, related
+from darkpy.data.splits.groups import SAME_SCENE, album_of, related
 from darkpy.data.splits.look_alikes import look_alikes
 from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, counted, log
@@ -76,8 +76,11 @@ class TrainingChecksums:
             count = counted(int(trained_on.sum()), "image")
             log.info(f"leaving out {count} that the run was trained on")
         split = split.select(~trained_on)
-        same_scene = self.album and is_same_scene(related(self.album, album_of(split)))
-        return replace(split, same_scene=bool(same_scene))
+        relatives = np.count_nonzero(related(self.album, album_of(split))) if self.album else 0
+        if relatives:
+            count = f"{relatives:,} of the {counted(len(split), 'image')}"
+            log.info(f"look-alikes or relatives of training images: {count}")
+        return replace(split, same_scene=bool(relatives > SAME_SCENE * len(split)))
 
     def contains(self, split: Split, progress: Progress, by_label: bool = True) -> np.ndarray:
         """Whether each image is a training image, perhaps mirrored, turned or saved anew.

@@ -13,7 +13,7 @@ from darkpy.data.pictures.appearance import Appearance, features, measure_appear
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress, silent
-from darkpy.data.splits.groups import Groups, find_groups, is_same_scene, judge_validation
+from darkpy.data.splits.groups import Groups, find_groups, judge_validation
 from darkpy.data.splits.holdout import Division, choose_folds, choose_held_out, is_among
 from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.data.splits.split import Split, readable_images
@@ -188,13 +188,13 @@ def _divide(
     held = np.zeros(len(train), bool)
     if holds_out:
         held = _hold_out(train, groups, fraction, learnt, earlier.held_out if earlier else [])
-        same_scene = is_same_scene(groups.divided[held])
+        same_scene = bool(groups.divided[held].any())
         division = Division(train.select(held).names, same_scene=same_scene)
     if not folds:
         return division, None
     numbers = _folds(train.select(~held), groups.numbers[~held], folds, learnt[~held])
     if not (division.held_out or division.own_validation):
-        division = Division(same_scene=is_same_scene(groups.divided[numbers >= 0]))
+        division = Division(same_scene=bool(groups.divided[numbers >= 0].any()))
     return division, numbers
 
 

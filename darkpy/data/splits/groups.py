@@ -12,15 +12,14 @@ from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.tasks.targets import Targets
 
-# A group with more of a class than this leaves too little to hold out, and likewise a score is
-# of new scenes only if more of its images than this are.
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # A group with more of a class than this leaves too little to score.
+SAME_SCENE = 0.25  # A score says so, if more of its images than this have relatives in training.
 
 
 @dataclass(frozen=True)
 class Groups:
     numbers: np.ndarray  # (n,): the images of one group have the same
-    divided: np.ndarray  # (n,): whether an image has relations outside its group
+    divided: np.ndarray  # (n,): whether an image has relatives outside its group
 
     def around(self, chosen: np.ndarray) -> np.ndarray:
         """Whether each image is in a group with one of the `chosen`."""
@@ -60,7 +59,7 @@ def judge_validation(
         return is_copy, False
     album = album_of(own) if not rule else replace(album_of(own), stems=[""] * len(own))
     unfit = is_copy | related(album_of(train), album)
-    if is_same_scene(unfit) and find_groups(train, rule, is_named).divided.any():
+    if unfit.mean() > SAME_SCENE and find_groups(train, rule, is_named).divided.any():
         return is_copy, True  # Holding images out would be no better.
     return unfit | (unfit.mean() > NEARLY_ALL), False
 
@@ -72,11 +71,6 @@ def related(train: Album, other: Album) -> np.ndarray:
     if any(train.stems) and any(other.stems):
         groups = merge(groups, families(both, both.kinds, first_new=count))
     return np.isin(groups[count:], groups[:count])
-
-
-def is_same_scene(is_related: np.ndarray) -> bool:
-    """Whether so many scored images have relations in training that the score must say so."""
-    return bool(np.count_nonzero(~is_related) < NEARLY_ALL * len(is_related))
 
 
 def album_of(split: Split) -> Album:
