@@ -7,6 +7,7 @@ times its probability. A detection is `class, x, y, w, h, score`, so one slot ma
 import numpy as np
 
 from darkpy.engine.runtime.jit import kernel
+from darkpy.ops.overlap import Box, iou, sides
 
 CANDIDATES = 30_000  # Of one image's boxes, only the likeliest so many are looked at.
 MOST_ANSWERS = 1000  # boxes of one class that `predict` gives for one picture
@@ -64,22 +65,19 @@ def keep_greedily(
     for place in range(len(order)):
         row = order[place]
         label, score = found[row, 0], found[row, 5]
-        x, y, w, h = found[row, 1], found[row, 2], found[row, 3], found[row, 4]
+        box = Box(found[row, 1], found[row, 2], found[row, 3], found[row, 4])
         if end > first and found[order[first], 0] != label:
             first = end
         is_kept = end - first < most or (score >= threshold and end - first < MOST_ANSWERS)
         rival = first
         while is_kept and rival < end:
-            other = order[rival]
-            dx, dy = abs(x - found[other, 1]), abs(y - found[other, 2])
-            w2, h2 = found[other, 3], found[other, 4]
-            shared_w, shared_h = min((w + w2) / 2 - dx, w, w2), min((h + h2) / 2 - dy, h, h2)
-            if shared_w > 0 and shared_h > 0:
-                shared = shared_w * shared_h
-                measure = shared / (w * h + w2 * h2 - shared)
+            k = order[rival]
+            kept = Box(found[k, 1], found[k, 2], found[k, 3], found[k, 4])
+            x, y = sides(box, kept)
+            if x.shared > 0 and y.shared > 0:
+                measure = iou(box, kept)
                 if beta > 0 and measure > overlap:
-                    diagonal = (w + w2 - shared_w) ** 2 + (h + h2 - shared_h) ** 2
-                    measure -= ((dx * dx + dy * dy) / diagonal) ** beta
+                    measure -= ((x.offset**2 + y.offset**2) / (x.hull**2 + y.hull**2)) ** beta
                 is_kept = not measure > overlap
             rival += 1
         order[place] = -1
