@@ -1,22 +1,59 @@
 """Training batches. Each depends on the seed and its iteration alone, so a run can resume."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from darkpy.config import NetOptions
 from darkpy.config.schedule import size_at
-from darkpy.data.augmentation.augment import Augmenter, describe_augmentation, mixed_targets
-from darkpy.data.augmentation.variations import draw_plan, mixes
-from darkpy.data.pictures.images import View
-from darkpy.data.scenes import Scenes
-from darkpy.data.splits.copies import rows_by_value
+from darkpy.data.augment import Augmenter, describe_augmentation
+from darkpy.data.augment.tiles import draw_tiles, mixes, tiles_per_sample
+from darkpy.data.pictures.images import BARS, View
+from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.data.splits.split import Split
+from darkpy.errors import log
 
-SHUFFLE, AUGMENT = 0, 1  # two streams of random numbers
+SHUFFLE, AUGMENT, TARGETS = 0, 1, 2  # streams of random numbers
 WHOLE = slice(None)
-PLANNED_AT_ONCE = 4096  # images; one batch at a time, numpy's overhead would outweigh the kernels
+DRAWN_AT_ONCE = 4096  # samples; one batch at a time, numpy's overhead would outweigh the kernels
+
+
+@dataclass(slots=True)
+class Samples:
+    """One process's part of a batch, as Targets.moved gets it. The pixels are images[rows]."""
+
+    _batches: "Batches"
+    iteration: int
+    images: np.ndarray
+    rows: np.ndarray
+    indices: np.ndarray  # (n,): each sample's own picture, by its place in the split
+    tiles: np.ndarray  # (n, tiles) of tile_type; empty if nothing moves and no target has a place
+
+    @property
+    def net(self) -> NetOptions:
+        return self._batches.net
+
+    @property
+    def can_mix(self) -> bool:
+        return self.tiles.shape[1] > 1
+
+    def warn_once(self, message: str) -> None:
+        if not self._batches.has_warned:
+            self._batches.has_warned = True
+            log.warning(message)
+
+    def shares(self) -> np.ndarray:
+        """(n, tiles): how much of its sample each tile's picture makes up."""
+        (left, top, right, bottom), (_, height, width, _) = self.tiles["area"].T, self.images.shape
+        shares = ((right - left) * (bottom - top)).T * self.tiles["opacity"] / (width * height)
+        shares[:, 0] = 1 - shares[:, 1:].sum(axis=1)  # The others lie over the first.
+        return shares
+
+    def generator(self, sample: int) -> np.random.Generator:
+        """Random numbers for one sample, whichever process it is given to."""
+        place = range(self.net.optimiser.batch)[self._batches.part][sample]
+        return np.random.default_rng([TARGETS, self.iteration, place, self._batches.seed])
 
 
 class Batches:
@@ -30,91 +67,112 @@ class Batches:
         part: slice = WHOLE,
     ) -> None:
         """`part` chooses this process's samples of each batch. It does not change any sample."""
-        self.split, self.net, self.classes, self.seed = split, net, classes, seed % 2**64
-        batch = net.optimiser.batch
+        self.split, self.net, self.seed = split, net, seed % 2**64
+        self.threads, self.part = threads, part
+        batch, pixels = net.optimiser.batch, split.pixels
         self.per_epoch = -(-len(split) // batch)  # the last batch is filled up from the first
-        self._per_block = max(1, PLANNED_AT_ONCE // batch)
-        self._epoch = lru_cache(maxsize=1)(self._draw_epoch)
+        self._last_iteration = net.schedule.epochs * self.per_epoch or net.schedule.max_batches
+        # The samples that are drawn at once have one size.
+        self._per_block = 1 if net.framing.random else max(1, DRAWN_AT_ONCE // batch)
+        self._order = lru_cache(maxsize=1)(self._draw_order)
         self._block = lru_cache(maxsize=1)(self._draw_block)
-        self._scenes = Scenes(split, net, threads, part) if net.head else None
-        if self._scenes:
-            return
-        self._mixes = bool(mixes(net.augmentation))
-        # A mixed sample may need any other sample, so then the whole batch is made and then cut.
-        self._made, self._kept = (WHOLE, part) if self._mixes else (part, WHOLE)
-        made = net.with_batch(len(range(batch)[self._made]))
-        self._in_order = np.arange(made.optimiser.batch)
-
-        pixels = split.pixels
-        self._decodes_each_batch = not pixels.complete
+        self._in_order = np.arange(len(range(batch)[part]))
+        self._augments = bool(describe_augmentation(net))
+        self._augmenter: Augmenter | None = None
+        self.has_warned = False
         self._source = pixels.held
-        if self._decodes_each_batch:
-            self._source = np.empty((made.optimiser.batch, *pixels.view.shape), pixels.held.dtype)
-        self._augmenter = None
-        if describe_augmentation(net):
-            self._augmenter = Augmenter(made, self._source, split.mean_and_std()[0], threads)
+        if not pixels.complete:  # Then each batch's pictures are decoded into a buffer.
+            pictures = len(self._in_order) * tiles_per_sample(net.augmentation)
+            self._source = np.empty((pictures, *pixels.view.shape), pixels.held.dtype)
 
     def get(self, iteration: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(images, rows, labels) of an iteration, counted from 1. The batch is images[rows].
 
-        Labels have the form that Listing describes. Where samples are mixed, they are floats of
-        shape (batch, classes), mixed by area. A detector's are as Scenes.make gives them.
-        The next call may overwrite the images.
+        The labels are as Targets.moved gives them. The next call may overwrite the images.
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
-        all_rows, all_labels = self._epoch(epoch)
-        if self._scenes:
-            rng = np.random.default_rng([AUGMENT, iteration, self.seed])
-            partners = all_rows.ravel() if self._may_mix(iteration) else None
-            width, height = size_at(self.net, iteration, self._last_iteration, self.seed)
-            view = replace(View.of(self.net), width=width, height=height)
-            return self._scenes.make(all_rows[step], partners, view, rng)
-        rows, labels = all_rows[step, self._made], all_labels[step, self._made]
-        if self._decodes_each_batch:
-            self._source[:] = self.split.pixels.take(rows)
-            rows = self._in_order
-        if self._augmenter is None:
-            return self._source, rows, labels
-        block, place = divmod(step, self._per_block)
-        plan = self._block(epoch, block)[place, self._made]
-        if self._mixes:
-            if not self._may_mix(iteration):
-                plan["patches"] = 0
-            labels = mixed_targets(self.net.input, plan, labels, self.classes)
-        return self._augmenter.run(plan), self._in_order[self._kept], labels[self._kept]
+        block, step = divmod(step, self._per_block)
+        view, all_indices, all_rows, all_tiles = self._block(epoch, block)
+        images, rows, tiles = self._source, all_rows[step], all_tiles[step]
+        if images is not self.split.pixels.held:
+            rows, tiles = self._decode(rows, tiles)
+        if self._augments:
+            images, rows = self._augmenter_for(view).run(tiles), self._in_order
+        samples = Samples(self, iteration, images, rows, all_indices[step], tiles)
+        return images, rows, self.split.targets.moved(samples)
 
     def names(self, iteration: int) -> list[str]:
         """The names of the images in an iteration's whole batch."""
         epoch, step = divmod(iteration - 1, self.per_epoch)
-        return [self.split.pixels.listing.names[row] for row in self._epoch(epoch)[0][step]]
+        return [self.split.names[index] for index in self._order(epoch)[step]]
 
-    @property
-    def _last_iteration(self) -> int:
-        """0 if the run has no set length."""
-        return self.net.schedule.epochs * self.per_epoch or self.net.schedule.max_batches
-
-    def _may_mix(self, iteration: int) -> bool:
-        until, last = self.net.augmentation.mix_until, self._last_iteration
-        return until == 1 or not last or iteration <= until * last
-
-    def _draw_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows and labels, whose first two axes are (per_epoch, batch)."""
+    def _draw_order(self, epoch: int) -> np.ndarray:
+        """(per_epoch, batch): places in the split."""
         rng = np.random.default_rng([SHUFFLE, epoch, self.seed])
         order = np.arange(len(self.split))
         if self.net.dataset.balance:  # a small class repeats, and a large one is seen in part
             classes = rows_by_value(self.split.strata)
             share = -(-len(order) // len(classes))
             order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
-        order = np.resize(rng.permutation(order), (self.per_epoch, self.net.optimiser.batch))
-        return self.split.rows[order], self.split.labels[order]
+        return np.resize(rng.permutation(order), (self.per_epoch, self.net.optimiser.batch))
 
-    def _draw_block(self, epoch: int, block: int) -> np.ndarray:
-        """The plans of several iterations, as (iterations, batch)."""
-        rows = self._epoch(epoch)[0][block * self._per_block : (block + 1) * self._per_block]
-        pixels, rng = self.split.pixels, np.random.default_rng([AUGMENT, epoch, block, self.seed])
-        plan = draw_plan(self.net, pixels.summaries["size"][rows.ravel()], pixels.view, rng)
-        plan = plan.reshape(rows.shape)
-        plan["row"][:, self._made] = (
-            self._in_order if self._decodes_each_batch else rows[:, self._made]
-        )
-        return plan
+    def _draw_block(
+        self, epoch: int, block: int
+    ) -> tuple[View, np.ndarray, np.ndarray, np.ndarray]:
+        """The view of several iterations, and their indices, rows and tiles.
+
+        The arrays begin with the axes (iterations, this process's samples).
+        """
+        order, step = self._order(epoch), block * self._per_block
+        own, iteration = order[step : step + self._per_block], epoch * self.per_epoch + step + 1
+        width, height = size_at(self.net, iteration, self._last_iteration, self.seed)
+        view, tiles = replace(View.of(self.net), width=width, height=height), np.empty(0)
+        if self._augments or self.split.targets.have_places:
+            rng = np.random.default_rng([AUGMENT, epoch, block, self.seed])
+            tiles = self._draw_tiles(order, step, iteration, view, rng)
+        own, tiles = own[:, self.part], tiles.reshape(*own.shape, -1)[:, self.part]
+        return view, own, self.split.rows[own], tiles
+
+    def _draw_tiles(
+        self, order: np.ndarray, step: int, iteration: int, view: View, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The tiles of the block that starts at `step` of the epoch's `order`, in `iteration`."""
+        options, pixels, batch = self.net.augmentation, self.split.pixels, order.shape[1]
+        places = np.arange(step * batch, min((step + self._per_block) * batch, order.size))[:, None]
+        mixed = np.zeros(len(places), bool)
+        if mixes(options):  # A sample's partners are any others of its epoch.
+            mixed = rng.random(len(places)) < options.mix_chance
+            if options.mix_until < 1 and self._last_iteration:
+                iterations = iteration + np.arange(len(places)) // batch
+                mixed &= iterations <= options.mix_until * self._last_iteration
+            onward = rng.integers(
+                1, max(order.size, 2), (len(places), tiles_per_sample(options) - 1)
+            )
+            places = np.hstack([places, (places + onward * mixed[:, None]) % order.size])
+        indices = order.take(places)
+        rows = self.split.rows[indices]
+        tiles = draw_tiles(self.net, view, pixels.view, pixels.summaries["size"][rows], mixed, rng)
+        tiles["index"], tiles["row"] = indices, rows
+        if self.split.targets.have_places:  # Otherwise it is black around the picture.
+            fill = BARS / 255 if view.resize == "letterbox" else pixels.summaries["mean"][rows]
+            tiles["fill"] = np.rint(fill * np.iinfo(self._source.dtype).max)
+        return tiles
+
+    def _decode(self, rows: np.ndarray, tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Put a batch's pictures into the buffer. Returns the rows and tiles that lead there."""
+        wanted = np.union1d(rows, tiles["row"] if self._augments else rows)
+        self._source[: len(wanted)] = self.split.pixels.take(wanted)
+        if self._augments:
+            tiles = tiles.copy()
+            tiles["row"] = wanted.searchsorted(tiles["row"])
+        return wanted.searchsorted(rows), tiles
+
+    def _augmenter_for(self, view: View) -> Augmenter:
+        if not (self._augmenter and self._augmenter.images.shape[1:] == view.shape):
+            split, mine = self.split, self.net.with_batch(len(self._in_order))
+            # A repeated edge would smear an object beyond the place that its target gives.
+            looks = split.mean_and_std()[0], not split.targets.have_places
+            self._augmenter = Augmenter(
+                mine, view, split.pixels.view, self._source, *looks, self.threads
+            )
+        return self._augmenter

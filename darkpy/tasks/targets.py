@@ -4,14 +4,21 @@ The code that reads, splits and augments data works through this interface, and 
 kind it has. This file needs nothing of the nets, so that reading data need not import them.
 """
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from darkpy import boxes
 from darkpy.errors import DarkpyError, listed
+
+if TYPE_CHECKING:
+    from darkpy.data.batches import Samples
 
 T = TypeVar("T", bound="Targets")
 
@@ -24,6 +31,8 @@ class Targets:
     """A subclass says which classes each image has, and the rest follows from that."""
 
     task: ClassVar[str]  # the one that learns this kind, unless the cfg names another
+    have_places: ClassVar[bool] = False  # whether the labels say where in the picture things are
+    lists_its_classes: ClassVar[bool] = False  # The data numbers its classes in a list of its own.
 
     classes: list[str]
     labels: np.ndarray  # one entry for each image, in the form that the subclass describes
@@ -34,7 +43,7 @@ class Targets:
     def select(self: T, rows: np.ndarray) -> T:
         return replace(self, labels=self.labels[rows])
 
-    def joined(self: T, others: Sequence["Targets"]) -> T:
+    def joined(self: T, others: Sequence[Targets]) -> T:
         return replace(self, labels=np.concatenate([part.labels for part in (self, *others)]))
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
@@ -89,9 +98,18 @@ class Targets:
         """Runs store this, so it must never change for the same labels."""
         return zlib.crc32(self.labels.astype("<i8").tobytes())
 
-    def moved(self: T, warp: Any) -> T:
-        """The targets once their pictures have been warped. Most kinds stay as they are."""
-        return self
+    def moved(self, samples: Samples) -> np.ndarray:
+        """What the net is to answer for augmented samples of these images.
+
+        A label for a whole picture stays as it is, and those of mixed pictures are mixed by area.
+        """
+        if not samples.can_mix:
+            return self.labels[samples.indices]
+        return self._mixed(self.labels[samples.tiles["index"]], samples.shares())
+
+    def _mixed(self, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """(n, classes) floats, from `labels` and `shares` that begin with the axes (n, tiles)."""
+        return (labels * shares[..., None]).sum(axis=1, dtype=np.result_type(labels, np.float32))
 
     def check_learnable(self, origin: str) -> None:
         """Refuse training images from which these targets cannot be learnt."""
@@ -124,6 +142,12 @@ class Classes(Targets):
 
     def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
         return table[self.labels]
+
+    def _mixed(self, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        mixed = np.zeros((len(labels), len(self.classes)), np.float32)
+        for classes, its_shares in zip(labels.T, shares.T):
+            mixed[np.arange(len(labels)), classes] += its_shares
+        return mixed
 
     def check_learnable(self, origin: str) -> None:
         if len(self.classes) == 1:
@@ -175,7 +199,7 @@ class Numbers(Targets):
         strata = np.digitize(first, np.linspace(first.min(), first.max(), ranges + 1)[1:-1])
         return np.unique(strata, return_inverse=True)[1]
 
-    def renumbered(self, classes: list[str], origin: str, owner: str) -> "Numbers":
+    def renumbered(self, classes: list[str], origin: str, owner: str) -> Numbers:
         """Columns are matched by name. A single one may have any name."""
         if len(classes) == len(self.classes) == 1:
             return Numbers(classes, self.labels)
@@ -205,6 +229,7 @@ class Shapes(Targets):
     """
 
     task = "detect"
+    have_places = lists_its_classes = True
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         return np.repeat(np.arange(len(self)), self._lengths()), self._boxes()[:, 0].astype(int)
@@ -213,13 +238,51 @@ class Shapes(Targets):
         return np.flatnonzero(self._lengths() == 0)
 
     def _renumbered(self, table: np.ndarray, count: int) -> np.ndarray:
-        boxes = self._boxes()
-        boxes[:, 0] = table[boxes[:, 0].astype(int)]
-        return np.fromiter(np.split(boxes, np.cumsum(self._lengths())), object, len(self))
+        rows = self._boxes()
+        rows[:, 0] = table[rows[:, 0].astype(int)]
+        return np.fromiter(np.split(rows, np.cumsum(self._lengths())), object, len(self))
 
     def checksum(self) -> int:
         of_lengths = zlib.crc32(self._lengths().astype("<i8").tobytes())
         return zlib.crc32(self._boxes().astype("<f4").tobytes(), of_lengths)
+
+    def moved(self, samples: Samples) -> np.ndarray:
+        """float32 (n, max_boxes, 5): rows of `class, x, y, w, h` in the sample, and then zeros."""
+        owners, rows = self._visible_boxes(samples)
+        most = samples.net.framing.max_boxes
+        labels = np.zeros((len(samples.tiles), most, 5), np.float32)
+        for sample, room in enumerate(labels):
+            # As in Darknet, the order is random, so chance decides which boxes a full sample lacks.
+            its_rows = samples.generator(sample).permutation(rows[owners == sample])
+            room[: len(its_rows)] = its_rows[:most]
+            if len(its_rows) > most:
+                samples.warn_once(
+                    f"some samples have more boxes than max={most}, and the others are learnt as "
+                    "background; raise `max` in the last [yolo] to "
+                    f"{max(len(its_rows), self._most_boxes):,} or more"
+                )
+        return labels
+
+    def _visible_boxes(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        """For each box that stays in sight, its sample, and its class and box cut to its tile."""
+        used = np.nonzero(samples.tiles["area"].any(axis=2))
+        shown = self.select(samples.tiles["index"][used])
+        owners, numbers = np.repeat(used, shown._lengths(), axis=1)  # each (boxes,)
+        rows, frame = shown._boxes(), samples.images.shape[2:0:-1]
+        whole = boxes.to_input(rows[:, 1:5].astype(float), samples.tiles["place"][owners, numbers])
+        whole[:, 2:] = np.abs(whole[:, 2:])  # A flip makes them negative.
+        area = samples.tiles["area"][owners, numbers] / (frame + frame)
+        low, high = np.tile(area[:, :2], 2), np.tile(area[:, 2:], 2)
+        cut = boxes.from_corners(boxes.to_corners(whole).clip(low, high))
+        slack = 1 - 1e-6  # for rounding
+        least_area = slack * samples.net.augmentation.min_visible * boxes.area(whole)
+        is_kept = (cut[:, 2:] * frame >= slack).all(axis=1) & (boxes.area(cut) >= least_area)
+        is_kept &= rows[:, 5] != boxes.CROWD
+        return owners[is_kept], np.c_[rows[:, 0], cut][is_kept]
+
+    @cached_property
+    def _most_boxes(self) -> int:
+        return int(self._lengths().max())
 
     def check_learnable(self, origin: str) -> None:
         """A list of names may have more classes than the data uses."""
@@ -243,7 +306,7 @@ class NoTargets(Targets):
     task = ""
 
     @classmethod
-    def for_images(cls, count: int) -> "NoTargets":
+    def for_images(cls, count: int) -> NoTargets:
         return cls([], np.empty((count, 0), np.float32))
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from data_helpers import photo, save
 
 from darkpy.boxes import CROWD, DIFFICULT, from_corners, to_corners
 from darkpy.config import parse_config
-from darkpy.data.augmentation.variations import stored_view
+from darkpy.data.augment import stored_view
 from darkpy.data.batches import Batches
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.cache import Cache
@@ -181,16 +181,13 @@ def test_crowds_are_left_out_and_difficult_boxes_are_not(tmp_path):
     assert boxes_in(labels[0]).tolist() == [rows[1][:5]]
 
 
-@pytest.mark.parametrize(
-    ("keys", "words"),
-    [({"0.max": 2}, "12 training images have"), ({"0.max": 3, "mosaic": 1}, "some mosaics have")],
-)
-def test_too_many_boxes_give_one_warning(painted, caplog, keys, words):
+@pytest.mark.parametrize("keys", [{"0.max": 2}, {"0.max": 3, "mosaic": 1}])
+def test_too_many_boxes_give_one_warning(painted, caplog, keys):
     batches = painted(**keys)
     for iteration in range(1, 9):
         assert drawn(batches, iteration)[1].shape == (6, keys["0.max"], 5)
     (message,) = caplog.messages
-    assert words in message and "raise `max`" in message
+    assert "raise `max`" in message
 
 
 @pytest.mark.parametrize(

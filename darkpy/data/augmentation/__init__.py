@@ -1,1 +1,1 @@
-"""Stage 4: random variations of the training images."""
+"""FORWARDER"""

@@ -30,6 +30,7 @@ Upright = tuple[Image.Image | np.ndarray, tuple[int, int]]  # decoded, and the o
 
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
 MAX_JPEG_PIXELS = 16_384**2  # as stored
+BARS = 128  # the grey of a letterbox's bars, of 255
 SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
 
 # Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
@@ -299,7 +300,7 @@ def _fit(image: Image.Image, view: View) -> Image.Image:
         left, top = (image.width - width) / 2, (image.height - height) / 2
         return _resize(image, size, view, (left, top, left + width, top + height))
     left, top, width, height = letterbox_place(image.size, size, view.rounds_down)
-    canvas = Image.new(image.mode, size, 128 * 257 if image.mode == "F" else "#808080")
+    canvas = Image.new(image.mode, size, BARS * 257 if image.mode == "F" else f"rgb{(BARS,) * 3}")
     canvas.paste(_resize(image, (width, height), view), (left, top))
     return canvas
 
