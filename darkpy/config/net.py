@@ -18,6 +18,7 @@ from darkpy.config.options import (
 from darkpy.config.section import Section, fraction, positive, ratio, read_mixes
 
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
+UNLABELLED = ("skip", "background")
 SOLVING_FOLDS = 50  # they cost a solved head nothing, and each lacks only 2% of the images
 MAX_FOLDS = 100
 
@@ -202,6 +203,7 @@ def read_dataset(net: Section, solve: bool) -> DatasetOptions:
         data=net.text("data", ""),
         label=net.text("label", ""),
         images=net.text("images", ""),
+        unlabelled=net.choice("unlabelled", None, UNLABELLED) if "unlabelled" in net else "",
         task=net.text("task", "").lower(),
         validation=fraction(net, "validation", 0.1) if "validation" in net else None,
         folds=folds,

@@ -82,9 +82,10 @@ class ScheduleOptions:
 class DatasetOptions:
     """Which images are used, what is to be learnt of them, and how they are divided."""
 
-    data: str  # "" if not given, and likewise label, images and task
+    data: str  # "" if not given, and likewise label, images, unlabelled and task
     label: str
     images: str
+    unlabelled: str
     task: str
     validation: float | None  # None if not given
     folds: int  # of cross-validation; 0 for none

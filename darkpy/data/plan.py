@@ -7,23 +7,40 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Keys:
+    """The cfg's keys that answer questions about the data. A key that is not given is ""."""
+
+    task: str = ""
+    label: str = ""
+    images: str = ""
+    unlabelled: str = ""
+
+
+@dataclass(frozen=True)
 class Plan:
-    """Plain data. Its paths start at the data's own folder, so the data can move.
+    """Plain data. Its paths have `/` in them and start at the data's folder, so the data can move.
 
     The plan of a run from before there were plans has no format and no splits.
     """
 
     format: str = ""
     task: str = ""
-    # From "train", "validation" and "test" to the folders or files that hold that split. Data
-    # without splits of its own is all "train".
+    # From "train", "validation" and "test" to the places that hold that split: files, or folders
+    # without their subfolders. Data without splits of its own is all "train".
     splits: dict[str, list[str]] = field(default_factory=dict)
-    columns: dict[str, list[str]] = field(default_factory=dict)  # of a table, by what they hold
+    columns: dict[str, list[str]] = field(default_factory=dict)  # a table's, by what they hold
     classes: list[str] = field(default_factory=list)  # or the names of the numbers to predict
-    left_out: list[dict[str, str]] = field(default_factory=list)  # each has `what` and `why`
-    label: str = ""  # the cfg's keys of these three names, or "" where it lacks one
+    left_out: list[dict[str, str]] = field(default_factory=list)  # Each has `what` and `why`.
+    label: str = ""  # These three are the keys that the plan was found with.
     images: str = ""
     unlabelled: str = ""
+    top: str = ""  # the folder where the pictures' names start
+    # For each folder of pictures, its class's folder or the folders of its label files.
+    label_folders: dict[str, list[str]] = field(default_factory=dict)
+    # For a folder of label files, or for "" if one serves all, the file that names the classes.
+    class_lists: dict[str, str] = field(default_factory=dict)
+    masks: list[str] = field(default_factory=list)  # those that lie among the pictures
+    ignores_exif: bool = False  # whether the labelling tool showed the pictures as they are stored
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

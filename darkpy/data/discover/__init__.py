@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from darkpy.config.options import DatasetOptions
-from darkpy.data.plan import Plan
+from darkpy.data.plan import Keys, Plan
 from darkpy.data.sources.named import CLASSES, NAMES
 from darkpy.data.sources.options import ReadOptions
 from darkpy.data.sources.readers import locate, read_source
@@ -34,7 +34,7 @@ def open_source(data: Data, base: Path = Path()) -> Source:
 
 def find_plan(
     source: Source,
-    keys: DatasetOptions,
+    keys: Keys | DatasetOptions,
     like: Plan | None = None,
     tasks: Collection[str] = (),
     is_own: bool = False,
