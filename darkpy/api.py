@@ -11,12 +11,10 @@ from darkpy import exports
 from darkpy.config import load_config
 from darkpy.data.progress import Progress
 from darkpy.data.sources.readers import Source
-from darkpy.data.splits.dataset import NoSuchSplit
 from darkpy.errors import DarkpyError, check_paths, check_type, log
-from darkpy.inference.evaluation import evaluate
-from darkpy.inference.loading import Choice, PathLike, build_model, choose
-from darkpy.inference.model import Model
-from darkpy.inference.testing import images_to_test
+from darkpy.model.loading import PathLike, load_model
+from darkpy.model.model import Model
+from darkpy.model.testing import NoSuchSplit, evaluate, images_to_test
 from darkpy.report.page import write_report
 from darkpy.report.results import describe
 from darkpy.runs.finding import find_run, refuse_to_lose_weights
@@ -100,18 +98,17 @@ def test(
 ) -> Evaluation:
     """Measure a model, as `darkpy test` does, and add the result to its run's report."""
     with watching(quiet) as watcher:
-        choice = choose(model, weights)
-        net = build_model(choice, data, threads=threads, plain=plain)
+        net = load_model(model, weights, data=data, threads=threads, plain=plain)
         try:
-            images, own_data = images_to_test(choice, net, data, split, watcher.progress)
+            images, own_data = images_to_test(net, data, split, watcher.progress)
         except NoSuchSplit:
-            run = net.run if choice.is_best_of_run and data is None and split != "test" else None
+            run = net.run if net.is_best_of_run and data is None and split != "test" else None
             if not (run and run.has_state and run.record.cross_validation):
                 raise
             log.info("no images were held out, so this is the run's cross-validation")
             return Folds.from_bytes(run.read_member(FOLDS) or b"").evaluation(net.task)
         result = evaluate(net, images, progress=watcher.progress)
-        if net.run and net.run.has_state and choice.is_best_of_run:
+        if net.run and net.run.has_state and net.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"
             results = net.run.read_results()
             title = images.name if own_data else f"{name} ({images.name})"
@@ -152,29 +149,23 @@ def export(
     if data is not None and not int8:
         raise DarkpyError("an export needs data only with --int8")
     with watching(quiet) as watcher:
-        if not isinstance(model, Model):
-            choice = choose(model, weights)
-        elif weights:
+        if isinstance(model, Model) and weights:
             raise DarkpyError("a loaded model has its own weights\nhelp: leave `weights` out")
-        else:
-            choice = Choice(model.config, None, model.labels, model.description, model.run)
-        refuse_to_lose_weights(file, choice.weights)
+        net = model if isinstance(model, Model) else load_model(model, weights, data=data)
+        refuse_to_lose_weights(file, net.weights_path)
         if file.suffix.lower() == ".weights":  # even --force spares the cfg that the weights need
-            refuse_to_lose_weights(file.with_suffix(".cfg"), choice.config.path)
-        net = model if isinstance(model, Model) else build_model(choice, data)
-        convert = quantiser(choice, net, data, watcher.progress) if int8 else None
+            refuse_to_lose_weights(file.with_suffix(".cfg"), net.config.path)
+        convert = quantiser(net, data, watcher.progress) if int8 else None
         return exports.export(net, net.labels, file, program, force, convert)
 
 
-def quantiser(
-    choice: Choice, net: Model, data: Source | None, progress: Progress
-) -> Callable[[bytes], bytes]:
+def quantiser(net: Model, data: Source | None, progress: Progress) -> Callable[[bytes], bytes]:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise DarkpyError("--int8 needs two more packages\nhelp: pip install onnx onnxruntime")
     from darkpy.exports.int8 import quantise
 
-    train, judged = images_to_test(choice, net, data, "train", progress)[0], None
+    train, judged = images_to_test(net, data, "train", progress)[0], None
     for split in ("validation", "test"):
         with suppress(NoSuchSplit):
-            judged = judged or images_to_test(choice, net, data, split, progress)[0]
+            judged = judged or images_to_test(net, data, split, progress)[0]
     return partial(quantise, task=net.task, train=train, judged=judged)

@@ -63,6 +63,15 @@ def read_names(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).split("\n") if line.strip()]
 
 
+def encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # File names need not be Unicode.
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with write_atomically(path) as file:
+        file.write(encode(content) if isinstance(content, str) else content)
+
+
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""

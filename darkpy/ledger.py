@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
-from darkpy.files import numbered, read_bytes, write_atomically
+from darkpy.files import numbered, read_bytes, write_file
 
 LEDGER = ".darkpy-written"
 
@@ -33,9 +33,13 @@ class Ledger:
         return not os.path.lexists(self.folder / name) or self.wrote(name)
 
     def check(self, *names: str, force: bool = False) -> None:
-        """Refuse now, and not after the work, to replace a file that is not this job's."""
+        """Refuse now, and not after the work, what `write` would. This makes the folder."""
         for name in names:
             path = self.folder / name
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
             if path.exists() and not path.is_file():
                 raise DarkpyError(f"{path} is not an ordinary file\nhelp: choose another name")
             if not (force or self.may_write(name)):
@@ -58,15 +62,13 @@ class Ledger:
         self.check(*files, force=force)
         entries = [self._entry(name, content) for name, content in files.items()]
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
             with (self.folder / LEDGER).open("ab") as ledger:
                 ledger.write(b"".join(b"\n" + x for x in entries if x not in self._entries))
         except OSError as error:
             raise DarkpyError(f"cannot write to {self.folder}: {error.strerror}") from None
         self._entries.update(entries)
         for name, content in files.items():
-            with write_atomically(self.folder / name) as file:
-                file.write(content)
+            write_file(self.folder / name, content)
         return [self.folder / name for name in files]
 
     @cached_property

@@ -1,6 +1,5 @@
 """predict, export and inspect: putting a model to use."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -83,13 +82,12 @@ def predict(
     darkpy predict photos/ --model weights/small --csv > labels.csv
     darkpy predict street.mp4 --model weights/detect --draw drawn/
     """
-    from darkpy.cli.picture_folder import PictureFolder
     from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.sources.folders import list_images
     from darkpy.files import read_names
-    from darkpy.model.loading import build_model
-    from darkpy.model.loading import find_model as choose
+    from darkpy.model.loading import load_model
     from darkpy.terminal import predictions
+    from darkpy.terminal.picture_folder import PictureFolder
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
@@ -98,11 +96,9 @@ def predict(
         raise click.UsageError("--explain takes no videos")
     for path in videos[:1]:
         check_video_support(path)
-    choice = choose(model, weights)
-    if names:
-        choice = replace(choice, classes=read_names(names))
-    net = build_model(choice, threads=threads, plain=plain)
-    if names and net.labels != choice.classes:
+    classes = read_names(names) if names else None
+    net = load_model(model, weights, names=classes, threads=threads, plain=plain)
+    if names and net.labels != classes:
         raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
     if explain and not net.task.can_explain:
         raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
@@ -216,8 +212,7 @@ def inspect(
     from darkpy.data.pictures import images
     from darkpy.files import free_path, write_atomically
     from darkpy.model.inspection import look_inside
-    from darkpy.model.loading import build_model
-    from darkpy.model.loading import find_model as choose
+    from darkpy.model.loading import load_model
     from darkpy.report.feature_maps import draw_feature_maps
     from darkpy.terminal.tables import look_table
 
@@ -225,10 +220,9 @@ def inspect(
         raise click.UsageError("--untrained needs a cfg as --model, and no --weights")
     if out and out.suffix.lower() != ".png":
         raise click.BadParameter("expected a name that ends in .png", param_hint="--out")
-    choice = choose(model, weights, trained=not untrained)
-    if untrained and choice.is_best_of_run:
+    net = load_model(model, weights, trained=not untrained, threads=threads, plain=plain)
+    if untrained and net.is_best_of_run:
         raise DarkpyError(f"{model} is a trained run\nhelp: with --untrained, name a cfg")
-    net = build_model(choice, threads=threads, plain=plain)
     pixels = images.preprocess(image, images.View.for_answers(net.config.net))
     invert = invert and not net.config.net.input.prepare
     looks = list(look_inside(net, images.invert(pixels) if invert else pixels))

@@ -20,18 +20,15 @@ if TYPE_CHECKING:
 def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[Config, int | None]:
     """The cfg that CFG names, and the number of classes if the data or `classes` gives one."""
     from darkpy.config import load_config
-    from darkpy.inference.completing import class_count, known_targets
-    from darkpy.inference.loading import find_model
-    from darkpy.runs.folder import MODEL_CFG
+    from darkpy.model.loading import class_count, data_plan, find_cfg_or_run
+    from darkpy.model.run import MODEL_CFG
     from darkpy.tasks import for_task
 
-    found = find_model(cfg)
+    found = find_cfg_or_run(cfg)
     config = load_config(found if isinstance(found, Path) else found.path / MODEL_CFG, settings)
-    labels, task = None, ""
-    if data or config.has_open_classes:
-        labels, task = known_targets(for_task(config)[0], data)
-    config = for_task(config, task)[0]
-    return config, len(labels) if labels else class_count(config, None)
+    plan = data_plan(config, data) if data or config.has_open_classes else None
+    config = for_task(config, plan.task if plan else "")[0]
+    return config, class_count(config, None) if not (plan and plan.classes) else len(plan.classes)
 
 
 @click.command()
@@ -51,14 +48,14 @@ def new(name: str, source: str | None) -> None:
     darkpy new flowers --from small
     """
     from darkpy.config import bundled_cfgs, find_cfg
-    from darkpy.files import read_text, write_atomically
+    from darkpy.files import read_text, write_file
 
     path, bundled = Path(name), bundled_cfgs()
     if path.parent not in (Path(), Path("cfg")) or not path.name:
         raise click.BadParameter("expected a name, not a path", param_hint="NAME")
     name = path.name.removesuffix(".cfg")
     target = Path("cfg", f"{name}.cfg")
-    if target.exists():
+    if target.exists() or target.is_symlink():
         raise DarkpyError(f"{target} already exists\nhelp: edit it, or choose another name")
     if source is None:
         original = bundled.get(name, bundled["small"])
@@ -68,8 +65,7 @@ def new(name: str, source: str | None) -> None:
         original = find_cfg(source)
     text = read_text(original)
     target.parent.mkdir(exist_ok=True)
-    with write_atomically(target) as file:
-        file.write(text.encode())
+    write_file(target, text)
     data = [] if "\ndata" in text else ["--data", "FOLDER"]
     click.echo(printable(f"Copied {original.name} to {target}. Edit it, then:"))
     click.echo(printable(f"  {command('train', target, *data)}"))
@@ -165,7 +161,7 @@ def bench(
     \b
     darkpy bench cfg/cifar10.cfg --set batch=128
     """
-    from darkpy.inference.completing import with_normalisation
+    from darkpy.model.loading import with_normalisation
     from darkpy.network import Network
     from darkpy.network.profile import profile
     from darkpy.terminal.tables import table

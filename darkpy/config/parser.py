@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -79,10 +80,19 @@ def cfg_names() -> set[str]:
     return {*bundled_cfgs(), *(cfg.stem for cfg in Path("cfg").glob("*.cfg"))}
 
 
+def _has_net_section(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return bool(re.search(rb"(?im)^\W*\[\s*net(work)?\s*\]", file.read(MAX_BYTES)))
+    return True  # Reading it will name the fault.
+
+
 def find_cfg(path_or_name: str | Path) -> Path:
     """The file itself, else cfg/NAME.cfg, else the bundled cfg of that name."""
     path = Path(path_or_name).expanduser()
     if path.is_file():
+        if path.suffix != ".cfg" and not _has_net_section(path):
+            help = "name a cfg or a run folder; weights go with --weights, and darkpy runs no ONNX"
+            raise DarkpyError(f"{path} is not a cfg\nhelp: {help}")
         return path
     if path.parent not in (Path(), Path("cfg")):
         raise DarkpyError(f"there is no cfg file {path}")

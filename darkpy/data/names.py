@@ -1,5 +1,6 @@
-"""The class names that a cfg's `names` key can ask for."""
+"""The names of classes and of pictures: ImageNet's, matching two lists, and hiding one."""
 
+import hashlib
 from pathlib import Path
 
 from darkpy.files import read_text
@@ -9,9 +10,9 @@ def imagenet_names() -> list[str]:
     return read_text(Path(__file__).with_name("imagenet") / "imagenet.names").splitlines()
 
 
-def moves_a_class(old: list[str], new: list[str]) -> bool:
-    """Whether a name is in both lists, but for different outputs. Mere renaming moves nothing."""
-    return any(before != after and after in old for before, after in zip(old, new))
+def name_checksum(name: str) -> str:
+    """What stands for a picture's name in a file that is passed on. It must never change."""
+    return hashlib.blake2s(name.encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
 
 def match_classes(

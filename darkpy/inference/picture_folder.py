@@ -1,4 +1,3 @@
 """FORWARDER"""
 
-from darkpy.cli.picture_folder import MAKER as MAKER  # noqa: F401
-from darkpy.cli.picture_folder import PictureFolder as PictureFolder  # noqa: F401
+from darkpy.terminal.picture_folder import PictureFolder as PictureFolder  # noqa: F401

@@ -5,30 +5,21 @@ is named with described weights gives the layers, and the input keys changed in 
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from darkpy.config import Config, find_cfg, load_config
+from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.names import imagenet_names
-from darkpy.data.sources.options import ReadOptions
-from darkpy.data.sources.readers import Source, locate
+from darkpy.data.plan import Plan
 from darkpy.engine.runtime.threads import default_threads
-from darkpy.errors import DarkpyError, check_paths, log
+from darkpy.errors import DarkpyError, check_paths, counted, log
 from darkpy.layers import build_layers
-from darkpy.model.description import Description, TrainingData
 from darkpy.model.model import Model
 from darkpy.model.novelty import NoveltyCheck
-from darkpy.model.run import (
-    FAMILIAR,
-    HOME,
-    Run,
-    differs,
-    find_run,
-    latest_run,
-    latest_run_of,
-    run_at,
-)
+from darkpy.model.run import BEST, FAMILIAR, HOME, Run, differs, find_run, latest_run_of, run_at
 from darkpy.model.weights import (
     FoundWeights,
     find_weights,
@@ -43,22 +34,7 @@ from darkpy.tasks import for_task
 
 PathLike = str | os.PathLike[str]
 
-
-@dataclass(frozen=True)
-class FoundModel:
-    """What the arguments turned out to mean."""
-
-    config: Config
-    weights: Path | None = None  # None for a newly initialised network
-    classes: list[str] | None = None  # the names that come with the weights
-    description: Description | None = None
-    run: Run | None = None  # the folder that describes the weights, if one does
-    is_best_of_run: bool = False  # the run's cfg and best.weights, which its report is about
-    is_start: bool = False  # the weights need not hold the whole net, as for `darkpy train`
-
-    @property
-    def trained_on(self) -> TrainingData | None:
-        return self.description.trained_on if self.description else None
+ASSUMED_CLASSES = 10
 
 
 def load(
@@ -72,61 +48,121 @@ def load(
 
     A cfg alone has its `pretrained` weights, and is newly initialised where those do not reach.
     """
-    return build_model(find_model(model, weights, trained=False), None, seed, threads, plain)
+    return load_model(model, weights, trained=False, seed=seed, threads=threads, plain=plain)
 
 
-def find_model(
-    model: PathLike | None, weights: PathLike | None, trained: bool = True
-) -> FoundModel:
-    """With `trained`, a cfg alone means its latest run; without, it means a net to be trained."""
+def load_model(
+    model: PathLike | Config | None,
+    weights: PathLike | None = None,
+    *,
+    trained: bool = True,
+    names: list[str] | None = None,
+    data: Data | None = None,
+    defaults: Callable[[Config], Config] = lambda config: config,
+    seed: int = 0,
+    threads: int | None = None,
+    plain: bool = False,
+) -> Model:
+    """The model that a command's arguments mean; by default that of the latest run.
+
+    trained   whether a cfg alone means its latest run, or else a net that is yet to be trained
+    names     for the classes, in the place of any that come with the weights
+    data      names the classes if nothing else does, in the place of the cfg's own data
+    defaults  fills in keys that both the cfg and the description leave out
+    """
+    config, found, is_start = _find_parts(model, weights, trained)
+    path, described, run = found or (None, None, None)
+    if path and is_safetensors(path) and config.net.input.crop_fraction < 1:
+        config = config.with_net(resize=config.net_section.text("resize", "crop"))  # as its makers
+    config = resolve_normalisation(defaults(config), path, is_start, threads)
+    names = names or (described and described.classes) or (path and cfg_names(config, path)) or None
+    if not names and (plan := data_plan(config, data)):
+        names = plan.classes
+
+    net = Model(config, class_count(config, names, path), seed, threads, plain)
+    if path:
+        (start_from_weights if is_start else load_weights)(net, path)
+        # The outputs of weights with a calibration mean nothing without it, even as a start.
+        if not is_start or (described and described.calibration):
+            net.description = described
+            net.task.load_calibration(described.calibration if described else {}, path.name)
+        if not is_start and len(names or ()) != net.outputs:
+            names = net.task.names_near(path, config.path) or names
+    if names and len(names) == net.outputs:
+        net.labels, net.run = names, run
+    elif names and path:
+        count = counted(len(names), "class name")
+        log.warning("%s cannot fit %s; using numbers", count, counted(net.outputs, "output"))
+    net.weights_path = path
+    net.is_best_of_run = bool(run and config is run.config() and path == run.path / BEST)
+    if run and run.has_state and config.render() == run.config().render():
+        stored = run.read_member(FAMILIAR)
+        net.novelty = NoveltyCheck.from_bytes(stored) if stored else None
+    return net
+
+
+def _find_parts(
+    model: PathLike | Config | None, weights: PathLike | None, trained: bool
+) -> tuple[Config, FoundWeights | None, bool]:
+    """The cfg, the weights, and whether those are a start, which need not hold the whole net."""
+    if isinstance(model, Config):
+        return _with_cfg(
+            model,
+            find_weights(weights or latest_run_of(model.path) or _untrained(model.path)),
+            False,
+        )
     check_paths(model=model, weights=weights)
     if model and not weights and (is_weights_file(model) or is_on_hub(model)):
         model, weights = None, model
     found = find_weights(weights) if weights else None
     if found and not model:
-        return choose_described(found)
-    named = find_cfg_or_run(model) if model else latest_run()
+        return _described(found)
+    named = find_cfg_or_run(model) if model else find_run(None)
     if isinstance(named, Path) and trained and not found:
         named = latest_run_of(named) or named
     if isinstance(named, Run):
         if found and not found.description:
             found = FoundWeights(found.path, named.description(), named)
-        return choose_described(found or find_weights(named), is_best_of_run=not found)
+        return _described(found or find_weights(named))
     config = load_config(named)
     if found:
-        return choose_with_cfg(config, found)
+        return _with_cfg(config, found, False)
     if pretrained := pretrained_of(config):
         log.info("using the pretrained weights %s", pretrained)
-        return choose_with_cfg(config, find_weights(pretrained), is_start=not trained)
-    if trained:
-        raise untrained(config.path)
-    return FoundModel(config)
+        return _with_cfg(config, find_weights(pretrained), not trained)
+    return _untrained(config.path) if trained else (config, None, False)
 
 
-def choose_described(found: FoundWeights, is_best_of_run: bool = False) -> FoundModel:
+def _described(found: FoundWeights) -> tuple[Config, FoundWeights, bool]:
     path, description, run = found
     if description is None:
         raise DarkpyError(f"{path} holds only numbers\nhelp: name its cfg, with --weights")
     if run:
-        announce(run)
-    config = run.config() if run else description.config(path)
-    return FoundModel(config, path, description.classes, description, run, is_best_of_run)
+        log.info("using the run %s", run.path)
+    if run and run.has_state and not run.record.finished:
+        log.warning("that run is unfinished: it is at iteration %d", run.record.iteration)
+    if run and run.has_state and differs(run, Path(run.record.cfg_path)):
+        log.warning("%s has been edited since; the run keeps its own copy", run.record.cfg_path)
+    return run.config() if run else description.config(path), found, False
 
 
-def choose_with_cfg(config: Config, found: FoundWeights, is_start: bool = False) -> FoundModel:
-    path, description, run = found
-    # The outputs of weights with a calibration mean nothing without it, even as a start.
-    applies = description if description and (description.calibration or not is_start) else None
-    if applies:
-        config = for_task(applies.applied_to(config))[0]
-        applies.compare_layers(config)
-    elif description:  # training would keep the cfg's input, but for its size
-        trained = description.config(path).net.input
-        config = with_normalisation(description.size_applied_to(config), trained.mean, trained.std)
-    if is_safetensors(path) and config.net.input.crop_fraction < 1:  # their makers crop the centre
-        config = config.with_net(resize=config.net_section.text("resize", "crop"))
-    classes = (description.classes if description else None) or cfg_names(config, path)
-    return FoundModel(config, path, classes, applies, run, is_start=is_start)
+def _with_cfg(
+    config: Config, found: FoundWeights, is_start: bool
+) -> tuple[Config, FoundWeights, bool]:
+    if (described := found.description) and (described.calibration or not is_start):
+        config = for_task(described.applied_to(config))[0]
+        described.compare_layers(config)
+    elif described:  # Training would keep the cfg's input, but for its size.
+        trained = described.config(found.path).net.input
+        config = with_normalisation(described.size_applied_to(config), trained.mean, trained.std)
+    return config, found, is_start
+
+
+def _untrained(cfg: Path) -> NoReturn:
+    raise DarkpyError(
+        f"{cfg.name} has no run under {HOME}/, and so no trained weights\n"
+        f"help: train it with `{command('train', cfg)}`, name a run folder, or give --weights"
+    )
 
 
 def find_cfg_or_run(model: PathLike) -> Run | Path:
@@ -141,72 +177,17 @@ def find_cfg_or_run(model: PathLike) -> Run | Path:
         return find_run(model)
 
 
-def untrained(cfg: Path) -> DarkpyError:
-    return DarkpyError(
-        f"{cfg.name} has no run under {HOME}/, and so no trained weights\n"
-        f"help: train it with `{command('train', cfg)}`, name a run folder, or give --weights"
-    )
-
-
-def announce(run: Run) -> None:
-    log.info("using the run %s", run.path)
-    if run.has_state and not run.record.finished:
-        log.warning("that run is unfinished: it is at iteration %d", run.record.iteration)
-    if run.has_state and differs(run, Path(run.record.cfg_path)):
-        log.warning("%s has been edited since; the run keeps its own copy", run.record.cfg_path)
-
-
-def build_model(
-    choice: FoundModel,
-    data: Source | None = None,
-    seed: int = 0,
-    threads: int | None = None,
-    plain: bool = False,
-) -> Model:
-    """Where the weights bring no class names, those of `data` or of the cfg's own data serve."""
-    config = resolve_normalisation(choice.config, choice.weights, choice.is_start, threads)
-    labels = choice.classes or known_targets(config, data)[0]
-    model = Model(config, class_count(config, labels, choice.weights), seed, threads, plain)
-    if choice.weights:
-        (start_from_weights if choice.is_start else load_weights)(model, choice.weights)
-    model.description = described = choice.description
-    if choice.weights and (described or not choice.is_start):
-        calibration = described.calibration if described else {}
-        model.task.load_calibration(calibration, choice.weights.name)
-    run = choice.run
-    if (
-        run
-        and run.has_state
-        and config.net.start.solve
-        and config.render() == run.config().render()
-    ):
-        stored = run.read_member(FAMILIAR)
-        model.familiar = NoveltyCheck.from_bytes(stored) if stored else None
-    if len(labels or ()) != model.outputs and choice.weights and not choice.is_start:
-        labels = model.task.names_near(choice.weights, config.path) or labels
-    if labels and len(labels) == model.outputs:
-        model.labels, model.run = labels, choice.run
-    elif labels and choice.weights:
-        log.warning(
-            "%d class names do not fit %d outputs; using numbers", len(labels), model.outputs
-        )
-    return model
-
-
-ASSUMED_CLASSES = 10
-
-
-def data_source(config: Config, data: Source | None) -> Source | None:
+def data_source(config: Config, data: Data | None) -> Source | None:
     """DATA as given, or else the cfg's `data` key."""
-    if isinstance(data, str | Path):
-        return locate(data)
-    if data is None and config.net.dataset.data:
-        try:
-            return locate(config.net.dataset.data, config.folder_for("data"))
-        except DarkpyError as error:
-            message, _, advice = str(error).partition("\nhelp: ")
-            raise config.net_section.error(message, "data", advice) from None
-    return data
+    if data is not None:
+        return open_source(data)
+    if not config.net.dataset.data:
+        return None
+    try:
+        return open_source(config.net.dataset.data, config.folder_for("data"))
+    except DarkpyError as error:
+        message, _, advice = str(error).partition("\nhelp: ")
+        raise config.net_section.error(message, "data", advice) from None
 
 
 def own_source(config: Config) -> Source | None:
@@ -216,6 +197,12 @@ def own_source(config: Config) -> Source | None:
     return None
 
 
+def data_plan(config: Config, data: Data | None) -> Plan | None:
+    """How `data` would be read for this cfg, or else the cfg's own data, if there is any."""
+    source = own_source(config) if data is None else open_source(data)
+    return source and find_plan(source, config.net.dataset)
+
+
 def cfg_names(config: Config, weights: Path) -> list[str] | None:
     """What the cfg's `names` key stands for, unless the weights have another number of classes."""
     if not config.net.start.names:
@@ -223,15 +210,6 @@ def cfg_names(config: Config, weights: Path) -> list[str] | None:
     names = imagenet_names()
     classes = count_classes(config, weights) or build_layers(config)[-1].shape.size
     return names if classes == len(names) else None
-
-
-def known_targets(config: Config, data: Source | None) -> tuple[list[str] | None, str]:
-    """The class names and the task of `data`, or of the cfg's own data, if there is any."""
-    from darkpy.data.splits.dataset import classes_and_task  # slow, and a run knows its own
-
-    source = own_source(config) if data is None else data_source(config, data)
-    options = ReadOptions.for_new_model(config.net.dataset)
-    return (None, "") if source is None else classes_and_task(source, options)
 
 
 def class_count(
@@ -264,9 +242,11 @@ def resolve_normalisation(
         )
     if source is None:
         return with_normalisation(config, 0, 1)
+    from darkpy.data.formats import read
     from darkpy.data.splits.dataset import open_dataset
 
-    dataset = open_dataset(source, net, threads or default_threads())
+    listings = read(source, find_plan(source, net.dataset))
+    dataset = open_dataset(listings, net, threads or default_threads(), is_named=source.is_named)
     return with_normalisation(config, *dataset.normalisation(net))
 
 

@@ -18,11 +18,12 @@ from darkpy.data.pictures.decoding import decode_all, preprocess_all
 from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
 from darkpy.errors import DarkpyError, check_type
 from darkpy.layers.layer import head_of
-from darkpy.model.description import Description, check_room_beside
+from darkpy.ledger import Ledger
+from darkpy.model.description import Description
 from darkpy.model.novelty import REMARK, NoveltyCheck
-from darkpy.model.run import Run
+from darkpy.model.run import Run, refuse_to_lose_weights
 from darkpy.network import Diverged, Network
-from darkpy.network.weights import save_weights
+from darkpy.network.weights import weights_bytes
 from darkpy.tasks import for_task
 from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
 
@@ -44,8 +45,10 @@ class Model(Network):
         super().__init__(for_task(config)[0], classes, seed, threads, plain)
         self.task: Task = self.trainer.task
         self.description: Description | None = None  # of the weights that were loaded
-        self.familiar: NoveltyCheck | None = None  # from a run with a solved head
-        self.run: Run | None = None  # where the weights come from
+        self.novelty: NoveltyCheck | None = None  # from a run with a solved head
+        self.weights_path: Path | None = None
+        self.run: Run | None = None  # the folder that the weights lie in
+        self.is_best_of_run = False  # with the run's own cfg, as its report describes it
 
     def __repr__(self) -> str:
         return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
@@ -66,6 +69,11 @@ class Model(Network):
         self.task.names = names
 
     @property
+    def has_names(self) -> bool:
+        """Whether the labels are more than the outputs' numbers."""
+        return list(map(str, self.labels)) != [str(number) for number in range(self.outputs)]
+
+    @property
     def chunk(self) -> int:
         """How many images to read before running the network on them."""
         net = self.config.net
@@ -73,17 +81,20 @@ class Model(Network):
             np.clip(2**22 // (net.input.width * net.input.height * net.input.channels), 1, 512)
         )
 
-    def save_weights(self, path: str | os.PathLike[str]) -> None:
-        """Write Darknet's format, and beside it the description of this model."""
+    def save_weights(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write Darknet's format, and beside it the description of this model.
+
+        force  replace files other than those that an earlier call wrote, too
+        """
         check_type("path", path, str | os.PathLike, "a path")
         file, labels = Path(path).expanduser(), list(map(str, self.labels))
         description = Description.of(self.config, self.outputs, self.description)
         description = replace(description, calibration=self.task.calibration)
-        if labels != [str(number) for number in range(self.outputs)]:  # which are no names
+        if self.has_names:
             description = replace(description, classes=labels)
-        check_room_beside(file)
-        save_weights(self, file)
-        description.save_beside(file, file.read_bytes())
+        refuse_to_lose_weights(file, None)
+        files = description.files(file.name, weights_bytes(self))
+        Ledger(file.parent, "save_weights").write(files, force)
 
     def checked_outputs(self, images: np.ndarray) -> np.ndarray:
         """(n, H, W, C) preprocessed images -> (n, outputs), for the task to read."""
@@ -180,10 +191,10 @@ class Model(Network):
         remarks: Iterable[str | None] = itertools.repeat(None)
         if self.description and self.description.trained_on:
             remarks = unlike_training(images, self.description.trained_on.appearance)
-        if self.familiar:
+        if self.novelty:
             features = self.features_of(images)
             outputs = self._checked(self.forward_features(features))
-            is_strange = self.familiar.is_strange(features)
+            is_strange = self.novelty.is_strange(features)
             remarks = [
                 x or (REMARK if strange else None) for x, strange in zip(remarks, is_strange)
             ]

@@ -1,16 +1,16 @@
 """Everything that a run knows about itself, apart from arrays. It is stored as JSON.
 
-Stored runs must open in every later release. So a field is never renamed, removed or given another
-meaning, and a new one gets a default and raises FORMAT.
+Stored runs must open in every later release, so each change here has its step in migration.py.
 """
 
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from darkpy.data.splits.holdout import Division
 from darkpy.history import Epoch
-
-FORMAT = 3
+from darkpy.model.description import TrainingData
+from darkpy.model.migration import RUN_FORMAT, upgraded_record
 
 
 @dataclass
@@ -20,12 +20,10 @@ class Record:
     cfg_text: str  # that file as it was, to tell whether it has been edited since
     model_cfg: str  # with overrides, `classes` and `auto` resolved
     auto_keys: list[str]  # which of `mean` and `std` were measured on the data
-    labels: list[str]
     # The data
     data: str | None  # a name or an absolute path; None for arrays
-    fingerprint: dict[str, Any]
-    appearance: dict[str, Any]
-    held_out: list[str]
+    trained_on: TrainingData
+    division: Division
     train_images: int
     validation_images: int
     # How it was started
@@ -44,16 +42,18 @@ class Record:
     amendments: list[str] = field(default_factory=list)  # settings changed on resuming
     seconds: float = 0.0
     step_seconds: float = 0.0  # the part of it spent on training steps
-    saved_at: float = 0.0  # Unix time
+    step_images: int = 0  # how many images those steps took
+    began_at: float = 0.0  # Unix time, as is the next
+    saved_at: float = 0.0
     ranks: int = 1  # the MPI ranks that it began with, each with `threads`
-    backup: str | None = None  # since format 2: where `classifier train` puts its copies
-    best_iteration: int | None = None  # since format 3: where best.weights is from, if validated
+    backup: str | None = None  # where `classifier train` puts its copies
+    # What it has found
+    best_iteration: int | None = None  # where best.weights is from, if an epoch was validated
     calibration: dict[str, Any] = field(default_factory=dict)  # the task's, for best.weights
-    leader_calibration: dict[str, Any] = field(default_factory=dict)  # both since format 3
-    # Also since format 3: the scores by their column, with `images`; and the doubtful labels.
-    cross_validation: dict[str, Any] = field(default_factory=dict)
+    leader_calibration: dict[str, Any] = field(default_factory=dict)  # the same for the leader
+    cross_validation: dict[str, Any] = field(default_factory=dict)  # scores, and `images`
     suspects: list[dict[str, str]] = field(default_factory=list)
-    format: int = FORMAT
+    format: int = RUN_FORMAT
 
     @property
     def best(self) -> Epoch | None:
@@ -74,11 +74,8 @@ class Record:
 
     @classmethod
     def from_json(cls, text: bytes) -> "Record":
-        fields = json.loads(text)
-        if fields["format"] > FORMAT:
-            raise ValueError(f"it has format {fields['format']}, which needs a newer darkpy")
+        fields = upgraded_record(json.loads(text))
         history = [Epoch.of(epoch) for epoch in fields["history"]]
-        record = cls(**fields | {"history": history, "format": FORMAT})
-        if fields["format"] < 3 and (leader := record.leader("validation_recall")):
-            record.best_iteration = leader.iteration  # their best.weights always holds the leader
-        return record
+        data = TrainingData.from_dict(fields["trained_on"])
+        division = Division(**fields["division"])
+        return cls(**fields | {"history": history, "trained_on": data, "division": division})

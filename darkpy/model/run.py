@@ -1,15 +1,13 @@
-"""The files of a run folder.
+"""Finding a run folder, and reading it. writer.py writes one.
 
 state.zip is the truth: it is replaced in one step, before any other file, and the others can be
 written again from it. So a run that is cut off at any moment is whole as of its last checkpoint.
 """
 
-import csv
 import io
 import json
-import time
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -21,20 +19,22 @@ import numpy as np
 
 from darkpy.config import Config, parse_config
 from darkpy.errors import DarkpyError, log
-from darkpy.files import free_path, read_names, read_text, unreadable, write_atomically
+from darkpy.files import read_names, read_text, unreadable
 from darkpy.history import Epoch
 from darkpy.model.description import (
     SUFFIX,
     Description,
-    TrainingData,
     has_description,
     input_keys_in,
     read_description,
+    without_names,
 )
+from darkpy.model.migration import upgraded_member
 from darkpy.model.record import Record
 from darkpy.notebook import as_html
 from darkpy.shell import command
 
+HOME = Path("weights")
 STATE = "state.zip"
 MODEL_CFG = "model.cfg"
 LABELS = "labels.txt"
@@ -45,17 +45,13 @@ REPORT = "report.html"
 RESULTS = "report.json"
 # Inside state.zip:
 RECORD, SEEN, FOLDS, FAMILIAR = "record.json", "seen.npz", "folds.npz", "familiar.npz"
-DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)  # since format 3
+DESCRIPTIONS = (BEST + SUFFIX, LAST + SUFFIX)
 RESULTS_VERSION = 1  # those of another are dropped; `darkpy train --resume` makes them anew
 FILES = (STATE, MODEL_CFG, LABELS, BEST, LAST, HISTORY, REPORT, RESULTS, *DESCRIPTIONS)
 
 
 def first_not_finite(arrays: Mapping[str, np.ndarray]) -> str | None:
     return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
-
-
-def encode(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")  # file names need not be Unicode
 
 
 class Run:
@@ -113,15 +109,14 @@ class Run:
     @property
     def images_per_second(self) -> float:
         """The speed of the training steps alone, without validating and saving."""
-        record, net = self.record, self.config().net
-        per_step = record.train_images if net.start.solve else net.optimiser.batch
-        images = (record.iteration - record.start_iteration) * per_step
-        return images / record.step_seconds if images else 0.0
+        record = self.record
+        return record.step_images / record.step_seconds if record.step_seconds else 0.0
 
     @property
     def labels(self) -> list[str]:
         """The classes in output order. They may be renamed in labels.txt."""
-        trained, path = self.record.labels if self.has_state else [], self.path / LABELS
+        trained = self.record.trained_on.plan.classes if self.has_state else []
+        path = self.path / LABELS
         if not path.is_file():
             return trained
         names = read_names(path)
@@ -143,23 +138,33 @@ class Run:
 
     def config(self) -> Config:
         """The cfg as trained."""
+        return self._config
+
+    @cached_property
+    def _config(self) -> Config:
         path = self.path / MODEL_CFG
         return parse_config(self.record.model_cfg if self.has_state else read_text(path), path)
+
+    @cached_property
+    def _fixed_description(self) -> dict[str, Any]:
+        """The parts that no checkpoint changes."""
+        return {
+            "written_input": input_keys_in(self.record.cfg_text),
+            "division": without_names(self.record.division),
+        }
 
     def description(self) -> Description:
         """The model that best.weights and last.weights belong to, under today's class names."""
         if self.has_state:
             record = self.record
-            data = TrainingData(
-                record.data,
-                record.labels,
-                record.held_out,
-                record.fingerprint,
-                record.appearance,
-                self.read_member(SEEN),
+            return Description(
+                record.model_cfg,
+                self.labels,
+                calibration=record.calibration,
+                trained_on=record.trained_on,
+                seen=self.read_member(SEEN),
+                **self._fixed_description,
             )
-            cfg, written = record.model_cfg, input_keys_in(record.cfg_text)
-            return Description(cfg, self.labels, written, data, calibration=record.calibration)
         cfg = read_text(self.path / MODEL_CFG)
         for name in (BEST, LAST):
             if saved := self._saved_description(self.path / name):
@@ -167,7 +172,7 @@ class Run:
         return Description(cfg, self.labels, input_keys_in(cfg))
 
     def check_wrote(self, weights: Path) -> None:
-        """Refuse other weights under one of the run's names. Formats 1 and 2 cannot tell."""
+        """Refuse other weights under one of the run's names."""
         is_changing = self.has_state and not self.record.finished
         if has_description(weights) and not is_changing and not self._saved_description(weights):
             raise DarkpyError(
@@ -183,16 +188,6 @@ class Run:
         best, last = self.path / BEST, self.path / LAST
         return read_description(best, weights) or read_description(last, weights)
 
-    def write_state(self, network: Mapping[str, np.ndarray], others: Mapping[str, bytes]) -> None:
-        self.record.saved_at = time.time()
-        with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
-            state.writestr(RECORD, self.record.to_json())
-            for name, content in others.items():
-                state.writestr(name, content)
-            for name, array in network.items():
-                with state.open(f"network/{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
-
     def read_state(self) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
         """The network and the other members that write_state was given."""
         with self._open_state() as state:
@@ -204,11 +199,11 @@ class Run:
             if name := first_not_finite(network):
                 raise ValueError(f"`{name}` holds NaN or infinity")
             others = [name for name in state.namelist() if "/" not in name and name != RECORD]
-            return network, {name: state.read(name) for name in others}
+            return network, {name: upgraded_member(name, state.read(name)) for name in others}
 
     def read_member(self, name: str) -> bytes | None:
         with self._open_state() as state:
-            return state.read(name) if name in state.namelist() else None
+            return upgraded_member(name, state.read(name)) if name in state.namelist() else None
 
     def read_results(self) -> dict[str, Any]:
         """What the report is made from, unless the run has trained on since."""
@@ -219,40 +214,12 @@ class Run:
                 return results
         return {**stamp, "evaluations": {}}
 
-    def write_cfg_and_labels(self) -> None:
-        self.write(MODEL_CFG, self.record.model_cfg)
-        if not (self.path / LABELS).exists():  # from then on it is the user's, to rename classes in
-            self.write(LABELS, "".join(f"{label}\n" for label in self.record.labels))
-
-    def keep_edited_cfg(self) -> None:
-        """Before model.cfg is written again, give a user's version of it another name."""
-        path = self.path / MODEL_CFG
-        if path.is_file() and path.read_bytes() != encode(self.record.model_cfg):
-            kept = free_path(self.path, path.stem, path.suffix)
-            self.write(kept.name, path.read_bytes())
-            log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
-
-    def write_history(self, scores: Iterable[str]) -> None:
-        self.write_table(HISTORY, Epoch.columns(scores), (vars(x).values() for x in self.history))
-
     @property
     def history_is_behind(self) -> bool:
         """Whether history.csv lacks rows, as when a spreadsheet had it open to the end."""
         with suppress(OSError):
             return len((self.path / HISTORY).read_bytes().splitlines()) <= len(self.history)
         return True
-
-    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[Iterable]) -> None:
-        text = io.StringIO()
-        table = csv.writer(text, lineterminator="\n")
-        table.writerow(columns)
-        for row in rows:
-            table.writerow(f"{x:.6g}" if isinstance(x, float) else x for x in row)
-        self.write(name, text.getvalue())
-
-    def write(self, name: str, content: str | bytes) -> None:
-        with write_atomically(self.path / name) as file:
-            file.write(encode(content) if isinstance(content, str) else content)
 
     @contextmanager
     def _open_state(self) -> Iterator[zipfile.ZipFile]:
@@ -266,9 +233,6 @@ class Run:
             raise DarkpyError(f"cannot read {path}: {error}") from None
 
 
-HOME = Path("weights")
-
-
 def list_runs(folder: Path = HOME) -> list[Run]:
     """The runs under a folder, the one trained last at the end."""
     runs = []
@@ -279,16 +243,6 @@ def list_runs(folder: Path = HOME) -> list[Run]:
         except DarkpyError as error:
             log.warning("leaving out a run: %s", error)
     return [run for _, run in sorted(runs, key=lambda pair: pair[0])]
-
-
-def latest_run() -> Run:
-    runs = list_runs()
-    if not runs:
-        raise DarkpyError(
-            f"there is no run under {HOME}/\n"
-            "help: name a run folder, or make one with `darkpy train mnist`"
-        )
-    return runs[-1]
 
 
 def latest_run_of(cfg: Path) -> Run | None:
@@ -309,14 +263,21 @@ def run_at(path: str | PathLike[str]) -> Run | None:
 
 def refuse_to_lose_weights(out: Path, source: Path | None) -> None:
     """Before writing `out`: it must be neither its own source, nor one of a run's files."""
-    if (source and source.resolve() == out.resolve()) or (out.name in FILES and run_at(out.parent)):
+    if (source and source.exists() and out.exists() and source.samefile(out)) or (
+        out.name in FILES and run_at(out.parent)
+    ):
         raise DarkpyError(f"writing {out} would lose trained weights\nhelp: choose another name")
 
 
 def find_run(name: str | PathLike[str] | None) -> Run:
     """The run in this folder, or under weights/ by this name; by default the latest."""
     if name is None:
-        return latest_run()
+        if runs := list_runs():
+            return runs[-1]
+        raise DarkpyError(
+            f"there is no run under {HOME}/\n"
+            "help: name a run folder, or make one with `darkpy train mnist`"
+        )
     if run := run_at(name) or run_at(HOME / name):
         return run
     raise DarkpyError(f"there is no run in {Path(name)}\nhelp: `darkpy runs` lists them")

@@ -1,109 +1,38 @@
-"""Which images a model is tested on: never its training images, unless they are asked for."""
+"""Reading data as a trained model knows it, and measuring the model on new images."""
 
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from darkpy.config import NetOptions
+from darkpy.config import NetOptions, parse_config
+from darkpy.data.discover import Data, Source, find_plan
+from darkpy.data.formats import read
+from darkpy.data.listing import Listing
+from darkpy.data.names import match_classes, name_checksum
+from darkpy.data.pictures.images import View
+from darkpy.data.plan import Plan
 from darkpy.data.progress import Progress, silent
-from darkpy.data.sources.named import NAMES
-from darkpy.data.sources.options import ReadOptions
-from darkpy.data.sources.readers import Source, read_source
-from darkpy.data.splits.dataset import class_names, is_runs_own_data, open_split
-from darkpy.data.splits.seen import Seen
-from darkpy.data.splits.split import Split
-from darkpy.errors import DarkpyError, log
+from darkpy.data.splits.checksums import TrainingChecksums
+from darkpy.data.splits.dataset import Dataset, open_dataset
+from darkpy.data.splits.holdout import Division
+from darkpy.data.splits.split import Split, decode_split
+from darkpy.errors import DarkpyError, listed, log
 from darkpy.layers import build_layers
-from darkpy.model.description import TrainingData
-from darkpy.model.loading import FoundModel, data_source, own_source
+from darkpy.model.description import Description, without_names
+from darkpy.model.loading import data_source, own_source
 from darkpy.model.model import Model
+from darkpy.model.record import Record
+from darkpy.tasks.targets import Shapes
 from darkpy.tasks.task import Evaluation
 
-
-def images_to_test(
-    choice: FoundModel, model: Model, data: Source | None, split: str | None, progress: Progress
-) -> tuple[Split, bool]:
-    """The images, and whether they belong to the data that the model was trained on."""
-    trained = choice.trained_on
-    source = data_source(model.config, trained.source if trained and data is None else data)
-    if source is None:
-        raise DarkpyError("there is no data to test on\nhelp: give it with --data")
-    options = ReadOptions.for_trained_model(model.config.net.dataset, [])
-    classes = choice.classes or class_names(source, options)
-    if len(classes) != model.outputs and not model.labels[0].isdecimal():
-        classes = model.labels  # they come from a names file; the data may have only some of them
-    build_layers(model.config, len(classes))  # refuses a net with another number of outputs
-    if trained:
-        classes = naming_in_use(model, source, trained, classes, split, progress)
-    elif split is None and set(read_source(source, options=options)) == {"train"}:
-        if choice.run or (isinstance(source, str) and source == own_source(model.config)):
-            raise DarkpyError(
-                f"nothing beside {choice.weights} tells which images it was trained on\n"
-                "help: use the whole run folder; or, if all these are new, add --split test"
-            )
-        log.info("testing on all of these images; nothing tells whether any were trained on")
-    held_out = held_out_of(model, source, trained, classes)
-    images = unseen_images(model, source, trained, classes, held_out, split, progress)
-    return images, held_out is not None
+FOLDER, WORD = re.compile(r"[^/]+"), re.compile(r"[^\W_]+")  # cat/1.jpg, and cat_1.jpg
 
 
-def naming_in_use(
-    model: Model,
-    source: Source,
-    trained: TrainingData,
-    classes: list[str],
-    split: str | None,
-    progress: Progress,
-) -> list[str]:
-    """The old class names or the new. If both fit, only the run's unchanged data has the old."""
-    namings = namings_of(source, model.config.net, trained.classes, classes)
-    if len(namings) == 2 and trained.seen:
-        held_out = held_out_of(model, source, trained, trained.classes)
-        found = open_split(
-            source, model.config.net, trained.classes, held_out, split, model.threads, progress
-        )
-        known = [*Seen.from_bytes(trained.seen).own_splits, trained.fingerprint["train"]]
-        checksums = found.class_checksums()
-        swapped = {old for old, new in zip(*namings) if old != new} & set(checksums)
-        if any(own.get(name) == checksums[name] for own in known for name in swapped):
-            return trained.classes
-    return namings[-1]
-
-
-def held_out_of(
-    model: Model, source: Source, trained: TrainingData | None, classes: list[str]
-) -> list[str] | None:
-    """The images of `source` that training held out. None if the model was not trained on it."""
-    if trained is None:
-        return None
-    held_out = renamed_images(source, model.config.net, trained.held_out, trained.classes, classes)
-    if isinstance(source, str) and source == trained.source:
-        return held_out
-    renamed = dict(zip(trained.classes, classes))
-    checksums = {renamed[name]: x for name, x in trained.fingerprint.get("validation", {}).items()}
-    is_own = is_runs_own_data(
-        source, model.config.net, classes, held_out, {"validation": checksums}
-    )
-    return held_out if is_own else None
-
-
-def unseen_images(
-    model: Model,
-    source: Source,
-    trained: TrainingData | None,
-    classes: list[str],
-    held_out: list[str] | None,
-    split: str | None,
-    progress: Progress,
-) -> Split:
-    """A split without the model's training images, unless it is the training split."""
-    found = open_split(source, model.config.net, classes, held_out, split, model.threads, progress)
-    is_benchmark = isinstance(source, str) and source in NAMES and held_out is not None
-    if not (trained and trained.seen) or split == "train" or is_benchmark:
-        return found
-    found = under_old_names(found, trained.classes, classes)
-    return Seen.from_bytes(trained.seen).left_out_of(found, progress)
+class NoSuchSplit(DarkpyError):
+    """The data lacks the split that was asked for."""
 
 
 def evaluate(
@@ -115,45 +44,207 @@ def evaluate(
     for start in range(0, len(indices), model.chunk):
         progress("testing", start, len(indices))
         chunk = indices[start : start + model.chunk]
-        outputs = model.checked_outputs(split.images(chunk))
+        images = split.images(chunk)
+        outputs = model.checked_outputs(images)
+        labels = model.task.labels_of(images, slice(None), split.labels[chunk])
         sizes = split.summaries("size", chunk)
-        parts.append(model.task.evaluate(split.name, outputs, split.labels[chunk], sizes))
+        parts.append(model.task.evaluate(split.name, outputs, labels, sizes))
     progress("testing", len(indices), len(indices))
-    return replace(Evaluation.joined(parts), unreadable=len(split.unreadable))
+    result = Evaluation.joined(parts)
+    return replace(result, unreadable=len(split.unreadable), same_scene=split.same_scene)
 
 
-FOLDER, WORD = re.compile(r"[^/]+"), re.compile(r"[^\W_]+")  # cat/1.jpg, and cat_1.jpg
+@dataclass(frozen=True)
+class Reading:
+    """A data set, and one way to take its class names."""
+
+    splits: list[str]
+    read: Callable[[str], Listing]
+    naming: list[str]  # what this data calls the model's classes
+    trained: list[str]  # what the training data called them
+
+    def listing(self, split: str) -> Listing:
+        """A split with its classes numbered and named as in training."""
+        return _numbered(self.read(split), self.naming).renamed(self.trained)
+
+    def division(self, hidden: Division) -> Division:
+        """A division that has checksums for names, with the names that its images have here."""
+        held_out = self._names("train", set(hidden.held_out))
+        return replace(
+            hidden, held_out=held_out, left_out=self._names("validation", set(hidden.left_out))
+        )
+
+    def _names(self, split: str, checksums: set[str]) -> list[str]:
+        """A class that has been renamed may have been renamed in its images' paths too."""
+        names = self.read(split).names if checksums and split in self.splits else []
+        old = dict(zip(self.naming, self.trained))
+        patterns = (FOLDER, WORD) if self.naming != self.trained else ()
+        earlier = [[x.sub(lambda m: old.get(m[0], m[0]), name) for name in names] for x in patterns]
+        found = (
+            [name for name, then in zip(names, each) if name_checksum(then) in checksums]
+            for each in (*earlier, names)
+        )
+        return max(found, key=len)
 
 
-def namings_of(source: Source, net: NetOptions, old: list[str], new: list[str]) -> list[list[str]]:
-    """Which of the two lists the data may be using. It is both if names were only swapped."""
-    if old == new:
-        return [old]
-    found = set(class_names(source, ReadOptions.for_trained_model(net.dataset, [])))
-    return [names for names in (old, new) if found <= set(names)] or [new]
+def _readings(
+    splits: list[str], read: Callable[[str], Listing], today: list[str], trained: list[str]
+) -> list[Reading]:
+    """Classes may be renamed in labels.txt. If names were swapped, both fit: the old come first."""
+    namings = [trained]
+    if today != trained:
+        found = {name for split in splits for name in read(split).classes}
+        most = max(len(found.intersection(naming)) for naming in (trained, today))
+        namings = [x for x in (trained, today) if len(found.intersection(x)) == most]
+    return [Reading(splits, read, naming, trained) for naming in namings]
 
 
-def renamed_images(
-    source: Source, net: NetOptions, images: list[str], old: list[str], new: list[str]
-) -> list[str]:
-    """What these training images are called, now that their paths may have the new class names."""
-    options = ReadOptions.for_trained_model(net.dataset, [])
-    readers = read_source(source, options=options) if old != new else {}
-    if "train" not in readers:
-        return images
-    present, renamed = set(readers["train"]().names), dict(zip(old, new))
-
-    def find(image: str) -> str:
-        for pattern in (FOLDER, WORD):
-            moved = pattern.sub(lambda match: renamed.get(match[0], match[0]), image)
-            if moved in present:
-                return moved
-        return image
-
-    return [find(image) for image in images]
+def _numbered(listing: Listing, classes: list[str]) -> Listing:
+    """Shapes' classes may be spelt otherwise here and there, as COCO's are in coco.names."""
+    most = len(classes) // 2 + 1 if isinstance(listing.targets, Shapes) else None
+    outputs = match_classes(listing.classes, classes, by_place_from=most)
+    names = [own if x is None else classes[x] for own, x in zip(listing.classes, outputs)]
+    if pairs := [f"{own} as {name}" for own, name in zip(listing.classes, names) if own != name]:
+        log.info("the data's classes are matched with the model's by place:%s", listed(pairs, 3))
+    return listing.renamed(names).numbered_as(classes, "the model")
 
 
-def under_old_names(split: Split, old: list[str], new: list[str]) -> Split:
-    """A split whose classes have the new names, numbered and named as in training."""
-    listing = replace(split.pixels.listing.numbered_as(new, "the model"), classes=old)
-    return replace(split, pixels=replace(split.pixels, listing=listing))
+def images_to_test(
+    model: Model,
+    data: Data | None,
+    split: str | None,
+    progress: Progress,
+    classes: list[str] | None = None,
+) -> tuple[Split, bool]:
+    """The images, and whether they belong to the data that the model was trained on.
+
+    They are never its training images, unless those are asked for. `classes` is for data that has
+    other names for the outputs than the model's labels.
+    """
+    config, described = model.config, model.description
+    own = model.run.record.data if model.run and model.run.has_state else None
+    source = data_source(config, own if data is None else data)
+    if source is None:
+        raise DarkpyError("there is no data to test on\nhelp: give it with --data")
+    stored = described.trained_on.plan if described and described.trained_on else None
+    is_own = bool(own) and data is None
+    plan = find_plan(source, config.net.dataset, stored, [model.task.name], is_own=is_own)
+    classes = classes or (model.labels if model.has_names or stored else plan.classes)
+    if plan.classes:
+        build_layers(config, len(classes))  # This refuses another number of outputs.
+    else:  # The task learns from the pictures alone.
+        classes = []
+    read_split = cache(lambda name: read(source, plan, progress, only=[name])[name])
+    readings = _readings([*plan.splits], read_split, classes, stored.classes if stored else classes)
+    if not (described and stored):
+        _check_unknown_training(model, source, plan, split)
+        return _open(readings[0], model, split, False, progress)
+
+    is_same = source.name == (own or parse_config(described.cfg).net.dataset.data or None)
+    seen = TrainingChecksums.from_bytes(described.seen) if described.seen else None
+    for reading in readings:
+        images, is_own = _open(reading, model, split, is_same, progress)
+        if reading is readings[-1] or _has_old_names(images, described, seen, classes):
+            break
+    if seen and split != "train" and not (source.is_named and is_own):
+        images = seen.left_out_of(images, progress)
+    return images, is_own
+
+
+def _check_unknown_training(model: Model, source: Source, plan: Plan, split: str | None) -> None:
+    if split or set(plan.splits) != {"train"}:
+        return
+    cfgs_own = own_source(model.config)
+    if model.run or (cfgs_own and cfgs_own.name == source.name):
+        raise DarkpyError(
+            f"nothing beside {model.weights_path} tells which images it was trained on\n"
+            "help: use the whole run folder; or, if all these are new, add --split test"
+        )
+    log.info("testing on all of these images; nothing tells whether any were trained on")
+
+
+def _open(
+    reading: Reading, model: Model, split: str | None, is_same: bool, progress: Progress
+) -> tuple[Split, bool]:
+    """One split: by default test, or else validation. New data without splits is all a test."""
+    view, described = View.for_answers(model.config.net), model.description
+
+    @cache
+    def decoded(name: str, is_narrowed: bool) -> Split:
+        if not len(listing := (narrowed if is_narrowed else listings)[name]):
+            raise DarkpyError(f"{listing.origin} has no images")
+        return decode_split(name, listing, view, model.threads, progress)
+
+    if "test" in reading.splits and split in (None, "test"):
+        listings = {"test": reading.listing("test")}
+        return decoded("test", False), is_same
+    division = reading.division((described and described.division) or Division())
+    needs_train = division.held_out or split == "train" or reading.splits == ["train"]
+    needed = {"train", "validation"} if needs_train else {"validation"}
+    listings = {name: reading.listing(name) for name in reading.splits if name in needed}
+    narrowed = division.narrowed(listings)
+    is_unchanged = "validation" in narrowed and _is_unchanged(
+        decoded("validation", True), described
+    )
+    is_own, name = is_same or is_unchanged, split or "validation"
+    if is_own and name in narrowed:
+        same_scene = division.same_scene and name == "validation"
+        return replace(decoded(name, True), same_scene=same_scene), True
+    if not is_own and reading.splits == ["train"]:
+        listings["test"], name = listings["train"], split or "test"
+    if name in listings:
+        return decoded(name, False), is_own
+    if split:
+        raise NoSuchSplit(f"the data has no {split} split")
+    raise NoSuchSplit(
+        "the data has no test split, and the run held no images out\n"
+        "help: give other images with --data"
+    )
+
+
+def _is_unchanged(validation: Split, described: Description | None) -> bool:
+    """Whether images with the held-out names are the very pictures, for one class at least."""
+    trained = described and described.trained_on
+    stored = trained.fingerprint.get("validation", {}).values() if trained else ()
+    return any(checksum in stored for checksum in validation.class_checksums().values())
+
+
+def _has_old_names(
+    images: Split, described: Description, seen: TrainingChecksums | None, today: list[str]
+) -> bool:
+    """Whether a renamed class has, under its old name, the very pictures that it had then."""
+    assert described.trained_on
+    known = [*described.trained_on.fingerprint.values(), *(seen.own_splits if seen else ())]
+    renamed = {old for old, new in zip(described.trained_on.plan.classes, today) if old != new}
+    checksums = images.class_checksums()
+    return any(x.get(name) == checksums[name] for x in known for name in renamed & set(checksums))
+
+
+def reopen_dataset(
+    record: Record,
+    labels: list[str],
+    source: Source,
+    net: NetOptions,
+    threads: int,
+    progress: Progress = silent,
+) -> Dataset:
+    """A run's data, read and split as it was. Its classes may since have taken the `labels`."""
+    stored = record.trained_on
+    listings = read(source, find_plan(source, net.dataset, stored.plan, is_own=True), progress)
+
+    for reading in _readings([*listings], listings.__getitem__, labels, stored.plan.classes):
+        if reading.naming == reading.trained:
+            candidates, division = [listings], record.division
+        else:  # A list keeps its order, but folders are read in the order of their names.
+            renamed = {split: reading.listing(split) for split in listings}
+            candidates = [renamed, {split: _by_class(x) for split, x in renamed.items()}]
+            division = reading.division(without_names(record.division))
+        for candidate in candidates:
+            dataset = open_dataset(candidate, net, threads, progress, division)
+            if not dataset.changes_since(stored.fingerprint):
+                return dataset
+    return dataset
+
+
+def _by_class(listing: Listing) -> Listing:
+    return listing.select(np.argsort(listing.targets.strata(), kind="stable"), listing.origin)

@@ -1,20 +1,32 @@
-"""Which file a WEIGHTS argument means, and what describes that file."""
+"""What a WEIGHTS argument means: a file, a run, or a model on the Hugging Face Hub."""
+
+from __future__ import annotations
 
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from darkpy.config import Config
+from darkpy.data.names import match_classes
 from darkpy.errors import DarkpyError, log
+from darkpy.layers.layer import LossLayer, head_of
 from darkpy.model.description import (
     Description,
     description_path,
     has_description,
     read_description,
 )
+from darkpy.model.model import Model
 from darkpy.model.run import BEST, LAST, Run, find_run, run_at
 from darkpy.network.tensors import is_safetensors
+from darkpy.network.weights import start_from_weights
+from darkpy.tasks import task_of
+
+if TYPE_CHECKING:
+    from darkpy.data.splits.dataset import Dataset
+
+PREFIX, FILE = "hf:", "model.safetensors"  # as in hf:OWNER/NAME[@REVISION]
 
 
 class FoundWeights(NamedTuple):
@@ -22,9 +34,14 @@ class FoundWeights(NamedTuple):
     description: Description | None = None  # None for weights that darkpy did not write
     run: Run | None = None  # the folder that describes them, if one does
 
+    @property
+    def held_out(self) -> list[str]:
+        """The names of the images that validated these weights. Only their run knows them."""
+        return self.run.record.division.held_out if self.run and self.run.has_state else []
+
 
 def is_weights_file(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix == ".weights" or is_safetensors(Path(path))
+    return Path(path).suffix.lower() in (".weights", ".onnx") or is_safetensors(Path(path))
 
 
 def find_weights(weights: str | os.PathLike[str]) -> FoundWeights:
@@ -35,6 +52,9 @@ def find_weights(weights: str | os.PathLike[str]) -> FoundWeights:
         if is_weights_file(path) and not run_at(path):
             raise DarkpyError(f"there is no weights file {path}")
         path = find_run(weights).best_weights
+    if path.suffix.lower() == ".onnx":
+        help = "name the run folder or the .weights file that it was exported from"
+        raise DarkpyError(f"darkpy writes ONNX files, but cannot run {path}\nhelp: {help}")
     if path.name in (BEST, LAST) and (run := run_at(path.parent)):
         run.check_wrote(path)
         return FoundWeights(path, run.description(), run)
@@ -56,7 +76,50 @@ def pretrained_of(config: Config) -> str | Path | None:
     return path
 
 
-PREFIX, FILE = "hf:", "model.safetensors"
+def load_start(net: Model, found: FoundWeights, dataset: Dataset) -> tuple[int, bool]:
+    """Load a new run's weights. Returns how many images they have seen, and if the head is kept."""
+    described, head = found.description, head_of(net.layers)
+    count = len(described.namings[0]) if described and described.namings else None
+    rows = _rows_for(dataset, described)
+    if (
+        described
+        and task_of(described.config(found.path)) is not type(net.task)
+        or rows
+        and rows != sorted(rows)
+        and not _has_a_row_per_class(net)
+    ):
+        rows = None
+    seen, loaded = start_from_weights(
+        net, found.path, count, other_classes=bool(count and not rows)
+    )
+    if head.index in loaded and rows and rows != sorted(rows):
+        for param in head.params.values():
+            param.values = param.values[rows]
+    return seen, head.index in loaded
+
+
+def keeps_head(description: Description, dataset: Dataset) -> bool:
+    """Whether the described head serves for the data's classes just as it is."""
+    return _rows_for(dataset, description) == list(range(len(dataset.classes)))
+
+
+def _rows_for(dataset: Dataset, description: Description | None) -> list[int] | None:
+    """The described head's output for each of the data's classes; None unless they pair off."""
+    if not description or not any(set(x) & set(dataset.classes) for x in description.namings):
+        return None
+    namings, trained = description.namings, description.trained_on
+    if trained and dataset.fingerprint()["train"] == trained.fingerprint["train"]:
+        namings = [trained.plan.classes]
+    rows = [x for x in match_classes(dataset.classes, *namings, by_place_from=1) if x is not None]
+    return rows if len(rows) == len(dataset.classes) == len(namings[0]) else None
+
+
+def _has_a_row_per_class(net: Model) -> bool:
+    """Whether the head alone decides which output a class has."""
+    head = head_of(net.layers)
+    later = net.layers[head.index + 1 :]
+    is_alone = all(isinstance(x, LossLayer) or x.kind in ("avgpool", "dropout") for x in later)
+    return is_alone and head.shape.channels == net.outputs and getattr(head, "groups", 1) == 1
 
 
 def is_on_hub(weights: object) -> bool:
@@ -85,10 +148,12 @@ def fetch(weights: str) -> Path:
         ) from None
     except errors.RevisionNotFoundError:
         raise DarkpyError(f"{model} has no commit, tag or branch `{revision}`") from None
-    except Exception as error:  # its HTTP and transfer libraries raise many kinds
-        if isinstance(error, errors.EntryNotFoundError) and not _is_offline(error):
+    except Exception as error:  # Its HTTP and transfer libraries raise many kinds.
+        # The library reports any failed request as a file that is missing from its cache.
+        is_uncached = isinstance(error, errors.LocalEntryNotFoundError)
+        if isinstance(error, errors.EntryNotFoundError) and not is_uncached:
             raise DarkpyError(f"{model} has no {FILE}, the only form that darkpy reads") from None
-        cause = "the hub cannot be reached" if _is_offline(error) else error
+        cause = _refusal(error) or ("the hub cannot be reached" if is_uncached else error)
         raise DarkpyError(
             f"cannot download {model}: {cause}\n"
             f"help: download https://huggingface.co/{model}/resolve/{revision}/{FILE} "
@@ -96,5 +161,11 @@ def fetch(weights: str) -> Path:
         ) from None
 
 
-def _is_offline(error: Exception) -> bool:
-    return isinstance(error, FileNotFoundError)  # as is the hub's LocalEntryNotFoundError
+def _refusal(error: BaseException | None) -> str | None:
+    """The answer that led to an error, if the server gave one."""
+    while error and getattr(error, "response", None) is None:
+        error = error.__cause__
+    status = error and error.response.status_code  # type: ignore[attr-defined]
+    if status == 403:
+        return "the hub, or a proxy on the way, denies access (403); `hf auth login` may give it"
+    return f"the hub answered with error {status}" if status else None

@@ -1,20 +1,79 @@
-"""Taking a run folder for one process alone. The lock ends with the process, however it dies.
+"""Writing a run folder, which one process alone may do. Its lock ends when it does.
 
 Some network file systems have no locks. There the process holds a lease instead: a file that it
 renews every few seconds, and that another may take over once it has stopped doing so.
 """
 
-from collections.abc import Iterator
+import csv
+import io
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 from filelock import SoftFileLease, Timeout, lock_descriptor, unlock_descriptor
 
+from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
-from darkpy.files import numbered, remove_leftovers
-from darkpy.model.run import FILES, HOME, Run
+from darkpy.files import encode, free_path, numbered, remove_leftovers, write_atomically, write_file
+from darkpy.history import Epoch
+from darkpy.model.record import Record
+from darkpy.model.run import FILES, HISTORY, HOME, LABELS, MODEL_CFG, RECORD, STATE, Run
 
 LEASE_SECONDS = 30.0
+
+
+class RunWriter(Run):
+    """A run whose folder this process has locked."""
+
+    def begin(self, record: Record, config: Config) -> None:
+        """Take a new or amended record, with its cfg as parsed."""
+        self.record, self._config = record, config
+
+    def write_state(self, network: Mapping[str, np.ndarray], others: Mapping[str, bytes]) -> None:
+        self.record.saved_at = time.time()
+        with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
+            state.writestr(RECORD, self.record.to_json())
+            for name, content in others.items():
+                state.writestr(name, content)
+            for name, array in network.items():
+                with state.open(f"network/{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+
+    def write_weights(self, name: str, weights: bytes) -> None:
+        for file, content in self.description().files(name, weights).items():
+            self.write(file, content)
+
+    def write_cfg_and_labels(self) -> None:
+        self.write(MODEL_CFG, self.record.model_cfg)
+        if not (self.path / LABELS).exists():  # from then on it is the user's, to rename classes in
+            self.write(
+                LABELS, "".join(f"{label}\n" for label in self.record.trained_on.plan.classes)
+            )
+
+    def keep_edited_cfg(self) -> None:
+        """Before model.cfg is written again, give a user's version of it another name."""
+        path = self.path / MODEL_CFG
+        if path.is_file() and path.read_bytes() != encode(self.record.model_cfg):
+            kept = free_path(self.path, path.stem, path.suffix)
+            self.write(kept.name, path.read_bytes())
+            log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
+
+    def write_history(self, scores: Iterable[str]) -> None:
+        self.write_table(HISTORY, Epoch.columns(scores), (vars(x).values() for x in self.history))
+
+    def write_table(self, name: str, columns: Iterable[str], rows: Iterable[Iterable]) -> None:
+        text = io.StringIO()
+        table = csv.writer(text, lineterminator="\n")
+        table.writerow(columns)
+        for row in rows:
+            table.writerow(f"{x:.6g}" if isinstance(x, float) else x for x in row)
+        self.write(name, text.getvalue())
+
+    def write(self, name: str, content: str | bytes) -> None:
+        write_file(self.path / name, content)
 
 
 class Taken(DarkpyError):
@@ -70,7 +129,7 @@ def check_free(folder: Path) -> None:
 
 
 @contextmanager
-def new_run(name: str, out: Path | None) -> Iterator[Run]:
+def new_run(name: str, out: Path | None) -> Iterator[RunWriter]:
     """Lock `out`, or else the first free one of weights/NAME, weights/NAME-2, ..."""
     with ExitStack() as stack:
         for folder in [out] if out else numbered(HOME, name):
@@ -83,4 +142,11 @@ def new_run(name: str, out: Path | None) -> Iterator[Run]:
                 stack.close()
                 if out:
                     raise
-        yield Run(folder)
+        yield RunWriter(folder)
+
+
+@contextmanager
+def reopened_run(folder: Path) -> Iterator[RunWriter]:
+    """Its record is read under the lock, and so is as its last owner left it."""
+    with locked(folder):
+        yield RunWriter(folder)

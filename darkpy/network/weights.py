@@ -132,12 +132,10 @@ def count_classes(config: Config, path: str | Path) -> int | None:
     raise file.mismatch(config, build_layers(config, classes=2), remark)
 
 
-def write_partial(config: Config, source: str | Path, out: str | Path, count: int) -> None:
-    """Write the first `count` layers of `source`, as `darknet partial` does."""
+def partial_weights(config: Config, source: str | Path, count: int) -> bytes:
+    """The first `count` layers of `source`, as `darknet partial` writes them."""
     if not 1 <= count <= len(config.layers):
         raise DarkpyError(f"{config.path} has {len(config.layers)} layers; cannot take {count}")
-    if Path(out).exists() and Path(out).samefile(source):
-        raise DarkpyError(f"writing {out} would lose its later layers\nhelp: choose another name")
     if is_safetensors(source):
         layers = build_layers(config, count_classes(config, source))
         arrays = read_tensors(Path(source), layers)
@@ -150,8 +148,7 @@ def write_partial(config: Config, source: str | Path, out: str | Path, count: in
             raise file.mismatch(config, layers)
         arrays = file.read([(layer, name) for layer, name in layout if layer.index < count])
     stored = (as_stored(layers[i], name, array) for (i, name), array in arrays.items() if i < count)
-    with write_atomically(Path(out)) as partial:
-        partial.write(encode(stored, seen=0))
+    return encode(stored, seen=0)
 
 
 def assign(net: Network, arrays: Arrays, settled: bool = True) -> None:

@@ -14,6 +14,7 @@ from pygal.style import Style
 
 from darkpy.data.splits.split import Split
 from darkpy.errors import counted
+from darkpy.files import write_file
 from darkpy.layers import build_layers
 from darkpy.model.run import MODEL_CFG, REPORT, RESULTS, Run
 from darkpy.report import summary
@@ -80,8 +81,8 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
         columns=summary.COLUMNS,
         layers=summary.layer_rows(summary.summarise(build_layers(run.config()))),
     )
-    run.write(REPORT, page)
-    run.write(RESULTS, json.dumps(results))  # This comes last, since it marks the report complete.
+    write_file(run.path / REPORT, page)
+    write_file(run.path / RESULTS, json.dumps(results))  # Last, as it marks the report complete.
 
 
 def curves(run: Run) -> dict[str, str]:

@@ -16,5 +16,4 @@ from darkpy.model.run import RESULTS_VERSION as RESULTS_VERSION  # noqa: F401
 from darkpy.model.run import SEEN as SEEN  # noqa: F401
 from darkpy.model.run import STATE as STATE  # noqa: F401
 from darkpy.model.run import Run as Run  # noqa: F401
-from darkpy.model.run import encode as encode  # noqa: F401
 from darkpy.model.run import first_not_finite as first_not_finite  # noqa: F401

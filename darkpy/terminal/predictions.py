@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from darkpy.cli.picture_folder import PictureFolder
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.data.pictures.video import VideoWriter, is_video, read_frames
 from darkpy.errors import log
@@ -24,6 +23,7 @@ from darkpy.model.model import Model
 from darkpy.report.drawing import drawn, with_marks
 from darkpy.tasks.task import Prediction, Task, Threshold
 from darkpy.terminal.messages import printable, say
+from darkpy.terminal.picture_folder import PictureFolder
 
 REMARKS_SHOWN = 5
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number

@@ -11,10 +11,10 @@ from darkpy.network import Network
 from darkpy.network.weights import (
     count_classes,
     load_weights,
+    partial_weights,
     save_weights,
     start_from_weights,
     weights_bytes,
-    write_partial,
 )
 
 # Floats: 2*4 + 2*9 in the convolution, 4*2 in [batchnorm], 3 + 3*8 + 3*3 in [connected].
@@ -156,13 +156,13 @@ def test_a_finished_model_is_loaded_whole_despite_dontload(write):
 
 @pytest.mark.parametrize("output", [3, "classes"])
 @pytest.mark.parametrize("floats", [ALL, BODY])
-def test_partial(write, tmp_path, output, floats):
-    source, out = write(floats), tmp_path / "part"
-    write_partial(config(output=output), source, out, 1)
-    assert out.read_bytes() == HEADER[:12] + bytes(8) + source.read_bytes()[20 : 20 + 4 * FIRST]
-    for target, count in [(out, 0), (out, 5), (source, 1)]:
+def test_partial(write, output, floats):
+    source = write(floats)
+    expected = HEADER[:12] + bytes(8) + source.read_bytes()[20 : 20 + 4 * FIRST]
+    assert partial_weights(config(output=output), source, 1) == expected
+    for count in (0, 5):
         with pytest.raises(DarkpyError):
-            write_partial(config(), source, target, count)
+            partial_weights(config(), source, count)
 
 
 def test_export_replaces_only_its_own_files(tmp_path):

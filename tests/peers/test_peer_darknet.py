@@ -13,7 +13,7 @@ from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
 from darkpy.network import Network
-from darkpy.network.weights import floats_in, layout_of, save_weights, write_partial
+from darkpy.network.weights import floats_in, layout_of, partial_weights, save_weights
 
 pytestmark = pytest.mark.peer
 CLASSIFIERS = (
@@ -80,7 +80,7 @@ def test_partial_writes_darknets_arrays_and_reads_its_file(tmp_path):
     save_weights(net, whole)
     subprocess.run(["darknet", "partial", cfg, whole, theirs, "2"], check=True)
     for source in (whole, theirs):
-        write_partial(net.config, source, ours, 2)
+        ours.write_bytes(partial_weights(net.config, source, 2))
         assert ours.read_bytes()[12:] == theirs.read_bytes()[12:]
 
 

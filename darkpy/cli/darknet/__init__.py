@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +14,6 @@ from darkpy.terminal.messages import printable
 if TYPE_CHECKING:
     from darkpy.config import Config
     from darkpy.data.sources.darknet import DataFile
-    from darkpy.model.loading import FoundModel as Choice
     from darkpy.model.model import Model
     from darkpy.terminal.progress import Display
 
@@ -51,39 +49,31 @@ def load(
     weights: str | None,
     threads: int | None,
     plain: bool,
-) -> tuple[Choice, Model, list[str]]:
+) -> tuple[Model, list[str]]:
     """The trained net, and the .data file's classes in the order of its outputs."""
-    from darkpy.inference import loading
-    from darkpy.model.run import latest_run_of
-    from darkpy.model.weights import find_weights
+    from darkpy.data.names import match_classes
+    from darkpy.model.loading import load_model
     from darkpy.tasks import task_of
 
-    if not (origin := weights or latest_run_of(config.path)):
-        raise loading.untrained(config.path)
-    choice = loading.choose_with_cfg(config, find_weights(origin))
-    check_task(choice.config, task_of(config).name)
-    choice = replace(choice, config=resizing_as_darknet(choice.config))
-    classes = in_output_order(listed.classes, choice, data)
-    net = loading.build_model(replace(choice, classes=classes), threads=threads, plain=plain)
+    def as_darknet(described: Config) -> Config:
+        check_task(described, task_of(config).name)
+        return resizing_as_darknet(described)
+
+    classes = listed.classes
+    net = load_model(
+        config, weights, names=classes, defaults=as_darknet, threads=threads, plain=plain
+    )
+    namings = net.description.namings if net.description else []
+    if namings and classes not in namings:  # The labels count by name, or else by their order.
+        outputs = match_classes(classes, *namings, by_place_from=0)
+        if None in outputs:
+            raise DarkpyError(
+                f"{net.weights_path} was trained on other labels than those of {data}"
+            )
+        classes = [classes[outputs.index(output)] for output in range(len(classes))]
     shown = dict(zip(listed.classes, listed.names))
     net.labels = listed.names if classes == listed.classes else [shown[name] for name in classes]
-    return choice, net, classes
-
-
-def in_output_order(listed: list[str], choice: Choice, data: Path) -> list[str]:
-    """A .data file's labels count by their names if the weights know them, else by their order."""
-    from darkpy.data.names import moves_a_class
-
-    namings = [choice.classes] if choice.description and choice.classes else []
-    namings += [choice.trained_on.classes] if choice.trained_on else []
-    if listed in namings:
-        return listed
-    for names in namings:
-        if sorted(names) == sorted(listed):
-            return names
-    if any(len(names) != len(listed) or moves_a_class(names, listed) for names in namings):
-        raise DarkpyError(f"{choice.weights} was trained on other labels than those of {data}")
-    return listed
+    return net, classes
 
 
 def resizing_as_darknet(config: Config) -> Config:
@@ -130,19 +120,23 @@ def train(
     return str(run.path / LAST)
 
 
-def score(choice: Choice, net: Model, data: Path, listed: DataFile, classes: list[str]) -> Any:
+def score(net: Model, data: Path, listed: DataFile, classes: list[str]) -> Any:
     """Score the `valid` list, else the images that training held out, else the `train` list."""
-    from darkpy.data.sources.readers import locate
-    from darkpy.model.testing import evaluate, held_out_of, unseen_images
+    from darkpy.model.testing import NoSuchSplit, evaluate, images_to_test
     from darkpy.terminal.progress import watching
 
-    source, trained = locate(data), choice.trained_on
-    lists = {split: line.value for split, line in listed.lists.items()}
+    lists, split = {split: line.value for split, line in listed.lists.items()}, "validation"
     with watching() as watcher:
-        held_out, progress = held_out_of(net, source, trained, classes), watcher.progress
-        split = "validation"
-        if not held_out and "train" in lists and lists.get(split, lists["train"]) == lists["train"]:
+        images = None
+        division = net.description and net.description.division
+        is_train = "train" in lists and lists.get(split, lists["train"]) == lists["train"]
+        if not is_train or (division and division.held_out):
+            try:
+                images = images_to_test(net, data, split, watcher.progress, classes)[0]
+            except NoSuchSplit:
+                if not is_train:
+                    raise
+        if images is None:
             log.info("no images are known to be held out, so the `train` list is scored")
-            split = "train"
-        images = unseen_images(net, source, trained, classes, held_out, split, progress)
-        return evaluate(net, images, progress=progress)
+            images = images_to_test(net, data, "train", watcher.progress, classes)[0]
+        return evaluate(net, images, progress=watcher.progress)

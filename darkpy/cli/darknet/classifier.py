@@ -81,11 +81,11 @@ def classifier(
         weights = darknet.train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:
             return
-    choice, net, classes = darknet.load(data, listed, config, weights, threads, plain)
+    net, classes = darknet.load(data, listed, config, weights, threads, plain)
     top = min(top or listed.top, net.outputs)
     if action == "predict":
         return predict(net, image, top)
-    result = darknet.score(choice, net, data, listed, classes)
+    result = darknet.score(net, data, listed, classes)
     click.echo(result.headline)
     click.echo(
         f"{result.images - 1}: top 1: {result.accuracy:f}, top {top}: {result.top_accuracy(top):f}"
@@ -123,23 +123,18 @@ def partial(cfg: str, source: str, out: str, layers: int, force: bool) -> None:
     darkpy partial cfg/darknet19.cfg darknet19.weights darknet19.conv.23 23
     """
     from darkpy.config import load_config
-    from darkpy.model.description import Description, check_room_beside, read_description
+    from darkpy.ledger import Ledger
+    from darkpy.model.description import Description
     from darkpy.model.run import refuse_to_lose_weights
     from darkpy.model.weights import find_weights
-    from darkpy.network.weights import write_partial
+    from darkpy.network.weights import partial_weights
 
     config, found, target = load_config(cfg), find_weights(source), Path(out)
     refuse_to_lose_weights(target, found.path)
-    check_room_beside(target)
+    if target.exists() and target.samefile(config.path):
+        raise DarkpyError(f"writing {out} would lose the cfg\nhelp: choose another name")
     described = found.description.applied_to(config) if found.description else config
     cut = Description.of(replace(described, layers=config.layers[:layers]), None, found.description)
-    cut = replace(cut, is_partial=True)
-    if target.exists():
-        if target.samefile(config.path):
-            raise DarkpyError(f"writing {out} would lose the cfg\nhelp: choose another name")
-        earlier = None if force else read_description(target)
-        if not (force or (earlier and earlier.is_partial and earlier.has_layers_of(cut))):
-            raise DarkpyError(f"{out} already exists\nhelp: choose another name, or add --force")
-    write_partial(config, found.path, target, layers)
-    cut.save_beside(target, target.read_bytes())
+    files = cut.files(target.name, partial_weights(config, found.path, layers))
+    Ledger(target.parent, f"partial {config.name} {layers}").write(files, force)
     click.echo(printable(f"Wrote layers 0 to {layers - 1} to {out}"))

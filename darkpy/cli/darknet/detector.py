@@ -129,7 +129,7 @@ def detector(
         start = weights, listed.backup, given["clear"], given["seed"]
         darknet.train(data, config, *start, *how, display)
         return None
-    choice, net, classes = darknet.load(data, listed, config, weights, *how)
+    net, classes = darknet.load(data, listed, config, weights, *how)
     if action == "test":
         flags = (given[key] for key in ("thresh", "ext_output", "out", "save_labels", "force"))
         return test(net, image, *flags)
@@ -139,7 +139,7 @@ def detector(
     from darkpy.cli.darknet.outputs import map_lines
 
     use_darknets_rule(net, ious=(given["iou_thresh"],), points=given["points"])
-    result = darknet.score(choice, net, data, listed, classes)
+    result = darknet.score(net, data, listed, classes)
     return click.echo("\n".join(map_lines(result, given["thresh"])))
 
 
@@ -164,13 +164,14 @@ def test(
 
     from darkpy.cli.darknet import outputs
     from darkpy.data.pictures.images import View
-    from darkpy.exports.replacing import check_output, own_path, write_outputs
+    from darkpy.ledger import Ledger
     from darkpy.report.drawing import drawn
 
     use_darknets_rule(net)
+    here, beside_out = (Ledger(x, "detector test") for x in (Path(), Path(out or "").parent))
     if out:
-        check_output(Path(out), force)
-    picture, failed = own_path(Path("predictions.jpg"), force), False
+        beside_out.check(Path(out).name, force=force)
+    picture, failed = here.spare_name("predictions.jpg", force), False
     frames: list[str] = []
     net.forward_images(np.zeros((1, *View.of(net.config.net).shape), np.uint8))  # compiles it
     try:
@@ -187,7 +188,7 @@ def test(
                 say(f"error: {error}")
                 failed = True
                 continue
-            write_outputs({picture: jpeg.getvalue()})
+            here.write({picture: jpeg.getvalue()}, force)
             if save_labels:
                 write_new_labels(path, outputs.label_lines(found))
             frames.append(outputs.json_frame(len(frames) + 1, found))
@@ -195,7 +196,7 @@ def test(
             click.echo("\n".join(lines))
     finally:
         if out:
-            write_outputs({Path(out): outputs.json_list(frames)})
+            beside_out.write({Path(out).name: outputs.json_list(frames)}, force)
     click.get_current_context().exit(int(failed))
 
 
@@ -227,7 +228,7 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
     """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
     from darkpy.cli.darknet import outputs
     from darkpy.data.sources.boxes.descriptions import pictures_of, read_given_data_file
-    from darkpy.exports.replacing import check_output, write_outputs
+    from darkpy.ledger import Ledger
     from darkpy.terminal.progress import watching
 
     if "validation" not in listed.lists:
@@ -238,9 +239,8 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
     names = [f"{name or 'coco_results'}.json"] if is_coco else outputs.voc_names(name, net.labels)
     paths = [listed.results / each for each in names]
     images = [str(image) for image in pictures_of(read_given_data_file(data), "validation")]
-    listed.results.mkdir(parents=True, exist_ok=True)
-    for path in paths:
-        check_output(path, force)
+    ledger = Ledger(listed.results, "detector valid")
+    ledger.check(*names, force=force)
 
     use_darknets_rule(net, overlap=0.6, clips=True)
     rows: list[list[str]] = [[] for _ in paths]
@@ -251,7 +251,7 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
                 for number, row in (outputs.coco_rows if is_coco else outputs.voc_rows)(found):
                     rows[number].append(row)
     texts = [outputs.json_list(each) if is_coco else "".join(each).encode() for each in rows]
-    write_outputs(dict(zip(paths, texts)))
+    ledger.write(dict(zip(names, texts)), force)
     written = paths[0] if is_coco else f"{counted(len(paths), 'file')} in {listed.results}"
     click.echo(printable(f"Wrote the detections in {counted(len(images), 'image')} to {written}"))
 
@@ -262,7 +262,7 @@ def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force
     from darkpy import boxes
     from darkpy.data.sources.options import ReadOptions
     from darkpy.data.sources.readers import locate, read_source
-    from darkpy.exports.replacing import own_path, write_outputs
+    from darkpy.ledger import Ledger
 
     readers = read_source(locate(data), options=ReadOptions(task="detect"))
     if "train" not in readers:
@@ -277,8 +277,8 @@ def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force
     anchors = boxes.k_means_anchors(sizes, count, seed)
     as_text = ", ".join(f"{w:3.0f},{h:3.0f}" for w, h in anchors.clip(min=1))
     counters = np.bincount(rows[:, 0].astype(int), minlength=len(listing.classes))
-    path = own_path(Path("anchors.txt"), force)
-    write_outputs({path: as_text.encode()})
+    ledger = Ledger(Path(), "calc_anchors")
+    (path,) = ledger.write({ledger.spare_name("anchors.txt", force): as_text.encode()}, force)
     click.echo(
         f" num_of_clusters = {count}, width = {size[0]}, height = {size[1]} \n"
         f" read labels from {len(listing)} images \n\n"

@@ -8,7 +8,7 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.config.net import SOLVING_FOLDS
 from darkpy.data.listing import Listing
-from darkpy.data.names import moves_a_class
+from darkpy.data.names import match_classes
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress, silent
@@ -165,4 +165,6 @@ def _for_model(listing: Listing, classes: list[str]) -> Listing:
 def _are_respelt(own: list[str], classes: list[str]) -> bool:
     """Whether a few names differ, and none has moved, as COCO's do from Darknet's coco.names."""
     same = sum(a == b for a, b in zip(own, classes))
-    return len(classes) / 2 < same < len(own) == len(classes) and not moves_a_class(own, classes)
+    return len(classes) / 2 < same < len(own) == len(classes) and None not in match_classes(
+        own, classes, by_place_from=0
+    )

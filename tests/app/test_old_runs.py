@@ -1,0 +1,72 @@
+"""Runs and weights of every task, as 0.3.0 stored them, with the answers that 0.3.0 gave.
+
+The fixture was written by that release. Never write it again. Its data has what later releases ask
+about: ages that could be classes, and a quarter of the detector's pictures without a label file.
+"""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_resume import FIXTURES
+
+import darkpy
+
+ARCHIVE = FIXTURES / "format-3-tasks.zip"
+EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
+HOW = {"threads": 1, "quiet": True}
+
+
+@pytest.fixture(params=EXPECTED)
+def case(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(ARCHIVE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected = EXPECTED[request.param]
+    return request.param, Path("data", expected["data"]), expected
+
+
+def assert_scores_as_then(model, data, expected):
+    result = darkpy.test(model, data, plain=True, **HOW)
+    assert (result.split, result.images) == (expected["split"], expected["images"])
+    assert result.loss == pytest.approx(expected["loss"], rel=1e-4)
+
+
+def test_the_run_and_its_saved_weights_answer_as_they_did(case):
+    name, data, expected = case
+    darkpy.load(f"saved/{name}.weights").save_weights("again.weights")
+    for model in (f"runs/{name}", f"saved/{name}.weights", "again.weights"):
+        net = darkpy.load(model, plain=True)
+        side = net.config.net.input.width
+        x = np.linspace(0, 1, side**2, dtype=np.float32).reshape(1, 1, side, side)
+        assert (net.task.name, net.labels) == (expected["task"], expected["labels"])
+        assert net.forward(x).ravel()[:8] == pytest.approx(expected["outputs"], rel=1e-4, abs=1e-6)
+        assert len(net.predict(np.zeros((9, 9), np.uint8))) == 1
+        if expected["split"] == "validation":
+            assert_scores_as_then(model, data, expected)
+        else:
+            with pytest.raises(darkpy.DarkpyError, match="trained on every image"):
+                darkpy.test(model, data, **HOW)
+    assert "/project" not in Path("again.weights.json").read_text()
+
+
+def test_an_unfinished_run_goes_on_to_its_end(case):
+    name, data, expected = case
+    before, whole = darkpy.Run(f"runs/{name}-unfinished").history, darkpy.Run(f"runs/{name}")
+    run = darkpy.resume(f"runs/{name}-unfinished", data, **HOW)
+    assert run.record.finished and run.history[: len(before)] == before
+    assert [x.iteration for x in run.history] == [x.iteration for x in whole.history]
+    assert run.record.division == whole.record.division
+    result = darkpy.test(run, plain=True, **HOW)
+    assert (result.split, result.images) == (expected["split"], expected["images"])
+
+
+def test_a_finished_run_gets_its_report_again(case, cli):
+    name, data, expected = case
+    weights = Path(f"runs/{name}/best.weights").read_bytes()
+    run = darkpy.resume(f"runs/{name}", data, **HOW)
+    assert (run.path / "report.html").exists() and run.best_weights.read_bytes() == weights
+    assert run.images_per_second > 0
+    assert {row["task"] for row in cli.json("runs", "runs")} >= {expected["task"]}
