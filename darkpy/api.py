@@ -8,30 +8,26 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from darkpy import exports
-from darkpy.config import load_config
+from darkpy.data.discover import Data
 from darkpy.data.progress import Progress
-from darkpy.data.sources.readers import Source
 from darkpy.errors import DarkpyError, check_paths, check_type, log
+from darkpy.history import Epoch
 from darkpy.model.loading import PathLike, load_model
 from darkpy.model.model import Model
+from darkpy.model.run import FOLDS, Run, find_run, refuse_to_lose_weights
 from darkpy.model.testing import NoSuchSplit, evaluate, images_to_test
-from darkpy.report.page import write_report
-from darkpy.report.results import describe
-from darkpy.runs.finding import find_run, refuse_to_lose_weights
-from darkpy.runs.folder import FOLDS, Run
-from darkpy.runs.record import Epoch
+from darkpy.report.page import describe, write_report
 from darkpy.tasks.task import Evaluation
 from darkpy.terminal.progress import watching
-from darkpy.training.finishing import is_complete
+from darkpy.training import pipeline
 from darkpy.training.folds import Folds
-from darkpy.training.loop import train_network
-from darkpy.training.resuming import resumed_session
-from darkpy.training.starting import Start, default_cfg, new_session
+from darkpy.training.pipeline import Request
+from darkpy.training.results import is_complete
 
 
 def train(
     cfg: PathLike | None = None,
-    data: Source | None = None,
+    data: Data | None = None,
     *,
     weights: PathLike | None = None,
     out: PathLike | None = None,
@@ -51,18 +47,16 @@ def train(
     quiet      show nothing but warnings
     """
     check_paths(cfg=cfg, weights=weights, out=out)
-    check_type("on_epoch", on_epoch, Callable | None, "a function")
+    folder = Path(out).expanduser() if out else None
+    named = None if cfg is None else Path(cfg)
+    request = Request(named, data, weights, folder, overrides, seed, threads, plain, on_epoch)
     with watching(quiet) as watcher:
-        cfg = default_cfg(data, overrides) if cfg is None else cfg
-        config, folder = load_config(Path(cfg), overrides), Path(out).expanduser() if out else None
-        start = Start(config, data, weights, folder, seed, threads, plain)
-        with new_session(start, watcher.progress) as session:
-            return train_network(session, watcher, on_epoch)
+        return pipeline.train(request, watcher)
 
 
 def resume(
     run: PathLike | None = None,
-    data: Source | None = None,
+    data: Data | None = None,
     *,
     overrides: Mapping[str, object] = {},
     threads: int | None = None,
@@ -71,24 +65,21 @@ def resume(
 ) -> Run:
     """Go on with a run, by default the latest. `data` is needed if it has moved, or was arrays."""
     check_paths(run=run)
-    check_type("on_epoch", on_epoch, Callable | None, "a function")
+    request = Request(data=data, overrides=overrides, threads=threads, on_epoch=on_epoch)
     with watching(quiet) as watcher:
         found = find_run(run)
-        last = found.record.iteration if found.record.finished else None
+        ended_at = found.record.iteration if found.record.finished else None
         if overrides or not is_complete(found):
-            with resumed_session(found.path, data, overrides, threads, watcher.progress) as session:
-                found = train_network(session, watcher, on_epoch)
-        if last and found.config().net.start.solve:
-            log.info("%s has already finished", found.path)
-        elif found.record.iteration == last:
-            message = "%s has already finished, in epoch %d; a larger `--set epochs=N` extends it"
-            log.info(message, found.path, found.history[-1].epoch)
+            found = pipeline.resume(found.path, request, watcher)
+        if found.record.iteration == ended_at:
+            advice = pipeline.trainer_of(found.config()).how_to_go_on(found)
+            log.info("%s has already finished%s", found.path, advice)
         return found
 
 
 def test(
     model: PathLike | None = None,
-    data: Source | None = None,
+    data: Data | None = None,
     *,
     weights: PathLike | None = None,
     split: str | None = None,
@@ -106,7 +97,7 @@ def test(
             if not (run and run.has_state and run.record.cross_validation):
                 raise
             log.info("no images were held out, so this is the run's cross-validation")
-            return Folds.from_bytes(run.read_member(FOLDS) or b"").evaluation(net.task)
+            return Folds.from_bytes(run.read_member(FOLDS) or b"").evaluation(net.task, run.record)
         result = evaluate(net, images, progress=watcher.progress)
         if net.run and net.run.has_state and net.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"
@@ -132,7 +123,7 @@ def export(
     program: str | None = None,
     force: bool = False,
     int8: bool = False,
-    data: Source | None = None,
+    data: Data | None = None,
     quiet: bool = False,
 ) -> list[Path]:
     """Write a model for other programs, as `darkpy export` does, and return the files written.
@@ -159,7 +150,7 @@ def export(
         return exports.export(net, net.labels, file, program, force, convert)
 
 
-def quantiser(net: Model, data: Source | None, progress: Progress) -> Callable[[bytes], bytes]:
+def quantiser(net: Model, data: Data | None, progress: Progress) -> Callable[[bytes], bytes]:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise DarkpyError("--int8 needs two more packages\nhelp: pip install onnx onnxruntime")
     from darkpy.exports.int8 import quantise

@@ -16,7 +16,7 @@ from darkpy.shell import command
 from darkpy.terminal.messages import printable
 
 if TYPE_CHECKING:
-    from darkpy.runs.folder import Run
+    from darkpy.model.run import Run
 
 
 @click.command()
@@ -63,7 +63,7 @@ def train(
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
     """
-    from darkpy.training.launching import as_one_team
+    from darkpy.training.team import as_one_team
 
     context.with_resource(as_one_team())
     if resume:
@@ -88,10 +88,10 @@ def train(
 
 
 def print_outcome(run: Run, as_json: bool = False) -> None:
+    from darkpy.model.run import REPORT
     from darkpy.report.paths import relative_form
-    from darkpy.report.summary import spell_seconds
-    from darkpy.runs.folder import REPORT
     from darkpy.tasks import task_of
+    from darkpy.training.pipeline import trainer_of
 
     record, results = run.record, run.read_results()
     if as_json:
@@ -106,18 +106,15 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
                 or record.cross_validation.get("images", 0),
                 "validation_accuracy": run.validation_accuracy,
                 **{x.column: record.score(x.column) for x in task_of(run.config()).scores},
+                "same_scene": record.division.same_scene,
                 "findings": results["findings"],
                 "suspects": record.suspects,
             }
         )
         return
-    took, measured = spell_seconds(record.seconds), results["evaluations"]
-    speed = f"{run.images_per_second:,.0f} images/s"
-    lines = ["", f"Trained {record.iteration:,} iterations in {took}, at {speed}."]
-    if is_solved := run.config().net.start.solve:
-        lines = ["", f"Solved for the head in {took}."]
+    lines, measured = ["", trainer_of(run.config()).outcome(run)], results["evaluations"]
     if record.best:
-        epoch = "" if is_solved else f"Best epoch, {record.best.epoch}: "
+        epoch = f"Best epoch, {record.best.epoch}: " if len(record.history) > 1 else ""
         lines.append(f"{epoch}{measured['validation']['headline']}.")
     if record.cross_validation:
         lines.append(f"{measured['cross-validation']['headline']}.")
@@ -190,9 +187,9 @@ def runs(folder: Path, as_json: bool) -> None:
     \b
     darkpy runs
     """
+    from darkpy.model.run import list_runs
     from darkpy.report.comparison import compare
     from darkpy.report.summary import spell_seconds
-    from darkpy.runs.finding import list_runs
     from darkpy.tasks import TASKS
     from darkpy.terminal.tables import table
 

@@ -1,7 +1,9 @@
 """Showing slow work: a live bar in a terminal, and plain lines in a log file or a notebook."""
 
+import logging
 import math
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -10,17 +12,18 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from darkpy.data.augmentation.augment import describe_augmentation
+from darkpy.errors import counted, log
+from darkpy.history import Epoch
 from darkpy.report.summary import spell_seconds, summarise
-from darkpy.runs.record import Epoch
+from darkpy.shell import command
 from darkpy.terminal.data_summary import short_summary
 from darkpy.terminal.messages import printable, printed_log, say
 from darkpy.terminal.streams import Forgiving, fill_closed_descriptors
 from darkpy.terminal.tables import layer_table
-from darkpy.training.loop import Watcher
-from darkpy.training.session import Session
+from darkpy.training.session import Session, Watcher
 
 EPOCH_LINES = 50  # a longer run shows only every so many epochs
+TABLE_LAYERS = 12  # with more, the table would push the rest of the opening off the screen
 
 
 class Meter:
@@ -61,9 +64,40 @@ class Meter:
             self.bar.stop()
 
 
+def opening(session: Session) -> str:
+    """What is about to be trained, on what and how, in a screenful at most."""
+    net, run, summary = session.net, session.run, summarise(session.net.layers)
+    data = short_summary(session.dataset, run.record.data or "arrays", net.config.net.dataset.folds)
+    table, facts = f"\n{layer_table(summary)}\n\n", {}
+    if len(net.layers) > TABLE_LAYERS:
+        size = f"{counted(len(net.layers), 'layer')}, {counted(summary['parameters'], 'parameter')}"
+        table, facts = "", {"net": f"{size}; `{command('summary', run.path)}` lists them"}
+    facts |= session.trainer.describe(session)
+    facts["run"] = f"{run.path}, seed {net.seed}, threads {net.threads}"
+    if (ranks := session.team.place.ranks) > 1:
+        facts["run"] += f" on each of {ranks} ranks"
+    return f"{data}\n{table}" + "".join(f"{name:14}{text}\n" for name, text in facts.items())
+
+
 class Display(Watcher):
     def __init__(self) -> None:
         self.meter = Meter()
+        self._warnings: list[logging.LogRecord] = []  # held back until the opening lines are out
+        self._thread = threading.get_ident()
+
+    def preparing(self) -> None:
+        log.addFilter(self._hold_warning)
+
+    def _hold_warning(self, record: logging.LogRecord) -> bool:
+        is_held = record.levelno >= logging.WARNING and threading.get_ident() == self._thread
+        if is_held:
+            self._warnings.append(record)
+        return not is_held
+
+    def release_warnings(self) -> None:
+        log.removeFilter(self._hold_warning)
+        while self._warnings:
+            log.handle(self._warnings.pop(0))
 
     def progress(self, what: str, done: int, total: int) -> None:
         if done == total:
@@ -72,26 +106,13 @@ class Display(Watcher):
             self.meter.show(what, done, total)
 
     def started(self, session: Session) -> None:
-        net, record, per_epoch = session.net, session.record, session.batches.per_epoch
-        self.session, self.epochs = session, math.ceil(record.last_iteration / per_epoch)
+        last, per_epoch = session.record.last_iteration, session.batches.per_epoch
+        self.session, self.epochs = session, math.ceil(last / per_epoch)
         self.loss_sum, self.steps = 0.0, 0  # since the meter last moved
         self.first: tuple[float, int] | None = None  # the time and number of the first step
-        length = f"{self.epochs:,} epochs, {record.last_iteration:,} iterations"
-        if not self.epochs:
-            length = "until Ctrl-C, as neither `epochs` nor `max_batches` is set"
-        ranks = f" on each of {count} ranks" if (count := net.trainer.share.place.ranks) > 1 else ""
-        how = (
-            f"\n{layer_table(summarise(net.layers))}\n\n"
-            f"augmentation  {', '.join(describe_augmentation(net.config.net)) or 'none'}\n"
-            f"length        {length}"
-        )
-        if net.config.net.start.solve:
-            how = f"net           {net.config.name}: a frozen body, and a head that is solved for"
-        data = short_summary(session.dataset, record.data or "arrays", net.config.net.dataset.folds)
-        say(
-            f"{data}\n{how}\n"
-            f"run           {session.run.path}, seed {net.seed}, threads {net.threads}{ranks}\n"
-        )
+        if not session.record.finished:
+            say(opening(session))
+        self.release_warnings()
 
     def stepped(self, iteration: int, loss: float) -> None:
         now = perf_counter()
@@ -140,8 +161,9 @@ def watching(quiet: bool = False, display: Display | None = None) -> Iterator[Wa
         yield Watcher()
         return
     display = display or Display()
-    try:
-        with printed_log():
+    with printed_log():
+        try:
             yield display
-    finally:
-        display.meter.clear()
+        finally:
+            display.meter.clear()
+            display.release_warnings()

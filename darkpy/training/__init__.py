@@ -1,1 +1,1 @@
-"""Training: setting a session up, the loop, and its checkpoints."""
+"""Training a net into a run folder. pipeline.py reads from top to bottom, and calls the rest."""

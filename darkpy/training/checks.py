@@ -1,44 +1,115 @@
 """Refusing to train a net that could not learn, or whose cfg leaves open what was meant."""
 
 from darkpy.config import Config, NetOptions
-from darkpy.inference.completing import ASSUMED_CLASSES, with_normalisation
-from darkpy.inference.model import Model
+from darkpy.config.darknet_notes import darknet_notes
+from darkpy.data.listing import Listing
+from darkpy.data.plan import Plan
+from darkpy.data.splits.dataset import Dataset
+from darkpy.errors import DarkpyError, counted, log
+from darkpy.layers import build_layers
 from darkpy.layers.batchnorm import uses_batch_statistics
-from darkpy.layers.layer import LossLayer, head_of
-from darkpy.network.footprint import check_training_fits
+from darkpy.layers.layer import Layer, head_of, heads_of
+from darkpy.model.model import Model
+from darkpy.model.run import Run
+from darkpy.model.weights import FoundWeights
+from darkpy.network.resizing import check_resizable
 from darkpy.network.share import Place, share_of
+from darkpy.tasks import task_of
+from darkpy.training.session import Trainer
+from darkpy.training.team import current_team
+
+# A run's weights, optimiser state, split and history depend on these, so they stay as they are.
+FIXED_KEYS = (
+    "width height channels resize crop_fraction interpolation antialias prepare mean std "
+    "freeze solve folds batch adam adamw data validation group task label images"
+)
 
 
-def check_network(config: Config, seed: int, threads: int | None, place: Place) -> Model:
-    """Find mistakes in the cfg and the arguments now, and not after the data has been decoded."""
-    classes = ASSUMED_CLASSES if config.has_open_classes else None
-    net = Model(with_normalisation(config, 0, 1), classes, seed, threads)
-    net.task.check_layers()
+class NothingToTrain(DarkpyError):
+    """The weights have already seen as many images as the cfg asks for."""
+
+
+def check_cfg(
+    config: Config, plan: Plan, listings: dict[str, Listing], trainer: Trainer, plain: bool,
+    is_new: bool,
+) -> None:  # fmt: skip
+    """Find the cfg's mistakes now, and not after the pictures have been decoded.
+
+    `is_new` says that there are no starting weights, on which two of the checks depend.
+    """
+    layers = build_layers(config, len(plan.classes))
+    task_of(config)(config, heads_of(layers).outputs).check_layers()
     config.check_trainable()
-    check_training_fits(config, net.layers, place)
-    if all(layer.frozen for layer in net.layers if layer.params):
+    check_resizable(config, layers)
+    trainer.check(config, layers, len(listings.get("train", ())), plain)
+    if all(layer.frozen for layer in layers if layer.params):
         advice = "a layer with weights must come after the last `stopbackward`"
-        raise head_of(net.layers).section.error("no layer can learn", help=advice)
-    return net
+        raise head_of(layers).section.error("no layer can learn", help=advice)
+    if is_new:
+        check_new_head(layers)
+        check_batchnorm(config, layers, current_team().place.ranks)
+    # Darknet could train this if it has Darknet's lists, or a cfg without darkpy's keys.
+    section = config.net_section
+    counts_batches = "max_batches" in section and not section.is_overridden("max_batches")
+    if plan.format == "darknet" or (counts_batches and "data" not in section):
+        for note in darknet_notes(config):
+            log.info("%s", note)
 
 
-def check_burn_in(config: Config) -> None:
-    """A stock cfg warms up for 1,000 iterations or more, which a short run never gets beyond."""
-    schedule = config.net.schedule
-    last = schedule.max_batches
-    if 0 < last < schedule.burn_in:
+def check_start(net: Model, dataset: Dataset, start: FoundWeights | None) -> None:
+    """What shows only once the net has its starting weights, and the run its length."""
+    section, schedule = net.config.net_section, net.config.net.schedule
+    first, last = net.trainer.iteration, schedule.max_batches
+    if start and 0 < last <= first:
+        raise NothingToTrain(f"{start.path} is already at iteration {first}, the cfg's end")
+    check_batchnorm(net.config, net.layers, current_team().place.ranks)
+    if first:
+        log.info("going on from iteration %d; -clear starts the schedule again", first)
+    if not start and any(layer.frozen and layer.params for layer in net.layers):
+        log.warning("no weights are given, so the frozen layers keep their random ones")
+    if schedule.patience and not dataset.validation:
+        section.warn("`patience` has no effect without a validation split", "patience")
+    if 0 < last < schedule.burn_in:  # a stock cfg warms up for 1,000 iterations or more
         share = (last / schedule.burn_in) ** schedule.power
-        config.net_section.warn(
+        section.warn(
             f"the run ends at iteration {last:,}, within `burn_in`, so the rate reaches only "
             f"{100 * share:.2g}% of `learning_rate`; try burn_in={last // 10}, or a longer run",
             "burn_in",
         )
 
 
-def check_new_head(net: Model) -> None:
+def check_amendments(run: Run, after: Config) -> None:
+    before = run.config()
+    old, new = (config.net.by_key() for config in (before, after))
+    changed = [f"`{key}`" for key in FIXED_KEYS.split() if old[key] != new[key]]
+    layers = enumerate(zip(before.layers, after.layers))
+    changed += [f"layer {number}" for number, (a, b) in layers if a.values() != b.values()]
+    if changed:
+        raise DarkpyError(
+            f"{changed[0]} cannot change in the middle of a run\n"
+            f"help: start a new run from this one with --weights {run.path}"
+        )
+
+
+def check_resumed(run: Run, before: Config, net: Model) -> None:
+    """A run may go on as it began, but new settings or more ranks must not spoil it."""
+    record, ranks = run.record, current_team().place.ranks
+    net.config.check_trainable()
+    if fewest_images_at_once(before.net, record.ranks) > 1:
+        check_batchnorm(net.config, net.layers, ranks)
+    log.info("resuming %s from iteration %d", run.path, record.iteration)
+    if ranks != record.ranks:
+        log.info(
+            "it began with %s, so results will differ a little", counted(record.ranks, "MPI rank")
+        )
+    elif net.threads != record.threads:
+        log.info("it began with %s, so rounding will differ", counted(record.threads, "thread"))
+
+
+def check_new_head(layers: list[Layer]) -> None:
     """Darknet's default, logistic, is rarely meant before a softmax: scores stay within 0 to 1."""
-    head = head_of(net.layers)
-    before_softmax = any(layer.kind == "softmax" for layer in net.layers[head.index :])
+    head = head_of(layers)
+    before_softmax = any(layer.kind == "softmax" for layer in layers[head.index :])
     if before_softmax and "weights" in head.params and "activation" not in head.section:
         raise head.section.error(
             "the last layer before [softmax] has no `activation` line",
@@ -51,34 +122,17 @@ def fewest_images_at_once(options: NetOptions, ranks: int) -> int:
     return min(share_of(options, Place(rank, ranks)).mini_batch for rank in range(ranks))
 
 
-def check_batchnorm(net: Model, ranks: int) -> None:
+def check_batchnorm(config: Config, layers: list[Layer], ranks: int) -> None:
     """By one image's own statistics, batchnorm erases what sets that image apart from others."""
-    measures_batches = any(map(uses_batch_statistics, net.layers))
-    if not measures_batches or fewest_images_at_once(net.config.net, ranks) > 1:
+    measures_batches = any(map(uses_batch_statistics, layers))
+    if not measures_batches or fewest_images_at_once(config.net, ranks) > 1:
         return
-    subdivisions = net.config.net.optimiser.subdivisions
+    subdivisions = config.net.optimiser.subdivisions
     key, help = "batch", f"write `batch={max(32, 8 * ranks)}`"
     if subdivisions > 1:
-        fewer = max(net.config.net.optimiser.batch // 8, 1)
+        fewer = max(config.net.optimiser.batch // 8, 1)
         key, help = "subdivisions", f"write `subdivisions={fewer}`, or raise `batch`"
     if ranks > 1:
         key, help = "batch", f"write `batch={8 * ranks * subdivisions}`, or start fewer ranks"
     message = "batchnorm would train on one image at a time, and the net would learn to guess"
-    raise net.config.net_section.error(message, key, help)
-
-
-def check_solving_and_folds(net: Model, ranks: int) -> None:
-    options, section, head = net.config.net, net.config.net_section, head_of(net.layers)
-    if options.start.solve:
-        loss, *later = net.layers[head.index + 1 :]
-        is_linear = (head.kind, head.activation) == ("connected", "linear")
-        is_plain = all(getattr(loss, key, 1) == 1 for key in ("groups", "temperature"))
-        is_last = isinstance(loss, LossLayer) and all(layer.kind == "cost" for layer in later)
-        if not (head.index and is_linear and is_plain and is_last) or head.batch_normalize:
-            message = "`solve` needs a body, one linear [connected] layer, and then a plain loss"
-            raise section.error(message, "solve", "write `solve=0`, to train the head in steps")
-    elif options.dataset.folds and not options.schedule.max_batches:
-        raise section.error("the first fold would never end", "folds", "add a line `epochs=10`")
-    if ranks > 1 and (options.start.solve or options.dataset.folds):
-        key = "solve" if options.start.solve else "folds"
-        raise section.error(f"`{key}` works in one process only", key, "leave out the MPI launcher")
+    raise config.net_section.error(message, key, help)

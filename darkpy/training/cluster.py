@@ -21,21 +21,20 @@ from mpi4py.util import pkl5
 
 from darkpy import __version__
 from darkpy.data.batches import Batches
+from darkpy.data.discover import open_source
 from darkpy.data.splits.split import Split
 from darkpy.engine.runtime import tape, target
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, log
-from darkpy.inference.evaluation import evaluate
-from darkpy.inference.model import Model
+from darkpy.model.model import Model
+from darkpy.model.run import Run
+from darkpy.model.testing import evaluate, reopen_dataset
 from darkpy.network import Diverged, Network
 from darkpy.network.checkpoint import restore, state_of
 from darkpy.network.share import Place
-from darkpy.runs.record import Record
 from darkpy.tasks.task import Evaluation
-from darkpy.training.interruption import Interruption
-from darkpy.training.loop import take_step
-from darkpy.training.resuming import reopen_dataset
-from darkpy.training.starting import prepare
+from darkpy.training.pipeline import build_model
+from darkpy.training.sgd import take_step
 from darkpy.training.team import Team
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ class Cluster(Team):
     def __init__(self) -> None:
         self.world = MPI.COMM_WORLD
         self.busy = False  # whether an order is being carried out, so that ranks wait on each other
-        self.interruption = Interruption()  # of a rank other than 0
+        self.terminated = False  # whether this rank, other than 0, has been sent SIGTERM
         self._order = np.zeros(1, np.int32)
         host = MPI.Get_processor_name()
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
@@ -62,8 +61,8 @@ class Cluster(Team):
 
     # Rank 0
 
-    def assemble(self, net: Model, record: Record) -> None:
-        message = net.config, net.labels, record, state_of(net)
+    def assemble(self, net: Model, run: Run) -> None:
+        message = net.config, net.labels, run.record, state_of(net)
         self.order(ASSEMBLE)
         pkl5.Intracomm(self.world).bcast(message)  # pkl5 can send over 2 GB
         self.gather(lambda: None)  # a rank may have failed to follow
@@ -80,7 +79,7 @@ class Cluster(Team):
     def follow(self) -> None:
         log.disabled = True
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches rank 0 as well
-        signal.signal(signal.SIGTERM, self.interruption.note)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
         while (order := self.order()) != STOP:
             if order == ASSEMBLE:
                 self.gather(self.copy_rank_0)
@@ -94,10 +93,12 @@ class Cluster(Team):
         config, labels, record, state = pkl5.Intracomm(self.world).bcast(None)
         threads = record.asked_threads or self.default_threads()
         try:
-            dataset = reopen_dataset(record.data, config.net, record, labels, threads)
-            if changes := dataset.changes_since(record.fingerprint):
+            dataset = reopen_dataset(record, labels, open_source(record.data), config.net, threads)
+            if changes := dataset.changes_since(record.trained_on.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
-            net, batches = prepare(config, dataset, record.seed, threads, record.plain, self.place)
+            net, batches = build_model(
+                config, dataset, record.seed, threads, record.plain, self.place
+            )
             restore(net, state)
             net.task.calibration = record.calibration
             net.trainer.prepare()
@@ -121,7 +122,7 @@ class Cluster(Team):
     def add_up(self, net: Network, loss: float) -> float:
         """Each rank has divided by the whole batch already, so the sums are the batch's means."""
         gradients = net.parameters.allocate_for_training()
-        gradients[LOSS], gradients[TERMINATED] = loss, self.interruption.signal
+        gradients[LOSS], gradients[TERMINATED] = loss, self.terminated
         self.world.Allreduce(MPI.IN_PLACE, gradients)
         total = float(gradients[LOSS])
         if not math.isfinite(total):  # only a rank that met the bad images can explain it

@@ -4,44 +4,37 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from time import perf_counter
 
 import numpy as np
 
 import darkpy
-from darkpy.data.augmentation.augment import describe_augmentation
+from darkpy.data.augment import describe_augmentation
 from darkpy.data.batches import Batches
 from darkpy.data.pictures.feature_cache import cached_features
 from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
 from darkpy.data.splits.split import Split
+from darkpy.engine.checked import edited
 from darkpy.errors import log
-from darkpy.inference.model import Model
-from darkpy.layers.layer import Layer, LossLayer, head_of
+from darkpy.layers.layer import Layer, LossLayer
 from darkpy.layers.table import KINDS
+from darkpy.model.model import Model
 from darkpy.network.footprint import usable_bytes
 from darkpy.training.session import Session
 
 
 @contextmanager
-def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]:
-    """Have the session train and validate on the body's features, where the result is the same."""
+def on_features(session: Session, count: int) -> Iterator[None]:
+    """Run the first `count` layers once, and have the session train the rest on their output."""
     net, dataset, batches = session.net, session.dataset, session.batches
-    solves, started = net.config.net.start.solve, perf_counter()
-    count = head_of(net.layers).index if solves else body_length(net.layers)
-    reason = count and not solves and obstacle(session, net.layers[count - 1])
-    if reason and not net.config.net.head:  # a detector could hardly do without augmentation
-        log.info("the frozen layers run again in every epoch, because of %s", reason)
-    if reason or not count:
+    if not count:
         yield
         return
     log.info("layers 0 to %d are frozen, so their features are computed once", count - 1)
+    body_end, progress = net.layers[count - 1], session.watcher.progress
     with net.only(slice(count)):
-        body_end = net.layers[count - 1]
         train = as_features(net, body_end, dataset.train, progress)
         validation = dataset.validation and as_features(net, body_end, dataset.validation, progress)
-    if solves:  # the features are most of its one step
-        session.record.step_seconds = perf_counter() - started
     session.batches = Batches(train, net.config.net, net.outputs, net.seed)
     session.validation = validation
     try:
@@ -49,6 +42,16 @@ def frozen_body_run_once(session: Session, progress: Progress) -> Iterator[None]
             yield
     finally:
         session.batches, session.validation = batches, dataset.validation
+
+
+def reusable_layers(session: Session) -> int:
+    """How many layers need run only once, if training in steps is to give the same result."""
+    layers = session.net.layers
+    count = body_length(layers)
+    reason = count and obstacle(session, layers[count - 1])
+    if reason and session.net.config.net.start.freeze:  # which people set in order to save time
+        log.info("the frozen layers run again in every epoch, because of %s", reason)
+    return 0 if reason else count
 
 
 def body_length(layers: list[Layer]) -> int:
@@ -104,7 +107,7 @@ def as_features(net: Model, body_end: Layer, split: Split, progress: Progress) -
 def body_digest(net: Model, body_end: Layer) -> bytes | None:
     """Of all that decides an image's features. None if users' code takes part."""
     body, options = net.layers[: body_end.index + 1], net.config.net
-    if any(layer.kind not in KINDS for layer in body):
+    if edited() or any(layer.kind not in KINDS for layer in body):
         return None
     layers = [(layer.kind, layer.section.values()) for layer in body]
     facts = darkpy.__version__, layers, options.input, options.engine, net.threads, net.plain

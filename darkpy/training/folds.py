@@ -1,13 +1,12 @@
 """Cross-validation: each training image is scored by a net that was trained on the other folds."""
 
 import io
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from darkpy.data.splits.split import Split
-from darkpy.runs.record import Record
+from darkpy.model.record import Record
 from darkpy.tasks.task import Evaluation, Task
 
 SPLIT = "cross-validation"  # the name of its Evaluation
@@ -45,25 +44,20 @@ class Folds:
         """For each fold that has images, which they are."""
         return [self.numbers == number for number in np.unique(self.numbers[self.scored])]
 
-    def evaluation(self, task: Task) -> Evaluation:
+    def evaluation(self, task: Task, record: Record) -> Evaluation:
         no_sizes = np.empty((0, 2))  # a task that needs them cannot be cross-validated
-        return task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored], no_sizes)
+        result = task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored], no_sizes)
+        return replace(result, same_scene=record.division.same_scene)
 
     def conclude(self, record: Record, task: Task, train: Split) -> None:
         """Note the scores and the suspects in the record, and any thresholds that they suggest."""
-        task.calibration = record.calibration = (
-            task.calibration | self.evaluation(task).calibration()
-        )
-        result, scored = self.evaluation(task), train.select(self.scored)
+        suggested = self.evaluation(task, record).calibration()
+        task.calibration = record.calibration = task.calibration | suggested
+        result, scored = self.evaluation(task, record), train.select(self.scored)
         record.cross_validation = {score.column: result.score(score) for score in task.scores}
         record.cross_validation["images"] = result.images
-
-        def suspect(i: int) -> dict[str, Any]:
-            file = scored.pixels.listing.images[scored.rows[i]]
-            return {
-                "path": file if isinstance(file, str) else scored.names[i],
-                "label": task.caption(result.labels[i]),
-                "predicted": task.caption(result.predicted[i]),
-            }
-
-        record.suspects = list(map(suspect, result.mistakes(SUSPECTS)))
+        record.suspects = []
+        for image, facts in result.suspects(SUSPECTS).items():
+            file = scored.pixels.listing.images[scored.rows[image]]
+            path = file if isinstance(file, str) else scored.names[image]
+            record.suspects.append({"path": path} | facts)

@@ -1,54 +1,99 @@
-"""A run while it trains: its net and data, and the record of its steps and epochs."""
+"""A run while it trains: its net and data, the history of its epochs, and the best of them."""
 
 import math
-from collections.abc import Mapping
-from time import perf_counter
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from darkpy.config import Config
 from darkpy.data.batches import Batches
 from darkpy.data.splits.dataset import Dataset
-from darkpy.data.splits.seen import Seen
 from darkpy.errors import log
-from darkpy.inference.model import Model
+from darkpy.history import Epoch
+from darkpy.layers import Layer
+from darkpy.model.model import Model
+from darkpy.model.run import BEST, Run
+from darkpy.model.writer import RunWriter
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.folder import FAMILIAR, FOLDS, SEEN, Run
-from darkpy.runs.record import Epoch
-from darkpy.training.best_epoch import BestEpoch
+from darkpy.tasks.task import Evaluation
 from darkpy.training.checkpoints import Checkpoints
-from darkpy.training.team import current_team
+from darkpy.training.team import Team, current_team
+
+LEADER = "leader.weights"  # inside state.zip, where they are not those of the best epoch
+STANDARD_ERRORS = np.array([1, 2])  # by which the leader must be ahead in score, and in loss
+COLLAPSE = 10  # a loss so many times higher counts too: four images can never show two errors
 
 
+class Trainer(ABC):
+    """A way to fit a net's weights to the data. sgd.py and solving.py each have one."""
+
+    can_overfit = True  # whether a high score on the training images is a symptom
+
+    def folds(self, config: Config) -> int:
+        """How many the training images must be dealt into."""
+        return config.net.dataset.folds
+
+    @abstractmethod
+    def check(self, config: Config, layers: list[Layer], images: int, plain: bool) -> None:
+        """Before any picture is decoded, refuse a net that it cannot train, or has no room for."""
+
+    @abstractmethod
+    def describe(self, session: "Session") -> dict[str, str]:
+        """What it is about to do, as lines under their headings."""
+
+    @abstractmethod
+    def fit(self, session: "Session") -> None:
+        """Go on until the run has finished, and tell the session of each step and epoch."""
+
+    @abstractmethod
+    def outcome(self, run: Run) -> str:
+        """What it did, in a sentence."""
+
+    def how_to_go_on(self, run: Run) -> str:
+        """The end of the sentence which says that a run has already finished."""
+        return ""
+
+
+class Watcher:
+    """Is told how training goes. This one does nothing with the news; the terminal's shows it."""
+
+    def progress(self, what: str, done: int, total: int) -> None: ...  # downloading, decoding
+    def preparing(self) -> None: ...
+    def started(self, session: "Session") -> None: ...
+    def stepped(self, iteration: int, loss: float) -> None: ...
+    def ended_epoch(self, epoch: Epoch) -> None: ...
+
+
+@dataclass
 class Session:
-    def __init__(
-        self,
-        run: Run,
-        net: Model,
-        dataset: Dataset,
-        batches: Batches,
-        stored: Mapping[str, bytes] = {},
-    ) -> None:
-        """`stored` is what a resumed run's state.zip holds, apart from the record and the net.
+    run: RunWriter
+    net: Model
+    dataset: Dataset
+    batches: Batches
+    trainer: Trainer
+    checkpoints: Checkpoints
+    watcher: Watcher
+    on_epoch: Callable[[Epoch], object] | None  # the user's; called once the epoch is saved
+    team: Team = field(default_factory=current_team)
+    best_evaluation: Evaluation | None = None  # on the validation split, where it is at hand
+    leader_scores: np.ndarray | None = None  # the leader's Evaluation.image_scores
 
-        A new run has there only its folds, and the training images of its starting weights.
-        """
-        self.run, self.record = run, run.record
-        self.net, self.dataset, self.batches = net, dataset, batches
-        self.validation = dataset.validation  # features.py may put features in this and `batches`
-        self.team = current_team()
-        self.best = BestEpoch(self.record, net.task.merit, stored)
-        seen = Seen.in_training(dataset)
-        if SEEN in stored:
-            seen = seen.including(Seen.from_bytes(stored[SEEN]))
-        self.members = {name: stored[name] for name in (FOLDS, FAMILIAR) if name in stored}
-        self.members[SEEN] = seen.to_bytes()
-        self.checkpoints = Checkpoints(run, net, self.best, self.members)
-        self._began = perf_counter() - self.record.seconds
+    def __post_init__(self) -> None:
+        self.record, self.members = self.run.record, self.checkpoints.members
+        self.validation = self.dataset.validation  # features.py puts features here and in `batches`
 
-    def count_step(self, loss: float, seconds: float) -> None:
+    @property
+    def leader_weights(self) -> bytes | None:
+        return self.members.get(LEADER, self.members.get(BEST))
+
+    def count_step(self, loss: float, images: int, seconds: float) -> None:
         self.record.iteration = self.net.trainer.iteration
         self.record.epoch_loss += loss
+        self.record.step_images += images
         self.record.step_seconds += seconds
-        if self.checkpoints.backup:
-            self.checkpoints.backup.stepped(self.run, self.net)
+        self.checkpoints.stepped()
 
     @property
     def at_end_of_epoch(self) -> bool:
@@ -66,7 +111,7 @@ class Session:
             "iteration": record.iteration,
             "rate": float(self.net.trainer.rate),
             "loss": record.epoch_loss / (record.iteration - previous),
-            "seconds": perf_counter() - self._began,
+            "seconds": self.checkpoints.seconds,
         }
         if result:
             row |= {score.column: result.score(score) for score in scores}
@@ -75,10 +120,34 @@ class Session:
         record.history.append(epoch)
         record.epoch_loss = 0.0
         if result:
-            self.best.consider(result, weights_bytes(self.net))
+            self._choose_best(result)
         record.finished = record.iteration == record.last_iteration or self._out_of_patience()
         self.checkpoints.ask_for_one()
         return epoch
+
+    def _choose_best(self, result: Evaluation) -> None:
+        """The best epoch is the last, unless the leader is better by more than chance.
+
+        The leader is the epoch with the highest score. On a few dozen validation images some epoch
+        is always lucky, so the leader must also have a clearly lower loss on the same images.
+        """
+        record, last = self.record, self.record.history[-1]
+        scores, calibration = result.image_scores(), result.calibration()
+        weights = weights_bytes(self.net)
+        leader, leader_weights = record.leader(self.net.task.merit.column), self.leader_weights
+        if leader is None or leader is last or not leader_weights or self.leader_scores is None:
+            leader, leader_weights, self.leader_scores = last, weights, scores
+            record.leader_calibration = calibration
+        self.members.pop(LEADER, None)
+        if is_clearly_better(self.leader_scores, scores):
+            record.best_iteration, calibration = leader.iteration, record.leader_calibration
+            self.members[BEST], self.best_evaluation = leader_weights, None
+        else:
+            record.best_iteration, self.members[BEST] = last.iteration, weights
+            self.best_evaluation = None if calibration else result  # which was made without it
+            if leader is not last:
+                self.members[LEADER] = leader_weights
+        record.calibration = record.calibration | calibration
 
     def _out_of_patience(self) -> bool:
         patience, history = self.net.config.net.schedule.patience, self.record.history
@@ -92,10 +161,14 @@ class Session:
         log.info(message, merit.title, risen.epoch)
         return True
 
-    @property
-    def checkpoint_due(self) -> bool:
-        return self.record.finished or self.checkpoints.due
 
-    def save_checkpoint(self, is_last: bool = False) -> None:
-        self.record.seconds = perf_counter() - self._began
-        self.checkpoints.save(is_last)
+def is_clearly_better(earlier: np.ndarray, last: np.ndarray) -> bool:
+    """A paired test of two epochs' scores and negated losses, each (2, images).
+
+    If the two were equally good, each image's gain would have its sign by the toss of a coin, and
+    the standard error of the gains' sum would be the root of the sum of their squares.
+    """
+    gains = earlier - last
+    scores_higher, loses_less = gains.sum(axis=1) > STANDARD_ERRORS * np.linalg.norm(gains, axis=1)
+    has_collapsed = -last[1].sum() > COLLAPSE * -earlier[1].sum()
+    return bool(scores_higher and (loses_less or has_collapsed))

@@ -6,25 +6,29 @@ Cross-validation chooses both the penalty and the stretch, by the net's own loss
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from darkpy.config import Config
+from darkpy.config.net import SOLVING_FOLDS
 from darkpy.data.progress import Progress
 from darkpy.errors import counted
-from darkpy.inference.familiar import Familiar
-from darkpy.layers.layer import Layer, head_of
+from darkpy.layers.layer import Layer, LossLayer, head_of
+from darkpy.model.novelty import NoveltyCheck
+from darkpy.model.run import FAMILIAR, FOLDS, Run
 from darkpy.network.footprint import inference_bytes, spell_bytes, usable_bytes
-from darkpy.runs.folder import FAMILIAR, FOLDS
-from darkpy.runs.record import Epoch
+from darkpy.report.summary import spell_seconds
+from darkpy.training.features import on_features
 from darkpy.training.folds import Folds
-from darkpy.training.session import Session
+from darkpy.training.session import Session, Trainer
+from darkpy.training.team import current_team
 
 PENALTIES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)  # in units of the features' total variance
 SCALES = np.geomspace(1, 256, 25).tolist()
+USUAL_SCALE = 8  # for when no image can be cross-validated
 BLOCK = 1 << 16  # scores that a loss layer is given at once, so that they stay in the cache
 
 
@@ -33,22 +37,7 @@ class Setting(NamedTuple):
 
     penalty: float
     scale: float
-    centre: float
-
-
-class Search(NamedTuple):
-    """The stretches to try before one kind of loss layer."""
-
-    scales: list[float]
-    centres: list[float]
-    usual: Setting  # for when no image can be cross-validated
-
-
-SEARCHES = {
-    "softmax": Search(SCALES, [0], Setting(1, 8, 0)),
-    "logistic": Search(SCALES, [0.1, 0.2, 0.3, 0.4, 0.5, 0.6], Setting(1, 8, 0.5)),
-}
-NO_STRETCH = Search([1], [0], Setting(1, 1, 0))
+    centre: float | np.ndarray
 
 
 class Ridge:
@@ -101,36 +90,45 @@ def blocks(t: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, len(t), rows))
 
 
+def stretches(loss: Layer, t: np.ndarray, counts: np.ndarray) -> tuple[list[float], list]:
+    """The scales and the centres to try. The first centre is the usual one."""
+    if loss.kind == "logistic":
+        return SCALES, [0.5, 0.1, 0.2, 0.3, 0.4, 0.6]
+    if loss.kind == "softmax":
+        # On unseen images a fit shrinks towards the classes' shares, however they are weighted.
+        # That would hide a rare class, so a part of the shares is taken off again.
+        parts = (0, 0.2, 0.4, 0.6, 0.8) if np.ptp(counts) else (0,)
+        return SCALES, [part * t.mean(axis=0) for part in parts]
+    return [1], [0]
+
+
 def best_setting(
     loss: Layer, ridge: Ridge, parts: list[np.ndarray], counts: np.ndarray, progress: Progress
 ) -> Setting:
     """The one with the least loss on the parts, each under the head that never saw it."""
-    search = SEARCHES.get(loss.kind, NO_STRETCH)
+    scales, centres = stretches(loss, ridge.t, counts)
     if not parts:
-        return search.usual
+        return Setting(1, min(USUAL_SCALE, scales[-1]), centres[0])
     scored = np.concatenate(parts)
     # As if there were one more image, of any label. Or a faultless head would claim certainty.
     t, counts = ridge.t[scored], counts[scored]
     t += (t.mean(axis=0) - t) / (len(t) + 1)
-
-    def total(scale: float, centre: float) -> float:
-        return sum(
-            counts[rows] @ through(loss, scale * (fit[rows] - centre), t[rows])[1]
-            for rows in blocks(t)
-        )
-
-    totals: dict[Setting, float] = {}
+    fit, tried = np.empty_like(t), []
     for number, penalty in enumerate(PENALTIES):
         progress("solving", number, len(PENALTIES))
-        fit = np.concatenate([ridge.unseen_fit(penalty, part).astype(t.dtype) for part in parts])
-        for centre in search.centres:
+        np.concatenate([ridge.unseen_fit(penalty, part).astype(t.dtype) for part in parts], out=fit)
+        for centre in centres:
             least = math.inf
-            for scale in search.scales:  # the loss is convex in the scale, so it has one minimum
-                if (now := total(scale, centre)) > least:
+            for scale in scales:  # the loss is convex in the scale, so it has one minimum
+                total = sum(
+                    counts[rows] @ through(loss, scale * (fit[rows] - centre), t[rows])[1]
+                    for rows in blocks(t)
+                )
+                if total > least:
                     break
-                totals[Setting(penalty, scale, centre)] = least = now
+                tried.append((least := total, Setting(penalty, scale, centre)))
     progress("solving", len(PENALTIES), len(PENALTIES))
-    return min(totals, key=totals.__getitem__)
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 def solving_bytes(images: int, features: int, outputs: int) -> int:
@@ -139,23 +137,54 @@ def solving_bytes(images: int, features: int, outputs: int) -> int:
     return 8 * (x + t) + max(32 * x + 48 * square, 8 * x + 28 * t)
 
 
-def check_solving_fits(config: Config, layers: list[Layer], images: int) -> None:
-    head = head_of(layers)
-    need = inference_bytes(layers) + solving_bytes(images, head.input_shape.size, head.shape.size)
-    if need > (room := usable_bytes()):
-        raise config.net_section.error(
-            f"solving for {counted(images, 'picture')} needs about {spell_bytes(need)} of memory, "
-            f"but there is room for {spell_bytes(room)}",
-            "solve",
-            "add --set solve=0, which trains the head a batch at a time; or give fewer pictures",
-        )
+class RidgeTrainer(Trainer):
+    """The whole of its run is one iteration and one epoch."""
+
+    can_overfit = False  # the head fits its training images only as far as that helps on others
+
+    def folds(self, config: Config) -> int:
+        return config.net.dataset.folds or SOLVING_FOLDS
+
+    def check(self, config: Config, layers: list[Layer], images: int, plain: bool) -> None:
+        section, head = config.net_section, head_of(layers)
+        loss, *later = layers[head.index + 1 :] or [head]
+        is_linear = (head.kind, head.activation) == ("connected", "linear")
+        is_last = isinstance(loss, LossLayer) and all(layer.kind == "cost" for layer in later)
+        is_plain = all(getattr(loss, key, 1) == 1 for key in ("groups", "temperature"))
+        if not (head.index and is_linear and is_last and is_plain) or head.batch_normalize:
+            message = "`solve` needs a body, one linear [connected] layer, and then a plain loss"
+            raise section.error(message, "solve", "write `solve=0`, to train the head in steps")
+        current_team().refuse_unless_alone(section, "solve")
+        need = solving_bytes(images, head.input_shape.size, head.shape.size)
+        if (need := need + inference_bytes(layers)) > (room := usable_bytes()):
+            raise section.error(
+                f"solving for {counted(images, 'picture')} needs about {spell_bytes(need)} of "
+                f"memory, but there is room for {spell_bytes(room)}",
+                "solve",
+                "add --set solve=0, to train the head a batch at a time; or give fewer pictures",
+            )
+
+    def describe(self, session: Session) -> dict[str, str]:
+        return {"training": "the body is frozen, and the head is solved for"}
+
+    def fit(self, session: Session) -> None:
+        net, started = session.net, perf_counter()
+        with on_features(session, head_of(net.layers).index):
+            loss = solve_head(session)
+            net.seen = net.config.net.optimiser.batch
+            session.count_step(loss, session.record.train_images, perf_counter() - started)
+            epoch = session.end_epoch()
+        session.checkpoints.save()
+        if session.on_epoch:
+            session.on_epoch(epoch)
+
+    def outcome(self, run: Run) -> str:
+        return f"Solved for the head in {spell_seconds(run.record.seconds)}."
 
 
-def solve_head(
-    session: Session, progress: Progress, on_epoch: Callable[[Epoch], object] | None
-) -> None:
-    """The whole of such a run, as one iteration and one epoch. The session must hold features."""
-    net, train, started = session.net, session.batches.split, perf_counter()
+def solve_head(session: Session) -> float:
+    """Set the head's weights from the session's features, and return the mean training loss."""
+    net, train, progress = session.net, session.batches.split, session.watcher.progress
     head, folds = head_of(net.layers), Folds.from_bytes(session.members[FOLDS])
     loss = net.layers[head.index + 1]
     # The features are flattened in the order of Param.values.
@@ -180,12 +209,7 @@ def solve_head(
             folds.outputs[part] = through(loss, scores, t[part])[0]
         folds.conclude(session.record, net.task, train)
         session.members[FOLDS] = folds.to_bytes()
-    if familiar := Familiar.of(x, folds.numbers):
-        session.members[FAMILIAR] = familiar.to_bytes()
-    net.seen = net.config.net.optimiser.batch
+    if novelty := NoveltyCheck.of(x, folds.numbers):
+        session.members[FAMILIAR] = novelty.to_bytes()
     total = sum(through(loss, x[rows] @ weights + biases, t[rows])[1].sum() for rows in blocks(t))
-    session.count_step(float(total) / len(t), perf_counter() - started)
-    epoch = session.end_epoch()
-    session.save_checkpoint()
-    if on_epoch:
-        on_epoch(epoch)
+    return float(total) / len(t)

@@ -11,8 +11,7 @@ from test_resume import FIXTURES, Cut, cut_at, outcome
 
 import darkpy
 from darkpy import Run
-from darkpy.tasks.classify.evaluation import ClassEvaluation
-from darkpy.training.team import Team
+from darkpy.tasks.classify import ClassEvaluation
 
 LABELS = np.arange(60) % 3
 
@@ -27,10 +26,12 @@ def result(wrong, labels=LABELS):
 
 
 def train_with(results, monkeypatch, **arguments):
-    monkeypatch.setattr(
-        Team, "validate", lambda _, net, split: results[net.trainer.iteration // 14 - 1]
-    )
-    monkeypatch.setattr("darkpy.training.loop.finish", lambda session: None)
+    for module in ("team", "pipeline"):
+        monkeypatch.setattr(
+            f"darkpy.training.{module}.evaluate",
+            lambda net, split: results[net.trainer.iteration // 14 - 1],
+        )
+    monkeypatch.setattr("darkpy.training.pipeline.report", lambda session: None)
     overrides = {"epochs": len(results), **arguments.pop("keys", {})}
     return darkpy.train("tiny", overrides=overrides, quiet=True, **arguments)
 

@@ -146,7 +146,7 @@ def test_the_paper_case_has_the_values_in_its_tables(project):
     assert checked == 23
 
 
-@pytest.mark.parametrize("block, file", [(0, "training/loop.py"), (3, "layers/convolutional.py")])
+@pytest.mark.parametrize("block, file", [(0, "training/sgd.py"), (3, "layers/convolutional.py")])
 def test_code_is_quoted_as_it_is(block, file):
     quoted = [line.strip() for line in blocks("docs/how-it-works.md", "text")[block].splitlines()]
     source = iter(line.strip() for line in read(f"darkpy/{file}").splitlines())

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ import darkpy
 from darkpy import DarkpyError
 from darkpy.config import bundled_cfgs, load_config
 from darkpy.data.splits.holdout import choose_folds
-from darkpy.inference.model import Model
 from darkpy.layers import build_layers
-from darkpy.runs.folder import FOLDS
-from darkpy.training import loop, solving
+from darkpy.model.model import Model
+from darkpy.model.run import FOLDS
+from darkpy.training import sgd, solving
 from darkpy.training.folds import Folds
 
 BODY = """
@@ -91,6 +92,33 @@ def test_ridge_solves_the_normal_equations_and_its_shortcut_is_a_fit_without_the
     without = solving.Ridge(x[~held], t[~held], counts[~held])
     weights, biases = without.head(0.01 * ridge.variance / without.variance)
     assert ridge.unseen_fit(0.01, held) == pytest.approx(x[held] @ weights + biases)
+
+
+def test_solving_stays_within_the_memory_that_it_asks_for_and_shows_progress():
+    images, features, classes = 3000, 20, 300
+    rng, news = np.random.default_rng(0), []
+    x = rng.normal(size=(images, features)).astype(np.float32)
+    t = np.eye(classes, dtype=np.float32)[np.arange(images) % classes]
+    loss = build_layers(load_config("mnist-mlp"), classes)[-1]
+    parts, counts = np.array_split(rng.permutation(images), 50), np.ones(images)
+    tracemalloc.start()
+    ridge = solving.Ridge(x, t, counts)
+    solving.best_setting(loss, ridge, parts, counts, lambda *x: news.append(x))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < solving.solving_bytes(images, features, classes) < 9 * 8 * t.size
+    assert news == [("solving", done, 9) for done in range(10)]
+
+
+def test_solving_without_room_is_refused_before_any_work(photos, monkeypatch):
+    monkeypatch.setattr(solving, "usable_bytes", lambda: 300_000)
+    with monkeypatch.context() as patch, pytest.raises(DarkpyError) as refusal:
+        patch.setattr("darkpy.training.pipeline.open_dataset", lambda *_, **__: pytest.fail())
+        darkpy.train(data=photos)
+    assert "solving for 120 pictures needs" in str(refusal.value)
+    assert "--set solve=0" in str(refusal.value) and "subdivisions" not in str(refusal.value)
+    assert not Path("weights").exists()
+    assert darkpy.train(data=photos, overrides={"solve": 0}).record.finished
 
 
 def test_folds_are_even_and_keep_groups_whole():
@@ -198,7 +226,7 @@ def test_any_cfg_is_cross_validated_and_resumes_exactly(step, project, monkeypat
     whole = darkpy.train("tiny", overrides=overrides)
     plain = darkpy.train("tiny", overrides={"epochs": 2, "validation": 0})
     assert whole.record.cross_validation["images"] == 120 and whole.validation_accuracy > 0.6
-    interrupt_at(step, loop, "take_step", monkeypatch)
+    interrupt_at(step, sgd, "take_step", monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         darkpy.train("tiny", overrides=overrides)
     resumed = darkpy.resume()

@@ -17,9 +17,9 @@ from darkpy.data.pictures import decoding
 from darkpy.data.pictures.feature_cache import cached_features
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.data.splits.dataset import open_dataset
-from darkpy.runs.folder import FILES, HISTORY, REPORT, RESULTS
-from darkpy.training.backup import Backup
-from darkpy.training.held_files import HeldFiles
+from darkpy.files import HeldOpen
+from darkpy.model.run import FILES, HISTORY, REPORT, RESULTS
+from darkpy.training.checkpoints import Backup
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_the_end_waits_for_a_file(trained, held, name, monkeypatch, caplog):
     whole = darkpy.resume(shutil.copytree(trained, "whole"), overrides={"epochs": 5}, quiet=True)
     held.open(trained / name)
     clock = SimpleNamespace(sleep=lambda seconds: held.close())
-    monkeypatch.setattr("darkpy.training.held_files.time", clock)
+    monkeypatch.setattr("darkpy.training.checkpoints.time", clock)
     run = darkpy.resume(trained, overrides={"epochs": 5}, quiet=True)
     assert f"waiting to write {trained / name}" in caplog.text
     assert outcome(run) == outcome(whole) and run.findings == whole.findings
@@ -92,13 +92,13 @@ def test_the_end_waits_for_a_file(trained, held, name, monkeypatch, caplog):
 @pytest.mark.parametrize("name", ["net_last.weights", "net_last.weights.json"])
 def test_a_backup_catches_up_without_further_copies(trained, held, name):
     backup, run = Backup(Path("backup/net")), Run(trained)
-    run.record.finished = False
-    backup.update(run)
+    backup.write(run, "last", b"first")
     held.open(Path("backup", name))
-    assert not HeldFiles().attempt(lambda: backup.update(run), wait=False)
+    with pytest.raises(HeldOpen):
+        backup.write(run, "last", b"second")
     held.close()
-    backup.update(run)
-    assert sorted(os.listdir("backup")) == ["net_last.weights", "net_last.weights.json"]
+    backup.write(run, "last", b"third")
+    assert sorted(os.listdir("backup"))[1:] == ["net_last.weights", "net_last.weights.json"]
 
 
 def test_another_command_names_the_cause(trained, held):

@@ -14,10 +14,10 @@ import pytest
 
 import darkpy
 from darkpy import DarkpyError, Run
+from darkpy.model.migration import RUN_FORMAT as FORMAT
+from darkpy.model.writer import locked
 from darkpy.network.checkpoint import restore
 from darkpy.network.weights import weights_bytes
-from darkpy.runs.claiming import locked
-from darkpy.runs.record import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -75,7 +75,7 @@ def test_resuming_in_the_middle_of_an_epoch(project, keys, monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("darkpy.training.loop.Watcher.stepped", ctrl_c)
+        patch.setattr("darkpy.training.session.Watcher.stepped", ctrl_c)
         darkpy.train("tiny", overrides=keys, out="cut", quiet=True)
     assert Run("cut").record.iteration == 19
     assert outcome(darkpy.resume("cut")) == outcome(unbroken)

@@ -8,8 +8,8 @@ import pytest
 import darkpy
 from darkpy import DarkpyError
 from darkpy.config import load_config
-from darkpy.network.share import ALONE
-from darkpy.training.checks import check_batchnorm, check_network
+from darkpy.layers import build_layers
+from darkpy.training.checks import check_batchnorm
 
 SHORT = {"max_batches": 2}
 CONNECTED = "[connected]\noutput=classes\nactivation=linear\n"
@@ -39,10 +39,11 @@ def test_batchnorm_on_one_image_by_resuming(trained):
 
 
 def test_batchnorm_on_one_ranks_share_of_one_image(project):
-    net = check_network(load_config("tiny"), 0, 1, ALONE)
-    check_batchnorm(net, ranks=4)
+    config = load_config("tiny")
+    layers = build_layers(config, 3)
+    check_batchnorm(config, layers, ranks=4)
     with pytest.raises(DarkpyError, match="fewer ranks"):
-        check_batchnorm(net, ranks=5)  # three have two images each, and two have one
+        check_batchnorm(config, layers, ranks=5)  # three have two images each, and two have one
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,6 @@ def test_a_run_that_began_with_either_fault_resumes(project, monkeypatch):
     edit_cfg("activation=linear", "")
     with monkeypatch.context() as patch:
         for check in ("check_batchnorm", "check_new_head"):
-            patch.setattr(f"darkpy.training.starting.{check}", lambda *_: None)
+            patch.setattr(f"darkpy.training.checks.{check}", lambda *_: None)
         run = darkpy.train("tiny", overrides=SHORT | {"batch": 1})
     assert darkpy.resume(run, overrides={"max_batches": 4}).record.iteration == 4

@@ -1,5 +1,6 @@
 """Training and `partial` delete and replace only what darkpy wrote."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import darkpy
 from darkpy import DarkpyError
-from darkpy.training.backup import Backup
+from darkpy.training.checkpoints import Backup
 
 
 def test_partial_replaces_only_its_own_untouched_output(cli, trained):
@@ -56,8 +57,12 @@ def test_another_programs_lock_file_is_not_emptied(project):
 
 def test_backup_keeps_a_file_that_was_put_there_during_the_run(trained):
     backup, run = Backup(Path("backup/net")), darkpy.Run(trained)
-    backup.update(run)
-    shutil.copy2("cfg/tiny.cfg", backup.last)
-    backup.update(run)
+    backup.write(run, "last", b"first")
+    backup.write(run, "last", b"second")
+    path = Path("backup/net_last.weights")
+    before = path.stat()
+    shutil.copy("cfg/tiny.cfg", path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as on a drive with coarse times
+    backup.write(run, "last", b"third")
     assert Path("backup/net_last-2.weights").read_bytes() == Path("cfg/tiny.cfg").read_bytes()
-    assert not Path("backup/net_final-2.weights").exists()
+    assert path.read_bytes() == b"third" and not Path("backup/net_last-3.weights").exists()

@@ -100,23 +100,22 @@ def train(
     """Returns the final weights."""
     from darkpy.model.run import LAST
     from darkpy.terminal.progress import watching
-    from darkpy.training.loop import train_network
-    from darkpy.training.starting import NothingToTrain, Start, new_session
+    from darkpy.training import pipeline
+    from darkpy.training.checks import NothingToTrain
 
     base = (backup or Path("backup")) / (config.path.name.partition(".")[0] or "net")
-    config = resizing_as_darknet(config)
-    start = Start(
-        config, data, weights, None, seed, threads, plain, keep_seen=not clear, backup=base
-    )
+    request = pipeline.Request(
+        resizing_as_darknet(config), data, weights, seed=seed, threads=threads, plain=plain,
+        keep_seen=not clear, backup=base,
+    )  # fmt: skip
     try:
-        with watching(display=display) as watcher, new_session(start, watcher.progress) as session:
-            run = train_network(session, watcher)
+        with watching(display=display) as watcher:
+            run = pipeline.train(request, watcher)
     except NothingToTrain as reason:
         log.warning("%s, so nothing is trained; -clear starts the schedule again", reason)
         return weights
     print_outcome(run)
-    assert session.checkpoints.backup
-    click.echo(printable(f"The final weights are also in {session.checkpoints.backup.final}"))
+    click.echo(printable(f"The final weights are also in {base}_final.weights"))
     return str(run.path / LAST)
 
 

@@ -71,7 +71,7 @@ def classifier(
     if image and action != "predict":
         raise click.UsageError(f"only `predict` takes an IMAGE, but `{image}` was given")
     if action == "train":
-        from darkpy.training.launching import as_one_team
+        from darkpy.training.team import as_one_team
 
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)

@@ -112,7 +112,7 @@ def detector(
     if not cfg:
         raise click.UsageError(f"`{action}` needs a CFG after DATA")
     if action == "train":
-        from darkpy.training.launching import as_one_team
+        from darkpy.training.team import as_one_team
 
         click.get_current_context().with_resource(as_one_team())
     settings = given["settings"]

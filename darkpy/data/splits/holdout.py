@@ -5,11 +5,12 @@ The choice follows a hash of the names, so it changes little when images are add
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from darkpy.data.listing import Listing
 from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.tasks.targets import Targets
 
@@ -25,6 +26,22 @@ class Division:
     left_out: list[str] = field(default_factory=list)  # of the data's own validation split
     own_validation: bool = False  # whether that split validates
     same_scene: bool = False  # of the validation split, or else of the folds; see Split
+
+    def narrowed(self, listings: Mapping[str, Listing]) -> dict[str, Listing]:
+        """The data's own splits, or some of them, as the run had them."""
+
+        def part(split: str, listing: Listing, chosen: np.ndarray) -> Listing:
+            origin = f"{listing.origin} ({split})"
+            return listing if chosen.all() else listing.select(np.flatnonzero(chosen), origin)
+
+        parts = dict(listings)
+        if (own := parts.pop("validation", None)) is not None and self.own_validation:
+            parts["validation"] = part("validation", own, ~is_among(own.names, self.left_out))
+        if self.held_out and (train := parts.get("train")) is not None:
+            held = is_among(train.names, self.held_out)
+            parts["train"] = part("train", train, ~held)
+            parts["validation"] = part("validation", train, held)
+        return parts
 
 
 def is_among(names: Iterable[str], chosen: Iterable[str]) -> np.ndarray:

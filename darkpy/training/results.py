@@ -1,19 +1,16 @@
-"""After the last iteration: judge the best weights, and write the report."""
+"""What a finished run's report shows: the best weights' scores, the findings, and samples."""
 
 import numpy as np
 
 from darkpy.data.splits.dataset import Dataset
-from darkpy.inference.evaluation import evaluate
+from darkpy.model.run import BEST, DESCRIPTIONS, FILES, FOLDS, Run
+from darkpy.model.testing import evaluate
 from darkpy.network.weights import load_weights
-from darkpy.report.page import write_report
-from darkpy.report.pictures import first_filters, thumbnail
-from darkpy.report.results import describe, pictures_on_a_sheet
-from darkpy.runs.folder import DESCRIPTIONS, FILES, FOLDS, Run
-from darkpy.tasks.findings import next_step
-from darkpy.tasks.task import Evidence
-from darkpy.training.checkpoints import advice_to_resume
+from darkpy.report.drawing import first_filters, thumbnail
+from darkpy.report.page import describe, pictures_on_a_sheet, write_report
+from darkpy.tasks.findings import Evidence, diagnose
+from darkpy.training.checkpoints import advice_to_resume, once_free
 from darkpy.training.folds import Folds
-from darkpy.training.held_files import once_free
 from darkpy.training.session import Session
 
 FEW_PHOTOS, PHOTO_SIDE = 5000, 32  # smaller pictures, such as MNIST's, are taken for no photos
@@ -27,18 +24,19 @@ def is_complete(run: Run) -> bool:
     return run.record.finished and written and "findings" in run.read_results()
 
 
-def finish(session: Session) -> None:
+def report(session: Session) -> None:
     run, net, dataset = session.run, session.net, session.dataset
     results, validation, side = run.read_results(), None, net.task.picture_side
-    load_weights(net, run.best_weights)
+    if run.record.best_iteration not in (None, run.record.iteration):
+        load_weights(net, run.path / BEST, session.members[BEST])
     net.task.calibration = run.record.calibration
     if dataset.validation:
-        validation = session.best.evaluation or evaluate(net, dataset.validation)
+        validation = session.best_evaluation or evaluate(net, dataset.validation)
         results["evaluations"]["validation"] = describe(validation, dataset.validation, side)
 
     if run.record.cross_validation:
         folds = Folds.from_bytes(session.members[FOLDS])
-        crossed = folds.evaluation(net.task)
+        crossed = folds.evaluation(net.task, run.record)
         results["evaluations"][crossed.split] = describe(
             crossed, dataset.train.select(folds.scored), side
         )
@@ -46,19 +44,16 @@ def finish(session: Session) -> None:
 
     count = int(np.clip(SAMPLE_FLOPS / (1 + sum(layer.flops for layer in net.layers)), 32, 2000))
     sample = np.sort(np.random.default_rng(0).permutation(len(dataset.train))[:count])
-    # A solved head fits its training images as far as that helps, so their score is no symptom.
-    train = validation if net.config.net.start.solve else None
+    train = None if session.trainer.can_overfit else validation
     evidence = Evidence(
         net=net.config.net,
         history=run.history,
         train=train or evaluate(net, dataset.train, sample),
         validation=validation,
-        imbalance=dataset.imbalance,
-        copies_across_splits=dataset.copies_across_splits,
         lacks_pretraining=not run.record.start_weights and is_a_few_photos(dataset),
-        has_own_validation=dataset.has_own_validation,
+        has_own_validation=dataset.division.own_validation,
     )
-    results["findings"] = [*next_step(evidence, net.task.merit), *net.task.diagnose(evidence)]
+    results["findings"] = list(diagnose(evidence, net.task.merit))
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
     with advice_to_resume(run):
