@@ -77,6 +77,7 @@ class Batches:
         self._order = lru_cache(maxsize=1)(self._draw_order)
         self._block = lru_cache(maxsize=1)(self._draw_block)
         self._in_order = np.arange(len(range(batch)[part]))
+        self._sizes = split.sizes
         self._augments = bool(describe_augmentation(net))
         self._augmenter: Augmenter | None = None
         self.has_warned = False
@@ -92,12 +93,12 @@ class Batches:
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
         block, step = divmod(step, self._per_block)
-        view, all_indices, all_rows, all_tiles = self._block(epoch, block)
+        augmenter, all_indices, all_rows, all_tiles = self._block(epoch, block)
         images, rows, tiles = self._source, all_rows[step], all_tiles[step]
         if images is not self.split.pixels.held:
             rows, tiles = self._decode(rows, tiles)
-        if self._augments:
-            images, rows = self._augmenter_for(view).run(tiles), self._in_order
+        if augmenter:
+            images, rows = augmenter.run(tiles), self._in_order
         samples = Samples(self, iteration, images, rows, all_indices[step], tiles)
         return images, rows, self.split.targets.moved(samples)
 
@@ -118,8 +119,8 @@ class Batches:
 
     def _draw_block(
         self, epoch: int, block: int
-    ) -> tuple[View, np.ndarray, np.ndarray, np.ndarray]:
-        """The view of several iterations, and their indices, rows and tiles.
+    ) -> tuple[Augmenter | None, np.ndarray, np.ndarray, np.ndarray]:
+        """The augmenter for several iterations, and their indices, rows and tiles.
 
         The arrays begin with the axes (iterations, this process's samples).
         """
@@ -131,7 +132,7 @@ class Batches:
             rng = np.random.default_rng([AUGMENT, epoch, block, self.seed])
             tiles = self._draw_tiles(order, step, iteration, view, rng)
         own, tiles = own[:, self.part], tiles.reshape(*own.shape, -1)[:, self.part]
-        return view, own, self.split.rows[own], tiles
+        return self._augmenter_for(view), own, self.split.rows.take(own), tiles
 
     def _draw_tiles(
         self, order: np.ndarray, step: int, iteration: int, view: View, rng: np.random.Generator
@@ -150,8 +151,8 @@ class Batches:
             )
             places = np.hstack([places, (places + onward * mixed[:, None]) % order.size])
         indices = order.take(places)
-        rows = self.split.rows[indices]
-        tiles = draw_tiles(self.net, view, pixels.view, pixels.summaries["size"][rows], mixed, rng)
+        rows, sizes = self.split.rows.take(indices), self._sizes.take(indices, axis=0)
+        tiles = draw_tiles(self.net, view, pixels.view, sizes, mixed, rng)
         tiles["index"], tiles["row"] = indices, rows
         if self.split.targets.have_places:  # Otherwise it is black around the picture.
             fill = BARS / 255 if view.resize == "letterbox" else pixels.summaries["mean"][rows]
@@ -167,8 +168,9 @@ class Batches:
             tiles["row"] = wanted.searchsorted(tiles["row"])
         return wanted.searchsorted(rows), tiles
 
-    def _augmenter_for(self, view: View) -> Augmenter:
-        if not (self._augmenter and self._augmenter.images.shape[1:] == view.shape):
+    def _augmenter_for(self, view: View) -> Augmenter | None:
+        is_ready = self._augmenter and self._augmenter.images.shape[1:] == view.shape
+        if self._augments and not is_ready:
             split, mine = self.split, self.net.with_batch(len(self._in_order))
             # A repeated edge would smear an object beyond the place that its target gives.
             looks = split.mean_and_std()[0], not split.targets.have_places

@@ -126,7 +126,10 @@ def scale(
 def move(
     source: np.ndarray, tiles: Tiles, out: np.ndarray, channels: int, repeats_edges: int
 ) -> None:
-    """For warps that only flip, and shift by whole pixels. `source` has images of out's size."""
+    """For warps that only flip, and shift by whole pixels. `source` has images of out's size.
+
+    The loops over channels are written out, since in a helper they would not vectorise.
+    """
     height, length = source.shape[1], source.shape[2]
     width = length // channels
     for i in range(len(out)):
@@ -140,6 +143,7 @@ def move(
         )
         dx = x0 - (width - 1) if is_mirrored else -x0  # where the image's left or right edge lies
         start, stop = min(max(dx, left), right), max(min(dx + width, right), left)
+        before, after = (length - channels, 0) if is_mirrored else (0, length - channels)  # edges
 
         # Short rows are slow to copy one by one, so an image that only shifts is copied in one run.
         is_one_run = not is_mirrored and step == 1 and right - left == width
@@ -156,18 +160,18 @@ def move(
                 _spread_pixel(fill, 0, new, left, right, channels)
                 continue
             if is_mirrored:
-                for x in range(start, stop):  # With _copy_pixel, this would not vectorise.
+                for x in range(start, stop):
                     for c in range(channels):
                         new[U(x * channels + c)] = old[U((x0 - x) * channels + c)]
             elif not (is_one_run and is_inside):
                 for j in range(start * channels, stop * channels):
                     new[U(j)] = old[U(j + x0 * channels)]
-            if repeats_edges:
-                _spread_pixel(old, width - 1 if is_mirrored else 0, new, left, start, channels)
-                _spread_pixel(old, 0 if is_mirrored else width - 1, new, stop, right, channels)
-            else:
-                _spread_pixel(fill, 0, new, left, start, channels)
-                _spread_pixel(fill, 0, new, stop, right, channels)
+            for x in range(left, start):
+                for c in range(channels):
+                    new[U(x * channels + c)] = old[U(before + c)] if repeats_edges else fill[c]
+            for x in range(stop, right):
+                for c in range(channels):
+                    new[U(x * channels + c)] = old[U(after + c)] if repeats_edges else fill[c]
 
 
 @kernel

@@ -139,7 +139,7 @@ def _fitted(sizes: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray]:
     frame = _frame(view).astype(np.float32)
     if view.resize != "letterbox":
         return 0 * frame, frame
-    distinct, which = np.unique(np.ascontiguousarray(sizes).view("V8"), return_inverse=True)
+    distinct, which = np.unique(sizes.astype(np.int32).view("V8"), return_inverse=True)
     places = [
         place_in_input(size, view) for size in distinct.view(np.int32).reshape(-1, 2).tolist()
     ]
