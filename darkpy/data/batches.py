@@ -58,13 +58,7 @@ class Samples:
 
 class Batches:
     def __init__(
-        self,
-        split: Split,
-        net: NetOptions,
-        classes: int,
-        seed: int,
-        threads: int = 1,
-        part: slice = WHOLE,
+        self, split: Split, net: NetOptions, seed: int, threads: int = 1, part: slice = WHOLE
     ) -> None:
         """`part` chooses this process's samples of each batch. It does not change any sample."""
         self.split, self.net, self.seed = split, net, seed % 2**64

@@ -35,7 +35,7 @@ def on_features(session: Session, count: int) -> Iterator[None]:
     with net.only(slice(count)):
         train = as_features(net, body_end, dataset.train, progress)
         validation = dataset.validation and as_features(net, body_end, dataset.validation, progress)
-    session.batches = Batches(train, net.config.net, net.outputs, net.seed)
+    session.batches = Batches(train, net.config.net, net.seed)
     session.validation = validation
     try:
         with net.only(slice(count, None)):

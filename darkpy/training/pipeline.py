@@ -258,7 +258,7 @@ def build_model(
     config: Config, dataset: Dataset, seed: int, threads: int, plain: bool, place: Place
 ) -> tuple[Model, Batches]:
     classes, share = len(dataset.classes), share_of(config.net, place)
-    batches = Batches(dataset.train, config.net, classes, seed, threads, share.part)
+    batches = Batches(dataset.train, config.net, seed, threads, share.part)
     if config.net.schedule.epochs:
         config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)

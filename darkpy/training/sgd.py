@@ -68,7 +68,7 @@ def cross_validate(session: Session) -> None:
     folds, progress = Folds.from_bytes(session.members[FOLDS]), session.watcher.progress
     parts, start, steps = folds.parts, state_of(net), record.last_iteration
     for number, held in list(enumerate(parts))[folds.done :]:
-        batches = Batches(train.select(~held), net.config.net, net.outputs, net.seed, net.threads)
+        batches = Batches(train.select(~held), net.config.net, net.seed, net.threads)
         while net.trainer.iteration < steps:
             progress("cross-validating", number * steps + net.trainer.iteration, len(parts) * steps)
             take_step(net, batches, session.team)
@@ -157,7 +157,7 @@ def save_diverged_batch(session: Session, error: Diverged) -> None:
     """A loss that is not finite stops its iteration before the update; all else shows after it."""
     net, run = session.net, session.run
     iteration = net.trainer.iteration + 1 if error.statistics else net.trainer.iteration
-    whole = Batches(session.dataset.train, net.config.net, net.outputs, net.seed)  # of all ranks
+    whole = Batches(session.dataset.train, net.config.net, net.seed)  # of all ranks
     images, rows, labels = whole.get(iteration)
     statistics = error.statistics
     if not statistics:

@@ -71,7 +71,7 @@ def darkpy_augment(threads, cfg, data):
 
     options = load_config(cfg).net
     dataset = open_dataset(data, options, threads)
-    batches = Batches(dataset.train, options, len(dataset.classes), 0, threads)
+    batches = Batches(dataset.train, options, 0, threads)
     iterations = itertools.count(1)
     return lambda: batches.get(next(iterations))
 
@@ -85,7 +85,7 @@ def darkpy_whole_step(threads, cfg, data, precision):
 
     net = darkpy_network(cfg, threads, precision)
     split = open_dataset(data, net.config.net, threads).train
-    batches, team = Batches(split, net.config.net, net.outputs, 0, threads), current_team()
+    batches, team = Batches(split, net.config.net, 0, threads), current_team()
     return lambda: take_step(net, batches, team)
 
 

@@ -150,8 +150,8 @@ def test_a_batch_is_shared_as_evenly_as_it_goes(project):
 def test_a_part_of_a_batch_is_that_of_the_whole(project, shapes, keys):
     net = load_config("tiny", keys).net
     split = open_dataset(str(shapes), net).train
-    images, rows, labels = Batches(split, net, 3, 0).get(17)
-    some, their_rows, their_labels = Batches(split, net, 3, 0, part=slice(3, 8)).get(17)
+    images, rows, labels = Batches(split, net, 0).get(17)
+    some, their_rows, their_labels = Batches(split, net, 0, part=slice(3, 8)).get(17)
     np.testing.assert_array_equal(some[their_rows], images[rows[3:8]])
     np.testing.assert_array_equal(their_labels, labels[3:8])
 

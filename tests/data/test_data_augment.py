@@ -23,7 +23,7 @@ def batches_of(images, threads=1, seed=0, **keys):
     """Each image is a class of its own, so that labels tell which was drawn."""
     options = net(validation=0, **keys)
     data = open_dataset((images, np.arange(len(images))), options)
-    return Batches(data.train, options, len(images), seed, threads)
+    return Batches(data.train, options, seed, threads)
 
 
 def drawn(batches, iteration):
@@ -124,7 +124,7 @@ def test_a_zoom_of_one_shows_what_predict_sees(tmp_path, resize):
         save(tmp_path / str(seed) / "x.png", photo(seed))
     options = net(width=24, height=12, min_crop=24, max_crop=24, resize=resize, validation=0)
     train = open_dataset(tmp_path, options).train
-    images, labels = drawn(Batches(train, options, 4, seed=0), 1)
+    images, labels = drawn(Batches(train, options, seed=0), 1)
     assert np.array_equal(images, everything(train)[labels])
 
 
@@ -203,9 +203,9 @@ def test_a_turn_keeps_the_pictures_proportions_and_its_centre():
 def test_a_share_of_a_mixed_batch_is_the_same_when_pictures_must_be_decoded(tmp_path):
     options = net(validation=0, batch=6, mix_chance=1, **EVERYTHING)
     train = open_dataset(fill(tmp_path, {"a": 5, "b": 5}), options).train
-    images, labels = drawn(Batches(train, options, 2, seed=0), 3)
+    images, labels = drawn(Batches(train, options, seed=0), 3)
     train = replace(train, pixels=replace(train.pixels, held=train.pixels.held[:2]))
-    share = drawn(Batches(train, options, 2, seed=0, part=slice(2, 5)), 3)
+    share = drawn(Batches(train, options, seed=0, part=slice(2, 5)), 3)
     assert np.array_equal(share[0], images[2:5]) and np.array_equal(share[1], labels[2:5])
 
 

@@ -37,7 +37,7 @@ def batches_of(folder, pictures, labels, threads=1, part=slice(None), held=None,
     pixels = Cache(View.of(net), 1, lambda *_: None).load(listing, stored_view(net, listing))
     pixels = replace(pixels, held=pixels.held[:held])
     split = Split("train", View.of(net), pixels, np.arange(len(paths)), [])
-    return Batches(split, net, 3, 0, threads, part)
+    return Batches(split, net, 0, threads, part)
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ def test_shots_of_one_object_stay_on_one_side(tmp_path, rule, joint):
 def test_balance_draws_the_classes_equally_often():
     source = noise(0, (2020, 8, 8, 3)), np.repeat([0, 1], [20, 2000])
     data = dataset_of(source, net())
-    batches = Batches(data.train, net(balance=1, batch=18), 2, seed=0)
+    batches = Batches(data.train, net(balance=1, batch=18), seed=0)
     labels = np.concatenate([batches.get(i + 1)[2] for i in range(batches.per_epoch)])
     assert np.bincount(labels).tolist() == [909, 909]
 
@@ -211,7 +211,7 @@ def test_streaming_gives_the_same_batches(tmp_path, cache, monkeypatch, keys, fa
 
     def epoch():
         data = dataset_of(root, options)
-        batches = Batches(data.train, options, 2, seed=1)
+        batches = Batches(data.train, options, seed=1)
         images = [x[rows] for x, rows, _ in map(batches.get, range(1, 6))]
         return len(data.train.pixels.held), images, data.fingerprint()
 

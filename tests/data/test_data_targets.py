@@ -67,14 +67,14 @@ def test_a_classifier_is_not_tested_on_several_labels():
 def test_numbers_are_mixed_as_the_pixels_are(mix):
     greys = np.broadcast_to(ROWS[:, None, None, None], IMAGES.shape).astype(np.uint8)
     options = net(batch=32, validation=0, task="regress", **{mix: 1})
-    images, rows, labels = Batches(dataset_of((greys, ROWS), options).train, options, 1, 0).get(1)
+    images, rows, labels = Batches(dataset_of((greys, ROWS), options).train, options, 0).get(1)
     assert (labels % 1).any()
     assert abs(images[rows].mean(axis=(1, 2, 3)) - labels[:, 0]).max() <= 0.5
 
 
 def test_balance_draws_a_rare_label_often():
     options = net(batch=200, validation=0, balance=1)
-    labels = Batches(dataset_of((IMAGES, FLAGS), options).train, options, 3, 0).get(1)[2]
+    labels = Batches(dataset_of((IMAGES, FLAGS), options).train, options, 0).get(1)[2]
     assert labels.shape == (200, 3) and labels[:, 2].sum() == 50
 
 
