@@ -72,6 +72,7 @@ def upgraded_member(name: str, content: bytes) -> bytes:
             kinds=labels
             if labels.ndim == 1 and "boxes" not in stored
             else np.zeros(len(labels), int),
+            classes=np.zeros(len(labels), int),
             colours=np.zeros((len(labels), 2 * channels), np.float32),
             stems=json.dumps([""] * len(labels)).encode(),
         )

@@ -1,6 +1,7 @@
 """No copy of a validation image, and no other shot of its object, is trained on."""
 
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from darkpy.data.progress import silent
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.groups import find_groups
+from darkpy.data.splits.holdout import Division
 
 OPTIONS = {"width": 32, "height": 32}
 
@@ -272,3 +274,20 @@ def test_a_class_may_be_called_as_backgrounds_once_were(tmp_path):
     save(tmp_path / "1.jpg", photo(99))
     changes = dataset_of(tmp_path, net(validation=0)).changes_since(fingerprint)
     assert changes == ["images of the train backgrounds were edited, replaced or renamed"]
+
+
+def test_many_classes_of_boxes_named_after_their_class_keep_their_own_splits(tmp_path):
+    for split, numbers in [("train", range(8)), ("val", range(8, 11))]:
+        for label, i in itertools.product(range(6), numbers):
+            picture = Image.blend(photo(label), photo([1, label, i]), 0.5)
+            path = save(tmp_path / f"{split}/breed{label}_{i}.jpg", picture)
+            path.with_suffix(".txt").write_text(f"{label} .5 .5 .2 .2")
+    (tmp_path / "classes.txt").write_text("\n".join("abcdef"))
+    assert dataset_of(tmp_path, net(**OPTIONS)).division == Division(own_validation=True)
+
+
+def test_a_rare_class_may_have_only_two_families(tmp_path):
+    shots = [turned(scene, 4) if scene % 2 == 0 or scene < 4 else [] for scene in range(40)]
+    scene_of = write(tmp_path, "classify", shots, "part{scene}_{hash}.jpg")
+    data = dataset_of(tmp_path, net(**OPTIONS))
+    assert data.validation.targets.counts().all() and not straddling(data, scene_of.get)

@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,8 @@ class TrainingChecksums:
         with np.load(io.BytesIO(content)) as arrays:
             facts, album = json.loads(str(arrays["facts"])), None
             if "stems" in arrays:
-                stems = json.loads(arrays["stems"].item())
-                album = Album(stems, arrays["kinds"], arrays["thumbnails"], arrays["colours"])
+                stored = {field.name: arrays[field.name] for field in fields(Album)}
+                album = Album(**stored | {"stems": json.loads(stored["stems"].item())})
             return cls(arrays["checksums"], View(**facts["view"]), facts["own_splits"], album)
 
     def left_out_of(self, split: Split, progress: Progress) -> Split:

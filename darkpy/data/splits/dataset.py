@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions
-from darkpy.data.augmentation.variations import stored_view
+from darkpy.data.augment import stored_view
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache

@@ -13,7 +13,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from darkpy.data.splits.look_alikes import connect, distances_between, merge, standardise
+from darkpy.data.splits.look_alikes import (
+    connect,
+    distances_between,
+    merge,
+    rows_by_value,
+    standardise,
+)
 
 WORD = re.compile(r"[^\W_]+")
 LARGEST_FAMILY = 1 / 3  # of its class. A larger one is the class itself, or a sort such as `night`.
@@ -22,7 +28,7 @@ PIECE = 4096  # how many others they are compared with at a time
 BETTER_ODDS = 4  # than chance gives, that a picture's nearest neighbour is in its own family
 FILM_STEP = 1 / 3  # Frames follow each other if they are this share of a random pair's distance.
 FEWEST_STEPS = 5  # by which a film is known
-SAMPLED_STEPS = 64
+SAMPLED_STEPS = 64  # at most
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Album:
 
     stems: list[str]  # see stems_of
     kinds: np.ndarray  # see Targets.kinds
+    classes: np.ndarray  # the commonest that each has, counted from 1; or 0
     thumbnails: np.ndarray  # (n, 256) uint8
     colours: np.ndarray  # (n, 2 * channels): the mean and the spread of each
 
@@ -38,6 +45,7 @@ class Album:
         return Album(
             self.stems + other.stems,
             np.concatenate([self.kinds, other.kinds]),
+            np.concatenate([self.classes, other.classes]),
             np.concatenate([self.thumbnails, other.thumbnails]),
             np.concatenate([self.colours, other.colours]),
         )
@@ -58,8 +66,8 @@ def stems_of(names: Iterable[str], classes: Collection[str]) -> list[str]:
     return [starts[folder] + (file.rpartition(".")[0] or file) for folder, _, file in paths]
 
 
-def families(album: Album, classes: np.ndarray, first_new: int = 0) -> np.ndarray:
-    """A group number for each picture, shared by a family. `classes` has one for each picture.
+def families(album: Album, first_new: int = 0) -> np.ndarray:
+    """A group number for each picture, shared by a family.
 
     With `first_new`, the album joins two sets, each of which may have a clip1 of its own. Then only
     likeness between the sets confirms a name.
@@ -73,7 +81,9 @@ def families(album: Album, classes: np.ndarray, first_new: int = 0) -> np.ndarra
     for words in np.unique(shared_words[shared_words > 0])[::-1]:
         proposed = np.empty(count, int)
         proposed[order] = np.cumsum(shared_words < words)
-        proposed = np.where(_is_small(proposed, classes), proposed, count + 1 + np.arange(count))
+        proposed = np.where(
+            _is_small(proposed, album.classes), proposed, count + 1 + np.arange(count)
+        )
         if _is_confirmed(album, proposed, groups, asks, answers):
             groups = merge(groups, proposed)
     return merge(groups, _films(album, order, asks, answers))
@@ -83,9 +93,7 @@ def _in_order(stems: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows by name, with frame9 before frame10; and how many first words each name in that
     order shares with the one before.
     """
-    keys = [
-        "/".join([f"{len(word):02}{word}" for word in WORD.findall(stem)]) + "/" for stem in stems
-    ]
+    keys = ["/".join([f"{len(word):02}{word}" for word in WORD.findall(stem)]) for stem in stems]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     shared = [_shared_words(keys[a], keys[b]) for a, b in pairwise(order)]
     return np.array(order), np.array([0, *shared])
@@ -101,12 +109,15 @@ def _shared_words(a: str, b: str) -> int:
 
 
 def _is_small(proposed: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each picture, whether its family leaves most of its class to other families."""
+    """For each picture, whether its family leaves most of its class to other families, or is no
+    larger than those usually are. A rare class may have only two families.
+    """
     pairs = proposed * (classes.max() + 1) + classes
     _, pair, pair_sizes = np.unique(pairs, return_inverse=True, return_counts=True)
     shares = pair_sizes[pair] / np.bincount(classes)[classes]
-    mean_shares = np.bincount(proposed, shares)[proposed] / np.bincount(proposed)[proposed]
-    return mean_shares <= LARGEST_FAMILY + 1e-9
+    sizes = np.bincount(proposed)[proposed]
+    is_small = np.bincount(proposed, shares)[proposed] <= (LARGEST_FAMILY + 1e-9) * sizes
+    return is_small | (sizes <= np.median(sizes[is_small]) if is_small.any() else False)
 
 
 def _is_confirmed(
@@ -117,10 +128,9 @@ def _is_confirmed(
     The neighbour is sought among the `answers` of its kind, outside the group that it has already.
     """
 
-    def answers_with(*keys: np.ndarray) -> np.ndarray:
+    def answers_with(keys: np.ndarray | int) -> np.ndarray:
         """For each picture, how many `answers` are of its kind and share its key."""
-        key = sum(keys) * (album.kinds.max() + 1) + album.kinds
-        number = np.unique(key, return_inverse=True)[1]
+        number = np.unique(keys * (album.kinds.max() + 1) + album.kinds, return_inverse=True)[1]
         return np.bincount(number, answers)[number]
 
     known = answers_with(groups)
@@ -129,7 +139,7 @@ def _is_confirmed(
     if not len(queries):
         return False
     queries = np.random.default_rng(0).permutation(queries)[:QUERIES]
-    expected = (relatives[queries] / (answers_with() - known)[queries]).sum()
+    expected = (relatives[queries] / (answers_with(0) - known)[queries]).sum()
     for nearest in _nearest(album, queries, np.flatnonzero(answers), groups):
         hits = np.count_nonzero(proposed[nearest] == proposed[queries])
         misses, expected_misses = len(queries) - hits, len(queries) - expected
@@ -171,8 +181,8 @@ def _films(album: Album, order: np.ndarray, asks: np.ndarray, answers: np.ndarra
     A kind is made of films if most pictures are far nearer to the next than to a random one.
     """
     random, firsts, seconds = np.random.default_rng(0), [order[:0]], [order[:0]]
-    order = order[np.argsort(album.kinds[order], kind="stable")]
-    for rows in np.split(order, np.flatnonzero(np.diff(album.kinds[order])) + 1):
+    for places in rows_by_value(album.kinds[order]):
+        rows = order[places]
         a, b = rows[:-1], rows[1:]
         steps = np.flatnonzero(asks[a] & answers[b] | asks[b] & answers[a])
         if len(steps) < FEWEST_STEPS:

@@ -39,7 +39,7 @@ def find_groups(train: Split, rule: str, is_named: bool) -> Groups:
         return Groups(fixed, np.zeros(len(train), bool))
     album, by_name = album_of(train), fixed
     if not rule and any(album.stems):
-        by_name = merge(fixed, families(album, _commonest_classes(train.targets)))
+        by_name = merge(fixed, families(album))
     alike = merge(by_name, look_alikes(album.thumbnails, album.kinds))
     groups = whole = merge(alike, scenes(album.thumbnails, album.kinds))
     for finer in (alike, by_name, fixed):
@@ -69,7 +69,7 @@ def related(train: Album, other: Album) -> np.ndarray:
     both, count = train + other, len(train.kinds)
     groups = merge(look_alikes(both.thumbnails, both.kinds), scenes(both.thumbnails, both.kinds))
     if any(train.stems) and any(other.stems):
-        groups = merge(groups, families(both, both.kinds, first_new=count))
+        groups = merge(groups, families(both, first_new=count))
     return np.isin(groups[count:], groups[:count])
 
 
@@ -78,20 +78,10 @@ def album_of(split: Split) -> Album:
     colours = np.hstack([mean, np.sqrt((mean_square - mean**2).clip(min=0))])
     has_names = not isinstance(split.pixels.listing.names, Numbered)
     stems = stems_of(split.names, split.targets.classes) if has_names else [""] * len(split)
-    return Album(stems, split.targets.kinds(), split.summaries("thumbnail"), colours)
-
-
-def _members(targets: Targets) -> list[np.ndarray]:
-    """The rows of each class that is used, the smallest class first."""
-    members = sorted(filter(len, targets.members().values()), key=len)
-    return members or [np.arange(len(targets))]
-
-
-def _commonest_classes(targets: Targets) -> np.ndarray:
-    classes = np.zeros(len(targets), int)
-    for number, rows in enumerate(_members(targets), start=1):
-        classes[rows] = number
-    return classes
+    classes, members = np.zeros(len(split), int), list(split.targets.members().values())
+    for label in np.argsort(list(map(len, members)), kind="stable"):
+        classes[members[label]] = 1 + label
+    return Album(stems, split.targets.kinds(), classes, split.summaries("thumbnail"), colours)
 
 
 def _in_one_scene(groups: np.ndarray, targets: Targets) -> np.ndarray:
@@ -99,8 +89,8 @@ def _in_one_scene(groups: np.ndarray, targets: Targets) -> np.ndarray:
 
     A minor class that is one group is no reason to give up an honest score of the others.
     """
-    members, too_large, free_classes = _members(targets), [], 0
-    for rows in members:
+    too_large, free_classes = [], 0
+    for rows in list(filter(len, targets.members().values())) or [np.arange(len(targets))]:
         numbers, sizes = np.unique(groups[rows], return_counts=True)
         if sizes.max() > NEARLY_ALL * len(rows):
             too_large.append(numbers[sizes.argmax()])

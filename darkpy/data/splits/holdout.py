@@ -57,7 +57,7 @@ def choose_held_out(
     """
     if fraction is None:
         fraction = min(DEFAULT_FRACTION, DEFAULT_MOST / len(names))
-    strata, group_sizes = targets.strata(), np.bincount(groups)
+    strata = targets.strata()
     wanted = _quotas(np.bincount(strata), fraction).tolist()  # how many more, for each stratum
     totals = targets.counts()
     in_training, held = totals.tolist(), np.zeros(len(names), bool)
@@ -77,17 +77,18 @@ def choose_held_out(
 
     firsts = np.unique(groups, return_index=True)[1]
     order = firsts[np.argsort(_hashes(names[row] for row in firsts.tolist()), kind="stable")]
-    for group, stratum, size in zip(
-        *(x.tolist() for x in (groups[order], strata[order], group_sizes[groups[order]]))
-    ):
-        counts = Counter(strata[rows_of[group]].tolist()) if size > 1 else {stratum: 1}
-        # The group is taken if it brings the strata nearer to their quotas, in squared distance.
-        if sum(count * (2 * wanted[stratum] - count) for stratum, count in counts.items()) > 0:
-            hold_out(group)
+    sizes = np.bincount(groups)[groups[order]]
+    for group, stratum, size in zip(groups[order].tolist(), strata[order].tolist(), sizes.tolist()):
+        if size > 1 or wanted[stratum] > 0:
+            # A group is taken if it brings the strata nearer to their quotas, in squared distance.
+            counts = Counter(strata[rows_of[group]].tolist()).items()
+            if sum(count * (2 * wanted[its] - count) for its, count in counts) > 0:
+                hold_out(group)
 
-    if not held.any() or ((totals == in_training) & (totals > 0)).any():
-        is_empty = not held.any()
-        for row in order[np.argsort(group_sizes[groups[order]], kind="stable")].tolist():
+    # Where every group is larger than its quota, the smallest has to serve.
+    is_empty = not held.any()
+    if is_empty or ((totals == in_training) & (totals > 0)).any():
+        for row in order[np.argsort(sizes, kind="stable")].tolist():
             its_classes = classes_of[groups[row]]
             if is_empty or any(in_training[label] == totals[label] for label in its_classes):
                 hold_out(groups[row])
