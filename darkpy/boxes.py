@@ -39,13 +39,15 @@ def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Intersection over union: 1 for the same box, and 0 for boxes that do not meet."""
-    shared = intersection(a, b)
-    return shared / np.maximum(area(a) + area(b) - shared, TINY)
+    return _over_union(intersection(a, b), a, b)
 
 
 def shape_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The IoU of (..., 2) sizes, as if they had one centre."""
-    shared = area(np.minimum(a, b))
+    return _over_union(area(np.minimum(a, b)), a, b)
+
+
+def _over_union(shared: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / np.maximum(area(a) + area(b) - shared, TINY)
 
 

@@ -16,11 +16,13 @@ from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes
 from darkpy.config.section import fraction, positive
 from darkpy.errors import counted
 from darkpy.layers.layer import HeadLayer, Heads, Layer, LossLayer, Site
-from darkpy.ops import Tensor, decode_boxes, detection_loss
-from darkpy.ops.detection import Rules, Slots
+from darkpy.ops import Tensor, darknet_loss, decode_boxes, detection_loss
+from darkpy.ops.darknet_loss import Rules
+from darkpy.ops.detection import Slots, Terms
 from darkpy.ops.overlap import BOX_LOSSES
 
-DARKNET_KEYS = ("new_coords", "iou_thresh", "max_delta")  # which `loss=darkpy` does not read
+# `loss=darkpy` does not read these.
+DARKNET_KEYS = ("new_coords", "iou_thresh", "ignore_thresh", "truth_thresh", "max_delta")
 
 
 class YoloHeads(Heads):
@@ -86,21 +88,22 @@ class YoloLayer(HeadLayer):
     max_boxes: int  # its targets are so many rows of `class, x, y, w, h`
     anchors: Tensor  # (num, 2): the width and height of every head's anchors, in input pixels
     mask: tuple[int, ...]  # the anchors of this head
-    slots: Slots  # how to decode
-    rules: Rules  # how to learn
+    slots: Slots  # the parameters of decoding
+    rules: Terms | Rules  # how to learn: by darkpy's loss, or by Darknet's
     nms_kind: str  # these two are for whoever removes the duplicates among the boxes
     beta_nms: float
 
     def exact_channels(self) -> Any:
         """Darknet's steps for boxes are no true gradient."""
         slot = np.arange(self.shape.channels) % (BOX_AND_OBJECTNESS + self.classes)
-        return (slot >= 4) | (not self.rules.is_darknets)
+        return (slot >= 4) | isinstance(self.rules, Terms)
 
 
 def forward_yolo_layer(layer: YoloLayer, x: Tensor, training: bool) -> Tensor:
     y = decode_boxes(x, layer.slots)
     if training:  # the search that finds the loss finds its gradient too
-        losses, layer.dx = detection_loss(x, y, layer.targets, layer.slots, layer.rules)
+        loss = detection_loss if isinstance(layer.rules, Terms) else darknet_loss
+        losses, layer.dx = loss(x, y, layer.targets, layer.slots, layer.rules)
         layer.losses[:] = losses
     return y
 
@@ -139,7 +142,7 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
         anchors=anchors,
         mask=mask,
         slots=slots,
-        rules=read_rules(section, is_darknets),
+        rules=read_darknets_rules(section) if is_darknets else read_terms(section),
         nms_kind=section.choice("nms_kind", "default", ("default", "greedynms", "diounms")),
         beta_nms=positive(section, "beta_nms", 0.6),
     )
@@ -190,21 +193,28 @@ def read_anchors(section: Section, site: Site) -> Tensor:
     return np.reshape(numbers[: 2 * count], (count, 2))
 
 
-def read_rules(section: Section, is_darknets: bool) -> Rules:
-    kinds = BOX_LOSSES if is_darknets else BOX_LOSSES[1:]
-    kind = section.choice("iou_loss", "mse" if is_darknets else "giou", kinds)
-    cls_normalizer = section.number("cls_normalizer", 1, minimum=0)
-    return Rules(
-        is_darknets=is_darknets,
-        iou_loss=BOX_LOSSES.index(kind),
-        iou_normalizer=section.number("iou_normalizer", 0.75 if is_darknets else 5, minimum=0),
+def read_terms(section: Section) -> Terms:
+    return Terms(
+        iou_loss=BOX_LOSSES.index(section.choice("iou_loss", "giou", BOX_LOSSES[1:])),
+        iou_normalizer=section.number("iou_normalizer", 5, minimum=0),
         obj_normalizer=section.number("obj_normalizer", 1, minimum=0),
-        cls_normalizer=1.0 if is_darknets else cls_normalizer,  # Darknet does not use it either
+        cls_normalizer=section.number("cls_normalizer", 1, minimum=0),
+        objectness_smooth=section.flag("objectness_smooth", True),
+        label_smooth_eps=fraction(section, "label_smooth_eps", 0),
+    )
+
+
+def read_darknets_rules(section: Section) -> Rules:
+    section.number("cls_normalizer", 1, minimum=0)  # Darknet reads it, and does not use it
+    return Rules(
+        iou_loss=BOX_LOSSES.index(section.choice("iou_loss", "mse", BOX_LOSSES)),
+        iou_normalizer=section.number("iou_normalizer", 0.75, minimum=0),
+        obj_normalizer=section.number("obj_normalizer", 1, minimum=0),
         max_delta=positive(section, "max_delta", None) if "max_delta" in section else math.inf,
         iou_thresh=section.number("iou_thresh", 1, 0, 1),
-        ignore_thresh=section.number("ignore_thresh", 0.5 if is_darknets else 1, 0),
+        ignore_thresh=section.number("ignore_thresh", 0.5, 0),
         truth_thresh=section.number("truth_thresh", 1, 0),
-        objectness_smooth=section.flag("objectness_smooth", not is_darknets),
+        objectness_smooth=section.flag("objectness_smooth", False),
         label_smooth_eps=fraction(section, "label_smooth_eps", 0),
     )
 

@@ -1,4 +1,4 @@
-"""`random=1` in [yolo]: the same parameters are trained on inputs of several sizes."""
+"""`random=1` in a head: the same parameters are trained on inputs of several sizes."""
 
 from dataclasses import replace
 

@@ -16,6 +16,7 @@ from darkpy.ops.arithmetic import (
     pixel_sums,
     scale,
 )
+from darkpy.ops.darknet_loss import darknet_loss
 from darkpy.ops.detection import decode_boxes, detection_loss
 from darkpy.ops.losses import (
     binary_cross_entropy,
@@ -62,5 +63,5 @@ __all__ = [
     "muon_step", "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels",
     "resample", "scale", "scales_gradient", "sgd_step", "softmax", "standardise",
     "standardise_gradient", "take_channels", "unflatten", "upsample", "upsample_gradient",
-    "decode_boxes", "detection_loss",
+    "darknet_loss", "decode_boxes", "detection_loss",
 ]  # fmt: skip

@@ -1,8 +1,14 @@
-"""A detector's head: decoding its scores, giving each truth its slots, and the loss.
+"""A detector's head: decoding its scores, and darkpy's loss. darknet_loss.py has Darknet's.
 
 Scores x and decoded outputs y are both (images, rows, columns, anchors * (5 + classes)). A slot of
 y is `x, y, w, h, objectness, classes...`, and a truth is `class, x, y, w, h`. Boxes are centres and
 sizes, as fractions of the net's input.
+
+Each truth is assigned to a few slots, the positives. The loss is then the sum of three terms:
+
+    box          1 - GIoU with the truth, or one of its kin      over the positives
+    class        binary cross-entropy                            over the positives
+    objectness   binary cross-entropy; the target is the IoU     over all slots; elsewhere it is 0
 """
 
 import math
@@ -13,11 +19,11 @@ import numpy as np
 from darkpy.engine.runtime.jit import inline
 from darkpy.ops.activations import logistic
 from darkpy.ops.operation import Tensor, filling_by_image, operation
-from darkpy.ops.overlap import MSE, Box, fit, iou, sides
+from darkpy.ops.overlap import Box, fit, iou, sides
 
 OBJECTNESS, CLASSES = 4, 5  # where they start in a slot
-SURE_OF_A_CLASS = 0.25  # only such a slot is spared by `ignore_thresh`
-ANCHOR_RATIO = 4  # with loss=darkpy, no box can outgrow its anchor by more than this factor
+ANCHOR_RATIO = 4  # no box can outgrow its anchor by more than this factor
+NEAREST_CELLS = 3
 IOU_STEP = 0.05  # a target that moves in steps has no slope, so the loss's gradient stays exact
 
 
@@ -29,18 +35,13 @@ class Slots(NamedTuple):
     is_activated: bool  # x has been through the logistic function already
 
 
-class Rules(NamedTuple):
-    """But for the first, these are the keys of the same names."""
+class Terms(NamedTuple):
+    """The keys of the same names. A normalizer is the weight of a term."""
 
-    is_darknets: bool
     iou_loss: int
     iou_normalizer: float
     obj_normalizer: float
     cls_normalizer: float
-    max_delta: float
-    iou_thresh: float
-    ignore_thresh: float
-    truth_thresh: float
     objectness_smooth: bool
     label_smooth_eps: float
 
@@ -58,34 +59,77 @@ def decode_boxes(x: Tensor, slots: Slots) -> Tensor:
     return y.reshape(x.shape)
 
 
-class Grid(NamedTuple):
-    """One image's slots. Each array is (rows, columns, numbers of all the slots in a cell)."""
-
-    x: Tensor
-    y: Tensor
-    dx: Tensor  # for objectness and classes it holds the targets, until all truths have been seen
-    lessons: Tensor  # one number a slot: how many classes it is to learn
+def _shapes(x: Tensor, y: Tensor, truths: Tensor, slots: Slots, _: Terms) -> list[tuple[int, ...]]:
+    (images, rows, columns, channels), anchors = x.shape, len(slots.anchors)
+    most = truths.shape[3] // 5 * anchors * NEAREST_CELLS  # positives in one image
+    targets = images, 1, 1 + min(most, rows * columns * anchors), channels // anchors
+    return [(images,), x.shape, (images, 1, most, 4), targets, (images, rows, columns, anchors)]
 
 
-class Slot(NamedTuple):
-    """One slot's part of a Grid."""
+@filling_by_image(_shapes, results=2)
+def detection_loss(
+    x: Tensor, y: Tensor, truths: Tensor, slots: Slots, terms: Terms,
+    losses: Tensor, dx: Tensor, positives: Tensor, target_rows: Tensor, row_of: Tensor,
+) -> None:  # fmt: skip
+    """Each image's loss, and its gradient by x. `truths` is (images, 1, 1, 5 * most), then 0s.
+
+    The loss is a sum over slots, so every truth counts the same, whatever else its image shows.
+    """
+    for n in range(len(x)):
+        maps, mine = Maps(x[n], y[n], dx[n]), truths[n, 0, 0]
+        count = assign(maps, mine, slots, positives[n, 0])
+        assigned, targets = positives[n, 0, :count], Targets(target_rows[n, 0], row_of[n])
+        make_targets(maps, assigned, mine, slots, terms, targets)
+        loss = box_term(maps, assigned, mine, slots, terms)
+        loss += class_term(maps, targets, terms)
+        losses[n] = loss + objectness_term(maps, targets, terms)
+
+
+class Maps(NamedTuple):
+    """One image's arrays, each (rows, columns, anchors * (5 + classes)); or one slot of each."""
 
     x: Tensor
     y: Tensor
     dx: Tensor
-    lessons: Tensor
-    anchor: Tensor
-    rows: int
-    columns: int
+
+
+class Targets(NamedTuple):
+    """What one image's slots should give. Nearly all share row 0, which is all zeros."""
+
+    rows: Tensor  # each is laid out as a slot, with objectness and classes but no box
+    row_of: Tensor  # (rows, columns, anchors)
+
+
+# Assignment
 
 
 @inline
-def slot_at(grid: Grid, slots: Slots, row: int, column: int, anchor: int) -> Slot:
-    rows, columns, channels = grid.x.shape
-    size = channels // len(slots.anchors)
-    at = row, column, slice(anchor * size, (anchor + 1) * size)
-    lessons = grid.lessons[row, column, anchor : anchor + 1]
-    return Slot(grid.x[at], grid.y[at], grid.dx[at], lessons, slots.anchors[anchor], rows, columns)
+def assign(maps: Maps, truths: Tensor, slots: Slots, positives: Tensor) -> int:
+    """Give each truth to the anchors that match it, in the cell of its centre and the two nearest.
+
+    Returns how many rows of `positives` it has filled with `row, column, anchor, start of truth`.
+    """
+    (rows, columns, channels), count = maps.x.shape, 0
+    for first in range(0, len(truths), 5):
+        if not is_a_truth(truths[first:], channels // len(slots.anchors)):
+            continue
+        box = box_in(truths[first + 1 :])
+        row, column = cell_of(box, rows, columns)
+        beside = column + (1 if box.x * columns - column > 0.5 else -1)
+        above_or_below = row + (1 if box.y * rows - row > 0.5 else -1)
+        for anchor in range(len(slots.anchors)):
+            if is_within_ratio(slots.anchors[anchor], box) or is_best_anchor(anchor, box, slots):
+                for i, j in ((row, column), (row, beside), (above_or_below, column)):
+                    if 0 <= i < rows and 0 <= j < columns:
+                        new, count = positives[count], count + 1
+                        new[0], new[1], new[2], new[3] = i, j, anchor, first
+    return count
+
+
+@inline
+def is_a_truth(truth: Tensor, slot_size: int) -> bool:
+    """Rows without a size only fill the array."""
+    return truth[3] > 0 and truth[4] > 0 and 0 <= int(truth[0]) < slot_size - CLASSES
 
 
 @inline
@@ -93,64 +137,23 @@ def box_in(row: Tensor) -> Box:
     return Box(np.float64(row[0]), np.float64(row[1]), np.float64(row[2]), np.float64(row[3]))
 
 
-def _shapes(x: Tensor, y: Tensor, truths: Tensor, slots: Slots, _: Rules) -> list[tuple[int, ...]]:
-    return [(len(x),), x.shape, (*x.shape[:3], len(slots.anchors))]
-
-
-@filling_by_image(_shapes, results=2)
-def detection_loss(
-    x: Tensor, y: Tensor, truths: Tensor, slots: Slots, rules: Rules,
-    losses: Tensor, dx: Tensor, lessons: Tensor,
-) -> None:  # fmt: skip
-    """Each image's loss, and its gradient by x. `truths` is (images, 1, 1, 5 * most), then 0s.
-
-    The loss is a sum over slots, so every truth counts the same, whatever else its image shows.
-    """
-    _, rows, columns, _ = x.shape
-    for n in range(len(x)):
-        grid, loss, mine = Grid(x[n], y[n], dx[n], lessons[n]), 0.0, truths[n, 0, 0]
-        while len(mine) and not mine[-2] > 0:  # rows without a width only fill the array
-            mine = mine[:-5]
-        for first in range(0, len(mine), 5):
-            loss += assign(grid, mine[first : first + 5], slots, rules)
-        for row, column, anchor in np.ndindex((rows, columns, len(slots.anchors))):
-            loss += judge(slot_at(grid, slots, row, column, anchor), mine, slots, rules)
-        losses[n] = loss
-
-
-# Assignment: which slots learn a truth
+@inline
+def cell_of(box: Box, rows: int, columns: int) -> tuple[int, int]:
+    return min(max(int(box.y * rows), 0), rows - 1), min(max(int(box.x * columns), 0), columns - 1)
 
 
 @inline
-def assign(grid: Grid, truth: Tensor, slots: Slots, rules: Rules) -> float:
-    """Teach a truth to the anchors that suit it, in the cell of its centre. darkpy's loss adds the
-    two nearest cells, which triples the lessons. Returns the loss of their boxes."""
-    (rows, columns, _), box, loss = grid.x.shape, box_in(truth[1:]), 0.0
-    column = min(max(int(box.x * columns), 0), columns - 1)
-    row = min(max(int(box.y * rows), 0), rows - 1)
-    beside = column + (1 if box.x * columns - column > 0.5 else -1)
-    above_or_below = row + (1 if box.y * rows - row > 0.5 else -1)
-    cells = (row, column), (row, beside), (above_or_below, column)
-    for anchor in range(len(slots.anchors)):
-        if suits(anchor, box, slots, rules):
-            for number in range(1 if rules.is_darknets else 3):
-                i, j = cells[number]
-                if 0 <= i < rows and 0 <= j < columns:
-                    loss += teach(slot_at(grid, slots, i, j, anchor), truth, slots, rules)
-    return loss
+def is_within_ratio(size: Tensor, box: Box) -> bool:
+    return max(size[0] / box.w, box.w / size[0], size[1] / box.h, box.h / size[1]) < ANCHOR_RATIO
 
 
 @inline
-def suits(anchor: int, box: Box, slots: Slots, rules: Rules) -> bool:
-    """Whether an anchor is much like the box, or at least the most like it of all."""
-    size = slots.anchors[anchor]
-    likeness = shape_iou(size, box)
-    ratio = max(size[0] / box.w, box.w / size[0], size[1] / box.h, box.h / size[1])
-    if likeness > rules.iou_thresh if rules.is_darknets else ratio < ANCHOR_RATIO:
-        return True
+def is_best_anchor(anchor: int, box: Box, slots: Slots) -> bool:
+    """Whether no anchor of any head is more like the box."""
+    own = shape_iou(slots.anchors[anchor], box)
     for rivals in (slots.anchors, slots.other_anchors):
         for rival in range(len(rivals)):
-            if shape_iou(rivals[rival], box) > likeness:
+            if shape_iou(rivals[rival], box) > own:
                 return False
     return True
 
@@ -161,114 +164,82 @@ def shape_iou(size: Tensor, box: Box) -> float:
 
 
 @inline
-def teach(slot: Slot, truth: Tensor, slots: Slots, rules: Rules) -> float:
-    """Note a slot's targets, and add its box's gradient. Truths may share a slot."""
-    box, label = box_in(truth[1:]), CLASSES + int(truth[0])
-    if not (box.w > 0 and box.h > 0 and CLASSES <= label < len(slot.x)):
-        return 0.0
-    slot.lessons[0] += 1 - slot.dx[label]
-    slot.dx[label] = 1
-    # A smooth target tells how good the box is, so that the best of several scores the highest.
-    target = smooth_target(iou(box_in(slot.y), box), rules) if rules.objectness_smooth else 1.0
-    slot.dx[OBJECTNESS] = max(slot.dx[OBJECTNESS], target)
-    if rules.iou_loss == MSE:
-        return squared_box_loss(slot, box, slots, rules)
-    return overlap_loss(slot, box, slots, rules)
+def slot_and_box(maps: Maps, positive: Tensor, truths: Tensor, slots: Slots) -> tuple[Maps, Box]:
+    size = maps.x.shape[2] // len(slots.anchors)
+    start = int(positive[2]) * size
+    at = int(positive[0]), int(positive[1]), slice(start, start + size)
+    slot = Maps(maps.x[at], maps.y[at], maps.dx[at])
+    return slot, box_in(truths[int(positive[3]) + 1 :])
 
 
 @inline
-def smooth_target(overlap: float, rules: Rules) -> float:
-    return overlap if rules.is_darknets else np.rint(overlap / IOU_STEP) * IOU_STEP
+def make_targets(
+    maps: Maps, positives: Tensor, truths: Tensor, slots: Slots, terms: Terms, targets: Targets
+) -> None:
+    """A slot that several truths share gets all their classes, and the highest IoU.
+
+    The IoU tells how good the box is, so that the best of several on one object scores the highest.
+    """
+    used = 0
+    for number in range(len(positives)):
+        positive = positives[number]
+        at = int(positive[0]), int(positive[1]), int(positive[2])
+        if not targets.row_of[at]:
+            used += 1
+            targets.row_of[at] = used
+        slot, truth = slot_and_box(maps, positive, truths, slots)
+        target, label = targets.rows[int(targets.row_of[at])], int(truths[int(positive[3])])
+        stepped_iou = np.rint(iou(box_in(slot.y), truth) / IOU_STEP) * IOU_STEP
+        target[OBJECTNESS] = max(target[OBJECTNESS], stepped_iou if terms.objectness_smooth else 1)
+        target[CLASSES + label] = 1
 
 
-# The loss of a box
-
-
-@inline
-def overlap_loss(slot: Slot, truth: Box, slots: Slots, rules: Rules) -> float:
-    """1 - IoU, or one of its kin in overlap.py."""
-    across, down = sides(box_in(slot.y), truth)
-    for i in range(4):  # x, y, w, h
-        a, b = (down, across) if i % 2 else (across, down)
-        value, slope = fit(rules.iou_loss, a, b, int(i < 2), rules.is_darknets)
-        if not rules.is_darknets:  # the chain rule, back through decode_boxes
-            p, cells = 1 / (1 + math.exp(-slot.x[i])), slot.rows if i % 2 else slot.columns
-            slope *= slots.scale_x_y * p * (1 - p) / cells if i < 2 else 2 * a.size * (1 - p)
-        elif i >= 2 and not slots.is_squared:  # all that Darknet keeps of that rule
-            slope *= math.exp(slot.x[i])
-        if math.isfinite(slope):
-            slot.dx[i] -= min(max(rules.iou_normalizer * slope, -rules.max_delta), rules.max_delta)
-    return rules.iou_normalizer * (1 - value)
-
-
-@inline
-def squared_box_loss(slot: Slot, truth: Box, slots: Slots, rules: Rules) -> float:
-    """YOLOv3's: the errors of the centre, in cells, and of the size's score."""
-    weight = rules.iou_normalizer * (2 - min(truth.w * truth.h, 1))  # small boxes weigh more
-    loss = 0.0
-    for i in range(4):
-        if i < 2:
-            error = (slot.y[i] - truth[i]) * (slot.rows if i else slot.columns)
-        else:
-            growth = truth[i] / slot.anchor[i - 2]
-            error = slot.x[i] - (math.sqrt(growth) / 2 if slots.is_squared else math.log(growth))
-        slot.dx[i] += weight * error
-        loss += weight * error**2 / 2
-    return loss
-
-
-# The loss of objectness and classes
+# The three terms. Each returns its loss, and puts its gradient into dx.
 
 
 @inline
-def judge(slot: Slot, truths: Tensor, slots: Slots, rules: Rules) -> float:
-    """Every slot learns its objectness, and those that were given a truth their classes."""
-    loss, overlap = 0.0, 0.0
-    if min(rules.ignore_thresh, rules.truth_thresh) < 1:
-        overlap, first = nearest_truth(box_in(slot.y), truths)
-        if overlap > rules.truth_thresh:
-            loss += teach(slot, truths[first : first + 5], slots, rules)
-
-    if slot.lessons[0]:
-        for i in range(CLASSES, len(slot.x)):
-            slot.dx[i] += rules.label_smooth_eps * (0.5 - slot.dx[i])
-            loss += yes_or_no_loss(slot, i, rules.cls_normalizer, slots)
-        if rules.iou_thresh < 1:
-            for i in range(OBJECTNESS):
-                slot.dx[i] /= slot.lessons[0]
-    elif overlap > rules.ignore_thresh and is_sure_of_a_class(slot):
-        # It has found an object that is another slot's job, which is no reason to punish it.
-        if not rules.objectness_smooth:
-            return loss
-        slot.dx[OBJECTNESS] = smooth_target(overlap, rules)
-    return loss + yes_or_no_loss(slot, OBJECTNESS, rules.obj_normalizer, slots)
+def box_term(maps: Maps, positives: Tensor, truths: Tensor, slots: Slots, terms: Terms) -> float:
+    (rows, columns, _), loss = maps.x.shape, 0.0
+    for number in range(len(positives)):
+        slot, truth = slot_and_box(maps, positives[number], truths, slots)
+        across, down = sides(box_in(slot.y), truth)
+        for i in range(4):  # x, y, w, h
+            along, other, cells = (down, across, rows) if i % 2 else (across, down, columns)
+            overlap, slope = fit(terms.iou_loss, along, other, int(i < 2), False)
+            p = 1 / (1 + math.exp(-slot.x[i]))  # for the chain rule, back through decode_boxes
+            slope *= slots.scale_x_y * p * (1 - p) / cells if i < 2 else 2 * along.size * (1 - p)
+            if math.isfinite(slope):
+                slot.dx[i] -= terms.iou_normalizer * slope
+        loss += 1 - overlap
+    return terms.iou_normalizer * loss
 
 
 @inline
-def nearest_truth(box: Box, truths: Tensor) -> tuple[float, int]:
-    """The highest IoU with any truth, and where that truth starts."""
-    highest, nearest = 0.0, 0
-    for first in range(0, len(truths), 5):
-        truth = box_in(truths[first + 1 :])
-        overlap = iou(box, truth) if 2 * abs(box.x - truth.x) < box.w + truth.w else 0.0
-        if overlap > highest:
-            highest, nearest = overlap, first
-    return highest, nearest
+def class_term(maps: Maps, targets: Targets, terms: Terms) -> float:
+    size, loss = targets.rows.shape[1], 0.0
+    for row, column, anchor in np.ndindex(targets.row_of.shape):
+        number = int(targets.row_of[row, column, anchor])
+        if number > 0:
+            for i in range(CLASSES, size):
+                at, hard = (row, column, anchor * size + i), targets.rows[number, i]
+                t = hard + terms.label_smooth_eps * (0.5 - hard)
+                maps.dx[at] = terms.cls_normalizer * (maps.y[at] - t)
+                loss += binary_cross_entropy(maps.x[at], t)
+    return terms.cls_normalizer * loss
 
 
 @inline
-def is_sure_of_a_class(slot: Slot) -> bool:
-    for probability in slot.y[CLASSES:]:  # noqa: SIM110
-        if probability > SURE_OF_A_CLASS:
-            return True
-    return False
+def objectness_term(maps: Maps, targets: Targets, terms: Terms) -> float:
+    size, loss = targets.rows.shape[1], 0.0
+    for row, column, anchor in np.ndindex(targets.row_of.shape):
+        at = row, column, anchor * size + OBJECTNESS
+        t = targets.rows[int(targets.row_of[row, column, anchor]), OBJECTNESS]
+        maps.dx[at] = terms.obj_normalizer * (maps.y[at] - t)
+        loss += binary_cross_entropy(maps.x[at], t)
+    return terms.obj_normalizer * loss
 
 
 @inline
-def yes_or_no_loss(slot: Slot, i: int, weight: float, slots: Slots) -> float:
-    """Binary cross-entropy. Its gradient, p - t, takes the place of the target t in dx."""
-    score, p, t = slot.x[i], slot.y[i], slot.dx[i]
-    slot.dx[i] = weight * (p - t)
-    if slots.is_activated:  # then p - t is a gradient by p, and so that of a squared error
-        return weight * (p - t) ** 2 / 2
-    return weight * (max(score, 0) + math.log1p(math.exp(-abs(score))) - t * score)
+def binary_cross_entropy(score: float, t: float) -> float:
+    """-t ln p - (1 - t) ln(1 - p), where p = logistic(score). Its gradient is p - t."""
+    return max(score, 0) + math.log1p(math.exp(-abs(score))) - t * score

@@ -87,7 +87,7 @@ def test_nothing_runs_eagerly_in_the_fast_mode():
     "keys",
     [
         *(f"loss=darkpy iou_loss={kind}" for kind in ("iou", "giou", "diou", "ciou")),
-        "loss=darkpy scale_x_y=1.5 ignore_thresh=.2 truth_thresh=.4 label_smooth_eps=.1",
+        "loss=darkpy scale_x_y=1.5 label_smooth_eps=.1",
         "loss=darkpy objectness_smooth=0 obj_normalizer=3 cls_normalizer=.5",
         HEADS["v4"][0],
         HEADS["v7"][0],
