@@ -159,6 +159,3 @@ class NetOptions:
     def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
         optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)
         return replace(self, optimiser=optimiser)
-
-
-HeadOptions = FramingOptions  # FORWARDER

@@ -8,17 +8,17 @@ import numpy as np
 
 from darkpy.config import Config
 from darkpy.config.options import InputOptions
-from darkpy.config.schedule import rate_at
+from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
 from darkpy.layers.layer import Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
+from darkpy.layers.table import build_layers
 from darkpy.network import divergence, footprint, inputs
 from darkpy.network.compiled import CompiledTraining
 from darkpy.network.eager import EagerTraining
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
-from darkpy.network.resizing import resized
 from darkpy.network.share import share_of
 from darkpy.tasks import task_of
 
@@ -174,3 +174,34 @@ class Trainer:
         passes.update()
         self.parameters.seen = iteration * self.config.net.optimiser.batch
         self.parameters.note_change()
+
+
+def resized(config: Config, layers: list[Layer], size: tuple[int, int]) -> list[Layer]:
+    """For `random`: the layers for an input of another size. They share all their arrays."""
+    net = replace(config.net, input=replace(config.net.input, width=size[0], height=size[1]))
+    try:
+        twins = build_layers(replace(config, net=net), heads_of(layers).outputs)
+        fits = all(
+            _param_shapes(twin) == _param_shapes(layer) for twin, layer in zip(twins, layers)
+        )
+    except DarkpyError:  # as when a [route] finds maps of two sizes
+        fits = False
+    if not fits:
+        message = f"`random` varies the input's size, but the net cannot take {size[0]}x{size[1]}"
+        raise config.layers[-1].error(message, "random", "write `random=0`")
+    for twin, layer in zip(twins, layers):
+        twin.params, twin.arrays = layer.params, layer.arrays
+        twin.frozen, twin.keep_statistics = layer.frozen, layer.keep_statistics
+    return twins
+
+
+def check_resizable(config: Config, layers: list[Layer]) -> None:
+    """Before a run starts. A net that takes two neighbouring sizes takes the others too."""
+    if config.net.framing.random:
+        width, height = largest_size(config.net)
+        for step in (0, SIZE_STEP):
+            resized(config, layers, (width + step, height + step))
+
+
+def _param_shapes(layer: Layer) -> list[tuple[int, ...]]:
+    return [param.array_shape for param in layer.params.values()]

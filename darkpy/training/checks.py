@@ -12,8 +12,8 @@ from darkpy.layers.layer import Layer, head_of, heads_of
 from darkpy.model.model import Model
 from darkpy.model.run import Run
 from darkpy.model.weights import FoundWeights
-from darkpy.network.resizing import check_resizable
 from darkpy.network.share import Place, share_of
+from darkpy.network.trainer import check_resizable
 from darkpy.tasks import task_of
 from darkpy.training.session import Trainer
 from darkpy.training.team import current_team
