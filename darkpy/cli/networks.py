@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from darkpy.cli import completion, options
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
 
@@ -195,5 +195,5 @@ def bench(
     click.echo(table(columns, rows, left=(1, 2)))
     click.echo(
         f"\n{timed.images_per_second:,.0f} images/s: {1e3 * timed.step_seconds:.3f} ms for a "
-        f"training step on {batch} images, threads {net.threads}"
+        f"training step on {counted(batch, 'image')}, with {counted(net.threads, 'thread')}"
     )

@@ -10,7 +10,7 @@ import numpy as np
 import darkpy
 from darkpy.data.augment import describe_augmentation
 from darkpy.data.batches import Batches
-from darkpy.data.pictures.feature_cache import cached_features
+from darkpy.data.pictures.cache import cached_features
 from darkpy.data.pictures.images import View
 from darkpy.data.progress import Progress
 from darkpy.data.splits.split import Split

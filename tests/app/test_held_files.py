@@ -14,7 +14,7 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.config import load_config
 from darkpy.data.pictures import decoding
-from darkpy.data.pictures.feature_cache import cached_features
+from darkpy.data.pictures.cache import cached_features
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.data.splits.dataset import open_dataset
 from darkpy.files import HeldOpen

@@ -2,6 +2,7 @@
 
 An entry is two files, named by what was decoded and by the state that its files were in:
 KEY-STATE.pixels has the raw images, as many as fit; KEY-STATE.npz, written last, has the rest.
+A frozen body's features lie in files that are named like the second, and share the entries' limit.
 The folder may hold the user's files too, so files of other names are never counted or deleted.
 """
 
@@ -15,8 +16,8 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -25,14 +26,14 @@ import numpy as np
 import PIL
 
 from darkpy.data.cache_settings import cache_folder, cache_limit
+from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
 from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
-from darkpy.data.progress import Progress
+from darkpy.data.progress import Progress, silent
 from darkpy.data.sources.arrays import unflatten
 from darkpy.data.sources.image_files import File, Member
-from darkpy.data.sources.listing import Listing
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import remove_leftovers, write_atomically
 
 VERSION = 4  # raise it whenever preprocessing or the summaries change
@@ -91,8 +92,8 @@ class Cache:
             return builder.build(io.BytesIO(), room=0)
         if not pixels.complete:
             log.warning(
-                f"{len(listing) - len(pixels.held):,} images of {listing.origin} do not fit in the "
-                "cache, and will be decoded at each use; DARKPY_CACHE_GB sets its size"
+                f"the cache has no room for {counted(len(listing) - len(pixels.held), 'image')} of "
+                f"{listing.origin}, to be decoded at each use; DARKPY_CACHE_GB sets its size"
             )
         return pixels
 
@@ -245,6 +246,54 @@ class _Builder:
                 yield next(decoded)[1]
             else:
                 yield _narrowest(old.held[row]), old.summaries["size"][row]
+
+
+class Features:
+    """A frozen body's features, by the digests of their images' pixels.
+
+    So a picture that is renamed, or moved to another class, is not computed again.
+    """
+
+    def __init__(self, stored: dict[str, np.ndarray]) -> None:
+        self.stored = stored
+        self.used: dict[str, np.ndarray] = {}
+
+    def features_of(
+        self, images: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]
+    ) -> list[np.ndarray]:
+        digests = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in images]
+        self.used |= {digest: self.stored[digest] for digest in digests if digest in self.stored}
+        if new := [i for i, digest in enumerate(digests) if digest not in self.used]:
+            self.used |= zip([digests[i] for i in new], compute(images[new]))
+        return [self.used[digest] for digest in digests]
+
+
+@contextmanager
+def cached_features(body: bytes | None, data: str, view: View) -> Iterator[Features]:
+    """`body` is a digest of the net, or None to keep nothing. `view` is the features' shape."""
+    if body is None:
+        yield Features({})
+        return
+    cache, digest = Cache(view, 1, silent), hashlib.sha256(body + ascii(data).encode()).hexdigest()
+    path, features = cache.folder / f"{digest[:16]}-{digest[16:32]}.npz", Features({})
+    # The file may be missing; and on a damaged one, zipfile and numpy raise many kinds.
+    with suppress(Exception), path.open("rb") as file, np.load(file) as entry:
+        features.stored = dict(zip(entry["digests"].tolist(), entry["features"]))
+        path.touch()  # the least recently used entries go first
+    try:
+        yield features
+    except KeyboardInterrupt:  # the rest is yet to be used
+        features.used |= features.stored
+        raise
+    finally:
+        with suppress(OSError, DarkpyError):  # without a cache, the next run computes them again
+            if features.used.keys() != features.stored.keys():
+                digests, values = np.array([*features.used]), np.array([*features.used.values()])
+                cache.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                size = digests.nbytes + values.nbytes + 1024
+                if cache.make_room(path.stem, size) >= size:
+                    with write_atomically(path) as out:
+                        np.savez(out, digests=digests, features=values)
 
 
 def _narrowest(image: np.ndarray) -> np.ndarray:
