@@ -190,8 +190,10 @@ def _without_paths(cfg: str) -> str:
 
 def _without_files(data: TrainingData) -> TrainingData:
     """The plan keeps what holds for other data too, and loses what tells of this data's files."""
-    kept = {key: value for key, value in data.plan.to_dict().items() if not _is_absolute(value)}
-    return replace(data, plan=Plan.from_dict(kept | {"splits": {}, "left_out": []}))
+    plan = data.plan
+    answers = {key: getattr(plan, key) for key in ("task", "label", "images", "unlabelled")}
+    answers = {key: value for key, value in answers.items() if not _is_absolute(value)}
+    return replace(data, plan=Plan(columns=plan.columns, classes=plan.classes, **answers))
 
 
 def _without_thumbnails(seen: bytes) -> bytes:

@@ -172,7 +172,7 @@ def find_cfg_or_run(model: PathLike) -> Run | Path:
     try:
         return find_cfg(Path(model))
     except DarkpyError:
-        if Path(model).suffix == ".cfg":
+        if Path(model).suffix == ".cfg" or Path(model).is_file():
             raise
         return find_run(model)
 

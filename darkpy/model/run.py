@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Config, parse_config
-from darkpy.errors import DarkpyError, log
+from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import read_names, read_text, unreadable
 from darkpy.history import Epoch
 from darkpy.model.description import (
@@ -121,8 +121,9 @@ class Run:
             return trained
         names = read_names(path)
         if trained and len(names) != len(trained):
+            has, needs = counted(len(names), "name"), counted(len(trained), "class")
             raise DarkpyError(
-                f"{path} has {len(names)} names, but the run has {len(trained)} classes\n"
+                f"{path} has {has}, but the run has {needs}\n"
                 "help: write one name on each line, or delete the file to get the old names back"
             )
         return trained if names == [name.strip() for name in trained] else names
@@ -263,9 +264,8 @@ def run_at(path: str | PathLike[str]) -> Run | None:
 
 def refuse_to_lose_weights(out: Path, source: Path | None) -> None:
     """Before writing `out`: it must be neither its own source, nor one of a run's files."""
-    if (source and source.exists() and out.exists() and source.samefile(out)) or (
-        out.name in FILES and run_at(out.parent)
-    ):
+    is_source = source and source.exists() and out.exists() and source.samefile(out)
+    if is_source or (out.name in FILES and run_at(out.parent)):
         raise DarkpyError(f"writing {out} would lose trained weights\nhelp: choose another name")
 
 

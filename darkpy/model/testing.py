@@ -25,8 +25,7 @@ from darkpy.model.description import Description, without_names
 from darkpy.model.loading import data_source, own_source
 from darkpy.model.model import Model
 from darkpy.model.record import Record
-from darkpy.tasks.targets import Shapes
-from darkpy.tasks.task import Evaluation
+from darkpy.tasks.evaluation import Evaluation
 
 FOLDER, WORD = re.compile(r"[^/]+"), re.compile(r"[^\W_]+")  # cat/1.jpg, and cat_1.jpg
 
@@ -70,9 +69,8 @@ class Reading:
     def division(self, hidden: Division) -> Division:
         """A division that has checksums for names, with the names that its images have here."""
         held_out = self._names("train", set(hidden.held_out))
-        return replace(
-            hidden, held_out=held_out, left_out=self._names("validation", set(hidden.left_out))
-        )
+        left_out = self._names("validation", set(hidden.left_out))
+        return replace(hidden, held_out=held_out, left_out=left_out)
 
     def _names(self, split: str, checksums: set[str]) -> list[str]:
         """A class that has been renamed may have been renamed in its images' paths too."""
@@ -101,7 +99,7 @@ def _readings(
 
 def _numbered(listing: Listing, classes: list[str]) -> Listing:
     """Shapes' classes may be spelt otherwise here and there, as COCO's are in coco.names."""
-    most = len(classes) // 2 + 1 if isinstance(listing.targets, Shapes) else None
+    most = len(classes) // 2 + 1 if listing.targets.lists_its_classes else None
     outputs = match_classes(listing.classes, classes, by_place_from=most)
     names = [own if x is None else classes[x] for own, x in zip(listing.classes, outputs)]
     if pairs := [f"{own} as {name}" for own, name in zip(listing.classes, names) if own != name]:
@@ -169,31 +167,29 @@ def _open(
     """One split: by default test, or else validation. New data without splits is all a test."""
     view, described = View.for_answers(model.config.net), model.description
 
-    @cache
-    def decoded(name: str, is_narrowed: bool) -> Split:
-        if not len(listing := (narrowed if is_narrowed else listings)[name]):
+    def decoded(name: str, listing: Listing) -> Split:
+        if not len(listing):
             raise DarkpyError(f"{listing.origin} has no images")
         return decode_split(name, listing, view, model.threads, progress)
 
     if "test" in reading.splits and split in (None, "test"):
-        listings = {"test": reading.listing("test")}
-        return decoded("test", False), is_same
+        return decoded("test", reading.listing("test")), is_same
     division = reading.division((described and described.division) or Division())
     needs_train = division.held_out or split == "train" or reading.splits == ["train"]
     needed = {"train", "validation"} if needs_train else {"validation"}
     listings = {name: reading.listing(name) for name in reading.splits if name in needed}
-    narrowed = division.narrowed(listings)
-    is_unchanged = "validation" in narrowed and _is_unchanged(
-        decoded("validation", True), described
-    )
-    is_own, name = is_same or is_unchanged, split or "validation"
-    if is_own and name in narrowed:
-        same_scene = division.same_scene and name == "validation"
-        return replace(decoded(name, True), same_scene=same_scene), True
-    if not is_own and reading.splits == ["train"]:
+
+    # The run's own data, even if it has moved, is divided as the run had it.
+    divided, name = division.narrowed(listings), split or "validation"
+    validation = decoded("validation", x) if (x := divided.get("validation")) else None
+    if is_same or (validation and _is_unchanged(validation, described)):
+        if validation and name == "validation":
+            return replace(validation, same_scene=division.same_scene), True
+        listings, is_same = listings | divided, True
+    elif reading.splits == ["train"]:
         listings["test"], name = listings["train"], split or "test"
     if name in listings:
-        return decoded(name, False), is_own
+        return decoded(name, listings[name]), is_same
     if split:
         raise NoSuchSplit(f"the data has no {split} split")
     raise NoSuchSplit(

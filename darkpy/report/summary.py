@@ -1,11 +1,14 @@
 """The layer table, as rows of text for the terminal and the report alike."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from darkpy.layers import Layer
+if TYPE_CHECKING:
+    from darkpy.layers import Layer
 
 COLUMNS = ("#", "layer", "", "activation", "output", "parameters", "FLOPs", "memory")
 

@@ -18,7 +18,7 @@ from darkpy.terminal.messages import printable
 from darkpy.terminal.streams import Forgiving
 
 if TYPE_CHECKING:
-    from darkpy.inference.inspecting import Look
+    from darkpy.model.inspection import LayerOutput
     from darkpy.tasks.task import Evaluation
 
 
@@ -42,7 +42,7 @@ def layer_table(layers: dict[str, Any]) -> str:
     return table(summary.COLUMNS, summary.layer_rows(layers), left=(1, 2, 3))
 
 
-def look_table(looks: list[Look]) -> str:
+def look_table(looks: list[LayerOutput]) -> str:
     rows = [
         (
             "" if look.index is None else look.index,

@@ -33,7 +33,7 @@ def train(settings: Settings, configs: list[Config]) -> None:
 def forward(settings: Settings, configs: list[Config]) -> None:
     """Every contender gives decoded boxes. The ratios are to the fastest peer, in float32."""
     from darkpy.exports.onnx_model import write_onnx
-    from darkpy.inference.model import Model
+    from darkpy.model.model import Model
 
     columns = "cfg", "darkpy", "16 bits", "ONNX Runtime", "OpenVINO", "OpenCV", "ratio", "16 bits"
     table = Table("A detector's forward on one image, images/s", *columns)

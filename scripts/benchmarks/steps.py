@@ -116,7 +116,7 @@ def convnext(settings: Settings) -> None:
 def compare_inference(settings: Settings, remark: str, configs: list[Config]) -> None:
     """The ratios are to the faster of ONNX Runtime and OpenVINO in float32."""
     from darkpy.exports.onnx_model import write_onnx
-    from darkpy.inference.model import Model
+    from darkpy.model.model import Model
 
     peers = {
         "ONNX Runtime": {"job": "onnx_forward"},

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from darkpy.runs.folder import Run
+from darkpy.model.run import Run
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="these are a POSIX shell's redirections")
 TRAIN = ["-m", "darkpy", "train", "tiny", "--threads", "1", "--json"]

@@ -19,7 +19,7 @@ from test_resume import Cut, cut_at, outcome
 import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.files import write_atomically
-from darkpy.runs.folder import FILES
+from darkpy.model.run import FILES
 
 posix = pytest.mark.skipif(os.name == "nt", reason="forks, or syncs folders")
 

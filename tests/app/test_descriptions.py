@@ -10,8 +10,8 @@ from test_resume import FIXTURES
 
 import darkpy
 from darkpy import DarkpyError
-from darkpy.data.splits.seen import Seen
-from darkpy.runs.description import read_description
+from darkpy.data.splits.checksums import TrainingChecksums
+from darkpy.model.description import read_description
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (30, 50), np.uint8)
 SET = {"epochs": 1, "width": 8, "resize": "crop"}
@@ -51,13 +51,13 @@ def test_a_description_is_believed_only_for_its_own_weights(project, trained):
 
 
 def test_a_description_holds_no_pictures(trained):
-    seen = Seen.from_bytes(read_description(trained / "best.weights").trained_on.seen)
-    assert seen.thumbnails is None and len(seen.checksums) == 108
+    seen = TrainingChecksums.from_bytes(read_description(trained / "best.weights").seen)
+    assert seen.album is None and len(seen.checksums) == 108
 
 
 def test_a_users_file_is_not_replaced_by_a_description(project, trained):
     Path("m.weights.json").write_text('{"mine": 1}')
-    with pytest.raises(DarkpyError, match="darkpy did not write"):
+    with pytest.raises(DarkpyError, match="did not write it"):
         darkpy.load(trained).save_weights("m.weights")
     assert Path("m.weights.json").read_text() == '{"mine": 1}' and not Path("m.weights").exists()
 
@@ -105,8 +105,8 @@ def test_training_images_are_known_without_the_state_file(project, shapes):
     moved = shutil.copytree(shapes / "train", project / "moved")
     darkpy.load(run).save_weights("m.weights")
     (run / "state.zip").unlink()
-    for model in (run, "m.weights"):
-        assert [darkpy.test(model, data).images for data in (None, moved)] == [12, 12]
+    for model, own in (run, None), ("m.weights", shapes / "train"):
+        assert [darkpy.test(model, data).images for data in (own, moved)] == [12, 12]
         assert darkpy.test(model, shapes / "test").images == 30
 
     for description in run.glob("*.weights.json"):

@@ -12,8 +12,8 @@ from PIL import Image
 
 import darkpy
 from darkpy.cli import main
-from darkpy.inference.inspecting import dead_share, look_inside
-from darkpy.report.feature_maps import draw_feature_maps
+from darkpy.model.inspection import dead_share, look_inside
+from darkpy.report.drawing import draw_feature_maps
 
 
 def test_inspect_describes_each_layer_and_replaces_no_file(trained, cli, shapes):

@@ -17,8 +17,8 @@ import pytest
 from darkpy import DarkpyError
 from darkpy.config import load_config
 from darkpy.data.splits.dataset import open_dataset
-from darkpy.inference.completing import with_normalisation
 from darkpy.layers import build_layers
+from darkpy.model.loading import with_normalisation
 from darkpy.network import Network, footprint
 
 NET = "[net]\nwidth=8\nheight=8\nchannels=1\n"

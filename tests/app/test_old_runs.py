@@ -5,6 +5,7 @@ about: ages that could be classes, and a quarter of the detector's pictures with
 """
 
 import json
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -31,7 +32,12 @@ def case(request, tmp_path, monkeypatch):
 def assert_scores_as_then(model, data, expected):
     result = darkpy.test(model, data, plain=True, **HOW)
     assert (result.split, result.images) == (expected["split"], expected["images"])
-    assert result.loss == pytest.approx(expected["loss"], rel=1e-4)
+    if expected["loss"] is None:
+        assert re.findall(r"[\d.]+%", result.headline) == re.findall(
+            r"[\d.]+%", expected["headline"]
+        )
+    else:
+        assert result.loss == pytest.approx(expected["loss"], rel=1e-4)
 
 
 def test_the_run_and_its_saved_weights_answer_as_they_did(case):

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 import darkpy
 from darkpy import DarkpyError
-from darkpy.inference.explaining import heat_map
+from darkpy.model.inspection import heat_map
 from darkpy.tasks.classify import ClassEvaluation
 from darkpy.terminal.predictions import as_text
 

@@ -254,6 +254,9 @@ def hub(tensors, tmp_path, monkeypatch):
             known = self.path in [
                 f"/me/Tiny/resolve/{r}/model.safetensors" for r in ("main", "1" * 40)
             ]
+            if status := re.match(r"/me/(\d+)/", self.path):
+                self.send_error(int(status[1]))
+                return False
             self.send_response(200 if known else 404)
             headers = {"ETag": '"abc"', "X-Repo-Commit": "1" * 40, "Content-Length": len(body)}
             cause = "RevisionNotFound" if self.path.startswith("/me/Tiny/") else "RepoNotFound"
@@ -287,6 +290,12 @@ def test_a_model_on_the_hub_is_downloaded_once(hub, shapes, cli):
     assert "branch `v2`" in cli(*predict, "--weights", "hf:me/Tiny@v2", status=1).stderr
     assert "no model me/other" in cli(*predict, "--weights", "hf:me/other", status=1).stderr
     assert "hf:OWNER/NAME" in cli(*predict, "--weights", "hf:../x", status=1).stderr
+
+
+def test_a_hub_that_denies_access_is_not_called_unreachable(hub, shapes, cli):
+    predict = ("predict", shapes / "test/down/0.png", "--model", "tiny", "--weights", "hf:me/403")
+    error = cli(*predict, status=1).stderr
+    assert "denies access (403)" in error and "cannot be reached" not in error
 
 
 def test_offline_the_error_says_what_to_download(hub, shapes, cli, monkeypatch):

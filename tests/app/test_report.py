@@ -11,7 +11,7 @@ from PIL import Image
 
 import darkpy
 from darkpy.config import parse_config
-from darkpy.runs.record import Epoch
+from darkpy.history import Epoch
 from darkpy.tasks.classify import ClassEvaluation, Classify
 from darkpy.tasks.findings import Evidence, diagnose
 

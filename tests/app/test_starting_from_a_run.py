@@ -12,10 +12,12 @@ def train(data=None, weights=None, **keys):
 
 
 def test_a_larger_share_takes_only_unseen_images_in_every_later_run(trained):
-    unseen = darkpy.Run(trained).record.held_out
-    assert len(train(validation=0.5).record.held_out) > len(unseen)
+    unseen = darkpy.Run(trained).record.division.held_out
+    assert len(train(validation=0.5).record.division.held_out) > len(unseen)
     second = train(weights=trained, validation=0.5, width=16, height=16)
-    assert second.record.held_out == unseen == train(weights=trained).record.held_out
+    assert (
+        second.record.division.held_out == unseen == train(weights=trained).record.division.held_out
+    )
 
 
 def test_the_same_pictures_under_other_names_validate_as_before(trained, shapes):
@@ -24,10 +26,11 @@ def test_the_same_pictures_under_other_names_validate_as_before(trained, shapes)
     ):
         path.rename(path.with_stem(f"{path.stem}x"))
     held_out = {
-        f"train/{name}".replace("x.", ".") for name in train("renamed", trained).record.held_out
+        f"train/{name}".replace("x.", ".")
+        for name in train("renamed", trained).record.division.held_out
     }
     assert held_out == {
-        f"train/{x.removeprefix('train/')}" for x in darkpy.Run(trained).record.held_out
+        f"train/{x.removeprefix('train/')}" for x in darkpy.Run(trained).record.division.held_out
     }
 
 
@@ -35,7 +38,7 @@ def test_what_the_first_run_saw_is_remembered_through_a_run_on_other_images(trai
     between = train(shapes / "test", trained)
     darkpy.resume(between, overrides={"epochs": 2})
     third = train(weights=between.path, validation=0.5)
-    assert third.record.held_out == darkpy.Run(trained).record.held_out
+    assert third.record.division.held_out == darkpy.Run(trained).record.division.held_out
 
 
 @pytest.mark.parametrize("keys", [{}, {"validation": 0}])
@@ -43,7 +46,7 @@ def test_what_the_first_run_saw_is_remembered_through_a_run_on_other_images(trai
 def test_the_datas_own_validation_split_loses_the_seen_images(trained, shapes, only_seen, keys):
     shutil.copytree(shapes / "test", "new/train")
     valid = shutil.copytree(shapes / "train", trained.parent.parent / "new/valid")
-    unseen = darkpy.Run(trained).record.held_out
+    unseen = darkpy.Run(trained).record.division.held_out
     for name in unseen if only_seen else ():
         (valid / name.removeprefix("train/")).unlink()
     run = train("new", trained, **keys)

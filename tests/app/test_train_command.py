@@ -44,7 +44,7 @@ def test_the_seed_decides_the_weights_but_not_the_split(project, trained):
     weights = (trained / "last.weights").read_bytes()
     assert (again.path / "last.weights").read_bytes() == weights
     assert (other.path / "last.weights").read_bytes() != weights
-    assert other.record.held_out == again.record.held_out
+    assert other.record.division.held_out == again.record.division.held_out
 
 
 def test_the_reports_command_reproduces_the_run(cli, trained):

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import darkpy
-from darkpy.runs import claiming
-from darkpy.runs.claiming import Taken, locked
-from darkpy.runs.folder import FILES
+from darkpy.model import writer
+from darkpy.model.run import FILES
+from darkpy.model.writer import Taken, locked
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="fakes POSIX's flock")
 
@@ -23,10 +23,10 @@ def refuse(*_):
     raise OSError(38, "Function not implemented")
 
 fcntl.flock, socket.gethostname = refuse, lambda: sys.argv[2]
-from darkpy.runs import claiming
+from darkpy.model import writer
 
-claiming.LEASE_SECONDS = 1.5
-with claiming.locked(Path(sys.argv[1])):
+writer.LEASE_SECONDS = 1.5
+with writer.locked(Path(sys.argv[1])):
     print("training", flush=True)
     sys.stdin.read()
 """
@@ -37,7 +37,7 @@ def refuse_locks(monkeypatch, code):
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr("fcntl.flock", refuse)
-    monkeypatch.setattr(claiming, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(writer, "LEASE_SECONDS", 1.5)
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])

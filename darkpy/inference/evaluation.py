@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.model.testing import evaluate as evaluate  # noqa: F401

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.notebook import as_html as as_html  # noqa: F401
