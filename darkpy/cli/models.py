@@ -10,14 +10,11 @@ from darkpy.errors import DarkpyError, counted, log
 from darkpy.terminal.messages import printable
 
 
-def read_threshold(
-    _: click.Context, __: click.Parameter, text: str | None
-) -> float | tuple[str, float] | None:
-    if text is None:
-        return None
-    label, _equals, number = text.rpartition("=")
-    least = click.FloatRange(0, 1)(click.FLOAT(number))
-    return (label, least) if label else least
+def read_thresholds(
+    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+) -> list[tuple[str | None, float]]:
+    pairs = (text.rpartition("=")[::2] for text in texts)
+    return [(label or None, click.FloatRange(0, 1)(click.FLOAT(p))) for label, p in pairs]
 
 
 @click.command()
@@ -38,9 +35,10 @@ def read_threshold(
 @click.option(
     "--threshold",
     metavar="[CLASS=]P",
-    callback=read_threshold,
+    multiple=True,
+    callback=read_thresholds,
     help="Answer CLASS if its probability reaches P. P alone holds for all boxes or labels, "
-    "or for the second of two classes.",
+    "or for the second of two classes. May be repeated.",
 )
 @options.invert
 @click.option(
@@ -66,7 +64,7 @@ def predict(
     weights: str | None,
     names: Path | None,
     top: int | None,
-    threshold: float | tuple[str, float] | None,
+    threshold: list[tuple[str | None, float]],
     invert: bool,
     explain: Path | None,
     draw: Path | None,
@@ -115,7 +113,7 @@ def predict(
     elif as_csv:
         predictions.print_csv(predictor.entries(images), net.task, top, bool(videos))
     else:
-        predictions.print_table(predictor.entries(images), net.task)
+        predictions.print_table(predictor.entries(images))
     if not predictor.counts["images"]:
         help = "\nhelp: a video is read only if it is named itself"
         raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
@@ -213,7 +211,7 @@ def inspect(
     from darkpy.files import free_path, write_atomically
     from darkpy.model.inspection import look_inside
     from darkpy.model.loading import load_model
-    from darkpy.report.feature_maps import draw_feature_maps
+    from darkpy.report.drawing import draw_feature_maps
     from darkpy.terminal.tables import look_table
 
     if untrained and (weights or not model):

@@ -196,7 +196,7 @@ def runs(folder: Path, as_json: bool) -> None:
     def spell(row: dict[str, Any], split: str) -> str:
         score = TASKS[row["task"]].scores[0]
         value = row[f"{split}_{score.key}"]
-        is_named = value is not None and row["task"] != "classify"
+        is_named = value is not None and score.key != "accuracy"
         return f"{score.title} " * is_named + score.spell(value)
 
     found = compare(list_runs(folder))

@@ -120,7 +120,7 @@ class Model(Network):
         """An answer for each picture: a path, a file's bytes, a PIL image, or a uint8 array of
         (H, W) or (H, W, C). A folder stands for the pictures in and below it.
 
-        threshold  (class, p) or p, as with `darkpy predict --threshold`
+        threshold  p for all classes, or a dict such as {"cat": 0.3}, in which None stands for all
         invert     swap dark and light first
         """
         predictions = []

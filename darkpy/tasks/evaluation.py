@@ -112,9 +112,6 @@ class Evaluation(ABC):
         """
         return -np.stack([self.losses()] * 2)
 
-    def merits(self) -> np.ndarray:  # TEMPORARY
-        return self.image_scores()
-
     def calibration(self) -> dict[str, Any]:
         """What the task chooses on the validation split, for its `calibration`."""
         return {}

@@ -18,8 +18,6 @@ class Evidence:
     history: list[Epoch]
     train: Evaluation  # of the best weights, on some training images without augmentation
     validation: Evaluation | None  # of the best weights, or else the cross-validation
-    imbalance: float = 1  # TEMPORARY
-    copies_across_splits: int = 0  # TEMPORARY
     lacks_pretraining: bool = False  # A few photos were learnt from random weights.
     has_own_validation: bool = False  # The data brought that split, so no key can enlarge it.
 
@@ -30,10 +28,6 @@ def diagnose(evidence: Evidence, merit: Score) -> Iterator[str]:
     yield from on_learning(evidence, merit)
     yield from (evidence.validation or evidence.train).remarks(evidence.net)
     yield from on_splits(evidence)
-
-
-def next_step(evidence: Evidence, merit: Score) -> list[str]:  # TEMPORARY
-    return []
 
 
 def on_the_start(evidence: Evidence, merit: Score) -> Iterator[str]:

@@ -1,21 +1,24 @@
 """Numbers for each image. The net learns (number - mean) / std, so that any units suit its rate."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from darkpy.config import Config, NetOptions
 from darkpy.config.options import AugmentationOptions
 from darkpy.errors import DarkpyError
-from darkpy.layers import Layer
-from darkpy.ops import distance
 from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
 from darkpy.tasks.targets import Numbers
 from darkpy.tasks.task import LOSSES, Decoder, Prediction, Task, check_rows, with_loss
 from darkpy.tasks.thresholds import Threshold
+
+if TYPE_CHECKING:  # `darkpy runs` needs the scores, and should not wait for numba.
+    from darkpy.layers import Layer
 
 # Any of these may change the right answer: a mirrored angle, a shifted position, a cropped count.
 VARYING_KEYS = (
@@ -97,7 +100,9 @@ class Regress(Task):
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
-    ) -> "NumberEvaluation":
+    ) -> NumberEvaluation:
+        from darkpy.ops import distance
+
         kind, scale = _loss_keys(self.config)
         costs = scale * distance(outputs[:, None, None], self._scaled(labels)[:, None, None], kind)
         predicted, scaling = self._in_units(outputs), self.calibration
@@ -155,7 +160,7 @@ class Errors:
     r2: float | None  # the share of the variance that is explained; None if there is no variance
 
     @classmethod
-    def between(cls, predicted: np.ndarray, true: np.ndarray) -> "Errors":
+    def between(cls, predicted: np.ndarray, true: np.ndarray) -> Errors:
         """Both are (images, columns). Each figure is the mean of the columns' own."""
         errors, varies = predicted - true, np.ptp(true, axis=0) > 0
         squares = np.mean(errors**2, axis=0)

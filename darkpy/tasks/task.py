@@ -18,7 +18,6 @@ from darkpy.config import Config, Section
 from darkpy.config.parser import override
 from darkpy.errors import DarkpyError
 from darkpy.tasks.evaluation import Evaluation, Mark, Score
-from darkpy.tasks.findings import Evidence, diagnose  # TEMPORARY
 from darkpy.tasks.targets import Targets
 from darkpy.tasks.thresholds import Threshold
 
@@ -170,20 +169,6 @@ class Task(ABC):
     def metadata(self) -> dict[str, Any]:
         """What else another program needs, to read those outputs."""
         return {}
-
-    # TEMPORARY
-    @classmethod
-    def diagnose(cls, evidence: Evidence) -> Iterable[str]:
-        return diagnose(evidence, cls.merit)
-
-    def lines(self, prediction: Prediction, path: str) -> list[str]:
-        return prediction.lines(path)
-
-    def csv_rows(self, prediction: Prediction) -> list[list[str]]:
-        return prediction.rows()
-
-    def marks_of(self, prediction: Prediction) -> Iterable[Mark]:
-        return prediction.marks()
 
 
 def check_rows(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

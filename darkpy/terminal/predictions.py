@@ -72,7 +72,7 @@ class Predictor:
                 entry.more["explanation"] = str(self.explanations.save(picture, name))
             if self.drawings:
                 try:
-                    picture = drawn(path, self.net.task.marks_of(result))
+                    picture = drawn(path, result.marks())
                     entry.more["drawing"] = str(self.drawings.save(picture, name, ".jpg"))
                 except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
                     log.warning("%s is not drawn: %s", path, error.reason)
@@ -101,7 +101,7 @@ class Predictor:
                     more["drawing"] = str(target)
                 if writer:
                     picture = Image.fromarray(frame.pixels)
-                    picture = with_marks(picture, self.net.task.marks_of(result))
+                    picture = with_marks(picture, result.marks())
                     writer.write(frame._replace(pixels=np.asarray(picture)))
                 when = {"frame": frame.number, "seconds": frame.seconds}
                 yield self._entry(path, result, when | more)
@@ -121,9 +121,9 @@ class Predictor:
         return Entry(path, None, {"error": error.reason})
 
 
-def print_table(entries: Iterable[Entry], task: Task) -> None:
+def print_table(entries: Iterable[Entry]) -> None:
     for entry in entries:
-        for line in task.lines(entry.prediction, entry.name) if entry.prediction else ():
+        for line in entry.prediction.lines(entry.name) if entry.prediction else ():
             print(printable(line))
 
 
@@ -133,7 +133,7 @@ def print_csv(entries: Iterable[Entry], task: Task, top: int, has_videos: bool) 
     table.writerow(map(as_text, ["path", *keys, *columns, "error"]))
     for path, prediction, more in entries:
         when = [str(more.get(key, "")) for key in keys]
-        for cells in (prediction and task.csv_rows(prediction)) or [[""] * len(columns)]:
+        for cells in (prediction and prediction.rows()) or [[""] * len(columns)]:
             table.writerow(map(as_text, [path, *when, *cells, more.get("error", "")]))
 
 

@@ -97,9 +97,9 @@ def test_ap_by_hand(points, ap):
     found = [(0, A, 0.9), (0, (0.7, 0.2, 0.1, 0.1), 0.8), (0, B, 0.7), (1, C, 0.95)]
     result = judge(found, [(0, A, 0), (0, B, 0), (0, C, 0)], replace(DARKNET, points=points))
     assert result.map50 == pytest.approx(ap) and result.classes[1].ap50 is None
-    hits, false, missed, iou = result.counts(0.75)
+    hits, false, missed = result.counts(0.75)
     assert [hits.tolist(), false.tolist(), missed.tolist()] == [[1, 0], [1, 1], [2, 0]]
-    assert iou == pytest.approx([1, 0])
+    assert result.iou_of_hits(0.75) == pytest.approx([1])
     assert result.mistakes(5) == {0: {"hits": 2, "false": 2, "missed": 1}}
 
 
@@ -119,14 +119,14 @@ def test_flagged_boxes_count_neither_way():
 
 def test_no_truths_and_no_detections_are_no_error():
     result = judge([(0, A, 0)], [])
-    assert (result.map, result.calibration()) == (0, {"threshold": None})
-    assert result.for_report()["precision_by_recall"] == {}
+    assert (result.map, result.calibration()["threshold"]) == (0, None)
+    assert result.for_report()[1][0].lines == {}
 
 
 def test_the_threshold_parts_right_from_wrong_and_a_collapse_is_noticed():
     good = judge([(0, A, 0.72), (0, B, 0.58)], [(0, A, 0)])
     bad = judge([(0, B, 0.9)], [(0, A, 0)])
     good, bad = (x.joined([x] * 20) for x in (good, bad))
-    assert good.calibration() == {"threshold": 0.65}
-    assert is_clearly_better(good.merits(), bad.merits())
-    assert not is_clearly_better(good.merits(), good.merits())
+    assert good.calibration()["threshold"] == 0.65
+    assert is_clearly_better(good.image_scores(), bad.image_scores())
+    assert not is_clearly_better(good.image_scores(), good.image_scores())

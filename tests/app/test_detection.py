@@ -186,6 +186,12 @@ def test_the_three_forms_of_output_agree(detector, photo, cli):
     assert [line.split()[0] for line in lines] == ["green", "nothing"] and "best" in lines[1]
 
 
+def test_thresholds_combine_in_any_order(detector, photo, cli):
+    for first, second in [("1", "green=0.1"), ("green=0.1", "1"), ("red=1", "green=0.1")]:
+        (answer,) = cli.json("predict", photo, "--threshold", first, "--threshold", second)
+        assert {found["label"] for found in answer["detections"]} == {"green"}
+
+
 def test_drawing_replaces_nothing_and_is_not_drawn_again(detector, photo, cli):
     for folder in ("in/a", "in/b", "in/drawn"):
         Path(folder).mkdir(parents=True)

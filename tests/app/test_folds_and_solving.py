@@ -139,6 +139,27 @@ def test_copies_share_a_fold_and_a_lone_picture_is_only_trained_on(photos, shape
     assert (folds.scored == (folds.labels != 3)).all()
 
 
+def test_a_rare_class_is_found_by_default_and_is_not_suspected_for_being_rare(photos):
+    """The body only passes the pixels on. A fault is faint, so some cannot be told from noise."""
+    cfg = "[net] width=16 height=16 channels=1 freeze=1 solve=1 [activation]"
+    cfg += " [connected] output=classes activation=linear [softmax]"
+    Path("cfg/photos.cfg").write_text("\n".join(cfg.split()))
+    rng = np.random.default_rng(0)
+
+    def parts(count, fault):
+        pixels = rng.normal(120, 20, (count, 16, 16))
+        pixels[:, 6:10, 6:10] += fault
+        return list(pixels.astype(np.uint8))
+
+    run = darkpy.train(
+        data=(np.array(parts(120, 0) + parts(12, 20)), 120 * ["good"] + 12 * ["faulty"])
+    )
+    net = darkpy.load(run)
+    found, alarms = ([x.label for x in net.predict(parts(100, k))].count("faulty") for k in (20, 0))
+    assert found > 70 and alarms < 20
+    assert len(run.suspects) <= 1
+
+
 def test_wrong_labels_lead_the_suspects_and_mending_them_computes_nothing(photos, monkeypatch):
     moved = [(photos / f"down/{n}.png").rename(photos / f"across/x{n}.png") for n in range(3)]
     suspects = darkpy.train(data=photos).suspects[:3]

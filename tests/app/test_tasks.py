@@ -184,7 +184,8 @@ def test_weights_bring_their_task_to_any_cfg(task, runs, tables, tmp_path):
     assert darkpy.load(tables / "net.cfg", saved).predict(tables / "0.png") == expected
     (tmp_path / "start.cfg").write_text(CFG.replace("[net]", "[net]\npretrained=m.weights"))
     assert darkpy.load(tmp_path / "start.cfg").predict(tables / "0.png") == expected
-    assert darkpy.test(tables / "net.cfg", weights=saved).loss == darkpy.test(runs[task]).loss
+    tested = darkpy.test(tables / "net.cfg", tables / f"{task}.csv", weights=saved)
+    assert tested.loss == darkpy.test(runs[task]).loss
 
 
 def test_numbers_without_their_scale_are_refused(runs, tmp_path):

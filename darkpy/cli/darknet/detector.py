@@ -183,7 +183,7 @@ def test(
                 (found,) = net.predict([path], threshold=threshold)
                 seconds = perf_counter() - started
                 jpeg = io.BytesIO()
-                drawn(path, net.task.marks_of(found)).save(jpeg, "JPEG", quality=90)
+                drawn(path, found.marks()).save(jpeg, "JPEG", quality=90)
             except DarkpyError as error:
                 say(f"error: {error}")
                 failed = True

@@ -1,23 +1,26 @@
 """One class for each image. The loss is [softmax]'s cross-entropy, or a [cost] on its own."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from darkpy.config import Config, NetOptions
 from darkpy.errors import DarkpyError, counted
 from darkpy.indices import check_indices
-from darkpy.layers import Layer
-from darkpy.layers.table import KINDS
 from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
 from darkpy.tasks.targets import Classes
 from darkpy.tasks.task import Decoder, Guess, Prediction, Task, name_width
 from darkpy.tasks.thresholds import THRESHOLDS, ClassResult, Counts, Threshold, read_thresholds
+
+if TYPE_CHECKING:  # `darkpy runs` needs the scores, and should not wait for numba.
+    from darkpy.layers import Layer
 
 ACCURACY, RECALL = Score("accuracy", "accuracy"), Score("recall", "mean recall")
 IMBALANCE = 3  # A class is rare if another is so many times as large.
@@ -44,6 +47,8 @@ class Classify(Task):
         ]
 
     def check_layers(self) -> None:
+        from darkpy.layers.table import KINDS
+
         last = self.config.layers[-1]
         if last.kind in KINDS and last.kind not in ("softmax", "cost"):  # Users may write a loss.
             message = f"this network ends in [{last.kind}], so it gives no class probabilities"
@@ -82,7 +87,7 @@ class Classify(Task):
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
-    ) -> "ClassEvaluation":
+    ) -> ClassEvaluation:
         p = self.probabilities(outputs)
         likelihood = p[np.arange(len(p)), labels]
         earlier = np.arange(self.outputs) < labels[:, None]  # Ties go to the lower class.
@@ -279,7 +284,10 @@ class ClassEvaluation(Evaluation):
         return {i: self._facts(i) | {"probability": f"{p:.0%}"} for i, p in worst.items()}
 
     def suspects(self, count: int) -> dict[int, dict[str, Any]]:
-        odds = self.confidence * np.exp(self.losses())
+        """Balanced training favours a rare class, so the odds for one are discounted."""
+        sizes = self.counts.truths
+        rarity = np.minimum(sizes[self.predicted] / sizes[self.labels], 1)
+        odds = self.confidence * np.exp(self.losses()) * rarity
         disputed = self.counts.disputes(odds, self.labels)
         return {i: self._facts(i) for i in highest(odds, count, disputed)}
 

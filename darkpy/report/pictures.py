@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.report.drawing import first_filters, thumbnail  # noqa: F401

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.tasks.classify import ClassEvaluation  # noqa: F401
