@@ -148,7 +148,7 @@ class Batches:
         rows, sizes = self.split.rows.take(indices), self._sizes.take(indices, axis=0)
         tiles = draw_tiles(self.net, view, pixels.view, sizes, mixed, rng)
         tiles["index"], tiles["row"] = indices, rows
-        if self.split.targets.have_places:  # Otherwise it is black around the picture.
+        if self._augments and self.split.targets.have_places:  # Otherwise the fill is black.
             fill = BARS / 255 if view.resize == "letterbox" else pixels.summaries["mean"][rows]
             tiles["fill"] = np.rint(fill * np.iinfo(self._source.dtype).max)
         return tiles
