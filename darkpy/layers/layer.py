@@ -192,7 +192,7 @@ class Heads:
 
     def check(self, classes: int | None) -> None:
         """Refuse a net that does not end as it should, for so many classes if they are known."""
-        if classes in (None, self.outputs):
+        if classes in (None, 0, self.outputs):  # Pictures without labels have no classes.
             return
         last = head_of(self.net)
         key = "filters" if last.kind == "convolutional" else "output"
