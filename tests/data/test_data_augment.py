@@ -222,3 +222,10 @@ def test_the_three_warping_kernels_agree(repeats_edges):
         for more in ({}, {"aspect": 2}, {"angle": 1})
     )
     assert np.array_equal(moved, scaled) and np.array_equal(moved, turned)
+
+
+def test_one_pixel_is_in_the_singular():
+    assert describe_augmentation(net(shift=1, cutout=2)) == [
+        "shift up to 1 pixel",
+        "cutout of 2 pixels",
+    ]

@@ -192,7 +192,7 @@ def test(
             if save_labels:
                 write_new_labels(path, outputs.label_lines(found))
             frames.append(outputs.json_frame(len(frames) + 1, found))
-            lines = outputs.test_lines(net.layers, found, seconds, with_boxes)
+            lines = outputs.test_lines(net.heads.layers, found, seconds, with_boxes)
             click.echo("\n".join(lines))
     finally:
         if out:

@@ -63,10 +63,9 @@ def _shown(found: Any) -> Iterator[tuple[int, Any, list[float]]]:
             yield number, each, from_corners(corners).tolist()
 
 
-def test_lines(layers: list[Layer], found: Any, seconds: float, with_boxes: bool) -> Iterator[str]:
-    for layer in layers:
-        if layer.kind == "yolo":
-            yield f" Detection layer: {layer.index} - type = {YOLO_TYPE} "
+def test_lines(heads: list[Layer], found: Any, seconds: float, with_boxes: bool) -> Iterator[str]:
+    for layer in heads:
+        yield f" Detection layer: {layer.index} - type = {YOLO_TYPE} "
     yield f"{printable(found.path)}: Predicted in {1000 * seconds:f} milli-seconds."
     for _, (label, probability, box), _ in sorted(_shown(found), key=lambda x: x[1].box[0]):
         left, top, right, bottom = box

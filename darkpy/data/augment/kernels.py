@@ -306,7 +306,9 @@ def _rounded(value: F) -> np.int32:
 
 
 @inline
-def _copy_pixel(old: np.ndarray, old_x: int, new: np.ndarray, x: int, channels: int) -> None:
+def _copy_pixel(
+    old: np.ndarray, old_x: int, new: np.ndarray, x: int | np.intp, channels: int
+) -> None:
     for c in range(channels):
         new[U(x * channels + c)] = old[U(old_x * channels + c)]
 

@@ -190,7 +190,8 @@ def _mosaic(
 def _turn(warps: np.ndarray, angles: np.ndarray, centre: np.ndarray, squeeze: np.ndarray) -> None:
     """Turn pictures about their `centre` in the stored image, which scales them by `squeeze`."""
     cos, sin, ratio = np.cos(angles), np.sin(angles), squeeze[0] / squeeze[1]
-    for column, (x0, y0) in enumerate([(0, 0), (0, 0), centre]):
+    for column in range(3):
+        x0, y0 = centre * (column == 2)  # Only the last column is a point; the others are steps.
         x, y = warps[..., 0, column] - x0, warps[..., 1, column] - y0
         warps[..., 0, column] = x0 + cos * x - sin * ratio * y
         warps[..., 1, column] = y0 + sin / ratio * x + cos * y
