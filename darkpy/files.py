@@ -63,6 +63,13 @@ def read_names(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).split("\n") if line.strip()]
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DarkpyError(f"cannot make the folder {folder}: {error.strerror}") from None
+
+
 def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")  # File names need not be Unicode.
 

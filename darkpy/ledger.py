@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
-from darkpy.files import numbered, read_bytes, write_file
+from darkpy.files import make_folder, numbered, read_bytes, write_file
 
 LEDGER = ".darkpy-written"
 
@@ -33,13 +33,9 @@ class Ledger:
         return not os.path.lexists(self.folder / name) or self.wrote(name)
 
     def check(self, *names: str, force: bool = False) -> None:
-        """Refuse now, and not after the work, what `write` would. This makes the folder."""
+        """Refuse now, and not after the work, to replace a file that is not this job's."""
         for name in names:
             path = self.folder / name
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
             if path.exists() and not path.is_file():
                 raise DarkpyError(f"{path} is not an ordinary file\nhelp: choose another name")
             if not (force or self.may_write(name)):
@@ -61,6 +57,7 @@ class Ledger:
         """Write all of the files, or none if one of them may not be replaced."""
         self.check(*files, force=force)
         entries = [self._entry(name, content) for name, content in files.items()]
+        make_folder(self.folder)
         try:
             with (self.folder / LEDGER).open("ab") as ledger:
                 ledger.write(b"".join(b"\n" + x for x in entries if x not in self._entries))

@@ -1,4 +1,4 @@
-"""What each layer makes of one image."""
+"""What each layer makes of an image, and where the evidence for a class lies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,11 +16,12 @@ from darkpy.network.saliency import feature_gradient
 from darkpy.ops import Tensor, activation_gradient
 
 FLAT = 0.005  # a slope that lets next to no gradient through; leaky's least is 0.1
+SIDE = 448  # an overlay's longer edge is about this long
 
 
 @dataclass(frozen=True)
 class LayerOutput:
-    """A look at one layer's output, or at the input. Figures that are not finite are None."""
+    """One layer's output, or the input. Figures that are not finite are None."""
 
     index: int | None
     kind: str
@@ -31,36 +32,36 @@ class LayerOutput:
 
 
 def look_inside(net: Network, pixels: np.ndarray) -> Iterator[LayerOutput]:
-    """pixels is (H, W, C), preprocessed. The first LayerOutput is at the normalised input."""
+    """pixels is (H, W, C), preprocessed. The first output is the normalised input."""
     input, layers = net.config.net.input, [layer.copy() for layer in net.layers]
     x = normalise_images(check_channels_last(pixels[None], input), np.arange(1), input)
     net.parameters.initialise()
     with running_eagerly(net.threads):
         outputs = forward_network(layers, x, training=False)
-    yield _look(None, "input", x, None)
+    yield _measured(None, "input", x, None)
     for layer in layers:
         y, dead = outputs[layer.index], None
         if layer.activation != "linear" and hasattr(layer, "z") and np.isfinite(y).all():
             dead = dead_share(layer.z, layer.activation)
-        yield _look(layer.index, layer.kind, y, dead)
+        yield _measured(layer.index, layer.kind, y, dead)
 
 
 def dead_share(z: Tensor, activation: str) -> float:
     return float(np.mean(np.abs(activation_gradient(z, activation, np.ones_like(z))) < FLAT))
 
 
-def _look(index: int | None, kind: str, y: Tensor, dead: float | None) -> LayerOutput:
+def _measured(index: int | None, kind: str, y: Tensor, dead: float | None) -> LayerOutput:
     maps = y[0].transpose(2, 0, 1).astype(np.float64)
     if not np.isfinite(maps).all():
         return LayerOutput(index, kind, maps, None, None, dead)
     return LayerOutput(index, kind, maps, float(maps.mean()), float(maps.std()), dead)
 
 
-SIDE = 448  # an overlay's longer edge is about this long
-
-
 def heat_map(model: Model, pixels: np.ndarray, output: int) -> np.ndarray:
-    """(H, W, C) as the net sees it -> (h, w) in 0..1, over the net's last feature maps."""
+    """Grad-CAM (Selvaraju et al., 2017), over the net's last feature maps.
+
+    (H, W, C) as the net sees it -> (h, w) in 0..1
+    """
     (features,), (gradient,) = feature_gradient(model, pixels[None], np.array([output]))
     weights = gradient.mean(axis=(1, 2))  # how much the class's score gains from each map
     heat = np.maximum(np.tensordot(weights, features, axes=1), 0)

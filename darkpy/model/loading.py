@@ -73,11 +73,11 @@ def load_model(
     config, found, is_start = _find_parts(model, weights, trained)
     path, described, run = found or (None, None, None)
     if path and is_safetensors(path) and config.net.input.crop_fraction < 1:
-        config = config.with_net(resize=config.net_section.text("resize", "crop"))  # as its makers
+        resize = config.net_section.text("resize", "crop")  # Their makers crop the centre.
+        config = config.with_net(resize=resize)
     config = resolve_normalisation(defaults(config), path, is_start, threads)
-    names = names or (described and described.classes) or (path and cfg_names(config, path)) or None
-    if not names and (plan := data_plan(config, data)):
-        names = plan.classes
+    if names is None:
+        names = _class_names(config, found, data)
 
     net = Model(config, class_count(config, names, path), seed, threads, plain)
     if path:
@@ -89,11 +89,11 @@ def load_model(
         if not is_start and len(names or ()) != net.outputs:
             names = net.task.names_near(path, config.path) or names
     if names and len(names) == net.outputs:
-        net.labels, net.run = names, run
+        net.labels = names
     elif names and path:
         count = counted(len(names), "class name")
         log.warning("%s cannot fit %s; using numbers", count, counted(net.outputs, "output"))
-    net.weights_path = path
+    net.weights_path, net.run = path, run
     net.is_best_of_run = bool(run and config is run.config() and path == run.path / BEST)
     if run and run.has_state and config.render() == run.config().render():
         stored = run.read_member(FAMILIAR)
@@ -106,11 +106,8 @@ def _find_parts(
 ) -> tuple[Config, FoundWeights | None, bool]:
     """The cfg, the weights, and whether those are a start, which need not hold the whole net."""
     if isinstance(model, Config):
-        return _with_cfg(
-            model,
-            find_weights(weights or latest_run_of(model.path) or _untrained(model.path)),
-            False,
-        )
+        origin = weights or latest_run_of(model.path) or _untrained(model.path)
+        return _with_cfg(model, find_weights(origin), False)
     check_paths(model=model, weights=weights)
     if model and not weights and (is_weights_file(model) or is_on_hub(model)):
         model, weights = None, model
@@ -203,13 +200,16 @@ def data_plan(config: Config, data: Data | None) -> Plan | None:
     return source and find_plan(source, config.net.dataset)
 
 
-def cfg_names(config: Config, weights: Path) -> list[str] | None:
-    """What the cfg's `names` key stands for, unless the weights have another number of classes."""
-    if not config.net.start.names:
-        return None
-    names = imagenet_names()
-    classes = count_classes(config, weights) or build_layers(config)[-1].shape.size
-    return names if classes == len(names) else None
+def _class_names(config: Config, found: FoundWeights | None, data: Data | None) -> list[str] | None:
+    """Those that come with the weights, else those of the cfg's `names` key, else the data's."""
+    if found and found.description and found.description.classes is not None:
+        return found.description.classes
+    if found and config.net.start.names:
+        names, count = imagenet_names(), count_classes(config, found.path)
+        if len(names) == (count or build_layers(config)[-1].shape.size):
+            return names
+    plan = data_plan(config, data)
+    return plan.classes if plan else None
 
 
 def class_count(

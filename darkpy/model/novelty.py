@@ -1,4 +1,4 @@
-"""Noticing a picture of something new: its features are far from those of every training image."""
+"""Out of distribution: whether a picture's features are far from every training image's."""
 
 import io
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from darkpy.files import free_paths, write_atomically
+from darkpy.files import free_paths, make_folder, write_atomically
 from darkpy.ledger import Ledger
 
 
@@ -22,7 +22,7 @@ class PictureFolder:
     @contextmanager
     def new_file(self, name: str, suffix: str) -> Iterator[tuple[Path, BinaryIO]]:
         target = self._free_path(name, suffix)
-        self.ledger.check(target.name)
+        make_folder(self.folder)
         with write_atomically(target) as file:
             yield target, file
 

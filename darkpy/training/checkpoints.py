@@ -161,9 +161,10 @@ class Backup:
     def write(self, run: Run, ending: object, weights: bytes) -> None:
         """Files that this run did not write are first given a numbered name."""
         path = Path(f"{self.base}_{ending}.weights")
-        ledger = Ledger(
-            self.folder, f"backup of {run.path.resolve()}, begun at {run.record.began_at}"
-        )
+        job = f"backup of {run.path.resolve()}, begun at {run.record.began_at}"
+        if ending == "final":  # A run that is extended keeps its earlier final weights.
+            job += f", to end at {run.record.last_iteration}"
+        ledger = Ledger(self.folder, job)
         files = run.description().files(path.name, weights)
         if not all(map(ledger.may_write, files)):
             names = numbered(self.folder, path.stem, path.suffix)

@@ -16,6 +16,7 @@ import click
 
 from darkpy.cli import completion, darknet, options
 from darkpy.errors import DarkpyError, counted, log
+from darkpy.files import make_folder
 from darkpy.terminal.messages import printable, say
 
 if TYPE_CHECKING:
@@ -169,6 +170,8 @@ def test(
 
     use_darknets_rule(net)
     here, beside_out = (Ledger(x, "detector test") for x in (Path(), Path(out or "").parent))
+    if not beside_out.folder.is_dir():
+        raise DarkpyError(f"cannot write {out}: there is no folder {beside_out.folder}")
     if out:
         beside_out.check(Path(out).name, force=force)
     picture, failed = here.spare_name("predictions.jpg", force), False
@@ -240,6 +243,7 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
     paths = [listed.results / each for each in names]
     images = [str(image) for image in pictures_of(read_given_data_file(data), "validation")]
     ledger = Ledger(listed.results, "detector valid")
+    make_folder(listed.results)
     ledger.check(*names, force=force)
 
     use_darknets_rule(net, overlap=0.6, clips=True)
