@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.data.augment import describe_augmentation  # noqa: F401

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.data.augment import stored_view  # noqa: F401
