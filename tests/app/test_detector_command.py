@@ -111,7 +111,7 @@ def test_only_its_own_unchanged_files_are_replaced(caplog):
     assert caplog.text.count("predictions-2.jpg is written") == 2
     assert Path("predictions.jpg").read_text() == "mine"
     Path("r.json").write_text("edited")
-    for name in ("r.json", "valid.txt", "obj", "valid.txt/r.json"):
+    for name in ("r.json", "valid.txt", "obj", "valid.txt/r.json", "nowhere/r.json"):
         result = detector("test", *MODEL, "obj/im_50.png", "-out", name, status=1)
         assert name in result.stderr and not result.stdout
     assert Path("r.json").read_text() == "edited"
