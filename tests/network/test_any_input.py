@@ -29,6 +29,7 @@ NUMBERS += ["1e308", "1e999", "nan"]
 WORDS = ["", ",", "1,", "1,2", "-1,-1", "auto", "classes", "(", "a{99999999999}", "²", "٣", "\0"]
 GOOD_VALUES = {"resize": "crop", "interpolation": "bicubic", "names": "imagenet", "inputs": "16"}
 GOOD_VALUES |= {"precision": "16", "policy": "cosine", "task": "classify", "prepare": "mnist"}
+GOOD_VALUES |= {"unlabelled": "skip"}
 values = st.sampled_from(NUMBERS + WORDS)
 lines = st.one_of(
     st.builds("{}={}".format, st.sampled_from(LAYER_KEYS), values),
