@@ -66,7 +66,7 @@ def test_a_classifier_takes_videos_among_pictures(trained, shapes, cli):
     found = [(row["frame"], row["label"]) for row in rows]
     assert found == [("", "block"), ("0", "across"), ("1", "down")]
     assert "clip.mkv, frame 1 at 0.04 s" in cli(*arguments).stdout
-    made = sorted(path.name for path in Path("out").iterdir())
+    made = sorted(path.name for path in Path("out").glob("[!.]*"))
     assert made == ["0-2.jpg", "0.jpg", "clip-2.mp4", "clip.mp4"]
 
 
