@@ -58,4 +58,8 @@ def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
     if task_of(config) is not task:
         message = f"[yolo] layers learn boxes, but the data's task is `{task.name}`"
         raise config.layers[-1].error(message, help="name another cfg, or give data with boxes")
+    if "folds" in config.net_section and config.net.dataset.folds and not task.has_folds:
+        message = f"the task `{task.name}` cannot be cross-validated"
+        help = "remove it; validation=0.25 gives a firmer figure than the default"
+        raise config.net_section.error(message, "folds", help)
     return task.adapt(config)

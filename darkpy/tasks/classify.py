@@ -32,7 +32,7 @@ TERMINAL_CLASSES, REPORT_CLASSES, JSON_CLASSES = 20, 120, 1000
 
 class Classify(Task):
     name, meaning, targets = "classify", "one class an image", Classes
-    scores, merit = (ACCURACY, RECALL), RECALL
+    scores, merit, has_folds = (ACCURACY, RECALL), RECALL, True
 
     @classmethod
     def fit(

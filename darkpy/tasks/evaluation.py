@@ -63,7 +63,6 @@ class Evaluation(ABC):
     """A model's answers on one split. Every field that is an array has one entry per image."""
 
     usual_gap: ClassVar[float] = 0.05  # by which a healthy net does better on its training images
-    firmer: ClassVar[str] = ", validation=0.25 or folds=5"  # the keys that score more images
     on_mistakes: ClassVar[str] = "Wrong labels show up here first."
 
     split: str

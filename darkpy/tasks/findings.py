@@ -7,6 +7,7 @@ from darkpy.config import NetOptions
 from darkpy.errors import counted
 from darkpy.history import Epoch
 from darkpy.tasks.evaluation import Evaluation, Score
+from darkpy.tasks.task import Task
 
 GOOD_ENOUGH = 0.98  # a recall, mAP or R² that leaves little for another way of training to gain
 FEW_IMAGES = 100  # Below this, a 95% interval is some 20 points wide.
@@ -22,12 +23,11 @@ class Evidence:
     has_own_validation: bool = False  # The data brought that split, so no key can enlarge it.
 
 
-def diagnose(evidence: Evidence, merit: Score) -> Iterator[str]:
-    """`merit` is the task's."""
-    yield from on_the_start(evidence, merit)
-    yield from on_learning(evidence, merit)
+def diagnose(evidence: Evidence, task: type[Task] | Task) -> Iterator[str]:
+    yield from on_the_start(evidence, task.merit)
+    yield from on_learning(evidence, task.merit)
     yield from (evidence.validation or evidence.train).remarks(evidence.net)
-    yield from on_splits(evidence)
+    yield from on_splits(evidence, task.has_folds)
 
 
 def on_the_start(evidence: Evidence, merit: Score) -> Iterator[str]:
@@ -81,7 +81,7 @@ def is_improving(history: list[Epoch], merit: Score) -> bool:
     return now - then >= 0.005 and (last.validation_loss or 0) <= 1.01 * lowest
 
 
-def on_splits(evidence: Evidence) -> Iterator[str]:
+def on_splits(evidence: Evidence, has_folds: bool) -> Iterator[str]:
     """What makes the figures less than they seem."""
     validation, keys = evidence.validation, evidence.net.dataset
     if not validation:
@@ -90,7 +90,8 @@ def on_splits(evidence: Evidence) -> Iterator[str]:
         remedy = "validation=0.1" if keys.validation == 0 else remedy
         yield f"No images were held out, so how it does on new ones is unknown. Try {remedy}."
     elif validation.images < FEW_IMAGES:
-        firmer = "" if keys.folds or evidence.has_own_validation else validation.firmer
+        firmer = ", validation=0.25 or folds=5" if has_folds else " or validation=0.25"
+        firmer = "" if keys.folds or evidence.has_own_validation else firmer
         yield (
             f"With only {counted(validation.images, 'validation image')}, this is a rough figure. "
             f"More images{firmer} make it firmer."

@@ -32,7 +32,7 @@ NEAREST = float(np.finfo(np.float32).epsneg)  # float32 cannot tell a probabilit
 
 class Multilabel(Task):
     name, meaning, targets = "multilabel", "several labels an image", Tags
-    scores, merit = (MAP,), MAP
+    scores, merit, has_folds = (MAP,), MAP, True
     noun, output_name = "label", "probabilities"
 
     @classmethod

@@ -45,7 +45,7 @@ R2 = Score("r2", "R²", "{:.4f}".format)
 
 class Regress(Task):
     name, meaning, targets = "regress", "numbers to predict", Numbers
-    scores, merit = (MAE, RMSE, R2), R2
+    scores, merit, has_folds = (MAE, RMSE, R2), R2, True
     noun, output_name = "column", "values"
 
     def __init__(self, config: Config, outputs: int) -> None:

@@ -44,7 +44,7 @@ class Targets:
         return replace(self, labels=self.labels[rows])
 
     def joined(self: T, others: Sequence[Targets]) -> T:
-        return replace(self, labels=np.concatenate([part.labels for part in (self, *others)]))
+        return replace(self, labels=np.concatenate([self.labels, *(x.labels for x in others)]))
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays: for each time that an image has a class, the image's row and the class."""

@@ -77,6 +77,7 @@ class Task(ABC):
     default_cfg: ClassVar[str] = "photos"  # the bundled one, for when none is named
     scratch_cfg: ClassVar[str] = "small"  # a bundled one that needs no download, if there is one
     can_explain: ClassVar[bool] = True  # whether an answer has an `output` to explain
+    has_folds: ClassVar[bool] = False  # whether outputs and stored labels suffice to score it
     picture_side: ClassVar[int] = 96  # of the pictures in the report
 
     def __init__(self, config: Config, outputs: int) -> None:

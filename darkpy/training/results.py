@@ -53,7 +53,7 @@ def report(session: Session) -> None:
         lacks_pretraining=not run.record.start_weights and is_a_few_photos(dataset),
         has_own_validation=dataset.division.own_validation,
     )
-    results["findings"] = list(diagnose(evidence, net.task.merit))
+    results["findings"] = list(diagnose(evidence, net.task))
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
     with advice_to_resume(run):

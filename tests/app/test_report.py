@@ -75,8 +75,8 @@ HEALTHY = Evidence(
     ],
 )
 def test_each_finding_comes_alone_and_with_a_remedy(change, finding, remedy):
-    assert list(diagnose(HEALTHY, Classify.merit)) == []
-    (text,) = diagnose(replace(HEALTHY, **change), Classify.merit)
+    assert list(diagnose(HEALTHY, Classify)) == []
+    (text,) = diagnose(replace(HEALTHY, **change), Classify)
     assert finding in text and remedy in text
 
 

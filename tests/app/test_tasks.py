@@ -348,7 +348,7 @@ def test_the_diagnosis(task, runs):
 
     def findings(train, validation):
         evidence = Evidence(run.config().net, run.history[-1:], train, validation)
-        return " ".join(diagnose(evidence, task.merit))
+        return " ".join(diagnose(evidence, task))
 
     assert findings(good, good) == ""
     assert "overfitting" in findings(good, blind) and "no better than" in findings(blind, blind)

@@ -79,15 +79,11 @@ class Detect(Task):
 
     @classmethod
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
-        section = config.net_section
         if not any(layer.kind == "yolo" for layer in config.layers):
             raise DarkpyError(
                 f"{config.path.name} has no [yolo] layer, so it cannot learn boxes\n"
                 "help: name no cfg, as in `darkpy train --data DATA`, for the bundled `detect`"
             )
-        if "folds" in section and config.net.dataset.folds:
-            help = "remove it; validation=0.25 gives a firmer figure than the default"
-            raise section.error("a detector cannot be cross-validated", "folds", help)
         return config, []
 
     @classmethod

@@ -42,7 +42,7 @@ class BoxClassResult(ClassResult):
 class BoxEvaluation(Evaluation):
     """Boxes are in fractions of the original picture, here as in `labels`."""
 
-    usual_gap, firmer = 0.2, " or validation=0.25"
+    usual_gap = 0.2
     on_mistakes = (
         "Misses are yellow, false boxes red, and right ones white. "
         "A confident false box is often an object that nobody labelled."
