@@ -43,7 +43,7 @@ class TrainingData:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> TrainingData:
-        return cls(**fields | {"plan": Plan.from_dict(fields["plan"])})
+        return cls(Plan.from_dict(fields["plan"]), fields["fingerprint"], fields["appearance"])
 
 
 @dataclass(frozen=True)
@@ -175,8 +175,9 @@ def read_description(weights: Path, content_of: Path | None = None) -> Descripti
 
 
 def without_names(division: Division) -> Division:
-    names = {"held_out": division.held_out, "left_out": division.left_out}
-    return replace(division, **{key: list(map(name_checksum, x)) for key, x in names.items()})
+    held_out = [name_checksum(name) for name in division.held_out]
+    left_out = [name_checksum(name) for name in division.left_out]
+    return replace(division, held_out=held_out, left_out=left_out)
 
 
 def _is_absolute(value: object) -> bool:

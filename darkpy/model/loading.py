@@ -197,7 +197,7 @@ def own_source(config: Config) -> Source | None:
 def data_plan(config: Config, data: Data | None) -> Plan | None:
     """How `data` would be read for this cfg, or else the cfg's own data, if there is any."""
     source = own_source(config) if data is None else open_source(data)
-    return source and find_plan(source, config.net.dataset)
+    return find_plan(source, config.net.dataset) if source else None
 
 
 def _class_names(config: Config, found: FoundWeights | None, data: Data | None) -> list[str] | None:

@@ -26,8 +26,8 @@ def upgraded_record(record: Fields) -> Fields:
         raise ValueError(f"it has format {record['format']}, which needs a newer darkpy")
     if record["format"] < 3:  # Their best.weights is always the epoch with the highest recall.
         judged = [epoch for epoch in record["history"] if epoch["validation_recall"] is not None]
-        best = max(reversed(judged), key=lambda epoch: epoch["validation_recall"], default={})
-        record["best_iteration"] = best.get("iteration")
+        best = max(reversed(judged), key=lambda epoch: epoch["validation_recall"], default=None)
+        record["best_iteration"] = best and best["iteration"]
     if record["format"] < 4:
         keys = _net_keys(record["model_cfg"])
         record["trained_on"] = _training_data(record, record.pop("labels"), keys)

@@ -75,7 +75,7 @@ class Record:
     @classmethod
     def from_json(cls, text: bytes) -> "Record":
         fields = upgraded_record(json.loads(text))
-        history = [Epoch.of(epoch) for epoch in fields["history"]]
-        data = TrainingData.from_dict(fields["trained_on"])
-        division = Division(**fields["division"])
-        return cls(**fields | {"history": history, "trained_on": data, "division": division})
+        fields["history"] = [Epoch.of(epoch) for epoch in fields["history"]]
+        fields["trained_on"] = TrainingData.from_dict(fields["trained_on"])
+        fields["division"] = Division(**fields["division"])
+        return cls(**fields)

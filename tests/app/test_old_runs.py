@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 from test_resume import FIXTURES
 
 import darkpy
@@ -76,3 +77,12 @@ def test_a_finished_run_gets_its_report_again(case, cli):
     assert (run.path / "report.html").exists() and run.best_weights.read_bytes() == weights
     assert run.images_per_second > 0
     assert {row["task"] for row in cli.json("runs", "runs")} >= {expected["task"]}
+
+
+@pytest.mark.parametrize("case", ["copies"], indirect=True)
+def test_mirrored_copies_of_its_training_images_are_still_known(case):
+    fresh = shutil.copytree("data/own/valid", Path("fresh"))
+    (fresh / "down/copy.png").unlink()
+    for path in sorted(Path("data/own/train/down").iterdir())[:3]:
+        ImageOps.mirror(Image.open(path)).save(fresh / "down" / path.name)
+    assert darkpy.test("runs/copies", fresh, plain=True, **HOW).images == 6

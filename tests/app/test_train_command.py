@@ -175,3 +175,10 @@ def test_bundled_cfgs_are_clean(name, caplog):
     last = build_layers(load_config(bundled_cfgs()[name]), classes=10)[-1]
     assert last.kind == ("yolo" if name == "detect" else "softmax")
     assert not caplog.records
+
+
+def test_listing_runs_does_not_wait_for_numba(trained):
+    script = "import sys; from darkpy.cli import main; main(['runs'], standalone_mode=False); "
+    script += "print('numba' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, encoding="utf-8")
+    assert "tiny" in printed and printed.split()[-1] == "False"
