@@ -18,7 +18,7 @@ def cfg(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionIte
 
 
 def data(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
-    from darkpy.data.sources.named import NAMES
+    from darkpy.data.downloads import NAMES
 
     return _paths_or(NAMES, typed)
 

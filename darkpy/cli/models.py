@@ -81,7 +81,7 @@ def predict(
     darkpy predict street.mp4 --model weights/detect --draw drawn/
     """
     from darkpy.data.pictures.video import check_video_support, is_video
-    from darkpy.data.sources.folders import list_images
+    from darkpy.data.source import list_images
     from darkpy.files import read_names
     from darkpy.model.loading import load_model
     from darkpy.terminal import predictions

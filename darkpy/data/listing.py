@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from darkpy.data.sources.image_files import File
+from darkpy.data.files import GARBLED, File
 from darkpy.errors import DarkpyError, log
 from darkpy.tasks.targets import Classes, Targets
 
@@ -67,11 +67,6 @@ class Listing:
         return replace(self, targets=self.targets.renumbered(classes, self.origin, owner))
 
 
-# From "train", "validation" and "test" to a function that reads that split. Data without splits
-# of its own is all "train".
-Listings = dict[str, Callable[[], Listing]]
-
-
 def make_listing(
     origin: str,
     images: list[File] | np.ndarray,
@@ -95,6 +90,11 @@ def check_class_names(classes: list[str], origin: str) -> None:
         raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     if twice := [name for name, count in Counter(classes).items() if count > 1]:
         raise DarkpyError(f"{origin}: two classes or columns are called `{twice[0]}`")
+    if garbled := [name for name in classes if GARBLED in name]:
+        raise DarkpyError(
+            f"{origin}: the class name {garbled[0]!r} is in an encoding that darkpy cannot tell\n"
+            "help: save the file that names it as UTF-8, or unpack the zip where it was made"
+        )
     for name in classes:  # labels.txt holds one name a line, in UTF-8
         if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
             raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")

@@ -30,7 +30,7 @@ from darkpy.model.weights import (
 from darkpy.network.tensors import is_safetensors
 from darkpy.network.weights import count_classes, load_weights, start_from_weights
 from darkpy.shell import command
-from darkpy.tasks import for_task
+from darkpy.tasks import for_task, tasks_for
 
 PathLike = str | os.PathLike[str]
 
@@ -197,7 +197,7 @@ def own_source(config: Config) -> Source | None:
 def data_plan(config: Config, data: Data | None) -> Plan | None:
     """How `data` would be read for this cfg, or else the cfg's own data, if there is any."""
     source = own_source(config) if data is None else open_source(data)
-    return find_plan(source, config.net.dataset) if source else None
+    return find_plan(source, config.net.dataset, tasks=tasks_for(config)) if source else None
 
 
 def _class_names(config: Config, found: FoundWeights | None, data: Data | None) -> list[str] | None:

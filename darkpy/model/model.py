@@ -215,7 +215,7 @@ def each_picture(images: Pictures) -> Iterator[Any]:
         if isinstance(picture, bytes | bytearray):
             yield FileContent("the bytes", bytes(picture))
         elif isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
-            from darkpy.data.sources.folders import list_images
+            from darkpy.data.source import list_images
 
             if not (files := list(list_images([os.fspath(picture)]))):
                 raise DarkpyError(f"there are no images in {picture}")

@@ -1,26 +1,21 @@
 """How the data was understood: in full for `darkpy data`, and in short before training."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from darkpy.config.options import DatasetOptions
 from darkpy.data.splits.dataset import Dataset
+from darkpy.errors import counted
+from darkpy.tasks import TASKS
 from darkpy.terminal.messages import printable
 from darkpy.terminal.tables import table
 
-CLASSES_SHOWN = 10
-TASKS = {  # what each learns, and what its `classes` are called
-    "classify": ("one class an image", "classes"),
-    "multilabel": ("several labels an image", "labels"),
-    "regress": ("numbers to predict", "columns"),
-    "detect": ("boxes around objects", "classes"),
-}
+NAMES_SHOWN = 10
 
 
-def short_summary(dataset: Dataset, source: str, folds: int = 0) -> str:
-    meaning, noun = TASKS[dataset.task]
-    count = f"{len(dataset.classes):,} {noun}".removesuffix("s" * (len(dataset.classes) == 1))
-    names = ", ".join(dataset.classes[:CLASSES_SHOWN])
-    names += ", ..." * (len(dataset.classes) > CLASSES_SHOWN)
-    sizes = f"{len(dataset.train):,} images to train on"
+def short_summary(dataset: Dataset, source: str, keys: DatasetOptions) -> str:
+    task, folds = TASKS[keys.task or dataset.task], keys.folds
+    sizes = f"{counted(len(dataset.train), 'image')} to train on"
     if folds and dataset.folds is not None:  # some may be empty, or have nothing to score
         folds = len(set(dataset.folds.tolist()) - {-1})
     if folds:
@@ -29,16 +24,15 @@ def short_summary(dataset: Dataset, source: str, folds: int = 0) -> str:
         sizes += f", {len(dataset.validation or ()):,} to validate"
     sizes += f", {len(dataset.test):,} kept for `darkpy test`" if dataset.test else ""
     return _lines(
-        ("data", f"{source}: {count}, {sizes}"),
+        ("data", f"{source}: {counted(len(dataset.classes), task.noun)}, {sizes}"),
         ("read as", dataset.train.pixels.listing.how),
-        ("task", f"{dataset.task}: {meaning}"),
-        (noun, names),
+        ("task", f"{task.name}: {task.meaning}"),
+        *[(_plural(task.noun), _some(dataset.classes))] * bool(dataset.classes),
     )
 
 
 def long_summary(overview: dict[str, Any]) -> str:
-    meaning, noun = TASKS[overview["task"]]
-    splits = overview["splits"]
+    plan, splits, task = overview["plan"], overview["splits"], TASKS[overview["task"]]
 
     def cell(split: dict[str, Any], name: str) -> str:
         if "ranges" in split:
@@ -46,21 +40,30 @@ def long_summary(overview: dict[str, Any]) -> str:
         return f"{split['counts'][name]:,}"
 
     rows = [(name, *(cell(s, name) for s in splits.values())) for name in overview["classes"]]
-    if overview["task"] == "detect":
+    if all("backgrounds" in split for split in splits.values()):
         rows.append(("all boxes", *(f"{sum(s['counts'].values()):,}" for s in splits.values())))
         rows.append(("images with none", *(f"{s['backgrounds']:,}" for s in splits.values())))
     rows.append(("all images", *(f"{split['images']:,}" for split in splits.values())))
-    facts = [(name, split["read_as"]) for name, split in splits.items()]
-    if "train" in splits and "validation" not in splits:
-        facts.insert(1, ("validation", "none of its own; training holds some images out"))
-    left_out = [f"{entry['what']}: {entry['why']}" for entry in overview["left_out"]]
-    return "\n\n".join(
-        [
-            _lines(("task", f"{overview['task']}: {meaning}"), *facts),
-            table((noun, *splits), rows),
-            _lines(*(("left out", text) for text in left_out or ["nothing"])),
-        ]
-    )
+    first = next(iter(splits.values()))
+    facts = [("read as", first["read_as"]), ("task", f"{task.name}: {task.meaning}")]
+    facts += [(split, _some(places) or "its own") for split, places in plan["splits"].items()]
+    if "train" in splits and "validation" not in plan["splits"]:
+        facts.insert(3, ("validation", "none of its own; training holds some images out"))
+    facts += [("columns", f"{role}: {_some(some)}") for role, some in plan["columns"].items()]
+    facts += [("class names", _some(plan["class_lists"].values()))] * bool(plan["class_lists"])
+    facts += [("EXIF", "ignored by the labels, which are turned upright")] * plan["ignores_exif"]
+    left_out = [("left out", f"{entry['what']}: {entry['why']}") for entry in overview["left_out"]]
+    counts = table((_plural(task.noun), *splits), rows)
+    return "\n\n".join([_lines(*facts), counts, _lines(*left_out or [("left out", "nothing")])])
+
+
+def _plural(noun: str) -> str:
+    return counted(2, noun).removeprefix("2 ")
+
+
+def _some(names: Iterable[str]) -> str:
+    names = [name or "." for name in dict.fromkeys(names)]
+    return ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
 
 
 def _lines(*facts: tuple[str, str]) -> str:

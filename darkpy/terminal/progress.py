@@ -67,7 +67,7 @@ class Meter:
 def opening(session: Session) -> str:
     """What is about to be trained, on what and how, in a screenful at most."""
     net, run, summary = session.net, session.run, summarise(session.net.layers)
-    data = short_summary(session.dataset, run.record.data or "arrays", net.config.net.dataset.folds)
+    data = short_summary(session.dataset, run.record.data or "arrays", net.config.net.dataset)
     table, facts = f"\n{layer_table(summary)}\n\n", {}
     if len(net.layers) > TABLE_LAYERS:
         size = f"{counted(len(net.layers), 'layer')}, {counted(summary['parameters'], 'parameter')}"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 from darkpy.config import Config, load_config, parse_config
 from darkpy.config.parser import COMMENT, spell
@@ -14,7 +13,7 @@ from darkpy.data import formats
 from darkpy.data.batches import Batches
 from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.pictures.digits import are_like_mnist
-from darkpy.data.plan import Plan
+from darkpy.data.plan import Keys, Plan
 from darkpy.data.progress import Progress
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
@@ -198,8 +197,8 @@ def choose_plan(request: Request, config: Config | None, source: Source) -> tupl
     """The plan, and the cfg with the head and the loss of the plan's task."""
     if config is None:
         given = {str(key).lower(): spell(value) for key, value in request.overrides.items()}
-        keys = {x: given.get(x, "") for x in ("task", "label", "images")}
-        plan = find_plan(source, SimpleNamespace(**keys))
+        keys = {x: given.get(x, "") for x in vars(Keys())}
+        plan = find_plan(source, Keys(**keys))
         config = load_config(TASKS[plan.task].default_cfg, request.overrides)
         # The user's own copy of that cfg may say more about the data.
         if any(getattr(config.net.dataset, key) != value for key, value in keys.items()):

@@ -4,13 +4,13 @@ import io
 
 import numpy as np
 import pytest
+from data_helpers import split_of
 from PIL import Image, ImageDraw
 
 import darkpy
 from darkpy.config import load_config
 from darkpy.data.pictures.digits import LEAST_INK
 from darkpy.data.pictures.images import View, preprocess
-from darkpy.data.splits.dataset import open_split
 
 VIEW = View(28, 28, 1, prepare="mnist")
 
@@ -31,8 +31,7 @@ def on_a_sheet(digit, rng):
 
 @pytest.fixture(scope="module")
 def digits():
-    net, classes = load_config("lenet").net, list("0123456789")
-    return open_split("mnist", net, classes, None, "train").images(slice(40))
+    return split_of("mnist", load_config("lenet").net).images(slice(40))
 
 
 def test_digits_on_sheets_are_read_as_they_are_in_mnist(digits, project):

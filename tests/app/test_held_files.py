@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from data_helpers import dataset_of
 from test_resume import outcome
 
 import darkpy
@@ -16,7 +17,6 @@ from darkpy.config import load_config
 from darkpy.data.pictures import decoding
 from darkpy.data.pictures.cache import cached_features
 from darkpy.data.pictures.images import UnreadableImage
-from darkpy.data.splits.dataset import open_dataset
 from darkpy.files import HeldOpen
 from darkpy.model.run import FILES, HISTORY, REPORT, RESULTS
 from darkpy.training.checkpoints import Backup
@@ -119,10 +119,10 @@ def test_the_cache_mends_an_entry_that_is_still_mapped(project, shapes, held, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(decoding, "_decode", outage)
-        during = open_dataset(str(shapes), net, 1)
+        during = dataset_of(str(shapes), net)
     for path in project.glob("cache/images/*.pixels"):
         held.open(path)
-    after = open_dataset(str(shapes), net, 1)
+    after = dataset_of(str(shapes), net)
     assert len(after.train) + len(after.validation) == 120
     assert len(during.train) + len(during.validation) == 119
     assert after.train.pixels.complete and "without a cache" not in caplog.text
@@ -130,7 +130,7 @@ def test_the_cache_mends_an_entry_that_is_still_mapped(project, shapes, held, mo
 
 def test_features_in_use_do_not_block_their_file(project, shapes, monkeypatch):
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
-    view = open_dataset(str(shapes), load_config(Path("tiny")).net, 1).train.pixels.view
+    view = dataset_of(str(shapes), load_config(Path("tiny")).net).train.pixels.view
     images, results, computed = np.arange(3.0)[:, None], [], []
     for count in (2, 3, 3):
         with cached_features(b"body", "data", view) as features:

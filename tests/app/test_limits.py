@@ -13,10 +13,10 @@ import zlib
 
 import numpy as np
 import pytest
+from data_helpers import dataset_of
 
 from darkpy import DarkpyError
 from darkpy.config import load_config
-from darkpy.data.splits.dataset import open_dataset
 from darkpy.layers import build_layers
 from darkpy.model.loading import with_normalisation
 from darkpy.network import Network, footprint
@@ -174,12 +174,12 @@ def test_summary_warns_of_a_net_that_would_not_fit(cli):
 @pytest.mark.parametrize("as_arrays", [False, True])
 def test_the_summaries_of_many_images_stay_off_the_heap(project, shapes, as_arrays, monkeypatch):
     net = load_config("tiny").net
-    small = open_dataset(str(shapes), net)
+    small = dataset_of(str(shapes), net)
     source = (small.train.images(slice(None)), small.train.labels) if as_arrays else str(shapes)
-    expected = open_dataset(source, net)
+    expected = dataset_of(source, net)
     monkeypatch.setattr("darkpy.data.pictures.cache.SUMMARIES_IN_MEMORY", 10)
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
     for _ in ("decoded", "cached"):
-        large = open_dataset(source, net)
+        large = dataset_of(source, net)
         assert isinstance(large.train.pixels.summaries.base, np.memmap)
-        assert (large.fingerprint(), large.held_out) == (expected.fingerprint(), expected.held_out)
+        assert (large.fingerprint(), large.division) == (expected.fingerprint(), expected.division)

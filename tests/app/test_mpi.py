@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from data_helpers import dataset_of
 from test_resume import outcome
 
 import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.config import load_config
 from darkpy.data.batches import Batches
-from darkpy.data.splits.dataset import open_dataset
 from darkpy.engine.runtime.target import LANES, X86
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.network.share import Place, share_of
@@ -149,7 +149,7 @@ def test_a_batch_is_shared_as_evenly_as_it_goes(project):
 @pytest.mark.parametrize("keys", [{"shift": 0}, {"shift": 2}, {"mixup": True}])
 def test_a_part_of_a_batch_is_that_of_the_whole(project, shapes, keys):
     net = load_config("tiny", keys).net
-    split = open_dataset(str(shapes), net).train
+    split = dataset_of(str(shapes), net).train
     images, rows, labels = Batches(split, net, 0).get(17)
     some, their_rows, their_labels = Batches(split, net, 0, part=slice(3, 8)).get(17)
     np.testing.assert_array_equal(some[their_rows], images[rows[3:8]])

@@ -9,6 +9,7 @@ from darkpy.config import parse_config
 from darkpy.data.discover import find_plan, open_source
 from darkpy.data.formats import read
 from darkpy.data.pictures.images import View
+from darkpy.data.plan import Keys, Plan
 from darkpy.data.splits.dataset import open_dataset
 from darkpy.data.splits.split import decode_split
 
@@ -18,9 +19,9 @@ def net(**keys):
     return parse_config("[net]\n[softmax]", overrides=keys).net
 
 
-def listings_of(data, options):
+def listings_of(data, options=None, tasks=()):
     source = open_source(data)
-    return read(source, find_plan(source, options.dataset))
+    return read(source, find_plan(source, options.dataset if options else Keys(), tasks=tasks))
 
 
 def dataset_of(data, options, **more):
@@ -73,3 +74,13 @@ def class_of(dataset, split="train"):
     """{image name: class name}"""
     part = getattr(dataset, split)
     return {n: dataset.classes[label] for n, label in zip(part.names, part.labels, strict=True)}
+
+
+def class_names(data):
+    return find_plan(open_source(data), Keys()).classes
+
+
+def read_for_model(data, classes, task="classify", **stored):
+    """Each split, as it is read for a model that was trained on other data."""
+    source = open_source(data)
+    return read(source, find_plan(source, Keys(), Plan(task=task, classes=classes, **stored)))

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from data_helpers import everything, fill, net, noise, photo, save
+from data_helpers import dataset_of, everything, fill, net, noise, photo, save
 
 from darkpy.data.augment import Augmenter, describe_augmentation
 from darkpy.data.augment.tiles import draw_tiles
 from darkpy.data.batches import Batches
 from darkpy.data.pictures.images import View
-from darkpy.data.splits.dataset import open_dataset
 
 EVERYTHING = {"min_crop": 7, "max_crop": 12, "aspect": 0.75, "angle": 20, "flip": 1, "shift": 2}
 EVERYTHING |= {"hue": 0.1, "saturation": 1.5, "exposure": 0.75, "blur": 3, "cutout": 3}
@@ -22,7 +21,7 @@ KINDS = pytest.mark.parametrize(("channels", "dtype"), [(3, np.uint8), (1, np.ui
 def batches_of(images, threads=1, seed=0, **keys):
     """Each image is a class of its own, so that labels tell which was drawn."""
     options = net(validation=0, **keys)
-    data = open_dataset((images, np.arange(len(images))), options)
+    data = dataset_of((images, np.arange(len(images))), options)
     return Batches(data.train, options, seed, threads)
 
 
@@ -123,7 +122,7 @@ def test_a_zoom_of_one_shows_what_predict_sees(tmp_path, resize):
     for seed in range(4):
         save(tmp_path / str(seed) / "x.png", photo(seed))
     options = net(width=24, height=12, min_crop=24, max_crop=24, resize=resize, validation=0)
-    train = open_dataset(tmp_path, options).train
+    train = dataset_of(tmp_path, options).train
     images, labels = drawn(Batches(train, options, seed=0), 1)
     assert np.array_equal(images, everything(train)[labels])
 
@@ -202,7 +201,7 @@ def test_a_turn_keeps_the_pictures_proportions_and_its_centre():
 
 def test_a_share_of_a_mixed_batch_is_the_same_when_pictures_must_be_decoded(tmp_path):
     options = net(validation=0, batch=6, mix_chance=1, **EVERYTHING)
-    train = open_dataset(fill(tmp_path, {"a": 5, "b": 5}), options).train
+    train = dataset_of(fill(tmp_path, {"a": 5, "b": 5}), options).train
     images, labels = drawn(Batches(train, options, seed=0), 3)
     train = replace(train, pixels=replace(train.pixels, held=train.pixels.held[:2]))
     share = drawn(Batches(train, options, seed=0, part=slice(2, 5)), 3)

@@ -10,13 +10,22 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
-from data_helpers import everything, idx_bytes, net, noise
+from data_helpers import (
+    dataset_of,
+    everything,
+    idx_bytes,
+    listings_of,
+    net,
+    noise,
+    split_of,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data.sources import downloads, named
-from darkpy.data.sources.readers import locate, read_source
-from darkpy.data.splits.dataset import class_names, open_dataset, open_split
+from darkpy.data import downloads
+from darkpy.data.discover import find_plan, open_source
+from darkpy.data.formats import read
+from darkpy.data.plan import Keys
 from darkpy.errors import DarkpyError
 
 IMAGES, LABELS = noise(0, (20, 8, 8)), np.arange(20) % 10
@@ -50,12 +59,12 @@ def tar_bytes(files):
 
 
 def read_all(path):
-    return [read() for read in read_source(path).values()]
+    return listings_of(path).values()
 
 
 def test_mnist_is_in_the_package():
     options = net(width=28, height=28, channels=1, mean="auto", std="auto")
-    data = open_dataset("mnist", options)
+    data = dataset_of("mnist", options)
     assert (len(data.train), len(data.validation), len(data.test)) == (55_000, 5_000, 10_000)
     assert data.test.labels[:5].tolist() == [7, 2, 1, 0, 4]
     assert np.allclose(data.normalisation(options), [[0.1307], [0.3081]], atol=3e-4)
@@ -67,14 +76,14 @@ def test_mnist_is_in_the_package():
 @pytest.mark.parametrize(("pack", "suffix"), [(bytes, ""), (gzip.compress, ".gz"), (bytes, ".gz")])
 def test_idx_folders(tmp_path, joint, pack, suffix):
     write_idx(tmp_path, joint, pack, suffix)
-    data = open_dataset(tmp_path, net(channels=1, validation=0))
+    data = dataset_of(tmp_path, net(channels=1, validation=0))
     assert np.array_equal(everything(data.train)[..., 0], IMAGES)
     assert np.array_equal(data.test.labels, LABELS) and data.classes == list("0123456789")
 
 
-def test_numbered_classes_stand_for_a_models_named_ones(tmp_path):
+def test_idx_pictures_are_resized_for_the_net(tmp_path):
     write_idx(tmp_path)
-    split = open_split(tmp_path, net(width=5), class_names("fashion-mnist"), None)
+    split = split_of(tmp_path, net(width=5), "test")
     assert np.array_equal(split.labels, LABELS) and everything(split).shape == (20, 8, 5, 3)
 
 
@@ -106,7 +115,7 @@ def test_cifar(tmp_path, hundred, form):
         (folder / name).write_bytes(bytes(content))
     (tmp_path / "c.tar.gz").write_bytes(tar_bytes(cifar_files(hundred)))
     source = {"folder": folder, "parent": tmp_path, "archive": tmp_path / "c.tar.gz"}[form]
-    data = open_dataset(source, net(width=32, height=32, validation=0))
+    data = dataset_of(source, net(width=32, height=32, validation=0))
     assert np.array_equal(everything(data.train), COLOUR) and len(data.test) == 5
     assert np.array_equal(data.train.labels, LABELS) and data.classes == list("abcdefghij")
 
@@ -122,7 +131,7 @@ def test_cifar(tmp_path, hundred, form):
     ],
 )
 def test_bad_cifar_archives(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr("darkpy.data.sources.archives.MAX_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr("darkpy.data.archives.MAX_UNPACKED_BYTES", 100_000)
     (tmp_path / "c.tar.gz").write_bytes(tar_bytes(files))
     with pytest.raises(DarkpyError, match=message):
         read_all(tmp_path / "c.tar.gz")
@@ -161,7 +170,7 @@ def test_any_damage_gives_a_result_or_a_clear_error(tmp_path, name, content):
 
 def test_a_misspelt_name():
     with pytest.raises(DarkpyError, match="did you mean `cifar10`"):
-        locate("cifar-10")
+        open_source("cifar-10")
 
 
 @pytest.fixture
@@ -194,8 +203,8 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr(downloads, "PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(tmp_path))
-    for name, sums in named.SHA256.items():
-        monkeypatch.setitem(named.URLS, name, f"http://127.0.0.1:{http.server_port}/")
+    for name, sums in downloads.SHA256.items():
+        monkeypatch.setitem(downloads.URLS, name, f"http://127.0.0.1:{http.server_port}/")
         for file in sums:
             idx = gzip.compress(idx_bytes(IMAGES if "images" in file else LABELS))
             http.files[file] = tar_bytes(cifar_files()) if name == "cifar10" else idx
@@ -210,8 +219,9 @@ def server(tmp_path, monkeypatch):
 def test_a_download_happens_once_and_shows_progress(server, name, files):
     reports = []
     for _ in range(2):
-        data = open_dataset(name, net(), progress=lambda *report: reports.append(report))
-    assert len(server.starts) == files and len(data.train) == 10
+        source = open_source(name)
+        listings = read(source, find_plan(source, Keys()), lambda *report: reports.append(report))
+    assert len(server.starts) == files and len(listings["train"]) == 20
     what, done, total = [report for report in reports if "downloading" in report[0]][-1]
     assert done == total == len(server.files[what.split()[1]])
 
@@ -223,12 +233,14 @@ def test_a_failed_download_leaves_nothing(server, tmp_path, fault):
     server.files[file] = {"missing": b"", "html": b"<html>Sign in</html>", "down": good}[fault]
     server.faults = [503] * 4 if fault == "down" else []
     with pytest.raises(DarkpyError) as caught:
-        read_source("cifar10")
+        listings_of("cifar10")
     by_hand = tmp_path / "cifar10" / file
-    assert named.URLS["cifar10"] + file in str(caught.value) and str(by_hand) in str(caught.value)
+    assert downloads.URLS["cifar10"] + file in str(caught.value) and str(by_hand) in str(
+        caught.value
+    )
     assert not list(by_hand.parent.iterdir())
     by_hand.write_bytes(good)
-    assert len(read_source("cifar10")["train"]()) == 20
+    assert len(listings_of("cifar10")["train"]) == 20
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
@@ -236,9 +248,11 @@ def test_a_download_goes_on_from_what_has_arrived(server, tmp_path, monkeypatch,
     monkeypatch.setattr(downloads, "STALL_SECONDS", 1)
     server.has_ranges = has_ranges
     server.faults = [("cut", 100), 503, ("stall", 200), 429, ("cut", 0), 502, ("cut", 300)]
-    assert len(read_source("cifar10")["train"]()) == 20
+    assert len(listings_of("cifar10")["train"]) == 20
     assert server.starts == ([0, 100, 100, 300, 300, 300, 300, 600] if has_ranges else [0] * 8)
-    assert [path.name for path in (tmp_path / "cifar10").iterdir()] == [*named.SHA256["cifar10"]]
+    assert [path.name for path in (tmp_path / "cifar10").iterdir()] == [
+        *downloads.SHA256["cifar10"]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -249,12 +263,12 @@ def test_a_download_goes_on_from_what_has_arrived(server, tmp_path, monkeypatch,
 def test_the_next_run_goes_on_with_a_download(server, tmp_path, damage, starts):
     server.faults = [("cut", 100), *[503] * 4]
     with pytest.raises(DarkpyError, match="the 100 bytes that came are kept"):
-        read_source("cifar10")
+        listings_of("cifar10")
     (arrived,) = (tmp_path / "cifar10").iterdir()
     if damage:
         arrived.write_bytes(damage)
     server.starts.clear()
-    assert len(read_source("cifar10")["train"]()) == 20
+    assert len(listings_of("cifar10")["train"]) == 20
     assert server.starts == starts and not arrived.exists()
 
 
@@ -263,7 +277,7 @@ def test_a_download_never_replaces_the_users_file(server, tmp_path):
     mine.parent.mkdir()
     mine.write_bytes(b"my own selection")
     with pytest.raises(DarkpyError, match="move or delete it"):
-        read_source("cifar10")
+        listings_of("cifar10")
     assert mine.read_bytes() == b"my own selection"
 
 
@@ -273,5 +287,5 @@ def test_only_checked_downloads_are_read_and_leftovers_go(server, tmp_path):
     (folder / "train-images-idx3-ubyte").write_bytes(idx_bytes(255 - IMAGES))
     leftover = folder / f".{'0' * 32}.partial"
     leftover.write_bytes(b"half")
-    assert np.array_equal(read_source("fashion-mnist")["train"]().images[..., 0], IMAGES)
+    assert np.array_equal(listings_of("fashion-mnist")["train"].images[..., 0], IMAGES)
     assert not leftover.exists()

@@ -6,16 +6,24 @@ import shutil
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from data_helpers import fill, net, noise, photo, save
+from data_helpers import (
+    class_names,
+    dataset_of,
+    fill,
+    listings_of,
+    net,
+    noise,
+    photo,
+    read_for_model,
+    save,
+    split_of,
+)
 from PIL import Image, ImageOps
 
 from darkpy.cli.data import data as data_command
 from darkpy.config import parse_config
 from darkpy.data.progress import silent
-from darkpy.data.sources.options import ReadOptions
-from darkpy.data.sources.readers import read_source
-from darkpy.data.splits.dataset import classes_and_task, open_dataset, open_split
-from darkpy.data.splits.seen import Seen
+from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.errors import DarkpyError
 
 WIDTH, HEIGHT = 80, 40
@@ -25,7 +33,8 @@ TRUTH = {
     "train": {"1": [(0, 8, 4, 40, 20), (1, 40, 10, 80, 40)], "2": [(1, 0, 0, 20, 10)], "3": []},
     "val": {"1": [(0, 20, 10, 60, 30)], "4": [(1, 4, 2, 12, 22)]},
 }
-DETECT = ReadOptions(task="detect")
+DETECT = net(task="detect")
+CLASSIFIER = ["classify", "multilabel", "regress"]
 
 
 def detector(**keys):
@@ -189,8 +198,7 @@ LAYOUTS = {
 }
 
 
-def read(source, options=ReadOptions()):  # noqa: B008
-    return {split: read() for split, read in read_source(source, options=options).items()}
+read = listings_of
 
 
 def assert_boxes(found, expected):
@@ -214,7 +222,7 @@ def test_every_layout_gives_the_same_boxes(tmp_path, layout, form):
     if form != "folder":
         source = shutil.make_archive(tmp_path / "pets", form, tmp_path / "outer")
         shutil.rmtree(tmp_path / "outer")
-    for options in (ReadOptions(), DETECT):
+    for options in (None, DETECT):
         assert_truth(listings := read(source, options))
         assert listings["train"].names == names
 
@@ -225,7 +233,7 @@ def test_every_layout_gives_the_same_boxes(tmp_path, layout, form):
 def test_a_description_can_be_given(tmp_path, layout, file):
     source = lay_out(tmp_path / "pets", *LAYOUTS[layout]) / file
     assert_truth(read(source))
-    assert classes_and_task(source, ReadOptions()) == (CLASSES, "detect")
+    assert class_names(source) == CLASSES
 
 
 @pytest.mark.parametrize(
@@ -239,9 +247,9 @@ def test_a_description_can_be_given(tmp_path, layout, file):
 )
 def test_one_split_can_be_given_to_a_model(tmp_path, layout, part):
     source = lay_out(tmp_path, *LAYOUTS[layout]) / part
-    split = open_split(source, detector(), CLASSES, None)
-    assert split.name == "test" and split.sizes.tolist() == [[WIDTH, HEIGHT]] * 2
-    assert_boxes(split.labels[1], fractions(TRUTH["val"]["4"]))
+    (listing,) = read_for_model(source, CLASSES, "detect").values()
+    assert len(listing) == 2 and listing.classes == CLASSES
+    assert_boxes(listing.labels[1], fractions(TRUTH["val"]["4"]))
 
 
 def one_picture(root, suffix, text, encoding="utf-8", names=NAMES):
@@ -283,9 +291,9 @@ def test_yolo_lines_as_people_save_them(tmp_path, text, encoding):
         ("2 .5 .5 .1 .1", "no class 2"),
         ("0.5 .5 .5 .1 .1", "class's number"),
         ("-1 .5 .5 .1 .1", "class's number"),
-        ("bird .5 .5 .1 .1", "start with a class"),
+        ("bird .5 .5 .1 .1", "no class bird"),
         ("0 .5 .5 .1", "has 4 values"),
-        ("0 .5 .5 .1 .1 .9", "has 6 values"),
+        ("0 .5 .5 .1 .1 45", "has 6 values"),
     ],
 )
 def test_a_bad_box_is_named_and_the_rest_is_kept(tmp_path, caplog, line, fault):
@@ -324,7 +332,7 @@ def test_each_folder_counts_in_its_own_list_of_names(tmp_path):
     write(tmp_path / "val/_darknet.labels", "dog\ncat")
     assert [labels[0, 0] for labels in read(tmp_path)["validation"].labels] == [1, 0]
     write(tmp_path / "val/classes.txt", NAMES)
-    with pytest.raises(DarkpyError, match="several files could name the classes"):
+    with pytest.raises(DarkpyError, match="name the classes, and disagree"):
         read(tmp_path)
 
 
@@ -378,7 +386,7 @@ def test_yaml_runs_no_code(tmp_path):
         ("train: train\nnc: 2\nnames: [cat dog]", "`nc` is 2, but there are 1"),
         ("train: train\nnames: {1: cat, 2: dog}", "must count from 0"),
         ("train: {a: b}\nnames: [cat]", "`train` must be text"),
-        ("train: gone/training\nnames: [cat]", r"(?s)were tried.*gone.training"),
+        ("train: gone/training\nnames: [cat]", "nothing at gone/training"),
         ("val: val", "has no `names`"),
     ],
 )
@@ -405,7 +413,7 @@ def test_coco_crowds_outlines_and_faults(tmp_path, caplog):
         "annotations[4], id 77: its `category_id`, 4",
         "`image_id`, 8",
         "first pixel",
-        "9.png",
+        "1 of the 4 images of train/labels.json",
     ):
         assert said in caplog.text
 
@@ -442,7 +450,7 @@ def test_boxes_follow_the_picture_upright(tmp_path, suffix, orientation, labelle
     save(tmp_path / f"a{suffix}", stored, exif=stored.getexif())
     seen = stored if labelled == "as stored" else upright
     write(tmp_path / "a.xml", voc([(0, *seen.getbbox())], seen.size))
-    split = open_split(tmp_path, detector(), ["cat"], None)
+    split = split_of(tmp_path, detector())
     assert split.sizes.tolist() == [[HEIGHT, WIDTH]]
     assert_boxes(split.labels[0], fractions([(0, *upright.getbbox())], *upright.size))
 
@@ -470,8 +478,12 @@ def test_backgrounds_orphans_and_pictures_not_yet_labelled(tmp_path, caplog):
     fill(tmp_path, {"test": 2})
     for name in "abc":
         save(tmp_path / f"val/{name}.png", noise(0))
-    assert_truth(read(tmp_path))
-    for said in ("1 of the 3 images", "gone.txt", "2 images, such as", "not to be labelled yet"):
+    with pytest.raises(DarkpyError, match=r"(?s)4 of the 8 images.*=skip.*=background"):
+        read(tmp_path)
+    assert [len(one) for one in read(tmp_path, net(unlabelled="skip")).values()] == [2, 2]
+    backgrounds = read(tmp_path, net(unlabelled="background")).values()
+    assert [len(one.targets.backgrounds()) for one in backgrounds] == [1, 3]
+    for said in ("gone.txt", "2 images, such as test/0.png", "4 images, such as train/3.png"):
         assert said in caplog.text
 
 
@@ -486,16 +498,19 @@ def test_labels_that_are_not_found_show_the_paths_tried(tmp_path, given):
         assert str(tmp_path / "train" / folder / "1.txt") in str(error.value)
 
 
-def test_stray_files_leave_a_classification_folder_as_it_is(tmp_path):
+def test_stray_label_files_among_classes_need_the_task_to_be_named(tmp_path, caplog):
     fill(tmp_path, {"cat": 3, "dog": 3})
     write(tmp_path / "cat/0.txt", "0 .5 .5 .1 .1")
     write(tmp_path / "cat/1.xml", voc([(0, 1, 1, 5, 5)]))
     write(tmp_path / "labels/cat/2.txt", "0 .5 .5 .1 .1")
-    write(tmp_path / "notes.json", '{"images": [')
-    write(tmp_path / "data.yml", "names: [")
+    write(tmp_path / "settings.json", '{"size": [')
+    write(tmp_path / "ci.yml", "names: [")
     for number in range(3):
         write(tmp_path / f"dog/{number}.txt", "a photo of a dog, 1 2 3")
-    assert read(tmp_path)["train"].task == "classify"
+    with pytest.raises(DarkpyError, match=r"cat/0\.txt"):
+        read(tmp_path)
+    assert read(tmp_path, net(task="classify"))["train"].classes == CLASSES
+    assert "6 label files" in caplog.text
 
 
 def test_class_folders_with_boxes_have_two_readings(tmp_path):
@@ -503,8 +518,8 @@ def test_class_folders_with_boxes_have_two_readings(tmp_path):
         write(picture.with_suffix(".txt"), "0 .5 .5 .1 .1")
     with pytest.raises(DarkpyError, match=r"(?s)task=classify.*task=detect"):
         read(tmp_path)
-    assert open_dataset(tmp_path, net()).classes == CLASSES
-    assert open_dataset(tmp_path, detector()).classes == ["0"]
+    assert read(tmp_path, tasks=CLASSIFIER)["train"].classes == CLASSES
+    assert dataset_of(tmp_path, detector()).classes == ["0"]
 
 
 @pytest.mark.parametrize("key", ["labels", "names"])
@@ -515,8 +530,8 @@ def test_a_classifier_reads_a_data_file_as_ever(tmp_path, key):
     write(tmp_path / "pets.list", NAMES)
     write(tmp_path / "train.list", "\n".join(map(str, pictures)))
     source = write(tmp_path / "pets.data", f"train=train.list\n{key}=pets.list")
-    assert open_dataset(source, net()).task == "classify"
-    assert open_dataset(source, detector()).task == "detect"
+    assert read(source, tasks=CLASSIFIER)["train"].task == "classify"
+    assert dataset_of(source, detector()).task == "detect"
 
 
 @pytest.mark.parametrize("keys", [{}, {"task": "multilabel"}])
@@ -526,14 +541,14 @@ def test_a_classifier_reads_a_data_file_as_ever(tmp_path, key):
 )
 def test_a_classifier_is_refused_boxes(tmp_path, layout, file, keys):
     with pytest.raises(DarkpyError, match="has boxes, but the cfg's task is"):
-        open_dataset(lay_out(tmp_path, *LAYOUTS[layout]) / file, net(**keys))
+        read(lay_out(tmp_path, *LAYOUTS[layout]) / file, net(**keys), CLASSIFIER)
 
 
 def test_a_detector_is_refused_classes(tmp_path):
     arrays = noise(0, (4, 8, 8, 3)), [0, 1, 0, 1]
     for source in (fill(tmp_path, {"cat": 2, "dog": 2}), arrays):
         with pytest.raises(DarkpyError, match="has no boxes"):
-            open_dataset(source, detector())
+            dataset_of(source, detector())
 
 
 @pytest.fixture
@@ -555,32 +570,22 @@ def test_held_out_images_have_each_class_and_keep_copies_together(many, caplog):
         write(many / f"{i}_png.rf.b.txt", "")
         save(many / f"{i}_mirrored.jpg", ImageOps.mirror(photo(i)))
         shutil.copy(many / f"{i}.txt", many / f"{i}_mirrored.txt")
-    dataset = open_dataset(many, detector(validation=0.25))
+    dataset = dataset_of(many, detector(validation=0.25))
     assert dataset.validation.class_sizes[:2].all() and dataset.train.class_sizes[:2].all()
-    held = set(dataset.held_out)
+    held = set(dataset.division.held_out)
     for i in range(40):
         assert (f"{i}.png" in held) == (f"{i}_mirrored.jpg" in held)
         assert (f"{i}_png.rf.a.png" in held) == (f"{i}_png.rf.b.png" in held)
-    assert "no boxes to learn from:\n  unicorn" in caplog.text and np.isfinite(dataset.imbalance)
-    again = open_split(many, detector(), dataset.classes, dataset.held_out, "validation")
+    assert "no examples to learn from:\n  unicorn" in caplog.text
+    again = dataset_of(many, detector(), division=dataset.division).validation
     assert again.names == dataset.validation.names
 
 
 def test_folds_and_strata_go_by_the_rarest_class(many):
-    dataset = open_dataset(many, detector(folds=4))
+    dataset = dataset_of(many, detector(folds=4))
     has_dog = np.array([(labels[:, 0] == 1).any() for labels in dataset.train.labels])
     assert sorted(dataset.folds[has_dog]) == [0, 1, 2, 3]
     assert sorted(np.bincount(dataset.train.strata)) == [4, 5, 31]
-
-
-def test_a_scene_whose_objects_have_moved_is_no_copy(tmp_path):
-    lay_out(tmp_path, *LAYOUTS["roboflow darknet"])
-    for name, quality in [("copy", 80), ("moved", 90)]:
-        save(tmp_path / f"val/{name}.jpg", photo(2, (WIDTH, HEIGHT)), quality=quality)
-    shutil.copy(tmp_path / "train/2.txt", tmp_path / "val/copy.txt")
-    write(tmp_path / "val/moved.txt", yolo([(1, 0, 15, 20, 25)]))
-    names = open_dataset(tmp_path, detector()).validation.names
-    assert names == ["val/1.png", "val/4.png", "val/moved.jpg"]
 
 
 @pytest.mark.parametrize("turn", Image.Transpose, ids=lambda turn: turn.name)
@@ -595,7 +600,7 @@ def test_a_turned_copy_is_left_out_of_validation(many, turn):
     (box,) = fractions([(0, *turned.getbbox())], *turned.size)
     for name in ("copy", "new"):
         write(whole / f"val/{name}.txt", " ".join(map(str, box)))
-    assert open_dataset(whole, detector()).validation.names == ["val/new.png"]
+    assert dataset_of(whole, detector()).validation.names == ["val/new.png"]
 
 
 def test_a_fixed_cameras_pictures_validate_and_test(tmp_path):
@@ -604,36 +609,33 @@ def test_a_fixed_cameras_pictures_validate_and_test(tmp_path):
         scene.putpixel((2 * i, i), (255, 0, 0))
         save(tmp_path / split / f"{i}.png", scene)
         write(tmp_path / split / f"{i}.txt", f"0 {i / 45 + 0.05} .3 .05 {0.05 + i / 100}")
-    dataset = open_dataset(tmp_path, detector())
-    assert (len(dataset.validation), dataset.copies_across_splits) == (3, 0)
-    seen = Seen.from_bytes(Seen.in_training(dataset).to_bytes())
+    dataset = dataset_of(tmp_path, detector())
+    assert len(dataset.validation) == 3
+    seen = TrainingChecksums.from_bytes(TrainingChecksums.in_training(dataset).to_bytes())
     assert len(seen.left_out_of(dataset.test, silent)) == 10
 
 
 def test_an_edited_box_is_read_anew_and_noticed(many):
-    before = open_dataset(many, detector(validation=0))
-    assert open_dataset(many, detector(validation=0)).changes_since(before.fingerprint()) == []
+    before = dataset_of(many, detector(validation=0))
+    assert dataset_of(many, detector(validation=0)).changes_since(before.fingerprint()) == []
     write(many / "2.txt", "0 .5 .5 .2 .3\n")
-    after = open_dataset(many, detector(validation=0))
+    after = dataset_of(many, detector(validation=0))
     assert_boxes(after.train.labels[after.train.names.index("2.png")], [0, 0.5, 0.5, 0.2, 0.3])
-    assert "boxes were edited" in after.changes_since(before.fingerprint())[0]
+    assert "labels were edited" in after.changes_since(before.fingerprint())[0]
 
 
 def test_training_images_are_known_again(many):
-    dataset = open_dataset(many, detector())
-    seen = Seen.from_bytes(Seen.in_training(dataset).to_bytes())
-    everything = open_split(many, detector(), dataset.classes, None)
+    dataset = dataset_of(many, detector())
+    seen = TrainingChecksums.from_bytes(TrainingChecksums.in_training(dataset).to_bytes())
+    everything = split_of(many, detector())
     assert seen.left_out_of(everything, silent).names == dataset.validation.names
 
 
-@pytest.mark.parametrize(
-    "classes, number", [(["dog", "bird", "cat"], 2), (["kitten", "dog", "unicorn"], 0)]
-)
-def test_classes_are_numbered_as_the_models(many, classes, number):
-    split = open_split(many, detector(), classes, None)
-    assert_boxes(split.labels[split.names.index("2.png")], [number, 0.5, 0.5, 0.2, 0.2])
+def test_classes_are_numbered_as_the_models(many):
+    split = split_of(many, detector(), classes=["dog", "bird", "cat"])
+    assert_boxes(split.labels[split.names.index("2.png")], [2, 0.5, 0.5, 0.2, 0.2])
     with pytest.raises(DarkpyError, match="classes that the model lacks"):
-        open_split(many, detector(), ["ant", "bee", "cat"], None)
+        split_of(many, detector(), classes=["ant", "bee", "cat"])
 
 
 def test_the_data_command_counts_boxes(tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image
 from darkpy.data.pictures.appearance import features, measure_appearance, unlike_training
 from darkpy.data.pictures.decoding import preprocess_all
 from darkpy.data.pictures.images import UnreadableImage, View, invert, preprocess, stack
-from darkpy.data.sources.folders import list_images
+from darkpy.data.source import list_images
 from darkpy.errors import DarkpyError
 
 RGB, GREY = View(8, 8, 3), View(8, 8, 1)

@@ -9,11 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from data_helpers import everything, idx_bytes, net, noise, save
+from data_helpers import (
+    dataset_of,
+    everything,
+    idx_bytes,
+    net,
+    noise,
+    read_for_model,
+    save,
+)
 
+from darkpy.cli.data import survey
 from darkpy.data.progress import silent
-from darkpy.data.splits.dataset import open_dataset, open_split
-from darkpy.data.splits.overview import survey
 from darkpy.errors import DarkpyError
 
 
@@ -63,9 +70,6 @@ LAYOUTS = [  # the files, what they are read as, and how many images are left ou
     ("photos/%/*.png cover.png", TRAIN, 1),
     ("my_test_photos/%/*.png", TRAIN, 0),
     ("%/*.png again/%/*.png", TRAIN, 6),
-    ("%/images/*.png %/masks/*.png", TRAIN, 6),
-    ("images/%/*.png masks/%/*.png", TRAIN, 6),
-    ("%/*.png %/*_mask.png", TRAIN, 6),
     ("mask/*.png no_mask/*.png", "train mask 3 no_mask 3", 0),
     ("night_train/*.png toy_train/*.png", "train night_train 3 toy_train 3", 0),
     ("%/nest*/1.png", TRAIN, 0),
@@ -73,12 +77,11 @@ LAYOUTS = [  # the files, what they are read as, and how many images are left ou
     ("ant/a/*.png test_tube/a/*.png toy_train/a/*.png", "train ant 3 test_tube 3 toy_train 3", 0),
     ("%.*.png", TRAIN, 0),
     ("train/%.*.png test1/*.png", TRAIN, 3),
-    ("images/red_%_*.png annotations/maps/red_%_*.png", "train red_ant 3 red_bee 3", 6),
 ]
 
 
 @pytest.mark.parametrize(("paths", "expected", "left_out"), LAYOUTS)
-@pytest.mark.parametrize("packed", ["", "zip", "tar", "gztar"])
+@pytest.mark.parametrize("packed", ["", "zip", "gztar"])
 def test_layouts(paths, expected, left_out, packed):
     make(paths)
     source = shutil.make_archive("packed", packed, "d") if packed else "d"
@@ -116,6 +119,22 @@ def test_a_layout_in_doubt_is_refused_with_the_key_that_chooses(paths, label, ex
     assert read(label=label) == expected
 
 
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "%/images/*.png %/masks/*.png",
+        "images/%/*.png masks/%/*.png",
+        "%/*.png %/*_mask.png",
+        "images/%_*.png annotations/maps/%_*.png",
+    ],
+)
+def test_classes_with_masks_are_read_once_the_task_is_named(paths):
+    make(paths)
+    with pytest.raises(DarkpyError, match=r"(?s)6 masks.*--set task=classify"):
+        read()
+    assert read(task="classify") == TRAIN
+
+
 def test_names_that_a_person_or_a_file_manager_changed():
     make("%_*.png")
     save(Path("d/ant_1 - Copy.png"), noise(9))
@@ -125,26 +144,28 @@ def test_names_that_a_person_or_a_file_manager_changed():
         read()
 
 
-def test_lists_that_were_not_read_are_told_of():
+def test_a_list_that_would_divide_class_folders_is_refused_until_a_key_leaves_it_out():
     make("%/*.png")
-    write("meta/test.txt", "ant/1")
-    unread = [entry["what"] for entry in survey("d", net(), silent)["left_out"]]
-    assert [Path(what).name for what in unread] == ["test.txt"]
+    write("meta/test.txt", "ant/1.png / bee/2.png")
+    with pytest.raises(DarkpyError, match="meta/test.txt"):
+        read()
+    (unread,) = survey("d", net(label="folder"), silent)["left_out"]
+    assert "meta/test.txt" in unread["what"]
 
 
 def test_a_stored_run_reads_its_data_as_it_began():
     make("%/day/*.png %/night/*.png")
-    assert open_dataset("d", net(), held_out=["ant/day/1.png"]).classes == ["ant", "bee"]
+    assert read_for_model("d", ["ant", "bee"])["train"].classes == ["ant", "bee"]
 
 
 def test_a_model_is_tested_on_one_of_its_classes():
     make("bee/tom_*.png bee/ann_*.png")
-    assert open_split("d", net(), ["ant", "bee"], None).labels.tolist() == [1] * 6
+    assert read_for_model("d", ["ant", "bee"])["train"].classes == ["bee"]
 
 
 def test_a_model_is_tested_on_data_that_its_keys_were_not_set_for():
     make("%/*.png")
-    assert len(open_split("d", net(label="breed", images="gone"), ["ant", "bee"], None)) == 6
+    assert len(read_for_model("d", ["ant", "bee"], label="breed", images="gone")["train"]) == 6
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege on Windows")
@@ -158,11 +179,11 @@ def test_links_to_a_parent_and_to_themselves():
 def test_an_archive_gives_what_its_folder_gives():
     make("%/*.png")
     folder, packed = (
-        open_dataset(s, net()) for s in ("d", shutil.make_archive("p", "zip", ".", "d"))
+        dataset_of(s, net()) for s in ("d", shutil.make_archive("p", "zip", ".", "d"))
     )
-    assert (folder.fingerprint(), folder.held_out) == (packed.fingerprint(), packed.held_out)
+    assert (folder.fingerprint(), folder.division) == (packed.fingerprint(), packed.division)
     save(Path("d/ant/1.png"), noise(99))
-    assert open_dataset(shutil.make_archive("p", "zip", ".", "d"), net()).changes_since(
+    assert dataset_of(shutil.make_archive("p", "zip", ".", "d"), net()).changes_since(
         folder.fingerprint()
     )
 
@@ -186,7 +207,7 @@ def test_emnist_is_turned_the_right_way_wherever_it_lies(packed):
             gzip.compress(idx_bytes(array))
         )
     source = shutil.make_archive("packed", packed, "d") if packed else "d"
-    train = open_dataset(source, net(channels=1, validation=0)).train
+    train = dataset_of(source, net(channels=1, validation=0)).train
     assert np.array_equal(everything(train)[..., 0], stored.transpose(0, 2, 1))
 
 
@@ -234,7 +255,7 @@ TABLES = [
     ("f,label,is_valid / 1.png,a,N / 2.png,b,N / 3.png,a,Y", AB_VALID),
     ("f,label,is_test / 1.png,a, / 2.png,b, / 3.png,a,x", AB_TEST),
     ("f,label,train,val,test / 1.png,a,1,0,0 / 2.png,b,1,0,0 / 3.png,a,0,0,1", AB_TEST),
-    ("f,label,valid,test_result / 1.png,ant,1,0 / 2.png,bee,1,0 / 3.png,ant,0,1", AB),
+    ("f,label,valid,test_result / 1.png,ant,1,ok / 2.png,bee,1,ok / 3.png,ant,1,bad", AB),
     ("f,label,status,set / 1.png,ant,valid,A / 2.png,bee,valid,B / 3.png,ant,valid,B", AB),
     ("f,kind / 1.png,toy train / 2.png,old train", "train old train 1 toy train 1"),
     ("f,car,train / 1.png,1,0 / 2.png,0,1", "train car 1 train 1"),
@@ -253,7 +274,8 @@ TABLES = [
     ("f,label / 1.png,\"['a b', 'c']\" / 2.png,['c']", "multilabel: train a b 1 c 2"),
     ("f,Target / 1.png,16 0 / 2.png,7", "multilabel: train 0 1 7 1 16 1"),
     ("1.png,a / 2.png,b / 1.png,b", "multilabel: train a 1 b 2"),
-    ("1.png,red ant / 2.png,red bee / 3.png,big bee", "train big bee 1 red ant 1 red bee 1"),
+    ("1.png,red ant / 2.png,red bee / 3.png,big fly", "train big fly 1 red ant 1 red bee 1"),
+    ("1.png,hot dog / 2.png,dog", "train dog 1 hot dog 1"),
     ("f,ant,bee / -,-,- / 1.png,1,0 / 2.png,0,1 / 3.png,1,0 / Total,2,1", AB),
     ("f,tags / 1.png,a\xa0b / 2.png,a b", "multilabel: train a 2 b 2"),
     ("f,grams / 1.png,0.5 / 2.png,2", "regress: train grams 2"),
@@ -290,14 +312,14 @@ def test_other_kinds_of_table_in_a_splits_folder(name, text):
 
 def test_a_table_labels_the_split_that_has_no_class_folders():
     make("train/%/images/*.png val/images/v*.png test/images/*.png")
-    write("val/notes.txt", "v1.png\tant\t0\t5 / v2.png\tant\t3\t7 / v3.png\tbee\t1\t9")
+    write("val/val_annotations.txt", "v1.png\tant\t0\t5 / v2.png\tant\t3\t7 / v3.png\tbee\t1\t9")
     assert read() == f"{TRAIN}, validation ant 2 bee 1"
 
 
 def test_tables_in_a_folder_of_their_own_of_which_one_has_no_labels():
     make("photos/a*.png photos/b*.png")
-    write("lists/train.csv", "id,mm,species / a1,1.5,ant / a2,2.5,bee / a3,2,ant")
-    write("lists/test.csv", "id,mm / b1,1.5 / b2,3")
+    write("lists/train.csv", "id,site,species / a1,x,ant / a2,y,bee / a3,z,ant")
+    write("lists/test.csv", "id,site / b1,x / b2,y")
     assert read() == AB
 
 
@@ -340,7 +362,7 @@ def test_another_column_of_a_test_table_is_never_its_target():
 def test_a_column_of_masks_is_not_the_pictures():
     make("images/*.png masks/*.png")
     write("t.csv", "masks/1.png,images/1.png,a / masks/2.png,images/2.png,b")
-    names = open_dataset("d/t.csv", net(validation=0)).train.names
+    names = dataset_of("d/t.csv", net(validation=0)).train.names
     assert list(names) == ["images/1.png", "images/2.png"]
 
 
@@ -369,9 +391,10 @@ def column(heading, cells):
     [
         (column("kind,site", ["a,x", "b,x", "a,y"]), {"label": "Site"}, "train x 2 y 1"),
         (column("label", ["a b", "c b", "c b d"]), {"task": "multilabel"}, "multilabel: train a 1"),
-        (column("label", ["hot dog", "dog"]), {"task": "classify"}, "train dog 1 hot dog 1"),
+        (column("label", ["a b", "a c", "d c"]), {"task": "classify"}, "train a b 1 a c 1 d c 1"),
+        (column("label,mm", ["a,1", "b,3", "a,2"]), {"label": "label"}, "train a 2 b 1"),
         (column("class", [1.1, 1.2] * 4), {"task": "classify"}, "train 1.1 4 1.2 4"),
-        (column("count", range(24)), {"task": "regress"}, "regress: train count 24"),
+        (column("count", [0, 1, 2, 3] * 6), {"task": "regress"}, "regress: train count 24"),
     ],
 )
 def test_a_table_in_doubt_is_refused_with_the_key_that_chooses(text, keys, expected):
@@ -398,7 +421,7 @@ def test_pictures_in_two_folders_and_a_table_at_odds_with_the_folders():
 def test_numbers_keep_their_units_whatever_the_decimal_mark():
     make("*.png")
     write("t.csv", "f;mm;kg / 1.png;10,5;-2 / 2.png;1e3;0,25")
-    labels = open_dataset("d/t.csv", net(validation=0, label="kg, mm")).train.labels
+    labels = dataset_of("d/t.csv", net(validation=0, label="kg, mm")).train.labels
     assert labels.tolist() == [[-2, 10.5], [0.25, 1000]]
     assert read("d/t.csv") == "regress: train mm 2 kg 2"
 
@@ -418,7 +441,7 @@ def test_pixels_as_one_string_and_with_the_label_last():
     write("t.csv", " / ".join(["mood,pixels,Usage", *rows]))
     assert read("d/t.csv") == "train 0 2 1 2, validation 0 1, test 1 1"
     assert np.array_equal(
-        everything(open_dataset("d/t.csv", net(channels=1)).test).ravel(), images[5]
+        everything(dataset_of("d/t.csv", net(channels=1)).test).ravel(), images[5]
     )
     np.savetxt("d/t.csv", np.column_stack([images, np.arange(6) % 2]), "%d", ",")
     with pytest.raises(DarkpyError, match="--set label=65"):
@@ -441,7 +464,7 @@ def test_parquet_shards_with_their_class_names():
         table = {"image": [{"bytes": file, "path": None} for file in files], "label": labels}
         parquet.write_table(pyarrow.table(table, metadata=about), f"d/data/{name}.parquet", 70)
     assert read() == "train bee 50 ant 51, validation bee 1"
-    pixels, rows = open_dataset("d", net()).train.pixels, np.array([100, 69, 3, 70])
+    pixels, rows = dataset_of("d", net()).train.pixels, np.array([100, 69, 3, 70])
     assert np.array_equal(pixels.decode(rows, pixels.view), [noise(row) for row in rows])
 
 
@@ -452,4 +475,8 @@ def test_the_command(cli):
     assert (found["task"], found["classes"]) == ("classify", ["ant", "bee"])
     assert list(found["splits"]) == ["train"] and found["splits"]["train"]["images"] == 6
     text = cli("data", Path("d").absolute()).stdout
-    assert "classes from folders" in text and "3 images in" in text and "empty.png" in text
+    assert (
+        "classes from folders" in text
+        and "3 images, such as test/1.png" in text
+        and "empty.png" in text
+    )

@@ -5,14 +5,23 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from data_helpers import class_of, everything, fill, net, noise, save
+from data_helpers import (
+    class_names,
+    class_of,
+    dataset_of,
+    everything,
+    fill,
+    listings_of,
+    net,
+    noise,
+    read_for_model,
+    save,
+    split_of,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkpy.data.sources.darknet import read_data_file
-from darkpy.data.sources.path_labels import match_labels
-from darkpy.data.sources.readers import read_source
-from darkpy.data.splits.dataset import class_names, open_dataset, open_split
+from darkpy.data.formats.darknet import match_labels, read_data_file
 from darkpy.errors import DarkpyError
 
 ALL = net(validation=0)
@@ -22,7 +31,7 @@ def test_class_folders_with_clutter_and_odd_names(tmp_path):
     fill(tmp_path, {"猫 #1": 1, "é=b/deep/er": 1, ".ipynb_checkpoints": 1, "__MACOSX/x": 1})
     for name in [".DS_Store", "notes.txt", "猫 #1/Thumbs.db", "猫 #1/._0.png", "猫 #1/notes.txt"]:
         (tmp_path / name).write_bytes(b"clutter")
-    data = open_dataset(tmp_path, ALL)
+    data = dataset_of(tmp_path, ALL)
     assert class_of(data) == {"猫 #1/0.png": "猫 #1", "é=b/deep/er/0.png": "é=b"}
     assert data.train.unreadable == []
 
@@ -30,10 +39,10 @@ def test_class_folders_with_clutter_and_odd_names(tmp_path):
 @pytest.mark.parametrize("validation", ["val", "Valid", "VALIDATION"])
 def test_split_folders_keep_the_training_splits_numbers(tmp_path, validation):
     fill(tmp_path, {"Train/a": 3, "Train/b": 3, "Train/c": 3, f"{validation}/c": 2, "TEST/b": 1})
-    data = open_dataset(tmp_path, net())
-    assert len(data.train) == 9 and data.held_out == []
+    data = dataset_of(tmp_path, net())
+    assert len(data.train) == 9 and data.division.held_out == []
     assert data.validation.labels.tolist() == [2, 2] and data.test.labels.tolist() == [1]
-    assert open_split(tmp_path, net(), data.classes, []).labels.tolist() == [1]
+    assert split_of(tmp_path, net(), "test", data.classes).labels.tolist() == [1]
 
 
 def test_train_may_be_a_vehicle(tmp_path):
@@ -45,7 +54,7 @@ def test_numbered_classes_are_in_numerical_order(tmp_path):
 
 
 def test_an_unlabelled_test_folder_is_left_out(tmp_path, caplog):
-    data = open_dataset(fill(tmp_path, {"set/train/a": 2, "set/train/b": 2, "set/test": 2}), ALL)
+    data = dataset_of(fill(tmp_path, {"set/train/a": 2, "set/train/b": 2, "set/test": 2}), ALL)
     assert data.test is None and data.classes == ["a", "b"] and "left out" in caplog.text
 
 
@@ -53,7 +62,7 @@ def test_an_unlabelled_test_folder_is_left_out(tmp_path, caplog):
 def test_a_link_that_loops(tmp_path):
     fill(tmp_path, {"a": 1, "b": 1})
     (tmp_path / "a" / "again").symlink_to(tmp_path / "a")
-    assert len(open_dataset(tmp_path, ALL).train) == 2
+    assert len(dataset_of(tmp_path, ALL).train) == 2
 
 
 @pytest.mark.parametrize(
@@ -71,7 +80,7 @@ def test_faulty_folders(tmp_path, counts, message):
     for folder in counts:
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     with pytest.raises(DarkpyError, match=message):
-        open_dataset(fill(tmp_path, counts), net())
+        dataset_of(fill(tmp_path, counts), net())
 
 
 @pytest.mark.parametrize(
@@ -81,13 +90,13 @@ def test_faulty_folders(tmp_path, counts, message):
         "\ufeffpath;label\r\n\r\na\\0.png;cat \r\nb c\\0.png;é dog",
         "Label\tFile\ncat\ta/0.png\né dog\tb c/0.png\n",
         'My photos, 2024\n\nid,file,breed\n1,a/0.png,cat\n2, "b c/0.png", "é dog"\n,,\n',
-        "file,size,class\na/0.png,1,cat\nb c/0.png,2,é dog\n",
+        "file,size,class\na/0.png,big,cat\nb c/0.png,small,é dog\n",
     ],
 )
 def test_tables_of_paths(tmp_path, text):
     fill(tmp_path, {"a": 1, "b c": 1})
     (tmp_path / "t.csv").write_bytes(text.encode())
-    assert class_of(open_dataset(tmp_path / "t.csv", ALL)) == {
+    assert class_of(dataset_of(tmp_path / "t.csv", ALL)) == {
         "a/0.png": "cat",
         "b c/0.png": "é dog",
     }
@@ -101,7 +110,7 @@ def test_an_accent_may_be_composed_or_not(tmp_path):
 def test_a_table_with_a_split_column(tmp_path):
     fill(tmp_path, {"": 3})
     (tmp_path / "t.csv").write_text("path,label,split\n0.png,a,train\n1.png,b,train\n2.png,b,Test")
-    assert class_of(open_dataset(tmp_path / "t.csv", ALL), "test") == {"2.png": "b"}
+    assert class_of(dataset_of(tmp_path / "t.csv", ALL), "test") == {"2.png": "b"}
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -116,7 +125,7 @@ def test_tables_of_pixels(tmp_path, delimiter, form):
     np.savetxt(
         tmp_path / "t.csv", table, number, delimiter, header=delimiter.join(header), comments=""
     )
-    data = open_dataset(tmp_path / "t.csv", net(height=5, channels=1, validation=0))
+    data = dataset_of(tmp_path / "t.csv", net(height=5, channels=1, validation=0))
     assert np.array_equal(everything(data.train).reshape(4, 40), images)
     assert data.classes == ["2", "7", "10"] and data.train.labels.tolist() == [1, 2, 1, 0]
 
@@ -127,7 +136,7 @@ def test_numbered_pixel_columns_in_any_order_among_others(tmp_path):
     for i, split in enumerate(["train", "train", "test"]):
         lines.append([i, *images[i, ::-1], "ab"[i % 2], split, "checked"])
     (tmp_path / "t.csv").write_text("\n".join(",".join(map(str, line)) for line in lines))
-    data = open_dataset(tmp_path / "t.csv", net(channels=1, validation=0))
+    data = dataset_of(tmp_path / "t.csv", net(channels=1, validation=0))
     assert np.array_equal(everything(data.train).reshape(2, 64), images[:2])
     assert np.array_equal(everything(data.test).ravel(), images[2])
 
@@ -152,7 +161,7 @@ def test_numbered_pixel_columns_in_any_order_among_others(tmp_path):
 def test_faulty_tables(tmp_path, content, message):
     (fill(tmp_path, {"": 2}) / "t.csv").write_bytes(content)
     with pytest.raises(DarkpyError, match=message):
-        open_dataset(tmp_path / "t.csv", ALL)
+        dataset_of(tmp_path / "t.csv", ALL)
 
 
 IMAGES, LABELS = noise(0, (6, 8, 8, 3)), np.array([0, 1, 2, 0, 1, 2])
@@ -172,8 +181,8 @@ def test_arrays_and_npz(tmp_path, images, labels):
     np.savez(
         tmp_path / "d.npz", x_train=images, y_train=labels, x_test=images[1:], y_test=labels[1:]
     )
-    from_file = open_dataset(tmp_path / "d.npz", ALL)
-    for data in (from_file, open_dataset((images, labels), ALL)):
+    from_file = dataset_of(tmp_path / "d.npz", ALL)
+    for data in (from_file, dataset_of((images, labels), ALL)):
         assert np.array_equal(everything(data.train), IMAGES)
         assert np.array_equal(data.train.labels, LABELS) and data.classes[1] in ("1", "b")
     assert np.array_equal(from_file.test.labels, LABELS[1:])
@@ -181,7 +190,7 @@ def test_arrays_and_npz(tmp_path, images, labels):
 
 def test_fine_floats_keep_their_precision():
     images = np.random.default_rng(0).random((6, 8, 8, 3)) / 100
-    assert abs(everything(open_dataset((images, LABELS), ALL).train) / 65535 - images).max() < 1e-5
+    assert abs(everything(dataset_of((images, LABELS), ALL).train) / 65535 - images).max() < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -200,7 +209,7 @@ def test_fine_floats_keep_their_precision():
 def test_faulty_npz(tmp_path, arrays, message):
     np.savez(tmp_path / "d.npz", **arrays)
     with pytest.raises(DarkpyError, match=message):
-        open_dataset(tmp_path / "d.npz", ALL)
+        dataset_of(tmp_path / "d.npz", ALL)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +265,7 @@ def project(tmp_path, monkeypatch):
 @pytest.mark.parametrize("folder", [".", "data/train"])
 def test_a_darknet_project_from_any_folder(project, monkeypatch, folder):
     monkeypatch.chdir(folder)
-    data = open_dataset(project, net())
+    data = dataset_of(project, net())
     assert data.classes == ["sun", "rain"] and data.train.labels.tolist() == [1, 0, 0]
     assert class_of(data, "validation") == {"train/rain=2.png": "rain"} and data.test is None
     assert read_data_file(project).names == ["Sunny day", "Rainy day"]
@@ -265,7 +274,7 @@ def test_a_darknet_project_from_any_folder(project, monkeypatch, folder):
 def test_files_that_darknet_would_not_open_need_not_be_usable(project, caplog):
     (project.parent / "names.list").unlink()
     (project.parent / "none.list").write_text("gone/sun.png")
-    data = open_dataset(project.rename(project.with_suffix(".dataset")), net())
+    data = dataset_of(project.rename(project.with_suffix(".dataset")), net())
     assert data.test is None and "none of its images" in caplog.text
     assert read_data_file(project.with_suffix(".dataset")).names == ["sun", "rain"]
 
@@ -278,7 +287,7 @@ def test_names_may_repeat_where_no_list_is_matched_with_them(project):
 
 def test_validating_needs_no_training_list(project):
     (project.parent / "train.list").unlink()
-    assert open_split(project, net(), ["sun", "rain"], [], "validation").labels.tolist() == [1]
+    assert read_for_model(project, ["sun", "rain"])["validation"].labels.tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -300,7 +309,7 @@ def test_validating_needs_no_training_list(project):
 def test_faulty_darknet_projects(project, file, text, message):
     (project.parent / file).write_text(text)
     with pytest.raises(DarkpyError, match=message):
-        open_dataset(project, net())
+        dataset_of(project, net())
 
 
 @pytest.mark.parametrize("file", ["w.data", "train.list", "labels.list", "t.csv"])
@@ -312,8 +321,8 @@ def test_any_text_gives_a_result_or_a_clear_error(project, file):
     def check(text):
         (project.parent / file).write_text(text, encoding="utf-8")
         with suppress(DarkpyError):
-            for read in read_source(project.parent / file if file == "t.csv" else project).values():
-                assert len(read().images) == len(read().labels)
+            for one in listings_of(project.parent / file if file == "t.csv" else project).values():
+                assert len(one.images) == len(one.labels)
 
     check()
 

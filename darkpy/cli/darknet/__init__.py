@@ -13,7 +13,7 @@ from darkpy.terminal.messages import printable
 
 if TYPE_CHECKING:
     from darkpy.config import Config
-    from darkpy.data.sources.darknet import DataFile
+    from darkpy.data.formats.darknet import DataFile
     from darkpy.model.model import Model
     from darkpy.terminal.progress import Display
 

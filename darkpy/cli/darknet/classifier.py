@@ -65,7 +65,7 @@ def classifier(
     darkpy classifier predict cfg/pets.data cfg/pets.cfg backup/pets_final.weights cat.jpg
     """
     from darkpy.config import load_config
-    from darkpy.data.sources.darknet import read_data_file
+    from darkpy.data.formats.darknet import read_data_file
     from darkpy.layers import build_layers
 
     if image and action != "predict":

@@ -20,7 +20,7 @@ from darkpy.files import make_folder
 from darkpy.terminal.messages import printable, say
 
 if TYPE_CHECKING:
-    from darkpy.data.sources.darknet import DataFile
+    from darkpy.data.formats.darknet import DataFile
     from darkpy.model.model import Model
 
 ACTIONS = ("train", "test", "valid", "map", "calc_anchors")
@@ -96,7 +96,7 @@ def detector(
     In the place of `demo`, `darkpy predict` takes videos.
     """
     from darkpy.config import load_config
-    from darkpy.data.sources.darknet import read_data_file
+    from darkpy.data.formats.darknet import read_data_file
     from darkpy.layers import build_layers
 
     if image and action != "test":
@@ -214,10 +214,10 @@ def prompted_paths() -> Iterator[str]:
 
 def write_new_labels(image: str, lines: list[str]) -> None:
     """Darknet would write over the ground truth."""
-    from darkpy.data.sources.boxes.pairing import paths_tried
+    from darkpy.data.formats.yolo import label_paths
     from darkpy.files import write_atomically
 
-    places = paths_tried(os.path.abspath(image), ".txt")
+    places = label_paths(os.path.abspath(image))
     target = Path(*("labels" if part == "JPEGImages" else part for part in Path(places[0]).parts))
     if taken := next((x for x in [*places, str(target)] if os.path.lexists(x)), None):
         log.warning("%s is there already, so no labels are saved for that image", taken)
@@ -230,7 +230,7 @@ def write_new_labels(image: str, lines: list[str]) -> None:
 def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: bool) -> None:
     """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
     from darkpy.cli.darknet import outputs
-    from darkpy.data.sources.boxes.descriptions import pictures_of, read_given_data_file
+    from darkpy.data.formats.darknet import listed_pictures
     from darkpy.ledger import Ledger
     from darkpy.terminal.progress import watching
 
@@ -241,7 +241,7 @@ def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: boo
     is_coco = listed.eval == "coco"
     names = [f"{name or 'coco_results'}.json"] if is_coco else outputs.voc_names(name, net.labels)
     paths = [listed.results / each for each in names]
-    images = [str(image) for image in pictures_of(read_given_data_file(data), "validation")]
+    images = listed_pictures(data, "validation")
     ledger = Ledger(listed.results, "detector valid")
     make_folder(listed.results)
     ledger.check(*names, force=force)
@@ -264,14 +264,16 @@ def calc_anchors(data: Path, count: int, size: tuple[int, int], seed: int, force
     import numpy as np
 
     from darkpy import boxes
-    from darkpy.data.sources.options import ReadOptions
-    from darkpy.data.sources.readers import locate, read_source
+    from darkpy.data.discover import find_plan, open_source
+    from darkpy.data.formats import read
+    from darkpy.data.plan import Keys
     from darkpy.ledger import Ledger
 
-    readers = read_source(locate(data), options=ReadOptions(task="detect"))
-    if "train" not in readers:
+    source = open_source(data)
+    plan = find_plan(source, Keys(task="detect", unlabelled="skip"))
+    if "train" not in plan.splits:
         raise DarkpyError(f"{data} has no training images")
-    listing = readers["train"]()
+    listing = read(source, plan, only=["train"])["train"]
     rows = np.concatenate(list(listing.labels))
     rows = rows[rows[:, 5] != boxes.CROWD]
     if len(rows) < count:

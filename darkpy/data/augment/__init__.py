@@ -17,10 +17,9 @@ from darkpy.data.augment.tiles import (
     tiles_per_sample,
     zooms,
 )
+from darkpy.data.files import open_file, open_image
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.images import View
-from darkpy.data.sources.image_files import open_image
-from darkpy.data.sources.tree import open_file
 from darkpy.errors import counted
 
 

@@ -26,13 +26,13 @@ import numpy as np
 import PIL
 
 from darkpy.data.cache_settings import cache_folder, cache_limit
+from darkpy.data.files import File, Member
+from darkpy.data.formats.arrays import unflatten
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
 from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
 from darkpy.data.progress import Progress, silent
-from darkpy.data.sources.arrays import unflatten
-from darkpy.data.sources.image_files import File, Member
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import remove_leftovers, write_atomically
 

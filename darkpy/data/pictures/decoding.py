@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from darkpy.data.files import Member
 from darkpy.data.pictures.images import (
     FileContent,
     Picture,
@@ -18,7 +19,6 @@ from darkpy.data.pictures.images import (
     View,
     preprocess_with_size,
 )
-from darkpy.data.sources.image_files import Member
 
 P = TypeVar("P", bound=Picture | Member)
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size

@@ -16,9 +16,9 @@ import numpy as np
 from PIL import Image
 
 from darkpy.boxes import letterbox_place
+from darkpy.data.files import FORMATS, open_image
 from darkpy.data.pictures import digits
 from darkpy.data.pictures.colour import deep_pixels, to_planes, upright
-from darkpy.data.sources.image_files import FORMATS, open_image
 from darkpy.errors import DarkpyError
 
 if TYPE_CHECKING:

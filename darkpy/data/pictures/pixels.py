@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from darkpy.boxes import letterbox_place
+from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, preprocess, widen
-from darkpy.data.sources.listing import Listing
 
 THUMBNAIL = 16  # pixels a side
 

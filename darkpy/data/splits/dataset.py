@@ -267,24 +267,3 @@ def _remark_on(train: Split, net: NetOptions) -> None:
             f"pictures shrink {shrink:.3g} times, from a typical {width}x{height} to "
             f"{net.input.width}x{net.input.height}; raise width and height if fine detail matters"
         )
-
-
-# FORWARDER: everything from here on serves callers that have not moved to the names above.
-# NoSuchSplit class_names is_runs_own_data open_split classes_and_task COPY _readable_images
-_open_dataset = open_dataset
-
-
-def open_dataset(listings, *args, **keys):  # type: ignore[no-redef]
-    from darkpy.data.splits import old
-
-    return (_open_dataset if isinstance(listings, dict) else old.open_dataset)(
-        listings, *args, **keys
-    )
-
-
-def __getattr__(name):
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from darkpy.data.splits import old
-
-    return getattr(old, name)

@@ -1,4 +1,4 @@
-"""Downloading a file of known checksum from a server that may be slow, stall or hang up.
+"""The data sets known by name, and downloading them from a server that may stall or hang up.
 
 What has arrived stays in a hidden file, so the next try, or the next run, asks only for the rest.
 Processes that download at once need no lock: they write the same bytes to the same places.
@@ -12,10 +12,46 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from darkpy.data.cache_settings import cache_folder
 from darkpy.data.progress import Progress
 from darkpy.errors import DarkpyError, log
-from darkpy.files import write_atomically
+from darkpy.files import remove_leftovers, write_atomically
 
+NAMES = ("mnist", "fashion-mnist", "cifar10")
+URLS = {
+    "fashion-mnist": "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+    "cifar10": "https://www.cs.toronto.edu/~kriz/",
+}
+SHA256 = {
+    "fashion-mnist": {
+        "train-images-idx3-ubyte.gz": (
+            "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84"
+        ),
+        "train-labels-idx1-ubyte.gz": (
+            "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845"
+        ),
+        "t10k-images-idx3-ubyte.gz": (
+            "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073"
+        ),
+        "t10k-labels-idx1-ubyte.gz": (
+            "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5"
+        ),
+    },
+    "cifar10": {
+        "cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+    },
+}
+CLASSES = {
+    "mnist": list("0123456789"),
+    "fashion-mnist": [
+        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    ],
+    "cifar10": [
+        *("airplane", "automobile", "bird", "cat", "deer"),
+        *("dog", "frog", "horse", "ship", "truck"),
+    ],
+}
 STALL_SECONDS = 15.0  # without a byte, after which a new connection is made
 PAUSES = (0.5, 2.0, 5.0)  # seconds between tries that bring nothing new
 CHUNK = 1 << 16
@@ -25,6 +61,16 @@ WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 class _Refused(Exception):
     """Trying again would not help."""
+
+
+def fetch_named(name: str, progress: Progress) -> list[Path]:
+    """The files of a data set. MNIST's are in the package, and the others are downloaded once."""
+    if name == "mnist":
+        return sorted(Path(__file__).with_name("mnist").glob("*.gz"))
+    for downloadable in URLS:
+        remove_leftovers(cache_folder() / downloadable)
+    folder, files = cache_folder() / name, SHA256[name]
+    return [fetch(URLS[name] + file, files[file], folder / file, progress) for file in files]
 
 
 def fetch(url: str, sha256: str, path: Path, progress: Progress) -> Path:

@@ -9,17 +9,15 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from darkpy.data.sources.image_files import File, Member
-from darkpy.data.sources.table import Table
-from darkpy.data.sources.targets import Column, cells_of
-from darkpy.data.sources.tree import open_file
+from darkpy.data.files import File, Member, open_file
+from darkpy.data.formats.columns import Column, cells_of
 from darkpy.errors import DarkpyError
 
 BATCH = 64  # pictures that are taken from a shard at a time
 
 
-def open_shards(files: list[File]) -> Table:
-    """One table of the rows of all `files`."""
+def open_shards(files: list[File]) -> tuple[Column, list[File], list[Column]]:
+    """Of the rows of all `files`: the pictures' names, the pictures, and the other columns."""
     try:
         import pyarrow.parquet  # noqa: F401
     except ImportError:
@@ -51,8 +49,7 @@ def open_shards(files: list[File]) -> Table:
     if not images:
         raise DarkpyError(f"{files[0]} has no rows")
     columns = [_column(name, cells, schema) for name, cells in values.items()]
-    how = f"pictures from `{pictures[0]}`" + f" of {len(files)} shards" * (len(files) > 1)
-    return Table(str(files[0]), range(1, len(images) + 1), columns, names, images, how)
+    return Column(pictures[0], names), images, columns
 
 
 class _Stream:

@@ -1,11 +1,15 @@
-"""The files that pictures come in: their formats, and where they may lie."""
+"""Opening a data set's pictures and texts, whether they lie on a disk or in an archive."""
 
+import codecs
+import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
+from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # in Pillow's names
@@ -14,6 +18,8 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 )
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+GARBLED = "\ufffd"
+FOREIGN = re.compile(r"[^\0-\x7f]{4,}|(?<![A-Za-z])[^\0-\x7f]{2,}(?![A-Za-z])")
 _limit_lock = fork_safe_lock()
 
 
@@ -60,3 +66,37 @@ def open_image(file: IO[bytes]) -> Image.Image:
 
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def open_file(file: File) -> IO[bytes]:
+    try:
+        return io.BytesIO(file.read()) if isinstance(file, Member) else open(file, "rb")
+    except Exception as error:  # On damaged archives, zipfile raises many kinds.
+        reason = getattr(error, "strerror", None) or error
+        raise DarkpyError(f"cannot read {file}: {reason}") from None
+
+
+def read_text(file: File, limit: int = -1) -> str:
+    """The text of a list or table in UTF-8, UTF-16 or Windows-1252, with plain newlines."""
+    with open_file(file) as stream:
+        content = stream.read(limit)
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16", "replace") if is_wide else decode(content, "cp1252")
+    return io.StringIO(text, newline=None).read()
+
+
+def decode(content: bytes, legacy: str) -> str:
+    """UTF-8, or else a `legacy` encoding of Western letters.
+
+    Those letters seldom stand together. Where they do, the text is in yet another encoding, and is
+    marked so that it can never become a class's name.
+    """
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return FOREIGN.sub(lambda run: GARBLED + run[0], content.decode(legacy, "replace"))
+
+
+def lines_of(file: File) -> list[str]:
+    """The lines that are not blank, without the space around them."""
+    return [line.strip() for line in read_text(file).split("\n") if line.strip()]

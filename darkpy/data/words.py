@@ -1,4 +1,4 @@
-"""The words in the name of a file, a folder or a column, and the split that they may name."""
+"""What the words in the name of a file, a folder or a column say."""
 
 import re
 from functools import lru_cache
@@ -17,17 +17,13 @@ SPLIT_WORDS = {
     **dict.fromkeys(("tests", "tst", "holdout"), "test"),
     **dict.fromkeys(("pred", "predict", "prediction", "unlabeled", "unlabelled"), UNLABELLED),
 }
-MASK_WORDS = {
-    "mask",
-    "masks",
-    "labels",
-    "annotations",
-    "segmentation",
-    "segmentations",
-    "gt",
-    "truth",
-}
 FILLER = re.compile(r"(data)?(sets?)?(images|imgs?)?$")  # as in trainset and testdata
+# These words tell what kind of file a folder holds, rather than which part of the data.
+PICTURE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "photos", "pictures"}
+LABEL_WORDS = {
+    *("label", "labels", "annotation", "annotations", "annot", "annots", "xml", "xmls", "txt"),
+    *("json", "mask", "masks", "segmentation", "segmentations", "gt", "ground", "truth"),
+}
 
 
 @lru_cache(maxsize=1024)
@@ -44,5 +40,11 @@ def split_named(text: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def is_for_masks(folder: str) -> bool:
-    return not MASK_WORDS.isdisjoint(words_of(folder))
+@lru_cache(maxsize=1024)
+def subject_of(text: str) -> tuple[str, ...]:
+    """Its words without those for kinds of file: images/train and train_labels have one subject."""
+    return tuple(w for w in words_of(text) if w not in PICTURE_WORDS and w not in LABEL_WORDS)
+
+
+def is_for_labels(name: str) -> bool:
+    return not LABEL_WORDS.isdisjoint(words_of(name))

@@ -1,0 +1,244 @@
+"""Columns of labels, and the targets that they give: a class, several labels, or numbers."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from darkpy.config.section import suggest
+from darkpy.data.listing import check_class_names, sorted_classes
+from darkpy.data.words import words_of
+from darkpy.errors import DarkpyError
+from darkpy.tasks import TASKS
+from darkpy.tasks.targets import Classes, NoTargets, Numbers, Shapes, Tags, Targets
+
+GAP = re.compile(r"|NaN|nan|inf|n/a|N/A|NULL|<NA>|#[A-Z/0]+[!?]|#N/A")  # as programs write one
+NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+TRUTHS = (  # the ways to say yes or no, of which a column keeps to one
+    {"1": True, "true": True, "yes": True, "0": False, "-1": False, "false": False, "no": False},
+    {"y": True, "n": False},
+    {"x": True},
+)
+LIST_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))""")
+MAX_FLAGS = 2 << 30  # images times classes, where an image may have several labels
+
+Place = Callable[[int], str]  # from a row to where it is written, such as labels.csv:12
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    heading: str  # `column 3` where the table has none
+    cells: list[str]
+    classes: list[str] | None = None  # where the data lists them, in its own order
+    number: int = 0  # its place in the table, counted from 1
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(words_of(self.heading))
+
+    @cached_property
+    def values(self) -> list[str]:
+        """The distinct cells, without gaps."""
+        return [cell for cell in dict.fromkeys(self.cells) if not GAP.fullmatch(cell)]
+
+    @cached_property
+    def numbers(self) -> dict[str, float]:
+        """The values that are numbers, with a decimal point or a decimal comma."""
+        found = {v: float(v.replace(",", ".")) for v in self.values if NUMBER.fullmatch(v)}
+        return {value: number for value, number in found.items() if math.isfinite(number)}
+
+    @property
+    def is_numeric(self) -> bool:
+        return not self.classes and len(self.numbers) == len(self.values) > 0
+
+    @property
+    def has_fractions(self) -> bool:
+        return not all(number.is_integer() for number in self.numbers.values())
+
+    @cached_property
+    def truth(self) -> dict[str, bool]:
+        """What each value means, if all say yes or no. Otherwise it is empty."""
+        plain = {v: f"{self.numbers[v]:g}" if v in self.numbers else v.lower() for v in self.values}
+        meanings = next((one for one in TRUTHS if set(plain.values()) <= set(one)), None)
+        return {value: meanings[plain[value]] for value in plain} if meanings else {}
+
+    @cached_property
+    def lists(self) -> dict[str, list[str]]:
+        """The items of each value, if all values are lists in brackets. Otherwise it is empty."""
+        if not all(value[0] + value[-1] in ("[]", "{}") for value in self.values):
+            return {}
+        return {v: ["".join(x).strip() for x in LIST_ITEM.findall(v[1:-1])] for v in self.values}
+
+    @cached_property
+    def separator(self) -> str:
+        """The mark that would divide a cell into tags, or "" if no cell has one."""
+        text = "" if self.classes else "".join(self.values).replace("\xa0", " ")
+        return next((mark for mark in "|;, " if mark in text), "")
+
+    @cached_property
+    def tags(self) -> dict[str, list[str]]:
+        """The items of each value, were it a list."""
+        if self.lists or not self.separator:
+            return self.lists or {value: [value] for value in self.values}
+        parts = {value: value.split(self.separator.strip() or None) for value in self.values}
+        return {value: list(filter(None, map(str.strip, cut))) for value, cut in parts.items()}
+
+    def select(self, rows: Iterable[int]) -> "Column":
+        return replace(self, cells=[self.cells[row] for row in rows])
+
+
+def kind_of(task: str) -> str:
+    """The task that is named in the type of `task`'s targets, or "" if it needs no labels."""
+    if task in (kind.task for kind in (Classes, Tags, Numbers, Shapes)):
+        return task  # Importing the task would take numba a while.
+    if task not in TASKS:
+        raise DarkpyError(f"there is no task `{task}`\nhelp: {suggest(task, TASKS)}")
+    return TASKS[task].targets.task
+
+
+def cells_of(values: Iterable[object]) -> list[str]:
+    """Python's values as a table would spell them."""
+
+    def spell(value: object) -> str:
+        if isinstance(value, list | tuple | set | np.ndarray):
+            return "[" + ",".join(f'"{spell(item)}"' for item in value) + "]"
+        if isinstance(value, float) and value.is_integer():
+            return str(int(value))
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return "" if value is None else str(value)
+
+    return list(map(spell, values))
+
+
+def read_targets(columns: list[Column], task: str, place: Place) -> Targets:
+    if not (kind := kind_of(task)):
+        return NoTargets.for_images(len(columns[0].cells))
+    columns = spread(columns, kind, place)
+    if kind == Numbers.task:
+        return _from_numbers(columns, place)
+    if len(columns) > 1 and all(column.truth for column in columns):
+        return from_flags(flags_of(columns), [c.heading for c in columns], kind, place)
+    if kind == Tags.task:
+        return _from_tags(columns, place)
+    if len(columns) > 1:
+        headings = ", ".join(column.heading for column in columns)
+        raise DarkpyError(f"{place(0)}: a class needs one column, not {headings}")
+    (column,) = columns
+    _refuse_gaps(column, place)
+    names = spelt_alike(column.values, column.numbers if column.is_numeric else {}, place)
+    classes = column.classes or sorted_classes(names.values())
+    check_class_names(classes, place(0))
+    numbers = {name: number for number, name in enumerate(classes)}
+    return Classes(classes, np.array([numbers[names[cell]] for cell in column.cells]))
+
+
+def spread(columns: list[Column], kind: str, place: Place) -> list[Column]:
+    """Lists of one length, such as [0, 1, 0] or [0.2, 0.7], are as many columns, and not tags."""
+    if len(columns) > 1 or not (column := columns[0]).lists:
+        return columns
+    if any(re.search(r"""[\[{]|^['"].*['"]:""", value[1:]) for value in column.values):
+        raise DarkpyError(
+            f"{place(0)}: `{column.heading}` holds boxes or other nested values\n"
+            "help: give each box a row of its own, or name another column with --set label=COLUMN"
+        )
+    items = Column("", [item for some in column.lists.values() for item in some])
+    lengths = set(map(len, column.lists.values()))
+    are_tags = not (kind == Numbers.task or items.truth or items.has_fractions)
+    if are_tags or column.classes or not items.is_numeric or len(lengths) > 1 or max(lengths) < 2:
+        return columns
+    _refuse_gaps(column, place)
+    rows = (column.lists[cell] for cell in column.cells)
+    return [Column(str(number), list(cells)) for number, cells in enumerate(zip(*rows))]
+
+
+def flags_of(columns: list[Column]) -> np.ndarray:
+    """(rows, columns) booleans, from columns of yes or no. An empty cell is no."""
+    return np.array([[c.truth.get(cell, False) for cell in c.cells] for c in columns]).T
+
+
+def from_flags(flags: np.ndarray, classes: list[str], kind: str, place: Place) -> Targets:
+    check_class_names(classes, place(0))
+    if kind == Tags.task:
+        return Tags(classes, flags)
+    if len(others := np.flatnonzero(flags.sum(axis=1) != 1)):
+        raise DarkpyError(
+            f"{place(others[0])}: a one-hot row needs one 1, and 0 elsewhere\n"
+            "help: for several labels an image, train with task=multilabel"
+        )
+    return Classes(classes, flags.argmax(axis=1))
+
+
+def _from_tags(columns: list[Column], place: Place) -> Targets:
+    """An empty cell has no tags. Among several columns, a space divides nothing."""
+    is_alone = len(columns) == 1
+    tags = [
+        c.tags if is_alone or c.separator != " " else {v: [v] for v in c.values} for c in columns
+    ]
+    found = list(dict.fromkeys(tag for column in tags for some in column.values() for tag in some))
+    names = spelt_alike(found, {}, place)
+    classes = (is_alone and columns[0].classes) or sorted_classes(names.values())
+    check_class_names(classes, place(0))
+    if (count := len(columns[0].cells)) * len(classes) > MAX_FLAGS:
+        raise DarkpyError(f"{count:,} images times {len(classes):,} labels is over {MAX_FLAGS:,}")
+    numbers = {name: number for number, name in enumerate(classes)}
+    flags = np.zeros((count, len(classes)), bool)
+    for column, tags_of in zip(columns, tags):
+        for row, cell in enumerate(column.cells):
+            for tag in tags_of.get(cell, ()):
+                flags[row, numbers[names[tag]]] = True
+    return Tags(classes, flags)
+
+
+def _from_numbers(columns: list[Column], place: Place) -> Targets:
+    check_class_names([column.heading for column in columns], place(0))
+    for column in columns:
+        _refuse_gaps(column, place)
+        if bad := next((v for v in column.values if v not in column.numbers), None):
+            raise DarkpyError(
+                f"{place(column.cells.index(bad))}: `{bad}` in `{column.heading}` is not a number\n"
+                "help: write it as in 1234.5, or for classes add --set task=classify"
+            )
+        commas = [value for value in column.values if "," in value]
+        if commas and all(re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", value) for value in commas):
+            raise DarkpyError(
+                f"{place(column.cells.index(commas[0]))}: the comma in {commas[0]} could mark "
+                "thousands or decimals\nhelp: write numbers as in 1234.5"
+            )
+    values = np.array([[column.numbers[cell] for cell in column.cells] for column in columns])
+    return Numbers([column.heading for column in columns], values.T)
+
+
+def _refuse_gaps(column: Column, place: Place) -> None:
+    if gaps := set(column.cells).difference(column.values):
+        row, cell = next((row, cell) for row, cell in enumerate(column.cells) if cell in gaps)
+        raise DarkpyError(
+            f"{place(row)}: the row has no label{cell and ', only ' + cell}\n"
+            "help: label it, or remove it"
+        )
+
+
+def spelt_alike(labels: list[str], numbers: dict[str, float], place: Place) -> dict[str, str]:
+    """The one spelling of each label. `1.0` is `1`; `Cat` beside `cat` is a typing error."""
+    if numbers:
+        plain = {
+            label: label if label.isdecimal() else f"{numbers[label]:.15g}" for label in labels
+        }
+        is_mixed = len(set(plain.values())) < len(labels) or any(map(str.isdecimal, labels))
+        is_scientific = any("e" in label.lower() for label in labels)  # as numpy.savetxt writes
+        return plain if is_mixed or is_scientific else dict(zip(labels, labels))
+    first: dict[str, str] = {}
+    names = {}
+    for label in labels:
+        key = unicodedata.normalize("NFKC", label).rstrip(".\0")
+        names[label] = first.setdefault(key.casefold() if len(key) > 2 else key, label)
+        if unicodedata.normalize("NFC", names[label]) != unicodedata.normalize("NFC", label):
+            raise DarkpyError(
+                f"{place(0).rpartition(':')[0]} has both `{names[label]}` and `{label}` as labels\n"
+                "help: spell them alike if they are one class, or less alike if they are two"
+            )
+    return names

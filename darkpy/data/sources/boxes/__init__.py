@@ -1,1 +1,0 @@
-"""Data for detection: YOLO's text labels, Pascal VOC, COCO and CVAT."""
