@@ -21,7 +21,7 @@ from darkpy.training.team import current_team
 # A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
     "width height channels resize crop_fraction interpolation antialias prepare mean std "
-    "freeze solve folds batch adam adamw data validation group task label images"
+    "freeze solve folds batch adam adamw data validation group task label images unlabelled"
 )
 
 
@@ -37,7 +37,8 @@ def check_cfg(
 
     `is_new` says that there are no starting weights, on which two of the checks depend.
     """
-    layers = build_layers(config, len(plan.classes))
+    # A number of classes that is written out is not judged yet, since a task may still change it.
+    layers = build_layers(config, len(plan.classes) if config.has_open_classes else None)
     task_of(config)(config, heads_of(layers).outputs).check_layers()
     config.check_trainable()
     check_resizable(config, layers)

@@ -99,7 +99,7 @@ def test_solving_stays_within_the_memory_that_it_asks_for_and_shows_progress():
     rng, news = np.random.default_rng(0), []
     x = rng.normal(size=(images, features)).astype(np.float32)
     t = np.eye(classes, dtype=np.float32)[np.arange(images) % classes]
-    loss = build_layers(load_config("mnist-mlp"), classes)[-1]
+    loss = build_layers(load_config("small"), classes)[-1]
     parts, counts = np.array_split(rng.permutation(images), 50), np.ones(images)
     tracemalloc.start()
     ridge = solving.Ridge(x, t, counts)
@@ -203,7 +203,7 @@ def test_labels_and_numbers_are_solved_too(label, score, photos):
     kinds = {"across": "thin;flat,9.5", "block": "thick;flat,5.5", "down": "thin,2.5"}
     rows = [f"{file},{kinds[file.parent.name]}" for file in photos.glob("*/*")]
     Path("table.csv").write_text("\n".join(["image,tags,width", *sorted(rows)]))
-    run = darkpy.train(data="table.csv", overrides={"label": label})
+    run = darkpy.train(data="table.csv", overrides={"label": label, "group": "none"})
     assert run.record.score(f"validation_{score}") > 0.85
     assert getattr(darkpy.test(run, split="train"), score) > 0.85
     assert bool(run.record.calibration.get("thresholds")) == (label == "tags")
@@ -241,11 +241,11 @@ def test_an_interrupted_solve_resumes_to_the_same_bytes(photos, monkeypatch):
     assert darkpy.resume().best_weights.read_bytes() == whole.best_weights.read_bytes()
 
 
-@pytest.mark.parametrize("step", [45, 100])  # in the second fold, and in the run's own steps
+@pytest.mark.parametrize("step", [60, 150])  # in the second fold, and in the run's own steps
 def test_any_cfg_is_cross_validated_and_resumes_exactly(step, project, monkeypatch):
-    overrides = {"epochs": 2, "folds": 3}
+    overrides = {"epochs": 3, "folds": 3}
     whole = darkpy.train("tiny", overrides=overrides)
-    plain = darkpy.train("tiny", overrides={"epochs": 2, "validation": 0})
+    plain = darkpy.train("tiny", overrides={"epochs": 3, "validation": 0})
     assert whole.record.cross_validation["images"] == 120 and whole.validation_accuracy > 0.6
     interrupt_at(step, sgd, "take_step", monkeypatch)
     with pytest.raises(KeyboardInterrupt):
@@ -253,7 +253,7 @@ def test_any_cfg_is_cross_validated_and_resumes_exactly(step, project, monkeypat
     resumed = darkpy.resume()
     assert len({run.best_weights.read_bytes() for run in (whole, plain, resumed)}) == 1
     assert np.array_equal(folds_of(resumed).outputs, folds_of(whole).outputs)
-    assert darkpy.resume(overrides={"epochs": 3}).validation_accuracy is None
+    assert darkpy.resume(overrides={"epochs": 4}).validation_accuracy is None
 
 
 def test_a_few_photos_from_scratch_are_sent_to_the_pretrained_net(project):
