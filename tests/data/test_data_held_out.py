@@ -105,7 +105,8 @@ def test_a_few_subfolders_are_kinds_and_all_are_trained_on(tmp_path):
     for seed in range(80):
         picture = noise(seed) // (1, 4)[seed // 40]
         save(tmp_path / f"{'ab'[seed % 2]}/{('day', 'night')[seed // 40]}/{seed}.png", picture)
-    assert len(dataset_of(tmp_path, net(label="folder")).validation) == 8
+    data = dataset_of(tmp_path, net(label="folder"))
+    assert len(data.validation) == 8 and data.validation.same_scene
 
 
 def test_a_run_knows_turned_copies_of_its_training_images(tmp_path):
@@ -174,6 +175,8 @@ RELATED = [
     (pan, 4, 20, "clip{scene}_frame_{i}_jpg.rf.{hash}.jpg"),
     (pan, 8, 20, "frame{n}.jpg"),
     (turned, 24, 6, "img{scene}_aug{i}.jpg"),
+    (turned, 24, 6, "img{scene}aug{i}.jpg"),
+    (turned, 24, 6, "aug{i}_img{scene}.jpg"),
     (turned, 24, 6, "v{scene} ({i}).jpg"),
     (turned, 24, 3, "IMG_{scene}_jpg.rf.{hash}.jpg"),
 ]

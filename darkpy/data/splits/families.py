@@ -1,15 +1,15 @@
 """Families: names propose that pictures are related, and the pictures confirm it.
 
-Names propose in two ways. They begin alike, as img3_aug5 and img3_aug6 or patient7/1 and
-patient7/2 do; or they follow each other, as the frames of a film do. A name alone proves nothing,
-since cat_1 and cat_2 do both.
+Names propose in two ways. They begin or end alike, as img3_aug5, img3 and flipped_img3 do, or
+patient7/1 and patient7/2; or they follow each other, as the frames of a film do. A name alone
+proves nothing, since cat_1 and cat_2 do both.
 """
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -21,12 +21,14 @@ from darkpy.data.splits.look_alikes import (
     standardise,
 )
 
-WORD = re.compile(r"[^\W_]+")
-LARGEST_FAMILY = 1 / 3  # of its class. A larger one is the class itself, or a sort such as `night`.
+WORD = re.compile(r"[^\W\d_]*\d+|[^\W\d_]+")  # A number ends a word: img3aug5 has two.
+# Shares of a class. A family above the first may be a sort, such as `night`, that training needs.
+LARGEST_FAMILY = 0.3
+NEARLY_ALL = 0.9
 QUERIES = 256  # the pictures whose nearest neighbours are looked up, for one proposal
 PIECE = 4096  # how many others they are compared with at a time
 BETTER_ODDS = 4  # than chance gives, that a picture's nearest neighbour is in its own family
-FILM_STEP = 1 / 3  # Frames follow each other if they are this share of a random pair's distance.
+FILM_STEP, CUT = 1 / 3, 2 / 3  # of a random pair's distance: a film's usual step, and its largest
 FEWEST_STEPS = 5  # by which a film is known
 SAMPLED_STEPS = 64  # at most
 
@@ -66,67 +68,74 @@ def stems_of(names: Iterable[str], classes: Collection[str]) -> list[str]:
     return [starts[folder] + (file.rpartition(".")[0] or file) for folder, _, file in paths]
 
 
-def families(album: Album, first_new: int = 0) -> np.ndarray:
-    """A group number for each picture, shared by a family.
+def families(album: Album, first_new: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Two group numbers for each picture: of its family, and of a family too large to hold out.
 
     With `first_new`, the album joins two sets, each of which may have a clip1 of its own. Then only
     likeness between the sets confirms a name.
     """
-    count = len(album.stems)
-    order, shared_words = _in_order(album.stems)
-    asks = np.arange(count) >= first_new
+    alone = np.arange(len(album.stems))
+    asks = alone >= first_new
     answers = ~asks if first_new else asks
-    groups = np.arange(count)
-    # The finest families come first, so that a coarser one gets no credit for their likeness.
-    for words in np.unique(shared_words[shared_words > 0])[::-1]:
-        proposed = np.empty(count, int)
-        proposed[order] = np.cumsum(shared_words < words)
-        proposed = np.where(
-            _is_small(proposed, album.classes), proposed, count + 1 + np.arange(count)
-        )
-        if _is_confirmed(album, proposed, groups, asks, answers):
-            groups = merge(groups, proposed)
-    return merge(groups, _films(album, order, asks, answers))
+    words = [WORD.findall(stem) for stem in album.stems]
+    by_start, by_end = _Alphabet(words), _Alphabet([x[::-1] for x in words])
+    small = large = alone
+    for proposed in chain(by_start.proposals(), by_end.proposals()):
+        sizes, shares = np.bincount(proposed)[proposed], _shares(proposed, album.classes)
+        is_small = shares <= LARGEST_FAMILY
+        if is_small.any():  # A rare class may have only two families, of the usual size.
+            is_small |= sizes <= np.median(sizes[is_small])
+        wider = merge(small, np.where(is_small, proposed, -1 - alone))
+        if _agreement(album, wider, small, asks, answers):
+            small = wider
+        wider = merge(small, np.where(~is_small & (shares <= NEARLY_ALL), proposed, -1 - alone))
+        if _agreement(album, wider, small, asks, answers) > NEARLY_ALL:
+            large = merge(large, wider)
+    return merge(small, _films(album, by_start.order, asks, answers)), large
 
 
-def _in_order(stems: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows by name, with frame9 before frame10; and how many first words each name in that
-    order shares with the one before.
-    """
-    keys = ["/".join([f"{len(word):02}{word}" for word in WORD.findall(stem)]) for stem in stems]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    shared = [_shared_words(keys[a], keys[b]) for a, b in pairwise(order)]
-    return np.array(order), np.array([0, *shared])
+class _Alphabet:
+    """Names, as lists of words, in an order that has frame9 before frame10."""
+
+    def __init__(self, names: list[list[str]]) -> None:
+        keys = ["".join([chr(len(word)) + word for word in name]) for name in names]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        shared = [_shared_words(names[a], names[b]) for a, b in pairwise(order)]
+        self.order, self.shared_words = np.array(order), np.array([0, *shared])
+
+    def proposals(self) -> Iterator[np.ndarray]:
+        """Group numbers by ever fewer first words. The finest families come first, so that a
+        coarser one gets no credit for their likeness.
+        """
+        for count in np.unique(self.shared_words[self.shared_words > 0])[::-1]:
+            yield np.cumsum(self.shared_words < count)[np.argsort(self.order)]
 
 
-def _shared_words(a: str, b: str) -> int:
-    count = 0
-    for mine, theirs in zip(a.split("/"), b.split("/")):
-        if mine != theirs or not mine:
-            break
-        count += 1
-    return count
+def _shared_words(a: list[str], b: list[str]) -> int:
+    for count, (mine, theirs) in enumerate(zip(a, b)):
+        if mine != theirs:
+            return count
+    return min(len(a), len(b))
 
 
-def _is_small(proposed: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each picture, whether its family leaves most of its class to other families, or is no
-    larger than those usually are. A rare class may have only two families.
-    """
+def _shares(proposed: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each picture, how much of a class its family has, on average over the family."""
     pairs = proposed * (classes.max() + 1) + classes
     _, pair, pair_sizes = np.unique(pairs, return_inverse=True, return_counts=True)
     shares = pair_sizes[pair] / np.bincount(classes)[classes]
-    sizes = np.bincount(proposed)[proposed]
-    is_small = np.bincount(proposed, shares)[proposed] <= (LARGEST_FAMILY + 1e-9) * sizes
-    return is_small | (sizes <= np.median(sizes[is_small]) if is_small.any() else False)
+    return np.bincount(proposed, shares)[proposed] / np.bincount(proposed)[proposed]
 
 
-def _is_confirmed(
+def _agreement(
     album: Album, proposed: np.ndarray, groups: np.ndarray, asks: np.ndarray, answers: np.ndarray
-) -> bool:
-    """Whether a picture's nearest neighbour is in its proposed family far more often than chance.
+) -> float:
+    """How often a picture's nearest neighbour is in its proposed family; or 0, unless that is far
+    more often than by chance.
 
     The neighbour is sought among the `answers` of its kind, outside the group that it has already.
     """
+    if np.array_equal(proposed, groups):
+        return 0
 
     def answers_with(keys: np.ndarray | int) -> np.ndarray:
         """For each picture, how many `answers` are of its kind and share its key."""
@@ -137,16 +146,15 @@ def _is_confirmed(
     relatives = answers_with(proposed) - known
     queries = np.flatnonzero(asks & (relatives > 0))
     if not len(queries):
-        return False
+        return 0
     queries = np.random.default_rng(0).permutation(queries)[:QUERIES]
     expected = (relatives[queries] / (answers_with(0) - known)[queries]).sum()
-    for nearest in _nearest(album, queries, np.flatnonzero(answers), groups):
-        hits = np.count_nonzero(proposed[nearest] == proposed[queries])
-        misses, expected_misses = len(queries) - hits, len(queries) - expected
-        is_no_luck = hits >= max(3, expected + 3 * np.sqrt(expected))
-        if is_no_luck and hits * expected_misses >= BETTER_ODDS * expected * misses:
-            return True
-    return False
+    nearest = _nearest(album, queries, np.flatnonzero(answers), groups)
+    hits = (proposed[nearest] == proposed[queries]).sum(axis=1).max()
+    misses, expected_misses = len(queries) - hits, len(queries) - expected
+    is_no_luck = hits >= max(3, expected + 3 * np.sqrt(expected))
+    is_far_better = hits * expected_misses >= BETTER_ODDS * expected * misses
+    return hits / len(queries) if is_no_luck and is_far_better else 0
 
 
 def _nearest(
@@ -188,10 +196,9 @@ def _films(album: Album, order: np.ndarray, asks: np.ndarray, answers: np.ndarra
         if len(steps) < FEWEST_STEPS:
             continue
         steps = random.permutation(steps)[:SAMPLED_STEPS]
-        usual = distances_between(album.thumbnails, *random.choice(rows, (2, SAMPLED_STEPS)))
-        limit = FILM_STEP * usual.mean()
-        if np.median(distances_between(album.thumbnails, a[steps], b[steps])) < limit:
-            follows = distances_between(album.thumbnails, a, b) < limit
+        usual = distances_between(album.thumbnails, *random.choice(rows, (2, SAMPLED_STEPS))).mean()
+        if np.median(distances_between(album.thumbnails, a[steps], b[steps])) < FILM_STEP * usual:
+            follows = distances_between(album.thumbnails, a, b) < CUT * usual
             firsts.append(a[follows])
             seconds.append(b[follows])
     return connect(len(order), np.concatenate(firsts), np.concatenate(seconds))

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from darkpy.data.listing import Numbered
-from darkpy.data.splits.families import Album, families, stems_of
+from darkpy.data.splits.families import NEARLY_ALL, Album, families, stems_of
 from darkpy.data.splits.look_alikes import exact_copies, look_alikes, merge, scenes
 from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.tasks.targets import Targets
 
-NEARLY_ALL = 0.9  # A group with more of a class than this leaves too little to score.
 SAME_SCENE = 0.25  # A score says so, if more of its images than this have relatives in training.
 
 
@@ -29,19 +28,21 @@ class Groups:
 def find_groups(train: Split, rule: str, is_named: bool) -> Groups:
     """`rule` is the cfg's `group` key. In the named sets, two digits that look alike are no copies.
 
-    Where the data is one scene, whole groups would leave nothing to score. Only then is a group
-    divided, and as little as will do.
+    Where the data is one scene or two, whole groups would leave too little to score or to learn
+    from. Only then is a group divided, and as little as will do.
     """
     fixed = exact_copies(train.summaries("checksum"))
     if rule not in ("", "none"):
         fixed = merge(fixed, _by_rule(train, rule))
     if is_named:
         return Groups(fixed, np.zeros(len(train), bool))
-    album, by_name = album_of(train), fixed
+    album, by_name, large = album_of(train), fixed, fixed
     if not rule and any(album.stems):
-        by_name = merge(fixed, families(album))
+        small, large = families(album)
+        by_name = merge(fixed, small)
     alike = merge(by_name, look_alikes(album.thumbnails, album.kinds))
-    groups = whole = merge(alike, scenes(album.thumbnails, album.kinds))
+    groups = merge(alike, scenes(album.thumbnails, album.kinds))
+    whole = merge(groups, large)
     for finer in (alike, by_name, fixed):
         groups = np.where(_in_one_scene(groups, train.targets), groups.max() + 1 + finer, groups)
     return Groups(merge(groups), np.bincount(groups)[groups] < np.bincount(whole)[whole])
@@ -69,7 +70,7 @@ def related(train: Album, other: Album) -> np.ndarray:
     both, count = train + other, len(train.kinds)
     groups = merge(look_alikes(both.thumbnails, both.kinds), scenes(both.thumbnails, both.kinds))
     if any(train.stems) and any(other.stems):
-        groups = merge(groups, families(both, first_new=count))
+        groups = merge(groups, *families(both, first_new=count))
     return np.isin(groups[count:], groups[:count])
 
 
