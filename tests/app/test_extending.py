@@ -34,10 +34,15 @@ def extended(project):
             Path(name).write_text(source, encoding="utf-8")
 
 
-def test_a_new_policy_sets_the_rate(extended, cli):
-    cli("train", "tiny", "--set", "policy=root")
+def test_a_new_policy_and_data_format_train_together(extended, cli, shapes):
+    rows = [f'"{path.as_posix()}": "{path.parent.name}"' for path in shapes.glob("train/*/*.png")]
+    Path("shapes.catalogue.json").write_text("{" + ",".join(sorted(rows)) + "}")
+    result = cli.json("train", "tiny", "--data", "shapes.catalogue.json", "--set", "policy=root")
+    assert result["train_images"] + result["validation_images"] == 120
+
     *_, last = csv.DictReader(Path("weights/tiny/history.csv").read_text().splitlines())
     assert float(last["rate"]) == pytest.approx(0.05 / int(last["iteration"]) ** 0.5, rel=1e-5)
+    assert cli.json("test")["accuracy"] == result["validation_accuracy"]
 
 
 AUTOENCODER = """
