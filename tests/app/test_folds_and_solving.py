@@ -132,7 +132,7 @@ def test_copies_share_a_fold_and_a_lone_picture_is_only_trained_on(photos, shape
     for number in range(40):
         shutil.copy(photos / f"down/{number}.png", photos / f"down/{number}.x.png")
     (photos / "lone").mkdir()
-    shutil.copy(shapes / "test/block/0.png", photos / "lone")
+    shutil.copy(shapes / "test/block/0.png", photos / "lone/only.png")
     folds = folds_of(darkpy.train(data=photos))
     down = folds.numbers[folds.labels == 2]
     assert (down[::2] == down[1::2]).all() and len(set(down)) > 30

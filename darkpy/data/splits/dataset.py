@@ -233,7 +233,7 @@ def _hold_out(
         log.info(f"{count} cannot validate, as the starting weights were trained on them")
     validated = set(targets.select(held).used_classes())
     if lacking := [name for name in targets.used_classes() if name not in validated]:
-        log.warning(f"these classes cannot be validated, as {_why_not(learnt)}:{listed(lacking)}")
+        log.warning(f"these cannot be validated, as {_why_not(learnt)}:{listed(lacking)}")
     return held
 
 
@@ -250,7 +250,7 @@ def _folds(train: Split, groups: np.ndarray, count: int, learnt: np.ndarray) -> 
 
 
 def _why_not(learnt: np.ndarray) -> str:
-    reason = "a class needs two unrelated pictures"
+    reason = "it takes two unrelated pictures"
     return f"{reason} that the starting weights have not seen" if learnt.any() else reason
 
 

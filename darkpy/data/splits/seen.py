@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.data.splits.checksums import TrainingChecksums as Seen  # noqa: F401
