@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from darkpy.api import resume as resume
     from darkpy.api import test as test
     from darkpy.api import train as train
-    from darkpy.history import Epoch as Epoch
     from darkpy.layers.custom import load_layers as load_layers
     from darkpy.layers.custom import register_layer as register_layer
     from darkpy.model.loading import load as load
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from darkpy.model.run import Run as Run
     from darkpy.ops.products import gemm as gemm
     from darkpy.ops.products import im2col as im2col
+    from darkpy.tasks.evaluation import Epoch as Epoch
     from darkpy.tasks.task import Evaluation as Evaluation
     from darkpy.tasks.task import Prediction as Prediction
 
@@ -43,7 +43,7 @@ _HOMES = {
     "load_layers": "layers.custom",
     "register_layer": "layers.custom",
     "Run": "model.run",
-    "Epoch": "history",
+    "Epoch": "tasks.evaluation",
 }
 
 

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from darkpy import exports
 from darkpy.data.discover import Data
-from darkpy.data.progress import Progress
-from darkpy.errors import DarkpyError, check_paths, check_type, log
-from darkpy.history import Epoch
+from darkpy.errors import DarkpyError, Progress, check_paths, check_type, log
 from darkpy.model.loading import PathLike, load_model
 from darkpy.model.model import Model
 from darkpy.model.run import FOLDS, Run, find_run, refuse_to_lose_weights
 from darkpy.model.testing import NoSuchSplit, evaluate, images_to_test
 from darkpy.report.page import describe, write_report
+from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.task import Evaluation
 from darkpy.terminal.progress import watching
 from darkpy.training import pipeline

@@ -1,15 +1,20 @@
-"""The one exception for faults in a user's input, the logger for remarks, and their wording."""
+"""What darkpy tells its user: a fault in the input, remarks and progress; and their wording."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 log = logging.getLogger("darkpy")
+Progress = Callable[[str, int, int], None]  # how slow work says how far it is: what, done, total
 
 
 class DarkpyError(Exception):
     """A fault in the user's files or arguments. The message is what the command prints."""
+
+
+def silent(what: str, done: int, total: int) -> None:
+    """Show no progress."""
 
 
 def check_type(name: str, value: object, allowed: Any, expected: str) -> None:

@@ -9,8 +9,7 @@ from darkpy import __version__
 from darkpy.cli import data, models, networks, options, training
 from darkpy.cli.darknet import classifier, detector
 from darkpy.errors import DarkpyError
-from darkpy.terminal.messages import printed_log, say
-from darkpy.terminal.streams import guarded_streams
+from darkpy.terminal.messages import guarded_streams, printed_log, say
 
 GROUPS = {
     "Start here": (training.train, training.test, models.predict, models.export),

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darkpy.cli import completion, options
+from darkpy.cli import options
 from darkpy.errors import log
 
 if TYPE_CHECKING:
     from darkpy.config import NetOptions
-    from darkpy.data.progress import Progress
+    from darkpy.errors import Progress
 
 # The size matters only to the search for copies, and to tables of pixels that are not square.
 NET = {"width": 32, "height": 32, "channels": 3}
 
 
 @click.command()
-@click.argument("source", metavar="DATA", shell_complete=completion.data)
+@click.argument("source", metavar="DATA", shell_complete=options.complete_data)
 @click.option(
     "--set",
     "settings",
@@ -40,8 +40,8 @@ def data(source: str, settings: dict[str, str], as_json: bool) -> None:
     darkpy data table.csv --set label=breed
     """
     from darkpy.config import parse_config
-    from darkpy.terminal.data_summary import long_summary
     from darkpy.terminal.progress import watching
+    from darkpy.terminal.tables import long_summary
 
     net = parse_config("[net]\n[softmax]", "data", NET | settings).net
     with watching() as watcher:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import darkpy
-from darkpy.cli import completion, options
+from darkpy.cli import options
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.terminal.messages import printable
 
@@ -19,16 +19,15 @@ def read_thresholds(
 
 @click.command()
 @click.argument(
-    "paths", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, shell_complete=completion.path
+    "paths",
+    metavar="IMAGE_OR_FOLDER...",
+    nargs=-1,
+    required=True,
+    shell_complete=options.complete_path,
 )
 @options.model
 @options.weights
-@click.option(
-    "--names",
-    metavar="FILE",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The classes' names, one on each line, as in Darknet's coco.names.",
-)
+@options.file("--names", help="The classes' names, one on each line, as in Darknet's coco.names.")
 @options.number(
     "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
 )
@@ -41,17 +40,9 @@ def read_thresholds(
     "or for the second of two classes. May be repeated.",
 )
 @options.invert
-@click.option(
-    "--explain",
-    metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Write a picture for each image that shows where the net looked.",
-)
-@click.option(
-    "--draw",
-    metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Write each picture or video with its boxes, or its answer, drawn on it.",
+@options.folder("--explain", help="Write a picture for each image that shows where the net looked.")
+@options.folder(
+    "--draw", help="Write each picture or video with its boxes, or its answer, drawn on it."
 )
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @options.as_json
@@ -85,7 +76,7 @@ def predict(
     from darkpy.files import read_names
     from darkpy.model.loading import load_model
     from darkpy.terminal import predictions
-    from darkpy.terminal.picture_folder import PictureFolder
+    from darkpy.terminal.predictions import PictureFolder
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
@@ -124,14 +115,8 @@ def predict(
 
 
 @click.command()
-@click.argument("model", required=False, shell_complete=completion.cfg)
-@click.option(
-    "--out",
-    metavar="FILE",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="NAME.onnx, or NAME.weights for that file and NAME.cfg.",
-)
+@click.argument("model", required=False, shell_complete=options.complete_cfg)
+@options.file("--out", required=True, help="NAME.onnx, or NAME.weights for that file and NAME.cfg.")
 @click.option(
     "--for",
     "program",
@@ -143,7 +128,7 @@ def predict(
 @click.option(
     "--data",
     metavar="DATA",
-    shell_complete=completion.data,
+    shell_complete=options.complete_data,
     help="The pictures that --int8 measures on. Default: the run's data.",
 )
 @options.weights
@@ -173,14 +158,13 @@ def export(
 
 
 @click.command()
-@click.argument("image", shell_complete=completion.path)
+@click.argument("image", shell_complete=options.complete_path)
 @options.model
 @options.weights
 @click.option("--untrained", is_flag=True, help="Take the cfg MODEL as training would start it.")
-@click.option(
+@options.file(
     "--out",
     metavar="FILE.png",
-    type=click.Path(dir_okay=False, path_type=Path),
     help="Where to draw the feature maps. Default: NAME-maps.png. No file is replaced.",
 )
 @options.invert

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkpy.cli import completion, options
+from darkpy.cli import options
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
@@ -37,7 +37,7 @@ def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[
     "--from",
     "source",
     metavar="CFG",
-    shell_complete=completion.cfg,
+    shell_complete=options.complete_cfg,
     help="The cfg to copy. Default: the bundled NAME, or `small`.",
 )
 def new(name: str, source: str | None) -> None:
@@ -72,7 +72,7 @@ def new(name: str, source: str | None) -> None:
 
 
 @click.command()
-@click.argument("cfg", shell_complete=completion.cfg)
+@click.argument("cfg", shell_complete=options.complete_cfg)
 @options.data
 @options.settings
 @options.as_json
@@ -104,7 +104,7 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
 
 
 @click.command()
-@click.argument("cfg", required=False, shell_complete=completion.cfg)
+@click.argument("cfg", required=False, shell_complete=options.complete_cfg)
 @options.settings
 @options.seed
 @options.threads
@@ -135,7 +135,7 @@ def gradcheck(
 
 
 @click.command()
-@click.argument("cfg", shell_complete=completion.cfg)
+@click.argument("cfg", shell_complete=options.complete_cfg)
 @options.settings
 @options.number(
     "--seconds",

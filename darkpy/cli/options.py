@@ -1,14 +1,17 @@
-"""Options that several commands share."""
+"""Options that several commands share, how they are read, and what the Tab key offers for them."""
 
+import glob
 import json
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
 import darkpy
 from darkpy import shell
-from darkpy.cli import completion
 
 
 def refuse_repeats(context: click.Context, arguments: list[str]) -> None:
@@ -39,6 +42,33 @@ def load_layers(context: click.Context, _: click.Parameter, files: tuple[str, ..
     shell.layer_files[:] = files
 
 
+# What the Tab key offers for an argument. click completes commands and options by itself.
+
+
+def complete_path(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    return _paths_or((), typed)
+
+
+def complete_cfg(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    from darkpy.config import cfg_names
+
+    return _paths_or(cfg_names(), typed)
+
+
+def complete_data(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    from darkpy.data.downloads import NAMES
+
+    return _paths_or(NAMES, typed)
+
+
+def _paths_or(names: Iterable[str], typed: str) -> list[CompletionItem]:
+    """A shell offers either paths or words, so names are offered only where no path fits."""
+    words = [CompletionItem(name) for name in sorted(names) if name.startswith(typed)]
+    if words and not glob.glob(f"{glob.escape(typed)}*"):
+        return words
+    return [CompletionItem(typed, type="file")]
+
+
 class Number(click.Option):
     """An option whose limits show in its errors, but do not crowd its help."""
 
@@ -47,6 +77,8 @@ class Number(click.Option):
 
 
 number = partial(click.option, cls=Number)
+file = partial(click.option, metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
+folder = partial(click.option, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 layers = click.option(
     "--layers",
     "layer_files",
@@ -54,25 +86,25 @@ layers = click.option(
     multiple=True,
     expose_value=False,
     callback=load_layers,
-    shell_complete=completion.path,
+    shell_complete=complete_path,
     help="A Python file with your own layer types.",
 )
 data = click.option(
     "--data",
     metavar="DATA",
-    shell_complete=completion.data,
+    shell_complete=complete_data,
     help="A folder, archive, table, .npz or .data file; or mnist, fashion-mnist or cifar10.",
 )
 model = click.option(
     "--model",
     metavar="MODEL",
-    shell_complete=completion.cfg,
+    shell_complete=complete_cfg,
     help="A run folder or a cfg. Default: the latest run.",
 )
 weights = click.option(
     "--weights",
     metavar="WEIGHTS",
-    shell_complete=completion.path,
+    shell_complete=complete_path,
     help="A .weights or .safetensors file, a run folder, or hf:OWNER/NAME.",
 )
 invert = click.option("--invert", is_flag=True, help="Swap dark and light in the picture first.")

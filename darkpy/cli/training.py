@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 import darkpy
-from darkpy.cli import completion, options
+from darkpy.cli import options
 from darkpy.errors import log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument(
-    "target", metavar="[CFG] | --resume [RUN]", required=False, shell_complete=completion.cfg
+    "target", metavar="[CFG] | --resume [RUN]", required=False, shell_complete=options.complete_cfg
 )
 @options.data
 @options.weights
 @click.option(
     "--out",
     metavar="DIR",
-    shell_complete=completion.path,
+    shell_complete=options.complete_path,
     help="The run's folder. Default: weights/NAME.",
 )
 @options.settings
@@ -136,7 +136,7 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
 
 
 @click.command()
-@click.argument("model", required=False, shell_complete=completion.cfg)
+@click.argument("model", required=False, shell_complete=options.complete_cfg)
 @options.data
 @options.weights
 @click.option(

@@ -12,9 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darkpy.data.cache_settings import cache_folder
-from darkpy.data.progress import Progress
-from darkpy.errors import DarkpyError, log
+from darkpy.data.files import cache_folder
+from darkpy.errors import DarkpyError, Progress, log
 from darkpy.files import remove_leftovers, write_atomically
 
 NAMES = ("mnist", "fashion-mnist", "cifar10")

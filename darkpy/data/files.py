@@ -2,11 +2,14 @@
 
 import codecs
 import io
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
+import platformdirs
 from PIL import Image, UnidentifiedImageError
 
 from darkpy.errors import DarkpyError
@@ -100,3 +103,8 @@ def decode(content: bytes, legacy: str) -> str:
 def lines_of(file: File) -> list[str]:
     """The lines that are not blank, without the space around them."""
     return [line.strip() for line in read_text(file).split("\n") if line.strip()]
+
+
+def cache_folder() -> Path:
+    """Where downloads and decoded images are kept."""
+    return Path(os.environ.get("DARKPY_CACHE_DIR") or platformdirs.user_cache_dir("darkpy"))

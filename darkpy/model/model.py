@@ -13,9 +13,9 @@ from PIL import Image
 
 from darkpy.config import Config
 from darkpy.data.pictures import images as pictures
-from darkpy.data.pictures.appearance import unlike_training
-from darkpy.data.pictures.decoding import decode_all, preprocess_all
+from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
+from darkpy.data.pictures.pixels import unlike_training
 from darkpy.errors import DarkpyError, check_type
 from darkpy.layers.layer import head_of
 from darkpy.ledger import Ledger
@@ -139,15 +139,14 @@ class Model(Network):
         """
         head = head_of(self.layers)
         is_flat, parts = head.kind == "connected", []
-        prepared = preprocess_all(
-            each_picture(images), View.for_answers(self.config.net), self.threads
-        )
-        while chunk := [pixels for _, pixels in itertools.islice(prepared, self.chunk)]:
+        view = View.for_answers(self.config.net)
+        prepared = decode_all(each_picture(images), view, self.threads, snapshots=True)
+        while chunk := [decoded for _, decoded in itertools.islice(prepared, self.chunk)]:
             readable = []
-            for pixels in chunk:
-                if isinstance(pixels, UnreadableImage):
-                    raise pixels
-                readable.append(pixels)
+            for decoded in chunk:
+                if isinstance(decoded, UnreadableImage):
+                    raise decoded
+                readable.append(decoded[0])
             maps = self.features_of(pictures.stack(readable))
             parts.append(maps.reshape(len(maps), -1) if is_flat else maps.mean(axis=(2, 3)))
         width = head.input_shape.size if is_flat else head.input_shape.channels

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from darkpy.data.splits.holdout import Division
-from darkpy.history import Epoch
 from darkpy.model.description import TrainingData
 from darkpy.model.migration import RUN_FORMAT, upgraded_record
+from darkpy.tasks.evaluation import Epoch
 
 
 @dataclass

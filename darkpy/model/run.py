@@ -20,7 +20,6 @@ import numpy as np
 from darkpy.config import Config, parse_config
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import read_names, read_text, unreadable
-from darkpy.history import Epoch
 from darkpy.model.description import (
     SUFFIX,
     Description,
@@ -31,8 +30,8 @@ from darkpy.model.description import (
 )
 from darkpy.model.migration import upgraded_member
 from darkpy.model.record import Record
-from darkpy.notebook import as_html
 from darkpy.shell import command
+from darkpy.tasks.evaluation import Epoch, as_html
 
 HOME = Path("weights")
 STATE = "state.zip"

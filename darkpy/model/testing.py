@@ -14,12 +14,11 @@ from darkpy.data.listing import Listing
 from darkpy.data.names import match_classes, name_checksum
 from darkpy.data.pictures.images import View
 from darkpy.data.plan import Plan
-from darkpy.data.progress import Progress, silent
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, open_dataset
 from darkpy.data.splits.holdout import Division
 from darkpy.data.splits.split import Split, decode_split
-from darkpy.errors import DarkpyError, listed, log
+from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
 from darkpy.model.description import Description, without_names
 from darkpy.model.loading import data_source, own_source

@@ -14,7 +14,6 @@ from darkpy.engine.checked import is_checked
 from darkpy.engine.runtime.threads import MAX_THREADS, default_threads
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
-from darkpy.indices import check_indices
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import Heads, head_of, heads_of
 from darkpy.layers.optimiser import state_names
@@ -28,6 +27,7 @@ from darkpy.network.parameters import Parameters
 from darkpy.network.tracing import can_compile_loops
 from darkpy.network.trainer import Trainer
 from darkpy.ops import Tensor
+from darkpy.tasks.task import check_indices
 
 
 class Network:

@@ -3,13 +3,13 @@
 import numpy as np
 
 from darkpy.errors import DarkpyError
-from darkpy.indices import check_indices
 from darkpy.layers.layer import loss_layers
 from darkpy.network import inputs
 from darkpy.network.eager import running_eagerly, with_new_gradients
 from darkpy.network.loops import backward_network, forward_network
 from darkpy.network.network import Network
 from darkpy.ops import Tensor, unflatten
+from darkpy.tasks.task import check_indices
 
 
 def feature_gradient(

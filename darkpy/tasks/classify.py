@@ -13,10 +13,9 @@ import numpy as np
 
 from darkpy.config import Config, NetOptions
 from darkpy.errors import DarkpyError, counted
-from darkpy.indices import check_indices
 from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
 from darkpy.tasks.targets import Classes
-from darkpy.tasks.task import Decoder, Guess, Prediction, Task, name_width
+from darkpy.tasks.task import Decoder, Guess, Prediction, Task, check_indices, name_width
 from darkpy.tasks.thresholds import THRESHOLDS, ClassResult, Counts, Threshold, read_thresholds
 
 if TYPE_CHECKING:  # `darkpy runs` needs the scores, and should not wait for numba.

@@ -2,17 +2,51 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
+from functools import cache
+from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from darkpy.config import NetOptions
 from darkpy.errors import counted
-from darkpy.history import Epoch
-from darkpy.notebook import as_html
 
 PERCENT = "{:.2%}".format
+
+
+class Epoch:
+    """One row of history.csv: a dataclass with these fields, and with the task's scores.
+
+    The validation figures are None without a validation split.
+    """
+
+    epoch: int
+    iteration: int
+    rate: float
+    loss: float  # the mean over this epoch's training batches
+    validation_loss: float | None
+    seconds: float  # since the run began
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, score: str) -> Any: ...
+
+    @staticmethod
+    def of(row: dict[str, Any]) -> "Epoch":
+        return _epoch_type(tuple(row))(**row)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a class that is made on demand
+        return Epoch.of, (vars(self),)
+
+    @staticmethod
+    def columns(scores: Iterable[str]) -> list[str]:
+        return ["epoch", "iteration", "rate", "loss", "validation_loss", *scores, "seconds"]
+
+
+@cache
+def _epoch_type(columns: tuple[str, ...]) -> Any:
+    return make_dataclass("Epoch", columns, bases=(Epoch,), frozen=True)
 
 
 class Score(NamedTuple):
@@ -171,3 +205,19 @@ def highest(values: np.ndarray, count: int, among: Any = True) -> dict[int, floa
     rows = np.flatnonzero(np.broadcast_to(among, values.shape))
     rows = rows[np.argsort(-values[rows], kind="stable")[:count]]
     return dict(zip(rows.tolist(), values[rows].tolist()))
+
+
+def as_html(
+    paragraphs: Iterable[str], charts: Mapping[str, str] = {}, tables: Iterable[Sequence[Any]] = ()
+) -> str:
+    """For a notebook. `charts` has an address for each title, and `tables` are Tables."""
+    parts = [f"<p>{escape(text)}</p>" for text in paragraphs]
+    parts += [f'<img src="{escape(x)}" alt="{escape(k)}" width="480">' for k, x in charts.items()]
+    for columns, rows, _, title in tables:
+        lines = "".join([_row("th", columns), *(_row("td", row) for row in rows)])
+        parts.append(f"<table><caption>{escape(title)}</caption>{lines}</table>")
+    return "\n".join(parts)
+
+
+def _row(tag: str, cells: Iterable[object]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from darkpy.config import NetOptions
 from darkpy.errors import counted
-from darkpy.history import Epoch
-from darkpy.tasks.evaluation import Evaluation, Score
+from darkpy.tasks.evaluation import Epoch, Evaluation, Score
 from darkpy.tasks.task import Task
 
 GOOD_ENOUGH = 0.98  # a recall, mAP or R² that leaves little for another way of training to gain

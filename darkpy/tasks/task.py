@@ -179,6 +179,21 @@ def check_rows(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return labels
 
 
+def check_indices(what: str, indices: Any, count: int, limit: int) -> np.ndarray:
+    """For whole numbers that a caller gives, since kernels use them unchecked."""
+    indices = np.asarray(indices)
+    if indices.shape != (count,) or indices.dtype.kind not in "iu":
+        raise DarkpyError(
+            f"expected {count} integer {what}, not {indices.dtype} of shape {indices.shape}"
+        )
+    indices = indices.astype(np.int64, copy=False)
+    if np.maximum.reduce(indices.view(np.uint64)) >= limit:  # so seen, negative numbers are huge
+        raise DarkpyError(
+            f"{what} must lie in 0..{limit - 1}, but span {indices.min()}..{indices.max()}"
+        )
+    return indices
+
+
 def name_width(names: list[str]) -> int:
     """Of the column in which `predict` prints them."""
     return min(max(map(len, names)), 24)

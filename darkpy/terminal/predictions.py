@@ -1,16 +1,17 @@
 """What `darkpy predict` puts out: an entry for each picture or frame, printed as it comes."""
 
 import csv
+import io
 import itertools
 import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,12 +19,13 @@ from PIL import Image
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.data.pictures.video import VideoWriter, is_video, read_frames
 from darkpy.errors import log
+from darkpy.files import free_paths, make_folder, write_atomically
+from darkpy.ledger import Ledger
 from darkpy.model.inspection import draw_explanation
 from darkpy.model.model import Model
 from darkpy.report.drawing import drawn, with_marks
 from darkpy.tasks.task import Prediction, Task, Threshold
 from darkpy.terminal.messages import printable, say
-from darkpy.terminal.picture_folder import PictureFolder
 
 REMARKS_SHOWN = 5
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
@@ -41,6 +43,36 @@ class Entry(NamedTuple):
         if "frame" not in self.more:
             return self.path
         return f"{self.path}, frame {self.more['frame']} at {self.more['seconds']:.2f} s"
+
+
+class PictureFolder:
+    """Saves files as NAME.png, NAME-2.png and so on, and never replaces one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.ledger = folder, Ledger(folder, "predict")
+        self.free: dict[str, Iterator[Path]] = {}  # by name, so that no path is tried twice
+
+    @contextmanager
+    def new_file(self, name: str, suffix: str) -> Iterator[tuple[Path, BinaryIO]]:
+        target = self._free_path(name, suffix)
+        make_folder(self.folder)
+        with write_atomically(target) as file:
+            yield target, file
+
+    def save(self, picture: Image.Image, name: str, suffix: str = ".png") -> Path:
+        if suffix == ".jpg":
+            picture.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        else:
+            picture.save(file := io.BytesIO(), "PNG", compress_level=3)
+        return self.ledger.write({self._free_path(name, suffix).name: file.getvalue()})[0]
+
+    def holds(self, path: str) -> bool:
+        """Whether `path` is a picture that darkpy saved in this folder."""
+        is_here = Path(path).parent.resolve() == self.folder.resolve()
+        return is_here and self.ledger.wrote(Path(path).name)
+
+    def _free_path(self, name: str, suffix: str) -> Path:
+        return next(self.free.setdefault(name + suffix, free_paths(self.folder, name, suffix)))
 
 
 @dataclass

@@ -13,13 +13,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from darkpy.errors import counted, log
-from darkpy.history import Epoch
 from darkpy.report.summary import spell_seconds, summarise
 from darkpy.shell import command
-from darkpy.terminal.data_summary import short_summary
-from darkpy.terminal.messages import printable, printed_log, say
-from darkpy.terminal.streams import Forgiving, fill_closed_descriptors
-from darkpy.terminal.tables import layer_table
+from darkpy.tasks.evaluation import Epoch
+from darkpy.terminal.messages import Forgiving, fill_closed_descriptors, printable, printed_log, say
+from darkpy.terminal.tables import layer_table, short_summary
 from darkpy.training.session import Session, Watcher
 
 EPOCH_LINES = 50  # a longer run shows only every so many epochs

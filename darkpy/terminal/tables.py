@@ -1,4 +1,4 @@
-"""Tables, as text."""
+"""Tables of layers, scores and data, as text."""
 
 from __future__ import annotations
 
@@ -13,13 +13,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from darkpy.errors import counted
 from darkpy.report import summary
-from darkpy.terminal.messages import printable
-from darkpy.terminal.streams import Forgiving
+from darkpy.tasks import TASKS
+from darkpy.terminal.messages import Forgiving, printable
 
 if TYPE_CHECKING:
+    from darkpy.config.options import DatasetOptions
+    from darkpy.data.splits.dataset import Dataset
     from darkpy.model.inspection import LayerOutput
     from darkpy.tasks.task import Evaluation
+
+NAMES_SHOWN = 10
 
 
 def table(
@@ -61,3 +66,63 @@ def evaluation_tables(result: Evaluation) -> str:
         f"{t.title}\n" * bool(t.title) + table(t.columns, t.rows, t.left) for t in result.tables()
     )
     return "\n\n".join(parts)
+
+
+def short_summary(dataset: Dataset, source: str, keys: DatasetOptions) -> str:
+    """How the data was understood, for the opening of training."""
+    task, folds = TASKS[keys.task or dataset.task], keys.folds
+    sizes = f"{counted(len(dataset.train), 'image')} to train on"
+    if folds and dataset.folds is not None:  # some may be empty, or have nothing to score
+        folds = len(set(dataset.folds.tolist()) - {-1})
+    if folds:
+        sizes += f" and to cross-validate in {folds} folds"
+    if dataset.validation or not folds:
+        sizes += f", {len(dataset.validation or ()):,} to validate"
+    sizes += f", {len(dataset.test):,} kept for `darkpy test`" if dataset.test else ""
+    return _lines(
+        ("data", f"{source}: {counted(len(dataset.classes), task.noun)}, {sizes}"),
+        ("read as", dataset.train.pixels.listing.how),
+        ("task", f"{task.name}: {task.meaning}"),
+        *[(_plural(task.noun), _some(dataset.classes))] * bool(dataset.classes),
+    )
+
+
+def long_summary(overview: dict[str, Any]) -> str:
+    """The same in full, for `darkpy data`."""
+    plan, splits, task = overview["plan"], overview["splits"], TASKS[overview["task"]]
+
+    def cell(split: dict[str, Any], name: str) -> str:
+        if "ranges" in split:
+            return "{:g} to {:g}".format(*split["ranges"][name])
+        return f"{split['counts'][name]:,}"
+
+    rows = [(name, *(cell(s, name) for s in splits.values())) for name in overview["classes"]]
+    if all("backgrounds" in split for split in splits.values()):
+        rows.append(("all boxes", *(f"{sum(s['counts'].values()):,}" for s in splits.values())))
+        rows.append(("images with none", *(f"{s['backgrounds']:,}" for s in splits.values())))
+    rows.append(("all images", *(f"{split['images']:,}" for split in splits.values())))
+    first = next(iter(splits.values()))
+    facts = [("read as", first["read_as"]), ("task", f"{task.name}: {task.meaning}")]
+    facts += [(split, _some(places) or "its own") for split, places in plan["splits"].items()]
+    if "train" in splits and "validation" not in plan["splits"]:
+        facts.insert(3, ("validation", "none of its own; training holds some images out"))
+    facts += [("columns", f"{role}: {_some(some)}") for role, some in plan["columns"].items()]
+    facts += [("class names", _some(plan["class_lists"].values()))] * bool(plan["class_lists"])
+    facts += [("EXIF", "ignored by the labels, which are turned upright")] * plan["ignores_exif"]
+    left_out = [("left out", f"{entry['what']}: {entry['why']}") for entry in overview["left_out"]]
+    counts = table((_plural(task.noun), *splits), rows)
+    return "\n\n".join([_lines(*facts), counts, _lines(*left_out or [("left out", "nothing")])])
+
+
+def _plural(noun: str) -> str:
+    return counted(2, noun).removeprefix("2 ")
+
+
+def _some(names: Iterable[str]) -> str:
+    names = [name or "." for name in dict.fromkeys(names)]
+    return ", ".join(names[:NAMES_SHOWN]) + ", ..." * (len(names) > NAMES_SHOWN)
+
+
+def _lines(*facts: tuple[str, str]) -> str:
+    lines = [line for name, text in facts for line in f"{name:14}{text}".split("\n")]
+    return "\n".join(map(printable, lines))

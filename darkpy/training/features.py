@@ -12,10 +12,9 @@ from darkpy.data.augment import describe_augmentation
 from darkpy.data.batches import Batches
 from darkpy.data.pictures.cache import cached_features
 from darkpy.data.pictures.images import View
-from darkpy.data.progress import Progress
 from darkpy.data.splits.split import Split
 from darkpy.engine.checked import edited
-from darkpy.errors import log
+from darkpy.errors import Progress, log
 from darkpy.layers.layer import Layer, LossLayer
 from darkpy.layers.table import KINDS
 from darkpy.model.model import Model

@@ -14,12 +14,10 @@ from darkpy.data.batches import Batches
 from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.pictures.digits import are_like_mnist
 from darkpy.data.plan import Keys, Plan
-from darkpy.data.progress import Progress
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
-from darkpy.errors import DarkpyError, check_type, log
+from darkpy.errors import DarkpyError, Progress, check_type, log
 from darkpy.files import read_text
-from darkpy.history import Epoch
 from darkpy.model.description import TrainingData
 from darkpy.model.loading import data_source, with_normalisation
 from darkpy.model.model import Model
@@ -41,6 +39,7 @@ from darkpy.network.share import Place, share_of
 from darkpy.network.weights import load_weights
 from darkpy.shell import command
 from darkpy.tasks import TASKS, for_task, task_of, tasks_for
+from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.task import Task
 from darkpy.training import checks
 from darkpy.training.checkpoints import Backup, Checkpoints, advice_to_resume

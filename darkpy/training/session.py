@@ -11,12 +11,12 @@ from darkpy.config import Config
 from darkpy.data.batches import Batches
 from darkpy.data.splits.dataset import Dataset
 from darkpy.errors import log
-from darkpy.history import Epoch
 from darkpy.layers import Layer
 from darkpy.model.model import Model
 from darkpy.model.run import BEST, Run
 from darkpy.model.writer import RunWriter
 from darkpy.network.weights import weights_bytes
+from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.task import Evaluation
 from darkpy.training.checkpoints import Checkpoints
 from darkpy.training.team import Team, current_team

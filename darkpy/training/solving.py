@@ -14,8 +14,7 @@ import numpy as np
 
 from darkpy.config import Config
 from darkpy.config.net import SOLVING_FOLDS
-from darkpy.data.progress import Progress
-from darkpy.errors import counted
+from darkpy.errors import Progress, counted
 from darkpy.layers.layer import Layer, LossLayer, head_of
 from darkpy.model.novelty import NoveltyCheck
 from darkpy.model.run import FAMILIAR, FOLDS, Run

@@ -10,7 +10,7 @@ from PIL import Image
 
 import darkpy
 from darkpy.tasks.classify import ClassEvaluation
-from darkpy.terminal.picture_folder import PictureFolder
+from darkpy.terminal.predictions import PictureFolder
 
 PICTURE = np.zeros((2, 2), np.uint8)
 NET = "[net] width=2 height=2 channels=1 batch=2 {} [connected] output=5 activation=leaky "

@@ -11,8 +11,8 @@ from PIL import Image
 
 import darkpy
 from darkpy.config import parse_config
-from darkpy.history import Epoch
 from darkpy.tasks.classify import ClassEvaluation, Classify
+from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.findings import Evidence, diagnose
 
 

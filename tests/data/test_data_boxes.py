@@ -22,9 +22,8 @@ from PIL import Image, ImageOps
 
 from darkpy.cli.data import data as data_command
 from darkpy.config import parse_config
-from darkpy.data.progress import silent
 from darkpy.data.splits.checksums import TrainingChecksums
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, silent
 
 WIDTH, HEIGHT = 80, 40
 CLASSES = ["cat", "dog"]

@@ -8,10 +8,10 @@ import pytest
 from data_helpers import dataset_of, net, noise, photo, save, split_of
 from PIL import Image
 
-from darkpy.data.progress import silent
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.groups import find_groups
 from darkpy.data.splits.holdout import Division
+from darkpy.errors import silent
 
 OPTIONS = {"width": 32, "height": 32}
 

@@ -8,9 +8,9 @@ import pytest
 from data_helpers import noise, photo, save
 from PIL import Image
 
-from darkpy.data.pictures.appearance import features, measure_appearance, unlike_training
-from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, invert, preprocess, stack
+from darkpy.data.pictures.pixels import features, measure_appearance, unlike_training
 from darkpy.data.source import list_images
 from darkpy.errors import DarkpyError
 
@@ -166,11 +166,11 @@ def test_unreadable_files_are_reported_in_their_place(tmp_path, threads):
     for name, (content, _) in faults.items():
         (tmp_path / name).write_bytes(content)
     paths = [tmp_path / name for name in ["good.jpg", *faults, "missing.jpg", "small.jpg"] * 3]
-    results = list(preprocess_all(paths, RGB, threads))
+    results = list(decode_all(paths, RGB, threads))
     assert [path for path, _ in results] == paths
     for path, result in results:
         if path.name in ("good.jpg", "small.jpg"):
-            assert np.array_equal(result, preprocess(path, RGB))
+            assert np.array_equal(result[0], preprocess(path, RGB))
         else:
             assert isinstance(result, UnreadableImage) and path.name in str(result)
             assert faults.get(path.name, (b"", "No such file"))[1] in result.reason

@@ -20,8 +20,7 @@ from data_helpers import (
 )
 
 from darkpy.cli.data import survey
-from darkpy.data.progress import silent
-from darkpy.errors import DarkpyError
+from darkpy.errors import DarkpyError, silent
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from data_helpers import dataset_of, everything, fill, net, noise, photo, save
 from PIL import Image
 
 from darkpy.data.pictures import decoding
-from darkpy.data.pictures.decoding import preprocess_all
+from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, preprocess
 from darkpy.files import write_atomically
 
@@ -117,7 +117,7 @@ def test_a_refilled_picture_gives_each_frame(tmp_path, monkeypatch, kind, side, 
             image.frombytes(frame.tobytes())
             yield {"array": array, "image": image, "file": save(tmp_path / "x.bmp", frame)}[kind]
 
-    results = [pixels for _, pixels in preprocess_all(camera(), VIEW, threads)]
+    results = [pixels for _, (pixels, _) in decode_all(camera(), VIEW, threads, snapshots=True)]
     assert np.array_equal(results, [preprocess(frame, VIEW) for frame in frames])
 
 

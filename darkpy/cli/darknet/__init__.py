@@ -42,6 +42,24 @@ def check_task(config: Config, wanted: str) -> None:
         )
 
 
+def open_project(
+    action: str, data: Path, cfg: str, settings: dict[str, str], task: str
+) -> tuple[DataFile, Config]:
+    """The .data file and the cfg, once they are known to suit the command and each other."""
+    from darkpy.config import load_config
+    from darkpy.data.formats.darknet import read_data_file
+    from darkpy.layers import build_layers
+
+    if action == "train":
+        from darkpy.training.team import as_one_team
+
+        click.get_current_context().with_resource(as_one_team())
+    listed, config = read_data_file(data), load_config(cfg, settings)
+    check_task(config, task)
+    build_layers(config, len(listed.classes))  # refuses a net with another number of classes
+    return listed, config
+
+
 def load(
     data: Path,
     listed: DataFile,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkpy.cli import completion, darknet, options
+from darkpy.cli import darknet, options
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal.messages import printable, say
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     "action", type=click.Choice(["train", "valid", "predict"]), metavar="train|valid|predict"
 )
 @click.argument("data", type=click.Path(path_type=Path))
-@click.argument("cfg", shell_complete=completion.cfg)
-@click.argument("weights", required=False, shell_complete=completion.path)
-@click.argument("image", required=False, shell_complete=completion.path)
+@click.argument("cfg", shell_complete=options.complete_cfg)
+@click.argument("weights", required=False, shell_complete=options.complete_path)
+@click.argument("image", required=False, shell_complete=options.complete_path)
 @click.option("-clear", is_flag=True, help="Start the schedule from zero, not where WEIGHTS ended.")
 @options.number(
     "-t",
@@ -64,19 +64,9 @@ def classifier(
     darkpy classifier valid cfg/pets.data cfg/pets.cfg backup/pets_final.weights
     darkpy classifier predict cfg/pets.data cfg/pets.cfg backup/pets_final.weights cat.jpg
     """
-    from darkpy.config import load_config
-    from darkpy.data.formats.darknet import read_data_file
-    from darkpy.layers import build_layers
-
     if image and action != "predict":
         raise click.UsageError(f"only `predict` takes an IMAGE, but `{image}` was given")
-    if action == "train":
-        from darkpy.training.team import as_one_team
-
-        click.get_current_context().with_resource(as_one_team())
-    listed, config = read_data_file(data), load_config(cfg, settings)
-    darknet.check_task(config, "classify")
-    build_layers(config, len(listed.classes))  # refuses a net with another number of outputs
+    listed, config = darknet.open_project(action, data, cfg, settings, "classify")
     if action == "train":
         weights = darknet.train(data, config, weights, listed.backup, clear, seed, threads, plain)
         if not topk:
@@ -110,8 +100,8 @@ def predict(net: Model, image: str | None, top: int) -> None:
 
 
 @click.command()
-@click.argument("cfg", shell_complete=completion.cfg)
-@click.argument("source", metavar="IN", shell_complete=completion.path)
+@click.argument("cfg", shell_complete=options.complete_cfg)
+@click.argument("source", metavar="IN", shell_complete=options.complete_path)
 @click.argument("out", type=click.Path(dir_okay=False))
 @click.argument("layers", metavar="N", type=click.IntRange(min=1))
 @options.force

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darkpy.cli import completion, darknet, options
+from darkpy.cli import darknet, options
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import make_folder
 from darkpy.terminal.messages import printable, say
@@ -31,9 +31,9 @@ NO_EFFECT: dict[str, Any] = {"expose_value": False, "hidden": True}
 @click.command()
 @click.argument("action", type=click.Choice(ACTIONS), metavar="|".join(ACTIONS))
 @click.argument("data", type=click.Path(path_type=Path))
-@click.argument("cfg", required=False, shell_complete=completion.cfg)
-@click.argument("weights", required=False, shell_complete=completion.path)
-@click.argument("image", required=False, shell_complete=completion.path)
+@click.argument("cfg", required=False, shell_complete=options.complete_cfg)
+@click.argument("weights", required=False, shell_complete=options.complete_path)
+@click.argument("image", required=False, shell_complete=options.complete_path)
 @click.option("-clear", is_flag=True, help="train: start the schedule from zero.")
 @click.option("-map", "shows_map", is_flag=True, help="train: print the mAP after each epoch.")
 @options.number(
@@ -95,10 +95,6 @@ def detector(
 
     In the place of `demo`, `darkpy predict` takes videos.
     """
-    from darkpy.config import load_config
-    from darkpy.data.formats.darknet import read_data_file
-    from darkpy.layers import build_layers
-
     if image and action != "test":
         raise click.UsageError(f"only `test` takes an IMAGE, but `{image}` was given")
     if math.isnan(given["thresh"] + given["iou_thresh"]):
@@ -112,16 +108,10 @@ def detector(
         return calc_anchors(data, given["num_of_clusters"], size, given["seed"], given["force"])
     if not cfg:
         raise click.UsageError(f"`{action}` needs a CFG after DATA")
-    if action == "train":
-        from darkpy.training.team import as_one_team
-
-        click.get_current_context().with_resource(as_one_team())
     settings = given["settings"]
     if given["letter_box"] and settings.setdefault("resize", "letterbox") != "letterbox":
         raise click.UsageError("-letter_box means --set resize=letterbox; give only one of them")
-    listed, config = read_data_file(data), load_config(cfg, settings)
-    darknet.check_task(config, "detect")
-    build_layers(config, len(listed.classes))  # refuses heads with another number of classes
+    listed, config = darknet.open_project(action, data, cfg, settings, "detect")
     how = given["threads"], given["plain"]
     if action == "train":
         from darkpy.cli.darknet.outputs import TrainingLog

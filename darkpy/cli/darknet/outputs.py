@@ -12,8 +12,8 @@ import numpy as np
 
 from darkpy.boxes import from_corners
 from darkpy.errors import counted
-from darkpy.history import Epoch
 from darkpy.layers import Layer
+from darkpy.tasks.evaluation import Epoch
 from darkpy.terminal.messages import printable
 from darkpy.terminal.progress import Display
 from darkpy.training.session import Session

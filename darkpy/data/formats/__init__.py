@@ -14,9 +14,9 @@ from darkpy.data.formats.folders import read_folders, read_names, read_pictures
 from darkpy.data.formats.tables import read_table
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.plan import Plan
-from darkpy.data.progress import Progress, silent
 from darkpy.data.source import Source
 from darkpy.data.words import SPLITS
+from darkpy.errors import Progress, silent
 from darkpy.tasks.targets import NoTargets
 
 READERS: dict[str, Callable[[Source, Plan, str], Listing]] = {

@@ -25,18 +25,17 @@ from typing import IO
 import numpy as np
 import PIL
 
-from darkpy.data.cache_settings import cache_folder, cache_limit
-from darkpy.data.files import File, Member
+from darkpy.data.files import File, Member, cache_folder
 from darkpy.data.formats.arrays import unflatten
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
 from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
-from darkpy.data.progress import Progress, silent
-from darkpy.errors import DarkpyError, counted, log
+from darkpy.errors import DarkpyError, Progress, counted, log, silent
 from darkpy.files import remove_leftovers, write_atomically
 
 VERSION = 4  # raise it whenever preprocessing or the summaries change
+DEFAULT_LIMIT_GB = 10
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
 ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
 CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times
@@ -294,6 +293,14 @@ def cached_features(body: bytes | None, data: str, view: View) -> Iterator[Featu
                 if cache.make_room(path.stem, size) >= size:
                     with write_atomically(path) as out:
                         np.savez(out, digests=digests, features=values)
+
+
+def cache_limit() -> int:
+    text = os.environ.get("DARKPY_CACHE_GB") or DEFAULT_LIMIT_GB
+    try:
+        return max(0, int(float(text) * 1e9))
+    except (ValueError, OverflowError):
+        raise DarkpyError(f"DARKPY_CACHE_GB must be a number of gigabytes, not {text}") from None
 
 
 def _narrowest(image: np.ndarray) -> np.ndarray:

@@ -28,21 +28,13 @@ WORTH_A_THREAD = 4096
 LARGEST_SNAPSHOT = 1 << 25  # bytes; a larger file is decoded before the next picture is asked for
 
 
-def preprocess_all(
-    pictures: Iterable[P], view: View, threads: int = 1
-) -> Iterator[tuple[P, np.ndarray | UnreadableImage]]:
-    """Each picture with its pixels, or with the reason why it has none.
-
-    `pictures` may refill one array, PIL image or file for each picture, as a camera does.
-    """
-    for picture, result in decode_all(pictures, view, threads, snapshots=True):
-        yield picture, result if isinstance(result, UnreadableImage) else result[0]
-
-
 def decode_all(
     pictures: Iterable[P], view: View, threads: int, snapshots: bool = False
 ) -> Iterator[tuple[P, Decoded]]:
-    """With `snapshots`, each picture is copied or decoded before the next one is asked for."""
+    """Each picture with its pixels and size, or with the reason why it has none.
+
+    With `snapshots`, `pictures` may refill one array, PIL image or file for each, as a camera does.
+    """
     waiting: deque[tuple[P, Future[Decoded] | Decoded]] = deque()
 
     def oldest() -> tuple[P, Decoded]:

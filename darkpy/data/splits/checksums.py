@@ -9,13 +9,12 @@ import numpy as np
 
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
-from darkpy.data.progress import Progress
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.families import Album
 from darkpy.data.splits.groups import SAME_SCENE, album_of, related
 from darkpy.data.splits.look_alikes import look_alikes
 from darkpy.data.splits.split import Split
-from darkpy.errors import DarkpyError, counted, log
+from darkpy.errors import DarkpyError, Progress, counted, log
 
 MOST_THUMBNAILS = 20_000  # Every checkpoint holds them, at 256 bytes each.
 SAVED_ANEW = 0.001  # Saving as a JPEG stays within this distance between thumbnails.

@@ -9,15 +9,14 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.data.augment import stored_view
 from darkpy.data.listing import Listing, leave_out
-from darkpy.data.pictures.appearance import Appearance, features, measure_appearance
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
-from darkpy.data.progress import Progress, silent
+from darkpy.data.pictures.pixels import Appearance, features, measure_appearance
 from darkpy.data.splits.groups import Groups, find_groups, judge_validation
 from darkpy.data.splits.holdout import Division, choose_folds, choose_held_out, is_among
 from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.data.splits.split import Split, readable_images
-from darkpy.errors import DarkpyError, counted, listed, log
+from darkpy.errors import DarkpyError, Progress, counted, listed, log, silent
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
 

@@ -11,8 +11,7 @@ from darkpy.data.listing import Listing, leave_out
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
-from darkpy.data.progress import Progress, silent
-from darkpy.errors import DarkpyError, counted, listed
+from darkpy.errors import DarkpyError, Progress, counted, listed, silent
 from darkpy.tasks.targets import Targets
 
 
