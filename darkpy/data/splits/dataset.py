@@ -221,7 +221,7 @@ def _hold_out(
     """Whether each image validates. The starting weights have `learnt` some of them."""
     targets = train.targets
     held = choose_held_out(train.names, targets, groups.numbers, fraction)
-    if lost := np.count_nonzero(held & learnt):
+    if lost := int((held & learnt).sum()):
         held |= groups.around(is_among(train.names, held_before))
         held |= (~learnt).sum() == len(held_before)  # They are the same, under other names.
         held &= ~learnt

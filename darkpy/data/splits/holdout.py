@@ -106,7 +106,7 @@ def choose_folds(
     taken = np.zeros((count, strata.max() + 1), int)
     members = rows_by_value(groups)
     hashes = _hashes(names[rows[0]] for rows in members)
-    for group in np.lexsort((hashes, [-len(rows) for rows in members])):
+    for group in np.lexsort((hashes, np.array([-len(rows) for rows in members]))):
         rows = members[group]
         folds[rows] = fold = np.lexsort((sizes, taken[:, strata[rows]].sum(axis=1)))[0]
         sizes[fold] += len(rows)
