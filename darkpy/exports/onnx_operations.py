@@ -92,14 +92,9 @@ def _translate(
 ) -> dict[Node, Any]:
     if node.op in ("array", "result"):
         return {node: args[0]}
-    if node.op in FOLDED and not any(isinstance(values[x], str) for x in node.inputs):
-        return {node: FOLDED[node.op](*args)}
-    if (
-        node.eager
-        and not node.has_effect
-        and not any(isinstance(values[x], str) for x in node.inputs)
-    ):
-        return {node: node.eager(*args)}
+    fold = FOLDED.get(node.op, None if node.has_effect else node.eager)
+    if fold and not any(isinstance(values[x], str) for x in node.inputs):
+        return {node: fold(*args)}
     if node.op not in OPERATORS or (node.op == "activate" and args[1] not in ACTIVATIONS):
         raise NotImplementedError
     following = operations.sole_reader(node)
@@ -108,9 +103,8 @@ def _translate(
         if all((x is None) == (v is None) for x, v in zip(following.args[1].args, vectors)):
             # The weights absorb the scale of batchnorm, and the operator adds the shift.
             scale, shift = _affine_rows(*vectors)
-            y = OPERATORS[node.op](
-                g, node, args[0], _constant(args[1]) * scale, *args[2:], shift=shift
-            )
+            weights = _constant(args[1]) * scale
+            y = OPERATORS[node.op](g, node, args[0], weights, *args[2:], shift=shift)
             return {node: y, following: y}
     return {node: OPERATORS[node.op](g, node, *args)}
 
@@ -158,13 +152,7 @@ def _geometry(node: Node, window: Window, pools: bool = False) -> dict[str, list
 
 
 def convolve(
-    g: Graph,
-    node: Node,
-    x: str,
-    weights: np.ndarray,
-    window: Window,
-    groups: int,
-    shift: Any = None,
+    g: Graph, node: Node, x: str, weights: Any, window: Window, groups: int, shift: Any = None
 ) -> str:
     filters = weights.reshape(window.size, window.size, -1, weights.shape[-1]).transpose(3, 2, 0, 1)
     biases = [] if shift is None else [shift]
@@ -183,12 +171,8 @@ def product(
     groups: int, shift: Any = None,
 ) -> str:  # fmt: skip
     (height, width, channels), weights = _as_maps(node.args[0].shape), _constant(weights)
-    if (
-        TA
-        or groups > 1
-        or not isinstance(x, str)
-        or (shift is not None and (TB or len(shift) != N))
-    ):
+    shift_fits = shift is None or (not TB and len(shift) == N)
+    if TA or groups > 1 or not isinstance(x, str) or not shift_fits:
         raise NotImplementedError
     weights = weights.reshape(N, K).T if TB else weights.reshape(K, N)
     if height * width * channels == K:

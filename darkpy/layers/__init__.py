@@ -1,4 +1,4 @@
-"""The layer types, one file each. table.py lists them, and builds a cfg's layers."""
+"""The layer types. table.py lists them, and builds a cfg's layers."""
 
 from darkpy.layers.layer import Layer, LossLayer, Shape, Site
 from darkpy.layers.param import Param, make_vector

@@ -4,7 +4,10 @@ im2col copies each place of the window into a row of `cols`. Each filter is a co
 So one matrix product, cols @ weights, lays every filter on every place.
 """
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from darkpy.config import Section
 from darkpy.layers.batchnorm import (
@@ -13,10 +16,9 @@ from darkpy.layers.batchnorm import (
     make_batchnorm_params,
     update_biases_and_scales,
 )
-from darkpy.layers.filters import make_filters
 from darkpy.layers.layer import Layer, Site, read_activation
 from darkpy.layers.optimiser import Optimiser
-from darkpy.layers.param import make_vector
+from darkpy.layers.param import Param, make_matrix, make_vector
 from darkpy.layers.windows import describe, read_convolution_window, slide
 from darkpy.ops import (
     Tensor,
@@ -89,11 +91,7 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
     remarks = [f"{groups} groups" if groups > 1 else "", "batchnorm" if batch_normalize else ""]
     return ConvolutionalLayer(
         shape=shape,
-        params={
-            "biases": make_vector(filters, 0),
-            **batchnorm,
-            "weights": weights,
-        },  # in file order
+        params={"biases": make_vector(filters, 0), **batchnorm, "weights": weights},  # file order
         activation=read_activation(section, "logistic"),  # Darknet's default
         batch_normalize=batch_normalize,
         flops=2 * weights.size * shape.height * shape.width,
@@ -102,3 +100,22 @@ def make_convolutional_layer(section: Section, site: Site) -> ConvolutionalLayer
         groups=groups,
         flipped=section.flag("flipped", False),
     )
+
+
+def make_filters(section: Section, site: Site, filters: int, groups: int, size: int) -> Param:
+    """Random weights. With `identity_init`, filter i starts by passing channel i on as it is,
+    unless the layer is the first or has no batchnorm."""
+    inputs = site.input.channels // groups, size, size  # what one filter sees
+    scale = site.weight_scale(section, math.prod(inputs))
+    is_hidden = bool(site.earlier) and section.flag("batch_normalize", False)
+    starts_as_identity = site.net.start.identity_init and is_hidden
+
+    def draw(rng: np.random.Generator) -> Tensor:
+        w = rng.standard_normal((groups, filters // groups, *inputs), np.float32)
+        if starts_as_identity:
+            copying, middle = np.arange(min(w.shape[1:3])), size // 2
+            w[:, copying] = 0
+            w[:, copying, copying, middle, middle] = math.sqrt(math.prod(inputs) / 2)
+        return scale * w.reshape(filters, *inputs)
+
+    return make_matrix((filters, *inputs), inputs, draw)

@@ -18,7 +18,7 @@ from darkpy.errors import DarkpyError, check_type
 from darkpy.layers.layer import Layer, LayerType, Shape, Site
 from darkpy.layers.optimiser import update_every_param
 from darkpy.layers.param import Param
-from darkpy.layers.table import KINDS, LAYER_TYPES, find_functions
+from darkpy.layers.table import KINDS, LAYER_TYPES, find_types
 from darkpy.ops import Tensor
 
 Function = Callable[..., Any]
@@ -32,16 +32,18 @@ def load_layers(path: str | os.PathLike[str]) -> list[str]:
         raise DarkpyError(f"there is no file {file}")
     with _blaming(str(file)):
         names = runpy.run_path(str(file))
-    found = (re.fullmatch(r"make_(\w+)_layer", name) for name in names)
-    kinds = [x[1] for x in found if x and not names[x[0]].__module__.startswith("darkpy.")]
-    if not kinds:
+    for name in [x for x in names if re.fullmatch(r"make_\w+_layer", x)]:
+        if names[name].__module__.startswith("darkpy."):  # The file only builds on that type.
+            del names[name]
+    try:
+        types = find_types(names)
+    except KeyError as missing:
+        raise DarkpyError(f"{file} defines no function {missing}") from None
+    if not types:
         raise DarkpyError(f"{file} defines no layer\nhelp: [prelu] needs `make_prelu_layer`")
-    for kind in kinds:
-        try:
-            register_layer(kind, *find_functions(kind, names))
-        except KeyError as missing:
-            raise DarkpyError(f"{file} defines no function {missing}") from None
-    return kinds
+    for kind, functions in types.items():
+        register_layer(kind, *functions)
+    return list(types)
 
 
 def register_layer(

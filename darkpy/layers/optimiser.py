@@ -1,6 +1,7 @@
 """Darknet's two update rules, AdamW and Muon, as the layers' `update_` functions use them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from darkpy.config.options import OptimiserOptions
 from darkpy.layers.layer import Layer
@@ -26,17 +27,17 @@ class Optimiser:
         """Move one of a layer's parameters against its gradient, at `factor` times its rate."""
         options, factor = self.options, factor * layer.learning_rate
         names = name, f"d_{name}", *(f"{name}.{state}" for state in state_names(options))
-        arrays = *(layer.arrays[name] for name in names), self.schedule
+        arrays: Any = *(layer.arrays[name] for name in names), self.schedule
         decay = options.decay if decays else 0
         if options.muon and name == "weights" and suits_muon(layer):
             muon_step(arrays[0], arrays[1], arrays[2], self.schedule, factor * options.muon)
         elif options.adamw:
-            adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)  # type: ignore[call-arg, arg-type]
+            adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)
         elif options.adam:  # Darknet's decays everything, and sees the batch's sum, not its mean
             eps = options.eps / options.batch
-            adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)  # type: ignore[call-arg, arg-type]
+            adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)
         else:
-            sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)  # type: ignore[call-arg, arg-type]
+            sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)
 
 
 def suits_muon(layer: Layer) -> bool:

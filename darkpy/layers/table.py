@@ -1,9 +1,10 @@
 """The table of layer types, and the step from a cfg's sections to a list of layers.
 
-The type called `x` is the file x.py, with the functions make_x_layer, forward_x_layer,
-backward_x_layer and, if it has parameters, update_x_layer.
+The type called `x` is the functions make_x_layer, forward_x_layer, backward_x_layer and, if it has
+parameters, update_x_layer. Each type has a file, or shares one with its kin. custom.py adds more.
 """
 
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -13,39 +14,25 @@ from darkpy.config.section import suggest
 from darkpy.layers.layer import Layer, LayerType, LossLayer, Site, heads_of
 from darkpy.layers.optimiser import update_every_param
 
-KINDS = (
-    "activation",
-    "avgpool",
-    "batchnorm",
-    "connected",
-    "convolutional",
-    "cost",
-    "crop",
-    "dropout",
-    "layer_scale",
-    "layernorm",
-    "local_avgpool",
-    "logistic",
-    "maxpool",
-    "route",
-    "scale_channels",
-    "shortcut",
-    "softmax",
-    "upsample",
-    "yolo",
+
+def find_types(names: Mapping[str, Any]) -> dict[str, LayerType]:
+    """The layer types among a file's names. A KeyError names a function that is missing."""
+    types = {}
+    for kind in re.findall(r"\bmake_(\w+)_layer\b", " ".join(names)):
+        make, forward, backward = (names[f"{verb}_{kind}_layer"] for verb in LayerType._fields[:3])
+        update = names.get(f"update_{kind}_layer", update_every_param)
+        types[kind] = LayerType(make, forward, backward, update)
+    return types
+
+
+FILES = (
+    "activation batchnorm connected convolutional crop dropout layernorm losses pooling route "
+    "scaling shortcut softmax upsample yolo"
 )
-
-
-def find_functions(kind: str, names: Mapping[str, Any]) -> LayerType:
-    """Pick a layer type's functions out of the names that its file defines."""
-    make, forward, backward = (names[f"{verb}_{kind}_layer"] for verb in LayerType._fields[:3])
-    return LayerType(make, forward, backward, names.get(f"update_{kind}_layer", update_every_param))
-
-
-# custom.py adds the user's own types.
-LAYER_TYPES = {
-    kind: find_functions(kind, vars(import_module(f"darkpy.layers.{kind}"))) for kind in KINDS
-}
+LAYER_TYPES: dict[str, LayerType] = {}
+for file in FILES.split():
+    LAYER_TYPES |= find_types(vars(import_module(f"darkpy.layers.{file}")))
+KINDS = tuple(sorted(LAYER_TYPES))  # darkpy's own
 
 
 def build_layers(config: Config, classes: int | None = None) -> list[Layer]:

@@ -1,20 +1,13 @@
 """Reading a sliding window's keys, for convolution and pooling."""
 
-from dataclasses import dataclass
-
 from darkpy.config import Section
-from darkpy.layers.layer import Layer, Shape, Site
+from darkpy.layers.layer import Shape
 from darkpy.ops import Window
 
 # Beyond these limits, compiling would take too long.
 MAX_WINDOW = 256  # a convolution's size and padding
 MAX_STRIDE = 64
 MAX_SMALL_WINDOW = 32  # the size in pooling and in a depthwise convolution
-
-
-@dataclass(eq=False, kw_only=True)
-class PoolLayer(Layer):
-    window: Window
 
 
 def read_strides(section: Section) -> tuple[int, int]:
@@ -31,20 +24,6 @@ def read_convolution_window(section: Section, depthwise: bool) -> Window:
     if section.flag("pad", False):
         padding = size // 2
     return Window(size, *read_strides(section), 2 * padding)
-
-
-def make_pool_layer(section: Section, site: Site) -> PoolLayer:
-    strides = read_strides(section)
-    size = section.integer("size", section.integer("stride", 1), minimum=1)
-    if size > MAX_SMALL_WINDOW:
-        help = "[avgpool] averages a whole map of any size"
-        raise section.error(
-            f"a pooling window can be at most {MAX_SMALL_WINDOW} wide", "size", help
-        )
-    # Darknet's `padding` is that of both sides together. By default no pixel is left out.
-    window = Window(size, *strides, section.integer("padding", size - 1, 0, 2 * size - 2))
-    shape = slide(section, window, site.input, site.input.channels)
-    return PoolLayer(shape=shape, window=window, detail=describe(window))
 
 
 def slide(section: Section, window: Window, input: Shape, channels: int) -> Shape:

@@ -6,6 +6,7 @@ float32 in training, and float64 where the operations serve as the oracle for th
 An operation called `f_gradient` is the backward step of `f`. It takes what `f` took, and dy.
 """
 
+# ruff: noqa: F401 (this is the list of what layers may use)
 from darkpy.ops.activations import ACTIVATIONS, activate, activation_gradient
 from darkpy.ops.arithmetic import (
     add,
@@ -49,19 +50,14 @@ from darkpy.ops.normalisation import (
     standardise_gradient,
 )
 from darkpy.ops.operation import Tensor, empty
-from darkpy.ops.pooling import average_pool, average_pool_gradient, max_pool, max_pool_gradient
 from darkpy.ops.products import gemm
 from darkpy.ops.updates import adam_step, adamw_step, muon_step, sgd_step
-from darkpy.ops.windows import Window, col2im, im2col
-
-__all__ = [
-    "ACTIVATIONS", "Tensor", "Window", "activate", "activation_gradient", "adam_step", "adamw_step",
-    "add", "add_bias", "average_pool", "average_pool_gradient", "binary_cross_entropy",
-    "channel_sums", "col2im", "concatenate", "crop", "crop_gradient", "cross_entropy",
-    "cross_entropy_gradient", "distance", "distance_gradient", "dropout_mask", "empty", "flatten",
-    "gemm", "im2col", "max_pool", "max_pool_gradient", "moments", "move_towards", "multiply",
-    "muon_step", "normalise", "normalise_gradient", "pixel_sums", "place_channels", "repeat_pixels",
-    "resample", "scale", "scales_gradient", "sgd_step", "softmax", "standardise",
-    "standardise_gradient", "take_channels", "unflatten", "upsample", "upsample_gradient",
-    "darknet_loss", "decode_boxes", "detection_loss",
-]  # fmt: skip
+from darkpy.ops.windows import (
+    Window,
+    average_pool,
+    average_pool_gradient,
+    col2im,
+    im2col,
+    max_pool,
+    max_pool_gradient,
+)

@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from copy import copy
 from functools import partial, wraps
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,10 +12,11 @@ import numpy as np
 
 from darkpy.engine.runtime.jit import kernel
 from darkpy.engine.runtime.replay import run_by_image
-from darkpy.engine.trace import Symbol
+from darkpy.engine.trace import Symbol, Unchecked
 from darkpy.errors import DarkpyError
 
 Tensor = np.ndarray  # or, while the engine traces a layer, a symbol that stands for one
+Patchable = dict | float | int | FunctionType
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -28,11 +31,17 @@ def operation(shape: Callable[..., Any] = lambda x, *_: x.shape) -> Callable[[Fu
         signature = inspect.signature(function)
         tensors = [name for name, x in signature.parameters.items() if x.annotation is Tensor]
 
+        names = function.__globals__  # with the tables and helpers that stand before the function
+        own = (x for x in names if isinstance(names[x], Patchable) and not x.startswith("__"))
+        at_import = {x: copy(names[x]) for x in own}
+
         @wraps(function)
         def run_or_trace(*args: Any, **keywords: Any) -> Any:
             symbol = next((x for x in (*args, *keywords.values()) if isinstance(x, Symbol)), None)
             if symbol is None:
                 return function(*args, **keywords)
+            if any(names.get(x) != old for x, old in at_import.items()):  # as a notebook may do
+                raise Unchecked(function.__name__)
             bound = signature.bind(*args, **keywords)
             bound.apply_defaults()
             if any(isinstance(bound.arguments[name], int | float) for name in tensors):

@@ -1,8 +1,31 @@
-"""[scale_channels]: the previous layer gives a factor for each channel of an earlier one."""
+"""The layers that multiply each channel by a factor."""
 
 from darkpy.config import Section
 from darkpy.layers.layer import Layer, Shape, Site, read_activation
-from darkpy.ops import Tensor, activate, activation_gradient, pixel_sums
+from darkpy.layers.param import make_vector
+from darkpy.ops import Tensor, activate, activation_gradient, channel_sums, pixel_sums
+
+# [layer_scale]: the factors are learnt. At the end of a residual branch, and starting near 0, they
+# let a deep net begin as a shallow one, and bring in each branch as that becomes useful (Touvron et
+# al., 2021).
+
+
+def forward_layer_scale_layer(layer: Layer, x: Tensor, training: bool) -> Tensor:
+    layer.x = x
+    return x * layer.scales
+
+
+def backward_layer_scale_layer(layer: Layer, dy: Tensor) -> Tensor:
+    layer.d_scales[:] = channel_sums(dy * layer.x)  # all pixels share each scale
+    return dy * layer.scales
+
+
+def make_layer_scale_layer(section: Section, site: Site) -> Layer:
+    scales = make_vector(site.input.channels, section.number("start", 1e-6))
+    return Layer(shape=site.input, params={"scales": scales})
+
+
+# [scale_channels]: the previous layer gives the factors, and an earlier one the maps.
 
 
 def forward_scale_channels_layer(layer: Layer, gate: Tensor, x: Tensor, training: bool) -> Tensor:
