@@ -8,6 +8,7 @@ import numpy as np
 
 from darkpy.engine import rewrite
 from darkpy.engine.graph import Graph
+from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.feed import Feeder
 from darkpy.engine.lowering import Lowering
 from darkpy.engine.lowering.context import as_array
@@ -43,6 +44,8 @@ class Program:
         rewrite.fuse(graph)
         if workspace:
             rewrite.fuse_for_inference(graph)
+        elif precision == 16 and quantise.IS_FASTER:
+            rewrite.fuse_for_sixteen_bits(graph, threads)
         lowering = Lowering(graph)
         with replay.record(threads) as self.setup, replay.record(threads) as self.tape:
             self.tape.precision = precision

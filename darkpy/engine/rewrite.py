@@ -6,28 +6,32 @@ what no rule matches runs as it was written. These operations are new:
     convolve(x, weights, window, groups)
     convolve_backward(x, weights, d_weights, window, groups, dz)   stores d_weights, and gives dx
     convolve_and_finish(x, weights, window, groups, rows, activation, plus, plus_first)
+    expand(x, weights, rows, activation)          a block's first 1 x 1 convolution, activated
+    project_backward(wide, weights, d_weights, dz)   back through its second, and the activation
     affine_rows(biases, mean, variance, scales)   one scale and one shift for each channel
     chained_rows(first, second)                   those of two such steps in a row
     affine(z, rows)                               z * scale + shift
     gradient_sums(g, z, mean)                     each channel's sums of g and of g * (z - mean)
     standardise(x, rows)                          with the affine step that follows it
     standardise_backward(x, rows, dy)             its dx, with the sums of dy and of dy * y noted
-    noted_sums(dx)                                those sums
+    noted_sums(dx)                                those sums, or those of a project_backward
     pool_early(z, scales, window)                 the z that will win max pooling
     unpool(z, pooled, g, window, factors)         its backward step, and with factors batchnorm's
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from darkpy.engine.graph import Graph
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.epilogue import IN_EPILOGUE
-from darkpy.engine.kernels.window import Window
+from darkpy.engine.kernels.epilogue import BENDS
+from darkpy.engine.kernels.window import POINT, Window
 from darkpy.engine.trace import Node, Shape
 
 Rule = Callable[[Graph, Node], None]
+
 UPDATES = ("sgd_step", "adam_step", "adamw_step")
 
 
@@ -45,6 +49,11 @@ def fuse(graph: Graph) -> None:
 def fuse_for_inference(graph: Graph) -> None:
     """The rewrites that pay when the weights stay the same, and nothing is kept for backward."""
     _apply(graph, connect_by_convolving, finish_in_the_kernel)
+
+
+def fuse_for_sixteen_bits(graph: Graph, threads: int) -> None:
+    """The rewrites of a training step that keep less than float32 for the backward pass."""
+    _apply(graph, partial(fuse_block, threads=threads))
 
 
 def _apply(graph: Graph, *rules: Rule) -> None:
@@ -209,11 +218,11 @@ def finish_in_the_kernel(graph: Graph, node: Node) -> None:
             case "affine", "convolve", ():
                 steps = node.args[1], "linear", None, False
             case "activate", "convolve_and_finish", (rows, "linear", plus, _) if (
-                plus is None or node.args[1] in IN_EPILOGUE
+                plus is None or node.args[1] in BENDS
             ):
                 steps = rows, node.args[1], plus, plus is not None
             case "add", "convolve_and_finish", (rows, activation, None, _) if (
-                source.args[3] == 1 and activation in IN_EPILOGUE
+                source.args[3] == 1 and activation in BENDS
             ):
                 (other,) = set(node.args) - {source}
                 if other.shape != source.shape:
@@ -224,6 +233,37 @@ def finish_in_the_kernel(graph: Graph, node: Node) -> None:
         node.become("convolve_and_finish", *source.args[:4], *steps)
         node.label = source.label
         return
+
+
+def fuse_block(graph: Graph, node: Node, threads: int) -> None:
+    """A block widens each pixel, activates it and narrows it again. Forward and backward, all three
+    can run on one strip, and then only the activation's values and slopes go through memory."""
+    match node:
+        case Node("convolve", (Node("activate", (Node("affine", (z, rows)) as y, name)), *_)) if (
+            z.op == "convolve" and z.args[2:] == node.args[2:] == (POINT, 1)
+        ):
+            wide, (*pixels, channels) = node.args[0], z.shape
+        case _:
+            return
+    # Each thread needs all the weights of both layers, and that takes enough pixels to repay.
+    pays = max(z.args[0].shape[3], node.shape[3]) < channels <= 2 * math.prod(pixels) / threads
+    if not (pays and graph.sole_reader(z)) or y in graph.kept:
+        return
+    match graph.readers[y], graph.readers[wide]:
+        case [_], [_]:  # the block does not learn
+            pass
+        case [_, Node("activation_gradient", (_, _, dy)) as dz], [_, second] if (
+            dy is second and second.op == "convolve_backward" and graph.sole_reader(second)
+        ):
+            sums, first = (graph.reader(dz, op) for op in ("gradient_sums", "convolve_backward"))
+            if not (sums and first and len(graph.readers[dz]) == 2):
+                return
+            dz.become("project_backward", *second.args[:3], second.args[5])
+            dz.label, second.has_effect = second.label, False
+            sums.become("noted_sums", first)
+        case _:
+            return
+    wide.become("expand", *z.args[:2], rows, name)
 
 
 def share_sums(graph: Graph, node: Node) -> None:

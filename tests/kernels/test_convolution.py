@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from darkpy.engine.kernels.convolution import choice, correlate
 from darkpy.engine.kernels.convolution.filters import Filters, forward_subconvolutions
+from darkpy.engine.kernels.convolution.method import Narrow
 from darkpy.engine.kernels.convolution.winograd import Winograd
 from darkpy.engine.kernels.maps import Maps, Sink
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import replay
-from darkpy.engine.runtime.target import whole_vectors
+from darkpy.engine.runtime.target import LANES, whole_vectors
 
 
 def padded(array, fill):
@@ -24,7 +25,18 @@ def padded(array, fill):
     return result
 
 
-def check(images, height, width, channels, filters, window, groups=1, threads=2, wants_dx=True):
+def check(
+    images,
+    height,
+    width,
+    channels,
+    filters,
+    window,
+    groups=1,
+    threads=2,
+    wants_dx=True,
+    is_padded=True,
+):
     rng, square = np.random.default_rng(0), (window.size, window.size, -1, filters)
     x = rng.standard_normal((images, height, width, channels)) + 0.5
     w = rng.standard_normal((window.size**2 * channels // groups, filters))
@@ -32,7 +44,10 @@ def check(images, height, width, channels, filters, window, groups=1, threads=2,
     z, dx, dw = oracle.convolve(x, w, window, groups, dz)
     w, dw = w.reshape(square), dw.reshape(square)
 
-    maps, ours = Maps(padded(x, 7)), Filters(padded(w, 0), padded(w * np.nan, 0), filters, groups)
+    maps, ours = (
+        Maps(padded(x, 7) if is_padded else x.astype(np.float32)),
+        Filters(padded(w, 0), padded(w * np.nan, 0), filters, groups),
+    )
     our_z, our_dx = (padded(array * np.nan, np.nan) for array in (z, dx))
     sink = Sink(lambda part, strip: copy(strip, our_dx[part])) if wants_dx else None
     with replay.run_now(threads):
@@ -95,9 +110,32 @@ def test_every_winograd_tile(size, stride, piece):
                 )
 
 
-@pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2)])
-def test_depthwise(size, stride):
-    check(3, 10, 17, 20, 20, Window(size, stride, stride, size // 2 * 2), groups=20, threads=3)
+@pytest.mark.parametrize("packing", [2, 4])
+@pytest.mark.parametrize(
+    "channels, size, stride", [(1, 5, 1), (3, 3, 2), (5, 1, 1), (LANES, 3, 1), (67, 2, 2)]
+)
+@pytest.mark.parametrize("is_padded", [False, True], ids=["image", "maps"])
+def test_narrow_layers(channels, size, stride, packing, is_padded):
+    def forced(phases, *_):
+        return [Narrow(*phase.geometry, packing=packing) for phase in phases]
+
+    window, filters = Window(size, stride, stride, size // 2 * 2), LANES // packing
+    is_padded |= channels >= LANES
+    with mock.patch.object(correlate, "choose_methods", forced):
+        check(3, 9, 12, channels, filters, window, wants_dx=False, is_padded=is_padded)
+
+
+def test_few_filters_share_their_vectors():
+    filters = Filters(np.zeros((5, 5, 1, LANES), np.float32), None, LANES // 2, 1)
+    with replay.run_now():
+        phases = forward_subconvolutions(Window(5, 1, 1, 4))
+        assert choice.choose_methods(phases, filters, (64, 28, 28), True)[0].name == "narrow"
+
+
+@pytest.mark.parametrize("size, stride", [(3, 1), (3, 2), (5, 1), (5, 2), (1, 2), (7, 1)])
+@pytest.mark.parametrize("width", [17, 14])
+def test_depthwise(size, stride, width):
+    check(3, 10, width, 20, 20, Window(size, stride, stride, size // 2 * 2), groups=20, threads=3)
 
 
 @pytest.mark.parametrize("channels, filters, groups", [(128, 128, 32), (6, 12, 6), (72, 20, 4)])

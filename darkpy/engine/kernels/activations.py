@@ -66,9 +66,14 @@ def _gelu_slope(x: Vec) -> Vec:
     return logistic(u) + x * _logistic_slope(u) * 2 * fma(x * x, 3 * 0.035677, 0.797885)
 
 
-# erfc(t) is 1 / (the polynomial with these coefficients)^16 to within 3e-7, for t from 0
-# (Abramowitz and Stegun, 7.1.28). That is cheaper than an exponential.
-_ERFC = (1, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
+# Minimax fits for d from 0 to 6, which need no exponential and no division. The standard normal
+# distribution's share above d is _ROOT(d)^16, to within 5e-7; and that times _SLOPE(d) is GELU's
+# slope at -d, to within 3e-6.
+_ROOT = [
+    0.95760334, -0.0477563984, -0.0178390605, -0.00130125851,
+    0.000632147365, -2.76797516e-05, -1.98592844e-06,
+]  # fmt: skip
+_SLOPE = [0.999993474, -0.797678613, -0.637554092, -0.107971253, 0.0197511693, -0.00165992124]
 
 
 def _polynomial(coefficients: list[float], x: Vec) -> Vec:
@@ -78,25 +83,23 @@ def _polynomial(coefficients: list[float], x: Vec) -> Vec:
     return total
 
 
-def _normal_tail(x: Vec) -> tuple[Vec, Vec, Vec]:
-    """|x|; the standard normal distribution's share above that; and its density there."""
-    distance = at_most(x.apply("fabs"), 10.0)
-    terms = [term * 2 ** (1 / 16 - power / 2) for power, term in enumerate(_ERFC)]
-    tail = root = 1 / _polynomial(terms, distance)  # erfc(distance / sqrt(2)) / 2 is root^16
+def _normal_tail(x: Vec) -> tuple[Vec, Vec]:
+    """|x|, and the standard normal distribution's share above that."""
+    distance = at_most(x.apply("fabs"), 6.0)
+    tail = _polynomial(_ROOT, distance)
     for _ in range(4):
         tail *= tail
-    slopes = [16 * power * term for power, term in enumerate(terms)][1:]
-    return distance, tail, tail * root * _polynomial(slopes, distance)
+    return distance, tail
 
 
 def _gelu_exact(x: Vec) -> Vec:
-    distance, tail, _ = _normal_tail(x)
+    distance, tail = _normal_tail(x)
     return fma(-distance, tail, at_least(x, 0.0))
 
 
 def _gelu_exact_slope(x: Vec) -> Vec:
-    distance, tail, density = _normal_tail(x)
-    on_the_left = fma(-distance, density, tail)
+    distance, tail = _normal_tail(x)
+    on_the_left = tail * _polynomial(_SLOPE, distance)
     return where(x < 0.0, on_the_left, 1 - on_the_left)
 
 

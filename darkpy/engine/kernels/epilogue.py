@@ -3,12 +3,9 @@
 import math
 from typing import NamedTuple
 
-from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.engine.kernels.maps import Part
-from darkpy.engine.kernels.moves import merge_axes
 from darkpy.engine.kernels.normalisation import SCALE, SHIFT
-from darkpy.engine.kernels.pointwise import sweep
-from darkpy.engine.runtime.jit import vector_kernel
+from darkpy.engine.kernels.pointwise import activate
 from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import Int, Vec, View, at_least, at_most, fma
 
@@ -21,16 +18,6 @@ BENDS = {
     "revleaky": (0.1, math.inf),
     "relie": (0.01, math.inf),
 }
-CURVES = {"gelu_exact"}  # each of these has kernels of its own compiled, with its formula in them
-IN_EPILOGUE = {*BENDS, *CURVES}
-
-
-def bend_of(activation: str) -> tuple[float, float]:
-    return BENDS.get(activation, BENDS["linear"])
-
-
-def curve_of(activation: str) -> str | None:
-    return None if activation in BENDS else activation
 
 
 class Epilogue(NamedTuple):
@@ -47,29 +34,19 @@ class Epilogue(NamedTuple):
 
 
 def write_epilogue(
-    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec, curve: str | None,
+    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec,
     plus: Vec | None = None, plus_first: bool = False,
 ) -> Vec:  # fmt: skip
     y = fma(z, affine[SCALE, c], affine[SHIFT, c])
     if plus and plus_first:
         y += plus
-    y = ACTIVATIONS[curve].value(y) if curve else at_most(at_least(y, y * slope), top)
+    y = at_most(at_least(y, y * slope), top)
     return y + plus if plus and not plus_first else y
-
-
-@vector_kernel
-def _apply(
-    z: View, affine: View, slope: Vec, top: Vec, plus: View | None, y: View,
-    *, curve: str | None, plus_first: bool,
-) -> None:  # fmt: skip
-    for c, places in sweep(y):
-        for at in places:
-            other = plus[at] if plus else None
-            y[at] = write_epilogue(z[at], affine, c, slope, top, curve, other, plus_first)
 
 
 def apply_epilogue(z: Floats, epilogue: Epilogue, y: Floats) -> None:
     """For methods whose own kernels cannot: a pass over a strip that is still in cache."""
-    z, plus, y = merge_axes(z, epilogue.plus, y)
-    affine, name, _, plus_first = epilogue
-    _apply(z, affine, *bend_of(name), plus, y, curve=curve_of(name), plus_first=plus_first)
+    affine, name, plus, plus_first = epilogue
+    activate(z, affine, "linear" if plus_first else name, y, plus)
+    if plus_first:
+        activate(y, None, name, y)

@@ -8,130 +8,100 @@ Threads share the product, and each cuts its part into pieces that fit the cache
             run the register tiles of tile.py over it
 """
 
-from functools import cache, lru_cache, partial
-from itertools import product
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from darkpy.engine.kernels.moves import copy, write_transpose
-from darkpy.engine.kernels.tile import CALL_WORK, PANEL_VECTORS, tile_rows, write_product
+from darkpy.engine.kernels.moves import clear, copy, transpose
+from darkpy.engine.kernels.tile import PANEL_VECTORS, as_panels, multiply, panel_runs, tile_rows
 from darkpy.engine.runtime import replay, tape
-from darkpy.engine.runtime.jit import inline, kernel, vector_code
-from darkpy.engine.runtime.memory import LINE, Floats, borrow, scratch
-from darkpy.engine.runtime.simd import Int, View, loop
-from darkpy.engine.runtime.target import LANES
+from darkpy.engine.runtime.jit import kernel, vector_kernel
+from darkpy.engine.runtime.memory import Floats, borrow, scratch, staggered
+from darkpy.engine.runtime.simd import View, loop
+from darkpy.engine.runtime.target import LANES, whole_vectors
 from darkpy.engine.runtime.threads import eager_threads
 
-NR = PANEL_VECTORS * LANES  # columns of a register tile, and of a panel of B
-MR = tile_rows(PANEL_VECTORS)  # its rows
+NR, MR = PANEL_VECTORS * LANES, tile_rows(PANEL_VECTORS)  # a register tile's columns and rows
 KC, NC = 256, 256  # a packed block of B, which stays in the second-level cache
-MC = 8 * MR  # rows of A at a time
-A_STEP = KC + LINE  # from row to row in a packed block of A
-PANEL_STEP = KC * NR + LINE  # from panel to panel in a packed block of B
+MC = 16 * MR  # rows of A at a time
 STREAMED_ROWS = 16  # of B at a time, when it is not packed
-
-
-def _write_tiles(
-    rows: Int, panels: Int, depth: Int,
-    a: View, lda: Int, b: View, panel_step: Int, ldb: Int, c: View, ldc: Int,
-    accumulate: Int, vectors: int,
-) -> None:  # fmt: skip
-    one, width = Int.like(1), Int.like(vectors * LANES)
-    b = View(b.pointer, (panels, depth, width), (panel_step, ldb, one))
-    c = View(c.pointer, (panels, rows, width), (width, ldc, one))
-    write_product(rows, depth, lambda m: a.skip(m * lda), lambda k: k, b, c, accumulate, vectors)
-
-
-_wide_tiles = vector_code(partial(_write_tiles, vectors=PANEL_VECTORS))
-_narrow_tiles = vector_code(partial(_write_tiles, vectors=1))
-_transpose = vector_code(write_transpose)
-
-
-@vector_code
-def _copy_panels(b: View, ldb: Int, packed: View, depth: Int, panels: Int) -> None:
-    for k in loop(depth):
-        for panel in loop(panels):
-            for i in range(0, NR, LANES):
-                packed[panel * PANEL_STEP + k * NR + i] = b[k * ldb + panel * NR + i]
-
-
-@inline
-def _pack_b(TB: int, b: Floats, ldb: int, depth: int, columns: int, packed: Floats) -> None:
-    """packed[panel, k, :] = op(b)[k, panel * NR : ...], with zeros beyond `columns`."""
-    whole = columns // NR
-    last = packed[whole * PANEL_STEP :]
-    if columns % NR:
-        for i in range(depth * NR):
-            last[i] = 0
-    if TB:
-        for n in range(0, columns, NR):
-            panel = packed[n // NR * PANEL_STEP :]
-            _transpose(b[n * ldb :], ldb, panel, NR, min(NR, columns - n), depth)
-    else:
-        _copy_panels(b, ldb, packed, depth, whole)
-        for n in range(columns % NR):
-            for k in range(depth):
-                last[k * NR + n] = b[k * ldb + whole * NR + n]
-
-
-@inline
-def _scale(c: Floats, ldc: int, rows: int, columns: int, factor: float) -> None:
-    for m in range(rows):
-        row = c[m * ldc :]
-        for n in range(columns):
-            row[n] = np.float32(factor) * row[n] if factor else np.float32(0)
+SERIAL_WORK = 1 << 18  # multiply-adds below which a second thread costs more than it saves
 
 
 @kernel
-def gemm_block(
-    TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, A: Floats, lda: int,
-    B: Floats, ldb: int, BETA: float, C: Floats, ldc: int,
-    packed_a: Floats, packed_b: Floats, edge: Floats,
-) -> None:  # fmt: skip
-    """gemm on one thread. All arrays are flat; the last three are its `workspace`."""
+def _scale(matrix: Floats, factor: float) -> None:
+    for row in matrix:
+        for n in range(len(row)):
+            row[n] = np.float32(factor) * row[n] if factor else np.float32(0)
+
+
+@vector_kernel
+def _copy_panels(b: View, panels: View, *, width: int) -> None:
+    for k in loop(panels.shape[1]):
+        for panel in loop(panels.shape[0]):
+            for i in range(0, width, LANES):
+                panels[panel, k, i] = b[k, panel * width + i]
+
+
+def _pack(b: Floats, panels: Floats, factor: float) -> None:
+    """panels (count, K, width) = factor * b, with zeros beyond its last column."""
+    width = min(b.shape[1], panels.shape[2])
+    if width < LANES:
+        clear(panels)
+    if b.strides[1] != b.itemsize:
+        transpose(as_panels(b, width).swapaxes(1, 2)[None], panels[None])
+    elif width < LANES:
+        copy(b, panels[0, :, :width])
+    else:
+        _copy_panels(b, panels, width=width)
+    if factor != 1:
+        _scale(panels.reshape(len(panels), -1, copy=False), factor)
+
+
+def _record_block(a: Floats, b: Floats, c: Floats, ALPHA: float, add: bool) -> None:
+    """c (+)= ALPHA * a @ b, for a b that fits the cache. Columns that do not fill a last vector go
+    by way of scratch."""
+    (depth, columns), whole = b.shape, b.shape[1] // LANES * LANES
+    runs = panel_runs(whole) + [(slice(whole, columns), LANES)] * (whole < columns)
+    packed = []
+    for run, width in runs:
+        count, size = whole_vectors(run.stop - run.start) // width, depth * width
+        panels = scratch(f"b {len(packed)}", count, staggered(size))[:, :size]
+        packed.append(panels.reshape(count, depth, width))
+        _pack(b[:, run], packed[-1], ALPHA)
+    for m in range(0, len(a), MC):
+        rows, out = a[m : m + MC], c[m : m + MC]
+        if rows.strides[1] != a.itemsize:
+            stored, rows = rows.T, scratch("a", len(rows), staggered(depth))
+            transpose(stored[None, None], rows[None, None])
+        for (run, width), panels in zip(runs, packed):
+            operands = rows[:1], rows.strides[0] // 4, 1, panels[None]
+            if run.stop > whole:
+                multiply(*operands, sums := scratch("edge", 1, 1, len(out), LANES), max_depth=0)
+                copy(sums[0, 0, :, : columns - whole], out[:, run], add)
+            else:
+                multiply(*operands, as_panels(out[None, :, run], width), add, max_depth=0)
+
+
+def _record_share(a: Floats, b: Floats, c: Floats, ALPHA: float, BETA: float) -> None:
+    """One thread's part. The matrices are views, of which a and b may be transposed."""
+    (M, K), first = a.shape, 0
     if BETA != 1 and (BETA != 0 or K == 0):
-        _scale(C, ldc, M, N, BETA)
-    n0 = 0
-    while n0 < N:
-        # With one tile's worth of rows, B is read only once, so packing it cannot pay.
-        streamed = M <= MR and not TB and ALPHA == 1 and N - n0 >= NR
-        columns = (N - n0) // NR * NR if streamed else min(NC, N - n0)
-        panels, rest = divmod(columns, NR)
-        blocks = -(-K // (STREAMED_ROWS if streamed else KC))
+        _scale(c, BETA)
+    # With one tile's worth of rows, B is read only once, so packing it cannot pay.
+    if M <= MR and K and ALPHA == 1 and b.strides[1] == b.itemsize and b.shape[1] >= NR:
+        first = b.shape[1] // NR * NR
+        steps, out = [step // 4 for step in a.strides], as_panels(c[None, :, :first], NR)
+        for k in range(0, K, STREAMED_ROWS):
+            some_b = as_panels(b[None, k : k + STREAMED_ROWS, :first], NR)
+            multiply(a[:1, k:], *steps, some_b, out, BETA != 0 or k > 0, max_depth=0)
+    blocks = -(-K // KC)
+    for n in range(first, b.shape[1], NC):
         for block in range(blocks):
-            k0 = K * block // blocks
-            depth, add = K * (block + 1) // blocks - k0, BETA != 0 or k0 > 0
-            b, panel_step, b_step = B[n0 * ldb + k0 if TB else k0 * ldb + n0 :], NR, ldb
-            if not streamed:
-                _pack_b(TB, b, ldb, depth, columns, packed_b)
-                b, panel_step, b_step = packed_b, PANEL_STEP, NR
-                if ALPHA != 1:
-                    _scale(b, PANEL_STEP, -(-columns // NR), depth * NR, ALPHA)
-
-            for m0 in range(0, M, MC):
-                rows, c = min(MC, M - m0), C[m0 * ldc + n0 :]
-                a, a_step = A[k0 * lda + m0 if TA else m0 * lda + k0 :], lda
-                if TA:
-                    _transpose(a, lda, packed_a, A_STEP, depth, rows)
-                    a, a_step = packed_a, A_STEP
-                _wide_tiles(rows, panels, depth, a, a_step, b, panel_step, b_step, c, ldc, add)
-                if rest:  # C ends within the last panel, so that goes by way of `edge`
-                    last, vectors = b[panels * PANEL_STEP :], -(-rest // LANES)
-                    _narrow_tiles(rows, vectors, depth, a, a_step, last, LANES, NR, edge, NR, 0)
-                    for m in range(rows):
-                        row, sums = c[m * ldc + panels * NR :], edge[m * NR :]
-                        for n in range(rest):
-                            row[n] = row[n] + sums[n] if add else sums[n]
-        n0 += columns
-
-
-def workspace() -> tuple[Floats, Floats, Floats]:
-    a, b = scratch("a", MC * A_STEP), scratch("b", NC // NR * PANEL_STEP)
-    return a, b, scratch("edge", MC * NR)
-
-
-SERIAL_WORK = 1 << 18  # multiply-adds below which a second thread costs more than it saves
+            depths = tape.share(range(0, K, LANES), block, blocks)
+            k, some = slice(depths.start, depths.stop), slice(n, n + NC)
+            _record_block(a[:, k], b[k, some], c[:, some], ALPHA, BETA != 0 or block > 0)
 
 
 @cache
@@ -160,36 +130,25 @@ def record_gemm(
     """The arguments are those of ops.gemm, with flat arrays."""
     workers = tape.free_workers() if M * N * K + 8 * N * K > SERIAL_WORK else 1
     down, across, deep = _grid(TA, TB, M, N, K, workers)
-    partial_sums = borrow(deep - 1, M, N) if deep > 1 else C[:0]
+    a = _matrix(A, K, M, lda).T if TA else _matrix(A, M, K, lda)
+    b = _matrix(B, N, K, ldb).T if TB else _matrix(B, K, N, ldb)
+    sums = [_matrix(C, M, N, ldc), *(borrow(M, N) for _ in range(deep - 1))]
     for worker in tape.each_worker():
         layer, cell = divmod(worker, down * across)
         rows = tape.share(range(M), cell // across, down)
         panels = tape.share(range(0, N, NR), cell % across, across)
         if layer < deep and rows and panels:
-            depths = tape.share(range(K), layer, deep)
-            m, n, k = rows.start, panels.start, depths.start
-            beta, c, step = (0.0, partial_sums[layer - 1].ravel(), N) if layer else (BETA, C, ldc)
-            a, b = A[k * lda + m if TA else m * lda + k :], B[n * ldb + k if TB else k * ldb + n :]
-            sizes, c = (len(rows), min(N, panels.stop) - n, len(depths)), c[m * step + n :]
-            _record_blocks(TA, TB, *sizes, ALPHA, a, lda, b, ldb, beta, c, step)
-    if deep > 1:
-        for mine in tape.parallel_slices(M):
-            for partial_sum in partial_sums:
-                copy(partial_sum[mine], as_strided(C, (M, N), (4 * ldc, 4))[mine], add=True)
+            m, n, k = (
+                slice(x.start, x.stop) for x in (rows, panels, tape.share(range(K), layer, deep))
+            )
+            _record_share(a[m, k], b[k, n], sums[layer][m, n], ALPHA, 0.0 if layer else BETA)
+    for mine in tape.parallel_slices(M) if deep > 1 else ():
+        for partial_sum in sums[1:]:
+            copy(partial_sum[mine], sums[0][mine], add=True)
 
 
-def _record_blocks(
-    TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, A: Floats, lda: int,
-    B: Floats, ldb: int, BETA: float, C: Floats, ldc: int,
-) -> None:  # fmt: skip
-    """One worker's product in several calls, since threads can trade work only between calls."""
-    is_long = M * N * K > CALL_WORK
-    rows, columns, depth = (8 * MC, NC, KC) if is_long else (M, N, K)
-    for n, k, m in product(range(0, N, columns), range(0, K or 1, depth or 1), range(0, M, rows)):
-        a, b = A[k * lda + m if TA else m * lda + k :], B[n * ldb + k if TB else k * ldb + n :]
-        sizes = min(rows, M - m), min(columns, N - n), min(depth, K - k)
-        beta, c = 1.0 if k else BETA, C[m * ldc + n :]
-        gemm_block(TA, TB, *sizes, ALPHA, a, lda, b, ldb, beta, c, ldc, *workspace())
+def _matrix(flat: Floats, rows: int, columns: int, step: int) -> Floats:
+    return as_strided(flat, (rows, columns), (4 * step, 4))
 
 
 def tiled_gemm(

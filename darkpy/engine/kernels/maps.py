@@ -43,7 +43,6 @@ class Source:
 
     shape: tuple[int, ...]
     row_step = 1  # parts must start and stop at multiples of this, or at the last row
-    least_rows = 1  # that are worth reading at a time
 
     def stored(self) -> Floats | None:
         """The values, if they are in memory as they are."""
@@ -67,7 +66,7 @@ class Source:
         self.write(part, out := scratch_maps(space, *self.size_of(part)))
         return out
 
-    def pour(self, sink: Sink) -> None:
+    def send_to(self, sink: Sink) -> None:
         """Record one stage that hands all strips to the sink."""
         for part in parallel_strips(self.shape, self.row_step):
             sink.take(part, self.read(part))
@@ -231,7 +230,7 @@ class Product(Source):
         multiply_elements(self.a.read(part, "factor"), self.b.read(part, "other factor"), out)
 
 
-class Mixture(Source):
+class BatchnormGradient(Source):
     """factors[0] * g + factors[1] * z + factors[2], which is batchnorm's backward step."""
 
     def __init__(self, g: Floats, z: Floats, factors: Floats) -> None:

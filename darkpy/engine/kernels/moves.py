@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from darkpy.engine.runtime.jit import kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats
-from darkpy.engine.runtime.simd import ZERO, Int, View, loop, when, where
+from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, loop, when, where
 from darkpy.engine.runtime.target import LANES
 
 
@@ -51,7 +51,7 @@ def _copy(source: View | None, target: View, *, add: bool) -> None:
                     out[i] = out[i] + value if add else value
                 done = whole
                 if not add:  # a last vector that overlaps the others does for the ragged end
-                    with when(whole > 0):
+                    with when((whole > 0) & (whole < length)):
                         out[length - LANES] = source[n, y, x, length - LANES] if source else ZERO
                     done = where(whole > 0, length, 0)
                 for i in loop(length, done):
@@ -91,9 +91,8 @@ def clear_border(maps: View, top: Int, bottom: Int, left: Int, right: Int) -> No
         zero(n, (bottom, rows), (0, columns))
 
 
-def write_transposed_square(source: View, source_step: Int, target: View, target_step: Int) -> None:
-    """Emit a transpose of LANES x LANES floats, in registers: swap ever larger corner blocks."""
-    rows = [source[source_step * i] for i in range(LANES)]
+def _turned(rows: list[Vec]) -> list[Vec]:
+    """The transpose of LANES x LANES floats, in registers: swap ever larger corner blocks."""
     size = 1
     while size < LANES:
         upper = [j - size + LANES if j & size else j for j in range(LANES)]
@@ -103,33 +102,25 @@ def write_transposed_square(source: View, source_step: Int, target: View, target
                 a, b = rows[i], rows[i + size]
                 rows[i], rows[i + size] = a.shuffle(b, upper), a.shuffle(b, lower)
         size *= 2
-    for i in range(LANES):
-        target[target_step * i] = rows[i]
-
-
-def write_transpose(
-    source: View, step: Int, target: View, target_step: Int, m: Int, n: Int
-) -> None:
-    """Emit target[j, i] = source[i, j] for an m x n source. The steps are from row to row."""
-    whole_m, whole_n = m // LANES * LANES, n // LANES * LANES
-    for i in loop(whole_m, step=LANES):
-        for j in loop(whole_n, step=LANES):
-            write_transposed_square(
-                source.skip(i * step + j), step, target.skip(j * target_step + i), target_step
-            )
-    for rows, columns in (((m, whole_m), (n, 0)), ((whole_m, 0), (n, whole_n))):  # ragged edges
-        for i in loop(*rows):
-            for j in loop(*columns):
-                target.store_one(j * target_step + i, source.skip(i * step + j).spread())
+    return rows
 
 
 @vector_kernel
 def transpose(source: View, target: View) -> None:
     """target[a, b, j, i] = source[a, b, i, j]. Squares turn in registers: all access is by row."""
+    m, n = source.shape[2:]
+    whole_m, whole_n = m // LANES * LANES, n // LANES * LANES
     for a in loop(source.shape[0]):
         for b in loop(source.shape[1]):
-            steps = source.strides[2], target.strides[2]
-            write_transpose(source.at(a, b), steps[0], target.at(a, b), steps[1], *source.shape[2:])
+            old, new = source.at(a, b), target.at(a, b)
+            for i in loop(whole_m, step=LANES):
+                for j in loop(whole_n, step=LANES):
+                    for k, row in enumerate(_turned([old[i + k, j] for k in range(LANES)])):
+                        new[j + k, i] = row
+            for rows, columns in (((m, whole_m), (n, 0)), ((whole_m, 0), (n, whole_n))):  # edges
+                for i in loop(*rows):
+                    for j in loop(*columns):
+                        new.at(j).store_one(i, old.spread(i, j))
 
 
 @kernel

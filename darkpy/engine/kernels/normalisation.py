@@ -14,22 +14,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime import simd, tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import zeros
-from darkpy.engine.runtime.simd import (
-    ZERO,
-    Int,
-    Variable,
-    Vec,
-    View,
-    add_lanes,
-    at_least,
-    fma,
-    loop,
-    loop_in_groups,
-    where,
-)
+from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop, where
 from darkpy.engine.runtime.target import LANES
 
 BATCH_EPSILON, LAYER_EPSILON = 1e-5, 1e-6
@@ -66,7 +54,7 @@ def moments_from_sums(sums: View, count: Int, moments: View) -> None:
     for c in loop(sums.shape[2], step=LANES):
         mean, squares = (value / count.spread().to_float64() for value in _collect(sums, c))
         moments[0, c] = mean.to_float32()
-        moments[1, c] = at_least(squares - mean * mean, 0.0).to_float32()
+        moments[1, c] = simd.at_least(squares - mean * mean, 0.0).to_float32()
 
 
 @vector_kernel
@@ -128,7 +116,7 @@ def _pixel_groups(*views: View) -> Iterator[list[list[View]]]:
     images, rows, columns, _ = views[0].shape
     for n in loop(images):
         for y in loop(rows):
-            for x, count in loop_in_groups(columns, (4, 1)):
+            for x, count in simd.loop_in_groups(columns, (4, 1)):
                 yield [[view.at(n, y, x + i) for i in range(count)] for view in views]
 
 
@@ -138,7 +126,7 @@ def _means(real: View, share: Vec, count: int, term: Callable[[int, Int], Vec]) 
     for c in loop(real.shape[0], step=LANES):
         for i, total in enumerate(totals):
             total.value = fma(term(i, c), real[c], total.value)
-    return [add_lanes(total.value) * share for total in totals]
+    return [simd.add_lanes(total.value) * share for total in totals]
 
 
 def _moments(x: list[View], real: View, share: Vec) -> tuple[list[Vec], list[Vec]]:

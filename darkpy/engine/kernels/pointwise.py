@@ -15,6 +15,7 @@ import numpy as np
 from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.engine.kernels.moves import merge_axes
 from darkpy.engine.kernels.normalisation import MEAN, SCALE, SHIFT
+from darkpy.engine.kernels.quantise import kept_slope, with_slope
 from darkpy.engine.runtime.jit import inline, kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats, scratch
 from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, fma, loop, loop_in_groups
@@ -69,20 +70,36 @@ def activate(
 
 
 @vector_kernel
+def _activate_and_keep(z: View, affine: View, kept: View, *, name: str) -> None:
+    """The kernel of `activate_and_keep`. Value and slope share most of their steps."""
+    for c, places in sweep(z):
+        for at, value in zip(places, _normalise(affine, c, [z[at] for at in places])):
+            z[at] = y = ACTIVATIONS[name].value(value)
+            kept[at] = with_slope(y, y.like(ACTIVATIONS[name].slope(value)))
+
+
+def activate_and_keep(z: Floats, affine: Floats, name: str, kept: Floats) -> None:
+    """`activate` in place. Each value and its slope go into `kept`, in 16 bits each."""
+    z, kept = merge_axes(z, kept)
+    _activate_and_keep(z, affine, kept, name=name)
+
+
+@vector_kernel
 def _activate_backward(
     dy: View, other: View | None, z: View, affine: View | None, g: View | None, sums: View | None,
-    partial: View, *, name: str,
+    partial: View, *, name: str | None,
 ) -> None:  # fmt: skip
     """The kernel. One strip is summed in float32, in `partial`, and then added to `sums`."""
+    slope = ACTIVATIONS[name].slope if name else kept_slope
     _clear(partial)
     for c, places in sweep(z):
         zs = [z[at] for at in places]
         gs = [
-            (dy[at] + other[at] if other else dy[at]) * ACTIVATIONS[name].slope(value)
+            (dy[at] + other[at] if other else dy[at]) * slope(value)
             for at, value in zip(places, _normalise(affine, c, zs))
         ]
-        if affine:
-            mean = affine[MEAN, c]
+        if sums:
+            mean = affine[MEAN, c] if affine else ZERO
             _add_to(partial, c, gs, [one * (value - mean) for one, value in zip(gs, zs)])
         if g:
             for at, value in zip(places, gs):
@@ -93,18 +110,14 @@ def _activate_backward(
 
 
 def activate_backward(
-    dy: Floats,
-    other: Floats | None,
-    z: Floats,
-    affine: Floats | None,
-    name: str,
-    g: Floats | None,
-    sums: Any,
-) -> None:
+    dy: Floats, other: Floats | None, z: Floats, affine: Floats | None, name: str | None,
+    g: Floats | None, sums: Any,
+) -> None:  # fmt: skip
     """Backward through `activate`: g = (dy + other) * slope(z * scale + shift).
 
     Adds the sums of g and of g * (z - mean) to `sums`, (2, channels) in float64; they become the
-    gradients of bias and scale. The mean is affine's third row.
+    gradients of bias and scale. The mean is affine's third row. Without a name, z is what
+    `activate_and_keep` has kept.
     """
     dy, other, z, g = merge_axes(dy, other, z, g)
     _activate_backward(dy, other, z, affine, g, sums, scratch("sums", 2, z.shape[3]), name=name)

@@ -8,31 +8,17 @@ from collections.abc import Iterator
 
 from darkpy.engine.kernels.maps import ALL, STRIP_FLOATS, Part, Source, channels_of, parallel_strips
 from darkpy.engine.kernels.window import Window
+from darkpy.engine.runtime import simd
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import LINE, Floats
-from darkpy.engine.runtime.simd import (
-    ZERO,
-    Int,
-    Variable,
-    View,
-    at_least,
-    at_most,
-    fma,
-    loop,
-    where,
-)
+from darkpy.engine.runtime.simd import ZERO, Int, Variable, View, at_least, fma, loop, where
 from darkpy.engine.runtime.target import LANES, round_up
 
 
 def pooled_part(part: Part, window: Window) -> Part:
     """Where whole rows end up under a window that tiles them."""
     images, rows, _, channels = part
-    return (
-        images,
-        slice(rows.start // window.size, -(-rows.stop // window.size)),
-        slice(None),
-        channels,
-    )
+    return images, slice(rows.start // window.size, -(-rows.stop // window.size)), ALL, channels
 
 
 def pooling_strips(shape: tuple[int, ...], window: Window) -> Iterator[tuple[Part, Part]]:
@@ -63,7 +49,7 @@ def _windows(
 def _cells(whole: View, n: Int, oy: Int, ox: Int, window: Window) -> list[View]:
     def inside(start: Int, length: Int) -> list[Int]:
         places = [start + (i - window.before) for i in range(window.size)]
-        return [at_most(at_least(i, 0) if window.before else i, length - 1) for i in places]
+        return [simd.at_most(at_least(i, 0) if window.before else i, length - 1) for i in places]
 
     rows, columns = (
         inside(oy * window.stride_y, whole.shape[1]),
@@ -119,7 +105,7 @@ def average_pool(whole: View, pooled: View, *, window: Window, backward: bool) -
     """pooled = the mean of each window's cells inside the image; backward adds it back to them."""
 
     def inside(start: Int, length: Int) -> tuple[Int, Int]:
-        return at_most(start + window.size, length), at_least(start, 0)
+        return simd.at_most(start + window.size, length), at_least(start, 0)
 
     for n in loop(pooled.shape[0]):
         for oy in loop(pooled.shape[1]):
@@ -142,7 +128,7 @@ def average_pool(whole: View, pooled: View, *, window: Window, backward: bool) -
 
 
 class Unpooled(Source):
-    """The gradient g of `pooled`, sent back to the winners in z; with `factors`, its Mixture."""
+    """The gradient g of `pooled`, sent back to the winners in z; `factors` are batchnorm's."""
 
     def __init__(
         self, z: Floats, pooled: Floats, g: Floats, window: Window, factors: Floats | None

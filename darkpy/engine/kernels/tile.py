@@ -7,40 +7,33 @@ row of B and one element per row of A, and makes rows x vectors multiply-adds ou
 that is 12 for 8 loads, so the arithmetic units never wait for memory. B and C are cut into panels,
 strips as wide as a tile. gemm, direct convolution and Winograd's method all end up here.
 
-The tile also fetches the next strip from memory.
 Left alone, a thread takes turns: it waits for memory with idle arithmetic units, then computes
 with an idle memory bus. So each worker keeps a queue of the address ranges that it will need next,
-and the kernels that multiply ask for them a line at a time, evenly spread over their work.
+and the kernels that multiply prefetch them a line at a time, evenly spread over their work.
 """
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.engine.kernels.crossing import EXTRA, TERMS, add_crossed
-from darkpy.engine.kernels.epilogue import Epilogue, bend_of, curve_of, write_epilogue
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
 from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
-from darkpy.engine.runtime import tape
+from darkpy.engine.runtime import simd, tape
 from darkpy.engine.runtime.jit import vector_kernel
 from darkpy.engine.runtime.memory import LINE, Floats, scratch
-from darkpy.engine.runtime.simd import (
-    ZERO,
-    Int,
-    Variable,
-    Vec,
-    View,
-    at_most,
-    fma,
-    loop,
-    prefetch,
-    when,
-    where,
-)
+from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop, when, where
 from darkpy.engine.runtime.target import LANES, REGISTERS, round_up
 
+Offsets = np.ndarray | int  # a table of them, or an even step
+PANEL_VECTORS = REGISTERS // 8
+B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
+A_BLOCK = 1 << 12  # floats of A that stay in the first-level cache while B's panels go by
+CALL_WORK = 1 << 22  # multiply-adds in a call. Threads can trade work only between calls
 MOST_RANGES = 8
 # The queue has the current range, the bytes to fetch for UNIT multiply-adds of vectors, the words
 # on a stack of further ranges, and that stack.
@@ -74,49 +67,50 @@ def prefetching(strips: list[Floats]) -> Iterator[None]:
     queue[PACE] = -(-UNIT * sum(strip.nbytes for strip in strips) * 5 // (4 * work))
 
 
-def write_reservation(
-    queue: View, steps: Int, multiply_adds: int, lines: int, idle: Int
-) -> tuple[Int, Int]:
-    """Emit code that takes a stretch off the queue, for a loop of so many steps to fetch.
+class Prefetcher:
+    """Emits the code that works off a queue, in a loop with so many multiply-adds a step."""
 
-    Returns its first address, and its bytes a step, which are at most so many lines. If the queue
-    is empty, the loop is left to fetch the address `idle` over and over.
-    """
-    waiting = queue.integer(WAITING)
-    with when(~(queue.integer(NEXT) < queue.integer(END)) & (waiting > 0)):
-        for field in (NEXT, END):
-            queue.store_integer(field, queue.integer(waiting + (STACK - 2 + field)))
-        queue.store_integer(WAITING, waiting - 2)
-    address = queue.integer(NEXT)
-    is_left = address < queue.integer(END)
-    pace = at_most((queue.integer(PACE) * multiply_adds + (UNIT - 1)) // UNIT, lines * LINE_BYTES)
-    pace = where(is_left, pace, 0)
-    queue.store_integer(NEXT, address + steps * pace)
-    return where(is_left, address, idle), pace
+    def __init__(self, queue: View, multiply_adds: int, lines: int = 1) -> None:
+        pace = (queue.integer(PACE) * multiply_adds + (UNIT * lines - 1)) // (UNIT * lines)
+        self.queue, self.lines = queue, lines
+        self.pace = Variable(simd.at_most(pace, LINE_BYTES))  # in bytes
+        self.next, self.end = (Variable(queue.integer(field)) for field in (NEXT, END))
+
+    def refill(self) -> None:
+        """Go on to the next range if this one is done. After the last, stay on the queue itself."""
+        with when(~(self.next.value < self.end.value)):
+            waiting, idle = self.queue.integer(WAITING), self.queue.address()
+            top = self.queue.skip(waiting + (STACK - 2))
+            self.next.value = where(waiting > 0, top.integer(NEXT), idle)
+            self.end.value = where(waiting > 0, top.integer(END), idle + 1)
+            self.pace.value = where(waiting > 0, self.pace.value, 0)
+            self.queue.store_integer(WAITING, simd.at_least(waiting - 2, 0))
+
+    def step(self) -> None:
+        for _ in range(self.lines):
+            simd.prefetch(self.next.value, level=2)
+            self.next.value += self.pace.value
+
+    def save(self) -> None:
+        self.queue.store_integer(NEXT, self.next.value)
+        self.queue.store_integer(END, self.end.value)
 
 
-Offsets = np.ndarray | int  # a table of them, or an even step
-PANEL_VECTORS = REGISTERS // 8
-B_BLOCK = 1 << 15  # floats of B that stay in the second-level cache while A's rows go by
-A_BLOCK = 1 << 12  # floats of A that stay in the first-level cache while B's panels go by
-CALL_WORK = 1 << 22  # multiply-adds in a call. Threads can trade work only between calls
-
-
-def tile_rows(vectors: int, is_crossed: bool = False) -> int:
-    """As many as fit beside a row of B and an element of A; beyond 8, addresses run short."""
-    operands = 2 * (vectors + 2) if is_crossed else vectors + 1  # two of each, and their sums
-    return min(8, (REGISTERS - operands) // vectors)
+def tile_rows(vectors: int, is_quantised: bool = False) -> int:
+    """As many as fit beside a row of B, an element of A and, in int16, their product. Beyond 8,
+    addresses run short."""
+    return min(8, (REGISTERS - vectors - 1 - is_quantised) // vectors)
 
 
 @cache
-def panel_runs(columns: int, usual: int = PANEL_VECTORS) -> list[tuple[slice, int]]:
+def panel_runs(columns: int) -> list[tuple[slice, int]]:
     """Cut whole vectors of columns into runs of equal panels: (columns, panel width) for each."""
     vectors = columns // LANES
-    last = vectors % usual
+    last = vectors % PANEL_VECTORS
     if last == 1 and vectors > 1:  # a lone vector would make a slow tile: widen the last panel
-        last += usual
+        last += PANEL_VECTORS
     cut = (vectors - last) * LANES
-    runs = [(slice(0, cut), usual * LANES), (slice(cut, columns), last * LANES)]
+    runs = [(slice(0, cut), PANEL_VECTORS * LANES), (slice(cut, columns), last * LANES)]
     return [(run, width) for run, width in runs if run.stop > run.start]
 
 
@@ -125,80 +119,56 @@ def as_panels(matrix: Floats, width: int) -> Floats:
     return matrix.reshape(*matrix.shape[:-1], -1, width).swapaxes(-2, -3)
 
 
-def write_product(
-    rows: Int,
-    depth: Int,
-    a_row: Callable[[Int], View],
-    a_column: Callable[[Int], Int],
-    b: View,
-    c: View,
-    accumulate: Int,
-    vectors: int,
-    fetch: Callable[[int], tuple[Int, Int]] | None = None,
-    factors_at: Int | None = None,
-    finish: Callable[[Vec, Int, Int, int], Vec] | None = None,
-    is_crossed: bool = False,
-) -> None:
-    """Emit it. A[m, k] is a_row(m).skip(a_column(k)); b and c are (panels, rows, width).
+class Form(NamedTuple):
+    """How the operands of a product are stored."""
 
-    fetch(cells)    gives a tile an address to prefetch from, and the bytes to move on in each step
-    factors_at      if the operands are scaled, as int16 or to be crossed, the k of their factors
-    finish(sum, panel, row, column)     gives what is stored in the place of a sum
-    """
-    is_quantised = factors_at is not None and not is_crossed
-    zero, multiply_add = (ZERO_TOTAL, add_pairs) if is_quantised else (ZERO, fma)
-    terms = TERMS if is_crossed else 1
+    is_quantised: bool = False  # they come from quantise.py
+    # With few columns, each takes so many lanes of C's one vector, for as many neighbours in A.
+    packing: int = 1
+    is_transposed: bool = False  # those neighbours are rows of the product, and not terms
 
-    def write_tile(first: Int, height: int) -> None:
-        a = [a_row(first + m) for m in range(height)]
-        cells = [(m, v) for m in range(height) for v in range(vectors)]
-        for panel in loop(b.shape[0]):
-            totals = {cell: Variable(zero) for cell in cells}
-            out, stream = c.at(panel), fetch and fetch(len(cells))
-            for m in range(height):  # C arrives while the sum is made
-                for column_start in range(0, vectors * LANES, LINE):
-                    out.at(first + m).skip(column_start).prefetch_to_write()
-            for k in loop(depth, step=terms):
-                column = a_column(k)
-                if is_crossed:
-                    b_pairs = [[b[panel, k + j, v * LANES] for j in (0, 1)] for v in range(vectors)]
-                    for m in range(height):
-                        a_pair = [a[m].skip(column + j).spread() for j in (0, 1)]
-                        for v, b_pair in enumerate(b_pairs):
-                            totals[m, v].value = add_crossed(a_pair, b_pair, totals[m, v].value)
-                b_row = [b[panel, k + (terms - 1), v * LANES] for v in range(vectors)]
-                for j in range(terms if stream else 0):
-                    prefetch(stream[0] + (k + j) * stream[1], level=2)  # type: ignore[index]
-                for m in range(height):
-                    element = a[m].skip(column + (terms - 1)).spread()
-                    for v in range(vectors):
-                        totals[m, v].value = multiply_add(element, b_row[v], totals[m, v].value)
-            if factors_at:
-                for m, v in cells:
-                    of_a, total = a[m].skip(a_column(factors_at)), totals[m, v].value
-                    if is_crossed:
-                        total -= of_a.skip(1).spread() + b[panel, factors_at + 1, v * LANES]
-                    total = (total_to_float(total) if is_quantised else total) * of_a.spread()
-                    totals[m, v] = Variable(total * b[panel, factors_at, v * LANES])
-            with when(accumulate > 0):
-                for m, v in cells:
-                    totals[m, v].value += out[first + m, v * LANES]
-            for m, v in cells:
-                total = totals[m, v].value
-                out[first + m, v * LANES] = (
-                    finish(total, panel, first + m, v * LANES) if finish else total
-                )
 
-    # Tiles of nearly equal height, because a short last one would not fill the pipeline.
-    tallest = tile_rows(vectors, is_crossed)
+PLAIN = Form()
+
+
+def _tiles(rows: Int, tallest: int) -> Iterator[tuple[Int, int]]:
+    """Emit loops over (first row, height). A short last tile would not fill the pipeline, so all
+    are of nearly equal height."""
     tiles = (rows + tallest - 1) // tallest
     short = rows // tiles
     cut = (rows - short * tiles) * (short + 1)  # the rows before it go in tiles one row taller
     for height in range(1, tallest + 1):
         start = where(short.equals(height), cut, 0)
         stop = where(short.equals(height), rows, where(short.equals(height - 1), cut, 0))
-        for first in loop(stop, start, height):
-            write_tile(first, height)
+        yield from ((first, height) for first in loop(stop, start, height))
+
+
+def _write_tile(
+    a: list[View], columns: View | Int, b: View, start: Int, depth: Int, vectors: int, form: Form,
+    prefetcher: Prefetcher,
+) -> dict[tuple[int, int], Variable[Vec]]:  # fmt: skip
+    """Emit so many terms of the sums from k = start on, for some rows of A and one panel of B."""
+    zero, multiply_add = (ZERO_TOTAL, add_pairs) if form.is_quantised else (ZERO, fma)
+    totals = {cell: Variable(zero) for cell in product(range(len(a)), range(vectors))}
+    for k in (start + step for step in loop(depth)):
+        column, b_row = offset_of(columns, k), [b[k, v * LANES] for v in range(vectors)]
+        if form.is_transposed:
+            b_row = [x.shuffle(x, [lane // form.packing for lane in range(LANES)]) for x in b_row]
+        prefetcher.step()
+        for m, row in enumerate(a):
+            element = row.skip(column).repeat(form.packing)
+            for v in range(vectors):
+                total = multiply_add(element, b_row[v], totals[m, v].value)
+                totals[m, v].value = total.pinned() if form.is_quantised else total.pinned(element)
+    for (m, v), total in totals.items():
+        if form.is_quantised:
+            last = b.shape[0] - 1  # the k of the factors
+            scaled = total_to_float(total.value) * a[m].skip(offset_of(columns, last)).spread()
+            totals[m, v] = Variable(scaled * b[last, v * LANES])
+        elif form.packing > 1 and not form.is_transposed:
+            firsts = [min(lane * form.packing, LANES) for lane in range(LANES)]
+            total.value = simd.add_lanes(total.value, form.packing).shuffle(ZERO, firsts)
+    return totals
 
 
 @vector_kernel
@@ -206,88 +176,72 @@ def _multiply(
     a: View, rows: View | Int, columns: View | Int, b: View, c: View,
     block: Int, together: Int, accumulate: Int, b_pace: Int, queue: View,
     affine: View | None, slope: Vec, top: Vec, plus: View | None,
-    *, vectors: int, is_quantised: bool, is_crossed: bool, curve: str | None, plus_first: bool,
+    *, vectors: int, form: Form, plus_first: bool,
 ) -> None:  # fmt: skip
     """The kernel of `multiply`. So many panels go together, and K goes in blocks, so that the part
-    of b in use stays in cache. With a `b_pace`, the next part is fetched meanwhile."""
-    whole_depth = b.shape[2] - (is_quantised + EXTRA * is_crossed)
+    of b in use stays in cache. With a `b_pace`, the next part is fetched in place of the queue."""
+    depth, tallest = b.shape[2] - form.is_quantised, tile_rows(vectors, form.is_quantised)
+    prefetcher = Prefetcher(queue, vectors * tallest)
 
-    def write_block(matrix: Int, first_panel: Int, k0: Int) -> None:
-        some_b, some_c = (x.at(matrix).part(first_panel, together) for x in (b, c))
-        some_b, depth = some_b.skip(k0 * b.strides[2]), at_most(whole_depth - k0, block)
-        next_b = Variable(some_b.skip(depth * b.strides[2]).address())
-
-        def fetch(cells: int) -> tuple[Int, Int]:
-            steps = where(b_pace > 0, 0, depth)
-            address, pace = write_reservation(queue, steps, cells, 1, some_b.address())
-            address, next_b.value = (
-                where(b_pace > 0, next_b.value, address),
-                next_b.value + depth * b_pace,
-            )
-            return address, where(b_pace > 0, b_pace, pace)
-
-        def finish(total: Vec, panel: Int, row: Int, column: int) -> Vec:
-            assert affine
-            other = plus[first_panel + panel, row, column] if plus else None
-            rows = affine.at(first_panel + panel)
-            return write_epilogue(total, rows, column, slope, top, curve, other, plus_first)
-
-        write_product(
-            c.shape[2],
-            depth,
-            lambda m: a.at(matrix).skip(offset_of(rows, m)),
-            lambda k: offset_of(columns, k0 + k),
-            some_b,
-            some_c,
-            accumulate + k0,
-            vectors,
-            fetch,
-            whole_depth - k0 if is_quantised or is_crossed else None,
-            finish if affine else None,
-            is_crossed,
-        )
+    def write_block(matrix: Int, first_panel: Int, start: Int, terms: Int) -> None:
+        with when(b_pace > 0):
+            prefetcher.next.value = b.at(matrix, first_panel, start + terms).address()
+            prefetcher.pace.value, prefetcher.end.value = b_pace, Int.like(sys.maxsize)
+        for first, height in _tiles(c.shape[2], tallest):
+            some_a = [a.at(matrix).skip(offset_of(rows, first + m)) for m in range(height)]
+            for panel in loop(simd.at_most(first_panel + together, b.shape[1]), first_panel):
+                out = [c.at(matrix, panel, first + m) for m in range(height)]
+                for row, column in product(out, range(0, vectors * LANES, LINE)):
+                    row.skip(column).prefetch_to_write()  # C arrives while the sums are made
+                prefetcher.refill()
+                operands = some_a, columns, b.at(matrix, panel), start, terms
+                totals = _write_tile(*operands, vectors, form, prefetcher)
+                with when(accumulate + start > 0):
+                    for (m, v), total in totals.items():
+                        total.value += out[m][v * LANES]
+                for (m, v), total in totals.items():
+                    y, at = total.value, v * LANES
+                    if affine:
+                        other = plus[panel, first + m, at] if plus else None
+                        y = write_epilogue(y, affine.at(panel), at, slope, top, other, plus_first)
+                    out[m][at] = y
 
     for matrix in loop(b.shape[0]):
         for first_panel in loop(b.shape[1], step=together):
-            for k0 in loop(whole_depth, step=block):
-                write_block(matrix, first_panel, k0)
+            for start in loop(depth, step=block):
+                write_block(matrix, first_panel, start, simd.at_most(depth - start, block))
+    with when(b_pace.equals(0)):
+        prefetcher.save()
 
 
 def multiply(
-    a: Floats,
-    rows: Offsets,
-    columns: Offsets,
-    b: Floats,
-    c: Floats,
-    accumulate: bool = False,
-    max_depth: int = 512,
-    is_quantised: bool = False,
-    streams_b: bool = False,
+    a: Floats, rows: Offsets, columns: Offsets, b: Floats, c: Floats, accumulate: bool = False,
+    form: Form = PLAIN, max_depth: int = 512, streams_b: bool = False,
     epilogue: Epilogue | None = None,
-    is_crossed: bool = False,
-) -> None:
+) -> None:  # fmt: skip
     """c[i] = A[i] @ b[i] for a stack of matrices, on one thread.
 
     b is (stack, panels, K, width), and c is (stack, panels, M, width). A is never laid out:
     A[i, m, k] lies rows[m] + columns[k] places after a[i, 0]. That is im2col for the price of two
     small tables, and swapping them is a transpose.
 
-    `is_quantised` is for operands from quantise.py, `is_crossed` for those from crossing.py, and
-    `streams_b` for a b too large for the cache. An epilogue's arrays are in panels, as c[0] is.
+    K goes in blocks of at most `max_depth`; 0 says that the caller has cut b to fit the cache.
+    `streams_b` is for a b too large for the cache. An epilogue's arrays are in panels, as c[0] is.
     """
     (_, panels, depth, width), count = b.shape, c.shape[2]
-    depth, vectors = depth - is_quantised - EXTRA * is_crossed, width // LANES
+    depth, vectors = depth - form.is_quantised, width // LANES
     is_small = count * min(depth, max_depth) <= A_BLOCK
     together = 1 if streams_b or is_small else panels
-    if epilogue or is_crossed:  # which need the whole sum at once
+    if not max_depth:
+        block, together = depth, panels
+    elif epilogue:  # which needs the whole sum at once
         block, together = depth, min(together, max(1, 2 * B_BLOCK // (depth * width)))
     else:
         block = -(-depth // -(-depth // min(max_depth, max(64, B_BLOCK // (together * width)))))
-    tiles = -(-count // tile_rows(vectors, is_crossed))
+    tiles = -(-count // tile_rows(vectors, form.is_quantised))
     b_pace = min(LINE_BYTES, -(-4 * width // tiles)) if streams_b else 0
     affine, activation, plus, plus_first = epilogue or (None, "linear", None, False)
-    constants = {"vectors": vectors, "is_quantised": is_quantised, "plus_first": plus_first}
-    tape.current().multiply_adds += c.size * depth // LANES
+    tape.current().multiply_adds += 0 if streams_b else c.size * depth // LANES
 
     per_call = max(1, CALL_WORK // (count * depth * width))  # panels
     stacked, per_call = max(1, per_call // panels), round_up(per_call, together)
@@ -296,6 +250,6 @@ def multiply(
         extras = [None if x is None else x[some[1]] for x in (affine, plus)]
         _multiply(
             a[some[0]], rows, columns, b[some], c[some], block, together, int(accumulate), b_pace,
-            prefetch_queue(), extras[0], *bend_of(activation), extras[1],
-            curve=curve_of(activation), is_crossed=is_crossed, **constants,
+            prefetch_queue(), extras[0], *BENDS[activation], extras[1],
+            vectors=vectors, form=form, plus_first=plus_first,
         )  # fmt: skip

@@ -25,6 +25,9 @@ class Window(NamedTuple):
         return self.size == self.stride_y == self.stride_x and self.before == 0 and covers
 
 
+POINT = Window(size=1, stride_y=1, stride_x=1, padding=0)
+
+
 def meeting_slices(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]:
     """The elements of maps of `shape` that meet those of maps of another shape, in a shortcut."""
     _, height, width, channels = map(min, shape, other)

@@ -19,7 +19,6 @@ LOWERINGS: dict[str, Callable[..., Any]] = {}
 STRIPWISE = {"add", "activation_gradient"}  # these can take an argument strip by strip
 # The readers for which the result of an operation need not be stored first.
 FUSED_INTO = {
-    "convolve_and_finish": {"convolve_and_finish"},
     "mix": {"convolve_backward"},
     "unpool": {"convolve_backward"},
     "multiply": STRIPWISE | {"pixel_sums", "gradient_sums"},
@@ -35,18 +34,18 @@ def lowers(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Stream(Source):
-    """Maps that come in the strips that their producer chooses, and so can only be poured."""
+    """Maps that come in the strips that their producer chooses, and so can only be sent."""
 
     def __init__(self, node: Node, produce: Callable[[Sink], None]) -> None:
         self.shape, self.label, self.produce = in_memory(node.shape), node.label, produce
 
-    def pour(self, sink: Sink) -> None:
+    def send_to(self, sink: Sink) -> None:
         with tape.labelled(self.label):
             self.produce(sink)
 
     def values(self) -> Floats:
         values = borrow(*self.shape)
-        self.pour(Sink(lambda part, strip: copy(strip, values[part]), [values]))
+        self.send_to(Sink(lambda part, strip: copy(strip, values[part]), [values]))
         return values
 
 
@@ -109,7 +108,7 @@ class Lowering:
         value = LOWERINGS[node.op](self, node, *args) if node.op in LOWERINGS else NotImplemented
         if value is NotImplemented:
             value = self._call_python(node, args)
-        if isinstance(value, Source) and not isinstance(value, Maps) and not self._is_fused(node):
+        if isinstance(value, Source) and node.op in FUSED_INTO and not self._is_fused(node):
             value = Maps(value.values())
         return value
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from darkpy.engine.kernels import heads, normalisation, optimisers, pointwise
 from darkpy.engine.kernels.maps import (
+    BatchnormGradient,
     Maps,
-    Mixture,
     Part,
     Product,
     Sink,
@@ -42,8 +42,8 @@ def activate(lowering: Lowering, node: Node, z: Maps, name: str) -> Maps:
 
 
 @lowers
-def mix(lowering: Lowering, node: Node, g: Maps, z: Maps, factors: Maps) -> Mixture:
-    return Mixture(g.values(), z.values(), rows_of(factors))
+def mix(lowering: Lowering, node: Node, g: Maps, z: Maps, factors: Maps) -> BatchnormGradient:
+    return BatchnormGradient(g.values(), z.values(), rows_of(factors))
 
 
 def _broadcast(node: Node, *values: Any) -> list[Any] | None:
@@ -77,7 +77,7 @@ def add(lowering: Lowering, node: Node, a: Source, b: Source) -> Any:
     def take(part: Part, strip: Floats) -> None:
         pointwise.activate(strip, None, "linear", y[part], other.read(part, "other"))
 
-    x.pour(Sink(take, [*other.arrays(), y]))
+    x.send_to(Sink(take, [*other.arrays(), y]))
     return Maps(y)
 
 
@@ -90,22 +90,19 @@ def activation_gradient(
     lowering: Lowering, node: Node, z: Maps, name: str, dy: Source, plus: Source | None = None
 ) -> Maps:
     """(dy + plus) * slope(z), on each strip as it is produced. Its sums are gathered on the way."""
+    if name == "linear" and plus is None and isinstance(dy, Maps):
+        return dy
     z = z if z.activation == "linear" else Maps(z.values())
-    dy, plus = _stream_first(dy, plus)
-    sums = None
+    (dy, plus), g, sums = _stream_first(dy, plus), lowering.new_maps(node), None
     if (wanted := lowering.graph.reader(node, "gradient_sums")) and _has_its_terms(node, wanted):
         sums = lowering.notes[wanted] = normalisation.make_sums(z.shape[3])
-    unchanged = dy.stored() if name == "linear" and plus is None else None
-    g = lowering.new_maps(node) if unchanged is None else unchanged
 
     def take(part: Part, strip: Floats) -> None:
-        other, out = plus and plus.read(part, "other"), g[part] if unchanged is None else None
+        other, rows = plus and plus.read(part, "other"), channels_of(z.affine, part)
         mine = None if sums is None else sums[tape.worker(), :, part[3]]
-        rows = channels_of(z.affine, part)
-        pointwise.activate_backward(strip, other, z.z[part], rows, name, out, mine)  # type: ignore[arg-type]
+        pointwise.activate_backward(strip, other, z.z[part], rows, name, g[part], mine)  # type: ignore[arg-type]
 
-    if sums is not None or unchanged is None:
-        dy.pour(Sink(take, [*(plus.arrays() if plus else []), g]))
+    dy.send_to(Sink(take, [*(plus.arrays() if plus else []), g]))
     return Maps(g)
 
 

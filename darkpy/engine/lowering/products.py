@@ -1,19 +1,20 @@
 """Lowering of convolutions and other matrix products."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from darkpy.engine.kernels import normalisation
 from darkpy.engine.kernels.convolution import correlate
-from darkpy.engine.kernels.convolution.correlate import POINT, Chained
+from darkpy.engine.kernels.convolution.correlate import Chained
 from darkpy.engine.kernels.convolution.filters import Filters
-from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
 from darkpy.engine.kernels.maps import Maps, Part, Sink, Source, channels_of, parallel_strips
 from darkpy.engine.kernels.moves import clear, copy
-from darkpy.engine.kernels.pointwise import add_moments
+from darkpy.engine.kernels.pointwise import activate_and_keep, activate_backward, add_moments
 from darkpy.engine.kernels.pooling import max_pool, pooled_part
-from darkpy.engine.kernels.window import Window
+from darkpy.engine.kernels.window import POINT, Window
 from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, zeros
@@ -30,9 +31,9 @@ def images(lowering: Lowering, node: Node) -> Maps:
     def is_dense(reader: Node) -> bool:
         match reader:
             case Node("convolve", (*_, 1)) | Node("convolve_backward", (*_, 1, _), ()):
-                return True
+                return node.shape[3] < LANES
             case Node("convolve_and_finish", (_, _, _, 1, _, _, plus, _)):
-                return plus is not node
+                return node.shape[3] < LANES and plus is not node
             case Node("product", (a, *_, 1)):
                 return a is node and not lowering.graph.reader(node, "result")
         return False
@@ -89,17 +90,46 @@ def convolve_and_finish(
     epilogue = Epilogue(rows_of(rows), activation, plus and plus.values(), plus_first)  # type: ignore[arg-type]
     filters = _filters(node, weights, None, window, groups)
     if _is_worth_chaining(lowering, node):
-        chained = Chained(x, filters, window, epilogue)
-        lowering.methods[node.label] = f"{chained.method.name}, fused"
-        return chained
+        return _chained(lowering, node, Chained(x, filters, window, epilogue))
     y = lowering.new_maps(node)
     convolution = correlate.convolution(x, filters, window, y, Sink(lambda *_: None))
     # A pass of its own would cost more than leaving the steps to whoever reads the maps.
-    is_applied = activation in IN_EPILOGUE and (convolution.method.has_epilogue or plus is not None)
+    is_applied = activation in BENDS and (convolution.method.has_epilogue or plus is not None)
     convolution.epilogue = epilogue if is_applied else None
     convolution.record()
     lowering.methods[node.label] = convolution.method.name
     return Maps(y) if is_applied else Maps(y, epilogue.affine, activation)
+
+
+def _chained(lowering: Lowering, node: Node, chained: Chained) -> Chained:
+    lowering.methods[node.label] = f"{chained.method.name}, fused"
+    return chained
+
+
+@lowers
+def expand(
+    lowering: Lowering, node: Node, x: Maps, weights: Maps, rows: Maps, activation: str
+) -> Chained:
+    affine, filters = rows_of(rows), _filters(node, weights, None, POINT, 1)
+    if not lowering.graph.reader(node, "project_backward"):
+        return _chained(lowering, node, Chained(x, filters, POINT, Epilogue(affine, activation)))
+    kept = lowering.notes[node] = lowering.new_maps(node)
+    then = Sink(lambda part, z: activate_and_keep(z, affine, activation, kept[part]), [kept])
+    return _chained(lowering, node, Chained(x, filters, POINT, None, then))
+
+
+@lowers
+def project_backward(
+    lowering: Lowering, node: Node, wide: Chained, weights: Maps, d_weights: Maps, dz: Maps
+) -> Chained:
+    kept = lowering.notes[node.args[0]]
+    sums = lowering.notes[lowering.graph.readers[node][0]] = normalisation.make_sums(kept.shape[3])
+
+    def take(part: Part, dy: Floats) -> None:
+        activate_backward(dy, None, kept[part], None, None, dy, sums[tape.worker()])
+
+    filters = replace(_filters(node, weights, d_weights, POINT, 1), backward=True)
+    return Chained(dz, filters, POINT, None, Sink(take, [kept]), partner=kept)
 
 
 def _is_worth_chaining(lowering: Lowering, node: Node) -> bool:
@@ -134,7 +164,7 @@ def convolve_backward(
             x, _filters(node, weights, d_weights, window, groups), window, dz, sink
         )
 
-    if lowering.graph.readers[node]:
+    if any(reader.op != "noted_sums" for reader in lowering.graph.readers[node]):
         return Stream(node, produce)
     produce(None)
     return None

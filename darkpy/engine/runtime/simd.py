@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 from llvmlite import ir
 from numba.core import cgutils
 
-from darkpy.engine.runtime.target import LANES
+from darkpy.engine.runtime.target import LANES, WIDEST, X86
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 _writing = threading.local()
@@ -112,6 +112,15 @@ class Vec:
         name = f"llvm.{function}.v{LANES}{self.ir.type.element.intrinsic_name}"
         return Vec(call_intrinsic(name, self.ir.type, self.ir, *(self.like(v).ir for v in others)))
 
+    def pinned(self, *others: Vec) -> Vec:
+        """The same, but finished before any later load starts, and while `others` keep their
+        registers. Left alone, LLVM moves the sums of a loop about, and some end up in memory."""
+        if not X86 or LANES > WIDEST:
+            return self
+        operands = [x.ir for x in (self, *others)]
+        signature = ir.FunctionType(self.ir.type, [x.type for x in operands])
+        return Vec(emit().asm(signature, "", "=v,0" + ",v" * len(others), operands, True))
+
     def to_float64(self) -> Vec:
         return Vec(emit().fpext(self.ir, ir.VectorType(F64, LANES)))
 
@@ -144,9 +153,9 @@ def fma(a: Vec, b: Vec | float, c: Vec | float) -> Vec:
     return a.apply("fmuladd", b, c)
 
 
-def add_lanes(x: Vec) -> Vec:
-    """The sum of a vector's lanes, in every lane."""
-    for gap in (LANES >> i for i in range(1, LANES.bit_length())):
+def add_lanes(x: Vec, count: int = LANES) -> Vec:
+    """The sum of each run of so many lanes, in every lane of the run."""
+    for gap in (count >> i for i in range(1, count.bit_length())):
         x += x.shuffle(x, [lane ^ gap for lane in range(LANES)])
     return x
 
@@ -240,6 +249,12 @@ class View:
     def spread(self, *index: Index) -> Vec:
         """One element, in every lane."""
         return spread(emit().load(self.at(*index).pointer))
+
+    def repeat(self, count: int) -> Vec:
+        """The first few elements, over and over."""
+        pointer = emit().bitcast(self.pointer, ir.VectorType(F32, count).as_pointer())
+        few = Vec(emit().load(pointer, align=4))
+        return few.shuffle(few, [lane % count for lane in range(LANES)])
 
     def integer(self, *index: Index) -> Int:
         return Int(emit().load(self.at(*index).pointer))

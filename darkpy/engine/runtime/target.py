@@ -7,6 +7,7 @@ _HAS = FEATURES.split(",")
 
 X86, ARM = TRIPLE.startswith("x86_64"), TRIPLE.startswith(("aarch64", "arm64"))
 LANES = 16 if "+avx512f" in _HAS else 8 if "+avx" in _HAS else 4  # floats in a vector
+WIDEST = LANES  # that fit one register. A test may ask for more lanes, and LLVM then splits them
 REGISTERS = 16 if X86 and LANES < 16 else 32  # vector registers
 
 

@@ -6,10 +6,10 @@ Both follow from estimates in cycles, never from timing, so that a run repeats e
 import math
 from dataclasses import replace
 
-from darkpy.engine.kernels import crossing, quantise
+from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution.depthwise import Depthwise
 from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, Subconvolution, length
-from darkpy.engine.kernels.convolution.method import Direct, Method
+from darkpy.engine.kernels.convolution.method import Direct, Method, Narrow
 from darkpy.engine.kernels.convolution.winograd import MAX_SIDE, Winograd
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.tape import share
@@ -21,7 +21,6 @@ MOVING_CYCLES = 5  # for a vector that another core has, as when teams divide th
 PACKING_CYCLES = 1.2  # per float of weights, which training lays out anew for each step
 ROUNDING_CYCLES = 0.2  # per float of weights, to quantise them as well
 FETCHING_CYCLES = 0.7  # per float of weights that the cache cannot keep
-CROSSED_WORK = 1 << 25  # multiply-adds for an image, from which crossing repays its compilation
 SIDES = (4, 6, 7, MAX_SIDE)  # of Winograd's tiles. Each that is used has to be compiled
 
 
@@ -48,27 +47,20 @@ def choose_methods(
     for piece in {widest, -(-widest // 2)} - {1}:
         for side in (side for side in SIDES if side > piece):
             options.append([Winograd(*p.geometry, side - piece + 1, piece=piece) for p in subconvs])
-    is_dense = filters.groups == 1 and filters.sides[0] % LANES == 0
+    is_dense = filters.groups == 1 and filters.sides[0] >= LANES
     if tape.current().precision == 16 and quantise.IS_FASTER and is_dense:
         options += [[replace(method, is_quantised=True) for method in each] for each in options]
+    packing = LANES >> (filters.sides[1] - 1).bit_length()
+    fewest = filters.sides[0] * min(math.prod(subconv.geometry[:2]) for subconv in subconvs)
+    if filters.groups == 1 and (packing := min(packing, 1 << fewest.bit_length() - 1, 4)) > 1:
+        options.append([Narrow(*subconv.geometry, packing=packing) for subconv in subconvs])
     (images, rows, columns), work = size, filters.share(filters.vectors)
 
     def cycles(method: Method) -> float:
         pixels = images * round_up(rows, method.tile) * round_up(columns, method.tile)
         return _cycles(method, work, pixels, training)
 
-    best = min(options, key=lambda methods: sum(map(cycles, methods)))
-    if best is options[0] and not training and _is_worth_crossing(filters, rows * columns):
-        return [replace(method, is_crossed=True) for method in best]
-    return best
-
-
-def _is_worth_crossing(filters: Filters, pixels: int) -> bool:
-    """Each row of inputs has to be scaled first, so it must serve enough outputs."""
-    inputs, outputs = filters.sides
-    fits = filters.groups == 1 and inputs % (crossing.TERMS * LANES) == 0
-    is_large = outputs >= 6 * LANES and pixels * filters.weights.size >= CROSSED_WORK
-    return crossing.IS_FASTER and fits and is_large
+    return min(options, key=lambda methods: sum(map(cycles, methods)))
 
 
 def choose_teams(

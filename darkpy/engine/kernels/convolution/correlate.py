@@ -22,20 +22,21 @@ from darkpy.engine.kernels.convolution.filters import (
     forward_subconvolutions,
     length,
 )
-from darkpy.engine.kernels.convolution.packing import PackedWeights
-from darkpy.engine.kernels.epilogue import IN_EPILOGUE, Epilogue, apply_epilogue
-from darkpy.engine.kernels.maps import Part, Sink, Source, cut_strips, read_padded, size_of
+from darkpy.engine.kernels.convolution.packing import PackedWeights, find_balance
+from darkpy.engine.kernels.epilogue import BENDS, Epilogue, apply_epilogue
+from darkpy.engine.kernels.maps import ALL, Part, Sink, Source, cut_strips, read_padded, size_of
 from darkpy.engine.kernels.moves import clear, copy
-from darkpy.engine.kernels.pointwise import activate
 from darkpy.engine.kernels.tile import prefetching
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, scratch_maps
-from darkpy.engine.runtime.target import LANES, round_up
+from darkpy.engine.runtime.target import LANES, round_up, whole_vectors
 
 # A strip's input, output and workspace together. CPUs with the widest vectors have larger caches.
 WORKING_FLOATS = 1 << (16 if LANES == 16 else 15)
-MIN_TILES = 64  # in a strip, so that weights from beyond the cache are worth fetching
+MIN_ROWS = 8  # in a strip of a chain, where rows that two strips share are computed twice
+# In a strip, so that weights from beyond the cache are worth fetching.
+MIN_TILES, MIN_PIXELS = 64, 192
 
 
 @dataclass
@@ -80,8 +81,11 @@ class Correlation:
     def record(self) -> None:
         threads, pixels = tape.free_workers(), self.step * self.columns
         shares = choose_teams(self.method, self.filters, self.units, pixels, threads, self.training)
+        if Chained in map(type, (self.source, self.partner)):  # it computes whole pixels
+            shares = [self.filters.share(self.filters.vectors)]
+        balance = find_balance(self.filters, self.method) if self.sink else None
         members = min(threads // len(shares), self.units)
-        teams = [self._make_team(channels, members) for channels in shares]
+        teams = [self._make_team(channels, members, balance) for channels in shares]
         with tape.onto(tape.current().setup):
             for team, member in () if self.training else _each_member(teams):
                 team.pack(member)
@@ -94,21 +98,17 @@ class Correlation:
                     self._run_strip(team, member, *strip)
             for packed in team.packed.values():
                 packed.unpack(member)
-        if self.partner and any(
-            packed.needs_adding_up for t in teams for packed in t.packed.values()
-        ):
-            for team, member in _each_member(teams):
-                for packed in team.packed.values():
-                    packed.add_up(member, team.members)
+        if self.partner:
+            _add_up(teams)
 
-    def _make_team(self, channels: ChannelShare, members: int) -> _Team:
+    def _make_team(self, channels: ChannelShare, members: int, balance: Floats | None) -> _Team:
         tiles = self.units * self.step * self.columns / self.method.tile**2
         few_pixels = self._is_heavy(channels) and tiles <= length(channels.outputs)
         on_the_fly = self.training and members == 1 and few_pixels
         team = _Team(channels, members, {}, on_the_fly)
         for subconv, method in self.methods.items():
             packed = team.packed[subconv] = PackedWeights(
-                self.filters, subconv, method, channels, on_the_fly
+                self.filters, subconv, method, channels, on_the_fly, balance
             )
             if self.sink:
                 packed.make_room_for_weights(members, self.training)
@@ -127,9 +127,14 @@ class Correlation:
         floats = inputs * method.stride_y * method.stride_x + outputs
         pixels = int(WORKING_FLOATS / (floats + method.workspace(inputs, outputs)))
         if self._is_heavy(team.channels):
-            pixels = max(pixels, MIN_TILES * method.tile**2)
-        least = -(-self.source.least_rows // method.stride_y)
-        rows = max(least, pixels // round_up(self.columns, method.tile))
+            pixels = max(
+                pixels,
+                MIN_TILES * method.tile**2,
+                MIN_PIXELS if self.partner or isinstance(self.source, Chained) else 0,
+            )
+        rows = pixels // round_up(self.columns, method.tile)
+        if isinstance(self.source, Chained) and method.rows * self.source.method.rows > 1:
+            rows = max(rows, MIN_ROWS // (method.stride_y * self.source.method.stride_y))
         units = tape.share(range(self.units), member, team.members)
         return list(cut_strips(units, self.rows, self.step, rows))
 
@@ -191,12 +196,8 @@ class Correlation:
 
     def _in_whole_tiles(self, part: Part) -> tuple[int, int, int, int]:
         images, rows, columns, channels = size_of(part, self.shape)
-        return (
-            images,
-            round_up(rows, self.method.tile),
-            round_up(columns, self.method.tile),
-            channels,
-        )
+        tile = self.method.tile
+        return images, round_up(rows, tile), round_up(columns, tile), channels
 
     def _inputs_of(self, subconv: Subconvolution, row: int, part: Part) -> tuple[range, range]:
         rows, columns = self.methods[subconv].reach(*self._in_whole_tiles(part)[1:3])
@@ -228,6 +229,13 @@ def _within(whole: range, part: range) -> slice:
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
+def _add_up(teams: list[_Team]) -> None:
+    if any(packed.needs_adding_up for team in teams for packed in team.packed.values()):
+        for team, member in _each_member(teams):
+            for packed in team.packed.values():
+                packed.add_up(member, team.members)
+
+
 def _each_member(teams: list[_Team]) -> Iterator[tuple[_Team, int]]:
     """Record one stage, in which each thread that has work is a member of a team."""
     for worker in tape.each_worker():
@@ -255,56 +263,66 @@ def convolve_backward(
     if sink is None:
         forward = forward_subconvolutions(window)
         Correlation(x, filters, forward, dz.shape, partner=dz).record()
-        return
-    flipped, backward = replace(filters, backward=True), backward_subconvolutions(window)
-    Correlation(dz, flipped, backward, x.shape, sink, partner=x).record()
-
-
-POINT = Window(size=1, stride_y=1, stride_x=1, padding=0)
+    else:
+        flipped, backward = replace(filters, backward=True), backward_subconvolutions(window)
+        Correlation(dz, flipped, backward, x.shape, sink, partner=x).record()
+    if isinstance(dz, Chained):
+        dz.store_gradient()
 
 
 class Chained(Source):
     """A depthwise or a 1 x 1 convolution that is computed as the next convolution reads it.
 
-    Many nets widen their maps, filter each channel, and narrow them again. In inference such a
-    chain becomes one stage, and the maps in between never leave the cache.
+    Many nets widen their maps, work on each channel, and narrow them again. Such a chain becomes
+    one stage, and the wide maps stay in the cache. Each strip is finished by the epilogue, or else
+    by the sink `then`. A `partner` is as for a Correlation, and needs each strip read once.
     """
 
-    least_rows = 8  # rows that two strips share are computed twice
-
-    def __init__(self, x: Source, filters: Filters, window: Window, epilogue: Epilogue) -> None:
-        self.x, self.filters, self.window, self.epilogue = x, filters, window, epilogue
-        self.shape = x.shape[0], *window.output(*x.shape[1:3]), filters.weights.shape[3]
-        self.least_rows = max(1, self.least_rows // window.stride_y)
-        self.space = "wide" if filters.depthwise else "narrow"  # the scratch for its input
-        self.subconvs = forward_subconvolutions(window)
-        (self.method,) = choose_methods(self.subconvs, filters, self.shape[:3], training=False)  # type: ignore[arg-type]
-        self.packed: dict[range, PackedWeights] = {}
+    def __init__(
+        self, x: Source, filters: Filters, window: Window, epilogue: Epilogue | None,
+        then: Sink | None = None, partner: Floats | None = None,
+    ) -> None:  # fmt: skip
+        self.x, self.window, self.epilogue, self.then = x, window, epilogue, then
+        self.partner, self.space = partner, "wide" if filters.depthwise else "narrow"
+        self.shape = x.shape[0], *window.output(*x.shape[1:3]), whole_vectors(filters.sides[1])
+        training, workers = tape.current().setup is None, tape.current().workers
+        subconvs, share = forward_subconvolutions(window), filters.share(filters.vectors)
+        (self.method,) = choose_methods(subconvs, filters, self.shape[:3], training)  # type: ignore[arg-type]
+        balance = find_balance(filters, self.method)
+        self.packed = PackedWeights(filters, subconvs[0], self.method, share, False, balance)
+        self.packed.make_room_for_weights(workers, training)
+        if partner is not None:
+            self.packed.make_room_for_gradients(workers)
+        self.team = _Team(share, workers, {subconvs[0]: self.packed}, False)
+        with tape.onto(tape.current().setup):
+            for team, member in _each_member([self.team]):
+                team.pack(member)
 
     def arrays(self) -> list[Floats]:
-        return self.x.arrays()
+        return [*self.x.arrays(), *(self.then.arrays if self.then else [])]
 
     def write(self, part: Part, out: Floats) -> None:
-        packed = self._packed(range(*part[3].indices(self.shape[3])[:2], LANES))
         (rows, columns), before = self.method.reach(*out.shape[1:3]), self.window.before
-        top = (part[1].start or 0) * self.window.stride_y - before
-        under = range(top, top + rows), range(-before, columns - before), packed.channels.inputs
-        strip, epilogue = read_padded(self.x, part[0], *under, self.space), self.epilogue.of(part)
-        in_kernel = epilogue if epilogue.activation in IN_EPILOGUE else None
-        for piece, target in [(strip, out)] if self.filters.depthwise else _as_matrices(strip, out):
-            self.method.multiply(self.method.load(piece), packed.weights(0), target, in_kernel)
-            if not in_kernel:
-                activate(target, epilogue.affine, epilogue.activation, target)
+        top, member = (part[1].start or 0) * self.window.stride_y - before, tape.worker()
+        under = range(top, top + rows), range(-before, columns - before), ALL
+        strip = read_padded(self.x, part[0], *under, self.space)
+        if self.partner is not None:
+            add, gradient = member in self.packed.started, self.packed.gradient(member)
+            self.method.accumulate(self.method.load(strip), self.partner[part], gradient, add)
+        is_whole = self.packed.filters.depthwise
+        in_kernel = self.epilogue if self.epilogue and self.epilogue.activation in BENDS else None
+        for piece, target in [(strip, out)] if is_whole else _as_matrices(strip, out):
+            loaded = self.method.load(piece)
+            self.method.multiply(loaded, self.packed.weights(member), target, in_kernel)
+        if self.epilogue and not in_kernel:
+            apply_epilogue(out, self.epilogue, out)
+        if self.then:
+            self.then.take(part, out)
 
-    def _packed(self, vectors: range) -> PackedWeights:
-        if vectors not in self.packed:
-            share = self.filters.share(vectors)
-            packed = PackedWeights(self.filters, self.subconvs[0], self.method, share, False)
-            self.packed[vectors] = packed
-            packed.make_room_for_weights(1, training=False)
-            with tape.onto(tape.current().setup):
-                packed.pack(0, 1)
-        return self.packed[vectors]
+    def store_gradient(self) -> None:
+        for _, member in _each_member([self.team]):
+            self.packed.unpack(member)
+        _add_up([self.team])
 
 
 def _as_matrices(strip: Floats, out: Floats) -> list[tuple[Floats, Floats]]:

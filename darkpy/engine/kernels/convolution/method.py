@@ -8,16 +8,15 @@ the register tile reads it from there.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import ClassVar, NamedTuple
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from darkpy.engine.kernels import crossing
 from darkpy.engine.kernels.epilogue import Epilogue
-from darkpy.engine.kernels.moves import copy, windows
+from darkpy.engine.kernels.moves import copy, gather, windows
 from darkpy.engine.kernels.quantise import quantise_columns, quantise_rows
-from darkpy.engine.kernels.tile import Offsets, as_panels, multiply, panel_runs
+from darkpy.engine.kernels.tile import Form, Offsets, as_panels, multiply, panel_runs
 from darkpy.engine.runtime.memory import Floats, scratch, staggered
 from darkpy.engine.runtime.target import LANES
 
@@ -31,6 +30,7 @@ class PackedBlock(NamedTuple):
     outputs: slice
     panels: Floats  # (matrices, panels, taps, inputs, panel width)
     is_streamed: bool = False  # the weights do not stay in cache from strip to strip
+    balance: Floats | None = None  # (inputs,), if the weights are quantised
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,11 @@ class Method:
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
     is_quantised: bool = field(default=False, kw_only=True)  # see quantise.py
-    is_crossed: bool = field(default=False, kw_only=True)  # see crossing.py
     has_epilogue: ClassVar[bool] = False  # whether `multiply` can apply one
 
     @property
     def name(self) -> str:
-        form = " int16" * self.is_quantised + " crossed" * self.is_crossed
-        return type(self).__name__.lower() + form
+        return type(self).__name__.lower() + " int16" * self.is_quantised
 
     @property
     def layout(self) -> tuple[int, int]:
@@ -83,9 +81,7 @@ class Method:
         return 0
 
     def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
-        return (
-            panel_runs(outputs, crossing.PANEL_VECTORS) if self.is_crossed else panel_runs(outputs)
-        )
+        return panel_runs(outputs)
 
     def pack(self, weights: Floats, panels: Floats) -> None:
         copy(_taps_as_panels(weights, panels), panels[0])
@@ -110,62 +106,59 @@ class Method:
         raise NotImplementedError
 
 
-def scaled_length(depth: int, is_crossed: bool) -> int:
-    """The words of a row or a column that has been made ready to be crossed, or else quantised."""
-    return depth + crossing.EXTRA if is_crossed else depth // 2 + 1
+def quantised_length(count: int) -> int:
+    """The words of a row or a column of so many numbers: their pairs, and their factor."""
+    return (count + 1) // 2 + 1
 
 
 # A column matrix, for each matrix of a PackedBlock, is a view in which the same input may appear
-# many times over: (matrices, 3 axes of pixels, 2 of taps, inputs).
+# many times over: (matrices, 3 axes of pixels, 2 of taps, inputs). Quantised weights have one
+# group, so all their blocks have the same inputs, which are rounded once for all.
 
 
 def multiply_columns(
-    columns: Floats, weights: Iterable[PackedBlock], out: Floats, is_quantised: bool,
-    epilogue: Epilogue | None = None, is_crossed: bool = False,
-) -> None:  # fmt: skip
+    columns: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None = None
+) -> None:
     """(pixels, outputs) = (pixels, taps * inputs) @ (taps * inputs, outputs), for each matrix."""
-    is_scaled = is_quantised or is_crossed
-    if is_scaled:  # then there is one group, so all blocks have the same inputs
-        taps, inputs = math.prod(columns.shape[4:6]), columns.shape[6]
-        words = scaled_length(taps * inputs, is_crossed)
-        pairs = scratch("pairs", *out.shape[:2], staggered(words))[..., :words]
-        scale_rows = crossing.prepare_rows if is_crossed else quantise_rows
-        scale_rows(*_tables(columns[..., :1]), inputs, taps, pairs)
-    for block in weights:
-        a = (
-            (pairs[:, 0, :1], pairs.strides[1] // 4, 1)
-            if is_scaled
-            else _tables(columns[..., block.inputs])
-        )
-        b, mine = _as_matrices(block.panels), partial(_in_panels, block)
-        if epilogue:
-            plus = (
-                None
-                if epilogue.plus is None
-                else mine(epilogue.plus.reshape(out.shape[1:], copy=False))
-            )
-        finish = epilogue and epilogue._replace(affine=mine(epilogue.affine), plus=plus)
-        multiply(*a, b, mine(out), False, 512, is_quantised, block.is_streamed, finish, is_crossed)
+    for number, block in enumerate(weights):
+        if block.balance is None:
+            a = _tables(columns[..., block.inputs])
+        elif number == 0:
+            taps = math.prod(columns.shape[4:6])
+            words = quantised_length(taps * len(block.balance))
+            pairs = scratch("pairs", *out.shape[:2], staggered(words + LANES // 2))[..., :words]
+            quantise_rows(*_tables(columns[..., :1]), taps, block.balance, pairs)
+            a = pairs[:, 0, :1], pairs.strides[1] // 4, 1
+        b, form = _as_matrices(block.panels), Form(block.balance is not None)
+        c, finish = _in_panels(block, out), _epilogue_in_panels(block, epilogue)
+        multiply(*a, b, c, form=form, streams_b=block.is_streamed, epilogue=finish)
 
 
 def accumulate_columns(
     columns: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool, is_quantised: bool
 ) -> None:
     """(taps * inputs, outputs) += (pixels, taps * inputs).T @ (pixels, outputs), per matrix."""
-    if is_quantised:
-        (matrices, count, outputs), taps = d_out.shape, math.prod(columns.shape[4:6])
-        words, depth = (count + 1) // 2 + 1, taps * columns.shape[6]
-        pairs = scratch("pairs", matrices, words, staggered(depth))[..., :depth]
-        source, pixels, runs = _tables(columns[..., :1])
-        quantise_columns(source, pixels, count, runs, as_panels(pairs, columns.shape[6]))
-        d_pairs = scratch("gradient pairs", matrices, words, staggered(outputs))[..., :outputs]
-        quantise_columns(d_out[:, 0, :1], d_out.strides[1] // 4, count, 0, d_pairs[:, None])
-        d_out, a, pixels, steps = d_pairs, pairs[:, 0, :1], pairs.strides[1] // 4, 1
-    for block in gradient:
+    (matrices, count, outputs), words = d_out.shape, quantised_length(d_out.shape[1])
+    for number, block in enumerate(gradient):
         if not is_quantised:
-            a, pixels, steps = _tables(columns[..., block.inputs])  # type: ignore[assignment]
+            a, pixels, steps = _tables(columns[..., block.inputs])
+        elif number == 0:
+            depth, inputs = math.prod(block.panels.shape[2:4]), block.panels.shape[3]
+            pairs = scratch("pairs", matrices, words, staggered(depth + LANES))[..., :depth]
+            source, pixels, runs = _tables(columns[..., :1])
+            quantise_columns(source, pixels, count, runs, None, as_panels(pairs, inputs))
+            d_pairs = scratch("gradient pairs", matrices, words, staggered(outputs))[..., :outputs]
+            step = d_out.strides[1] // 4
+            quantise_columns(d_out[:, 0, :1], step, count, 0, None, d_pairs[:, None])
+            d_out, a, pixels, steps = d_pairs, pairs[:, 0, :1], pairs.strides[1] // 4, 1
         b, c = _in_panels(block, d_out), _as_matrices(block.panels)
-        multiply(a, steps, pixels, b, c, add, PIXEL_BLOCK, is_quantised)
+        multiply(a, steps, pixels, b, c, add, Form(is_quantised), PIXEL_BLOCK)
+
+
+def _epilogue_in_panels(block: PackedBlock, epilogue: Epilogue | None) -> Epilogue | None:
+    if epilogue and epilogue.plus is not None:
+        epilogue = epilogue._replace(plus=_in_panels(block, _as_matrix(epilogue.plus)[0]))
+    return epilogue and epilogue._replace(affine=_in_panels(block, epilogue.affine))
 
 
 def _in_panels(block: PackedBlock, matrix: Floats) -> Floats:
@@ -174,15 +167,20 @@ def _in_panels(block: PackedBlock, matrix: Floats) -> Floats:
 
 def _tables(columns: Floats) -> tuple[Floats, Offsets, Offsets]:
     """Each matrix's first element, and from there the offsets of pixels and of taps' inputs."""
-    return columns[:, 0, 0, 0, 0, 0, :1], *_offsets(columns.shape[1:], columns.strides[1:])
+    return columns[:, 0, 0, 0, 0, 0, :1], *_offsets(columns.shape, columns.strides)
+
+
+@lru_cache(maxsize=256)
+def _offset_tables(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[np.ndarray]:
+    return [
+        (np.indices(shape[axes]).reshape(3, -1).T * strides[axes]).sum(axis=1) // 4
+        for axes in (slice(1, 4), slice(4, 7))
+    ]
 
 
 @lru_cache(maxsize=256)
 def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Offsets, Offsets]:
-    pixels, taps = (
-        (np.indices(shape[axes]).reshape(3, -1).T * strides[axes]).sum(axis=1) // 4
-        for axes in (slice(0, 3), slice(3, 6))
-    )
+    pixels, taps = _offset_tables(shape, strides)
     if np.diff(pixels, 2).any() or np.diff(taps, 2).any():
         return pixels, taps
     return int(pixels[:2][-1]), int(taps[:2][-1])  # an ordinary matrix, which is quicker to walk
@@ -205,7 +203,7 @@ class Direct(Method):
         return self.product_cycles(taps * inputs, outputs, taps * weights)
 
     def workspace(self, inputs: int, outputs: int) -> float:
-        return (self.is_quantised / 2 + self.is_crossed) * self.rows * self.columns * inputs
+        return self.is_quantised / 2 * self.rows * self.columns * inputs
 
     def load(self, strip: Floats) -> Floats:
         return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
@@ -213,14 +211,69 @@ class Direct(Method):
     def multiply(
         self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
     ) -> None:
-        multiply_columns(
-            loaded, weights, _as_matrix(out), self.is_quantised, epilogue, self.is_crossed
-        )
+        multiply_columns(loaded, weights, _as_matrix(out), epilogue)
 
     def accumulate(
         self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         accumulate_columns(loaded, _as_matrix(d_out), gradient, add, self.is_quantised)
+
+
+@dataclass(frozen=True)
+class Narrow(Direct):
+    """For so few outputs that they fill half a vector or less. Each then takes several lanes, which
+    multiply neighbours in the strip: the pixels of a window's row, or the channels of a pixel.
+
+    The weights are few, so they are laid out for those lanes anew for each strip.
+    """
+
+    packing: int = 2  # the lanes of each output
+
+    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
+        inputs = weights // outputs  # without their padding
+        steps = self.rows * -(-self.columns * inputs // self.packing)
+        return steps / 2 + 1 + self.packing.bit_length() / 2
+
+    def multiply(
+        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
+    ) -> None:
+        for block in weights:
+            a, pixels, steps, sources, _ = self._lanes(loaded[..., block.inputs])
+            gather(block.panels.ravel(), sources, b := scratch("lanes", len(sources)))
+            b, c = b.reshape(1, 1, -1, LANES), _as_matrix(out)[None]
+            finish = _epilogue_in_panels(block, epilogue)
+            multiply(a, pixels, steps, b, c, form=Form(packing=self.packing), epilogue=finish)
+
+    def accumulate(
+        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
+    ) -> None:
+        for block in gradient:
+            a, pixels, steps, _, places = self._lanes(loaded[..., block.inputs])
+            c, form = scratch("lanes", 1, 1, len(steps), LANES), Form(False, self.packing, True)
+            multiply(a, steps, pixels, _as_matrix(d_out)[None], c, False, form, PIXEL_BLOCK)
+            gather(c.ravel(), places, sums := scratch("sums", len(places)))
+            copy(sums, block.panels.ravel(), add)
+
+    def _lanes(self, columns: Floats) -> tuple[Any, ...]:
+        a, (pixels, taps) = _tables(columns)[0], _offset_tables(columns.shape, columns.strides)
+        return a, pixels, *_pack_lanes(tuple(taps.tolist()), self.packing)
+
+
+@lru_cache(maxsize=256)
+def _pack_lanes(taps: tuple[int, ...], packing: int) -> tuple[np.ndarray, ...]:
+    """Cover the taps' offsets with runs of `packing` neighbours, and reach no further than they do.
+
+    Returns where each run starts, each lane's weight, and each weight's lane; -1 stands for none.
+    """
+    starts: list[int] = []
+    places, lanes = np.full((len(taps), LANES), -1, np.int32), np.arange(0, LANES, packing)
+    for place, tap in zip(places, taps):
+        if not starts or tap >= starts[-1] + packing:
+            starts.append(min(tap, taps[-1] + 1 - packing))
+        place[: len(lanes)] = (len(starts) - 1) * LANES + lanes + tap - starts[-1]
+    sources = np.full(len(starts) * LANES, -1, np.int32)
+    sources[places[places >= 0]] = np.flatnonzero(places >= 0)
+    return np.array(starts), sources, places.ravel()
 
 
 def _as_matrix(maps: Floats) -> Floats:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from darkpy.engine.kernels.convolution.filters import (
     ChannelBlock,
     ChannelShare,
@@ -12,18 +14,39 @@ from darkpy.engine.kernels.convolution.filters import (
     Subconvolution,
     length,
 )
-from darkpy.engine.kernels.convolution.method import Method, PackedBlock, scaled_length
-from darkpy.engine.kernels.crossing import prepare_columns
+from darkpy.engine.kernels.convolution.method import Method, PackedBlock, quantised_length
 from darkpy.engine.kernels.moves import copy
-from darkpy.engine.kernels.quantise import quantise_columns
+from darkpy.engine.kernels.quantise import measure_weights, quantise_columns
 from darkpy.engine.kernels.tile import PANEL_VECTORS
 from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import LINE, Floats, borrow, scratch, staggered, zeros
+from darkpy.engine.runtime.memory import (
+    LINE,
+    Floats,
+    borrow,
+    padded_zeros,
+    scratch,
+    staggered,
+    zeros,
+)
 from darkpy.engine.runtime.target import LANES, round_up
 
 PIECE_FLOATS = 1 << 14  # of weights rearranged at a time
 STREAMED_FLOATS = 1 << 16  # of packed weights, beyond which they are fetched ahead of their use
 ON_THE_FLY_FLOATS = 1 << 17  # of a block that is packed, used and forgotten while in cache
+
+
+def find_balance(filters: Filters, method: Method) -> Floats | None:
+    """Record a stage that measures the weights of each input, if they are to be quantised."""
+    if not method.is_quantised:
+        return None
+    weights = filters.weights.reshape(-1, *filters.weights.shape[2:])
+    key, inputs = (weights.ctypes.data, filters.backward), filters.sides[0]
+    balance = tape.current().packed.setdefault(key, padded_zeros(2, inputs))
+    with tape.onto(tape.current().setup):
+        for mine in tape.parallel_slices(inputs, LINE):
+            some = weights[..., mine] if filters.backward else weights[:, mine]
+            measure_weights(some, balance[:, mine], of_filters=filters.backward)
+    return balance
 
 
 @dataclass
@@ -40,6 +63,7 @@ class PackedWeights:
     method: Method
     channels: ChannelShare
     on_the_fly: bool
+    balance: Floats | None  # from `find_balance`
     packed: list[list[PackedBlock]] = field(default_factory=list)  # for each member, or one for all
     sums: list[list[PackedBlock]] = field(default_factory=list)  # each member's gradient
     unpacked: list[list[Floats]] = field(default_factory=list)  # the same, laid out as weights
@@ -64,14 +88,11 @@ class PackedWeights:
             shapes = [(*taps, b.panels.shape[3], length(b.outputs)) for b in self.sums[0]]
             self.unpacked = [[borrow(*shape) for shape in shapes] for _ in range(members)]
 
-    @property
-    def _is_scaled(self) -> bool:
-        return self.method.is_quantised or self.method.is_crossed
-
     def _allocate(
         self, allocate: Callable[..., Floats], for_weights: bool
     ) -> Iterator[PackedBlock]:
         matrices, taps = self.method.layout
+        balance = None if self.balance is None else self.balance[0]
         is_streamed = (
             not self.on_the_fly
             and self.method.packed_size * self.channels.weights > STREAMED_FLOATS
@@ -87,12 +108,12 @@ class PackedWeights:
             for first in range(outputs.start, outputs.stop, step):
                 for run, width in self.method.panel_runs(min(step, outputs.stop - first)):
                     rows = taps, depth
-                    if for_weights and self._is_scaled:
-                        rows = 1, scaled_length(taps * depth, self.method.is_crossed)
+                    if for_weights and self.method.is_quantised:
+                        rows = 1, quantised_length(taps * depth)
                     size = math.prod(rows) * length(run)
                     panels = allocate(matrices, staggered(size))[:, :size]
                     panels = panels.reshape(matrices, -1, *rows, width)
-                    yield PackedBlock(inputs, _moved(run, first), panels, is_streamed)
+                    yield PackedBlock(inputs, _moved(run, first), panels, is_streamed, balance)
 
     def pack(self, member: int, members: int) -> None:
         """The member's own blocks, or its share of the common ones."""
@@ -143,20 +164,19 @@ class PackedWeights:
         )
 
     def _pack(self, block: PackedBlock, member: int, members: int) -> None:
-        if not self._is_scaled:
+        if not self.method.is_quantised:
             self._pack_floats(block, member, members)
             return
         (matrices, taps), (_, panels, _, _, width) = self.method.layout, block.panels.shape
         rows = taps * length(block.inputs)
+        factors = scratch("factors", taps, length(block.inputs))
+        copy(np.broadcast_to(self.balance[1], factors.shape), factors)  # type: ignore[index]
         for panel in tape.share(range(panels), member, members):  # a scale needs whole columns
             floats = scratch("unrounded", matrices, staggered(rows * width))[:, : rows * width]
             outputs = _moved(slice(0, width), block.outputs.start + panel * width)
             unrounded = floats.reshape(matrices, 1, taps, -1, width)
             self._pack_floats(PackedBlock(block.inputs, outputs, unrounded), 0, 1)
-            if self.method.is_crossed:
-                prepare_columns(floats[0], width, rows, block.panels[0, panel, 0])
-            else:
-                quantise_columns(floats[:, :1], width, rows, 0, block.panels[:, panel])
+            quantise_columns(floats[:, :1], width, rows, 0, factors.ravel(), block.panels[:, panel])
 
     def _pack_floats(self, block: PackedBlock, member: int, members: int) -> None:
         for rows, dense in self._pieces(block, member, members):

@@ -104,13 +104,7 @@ def _add(terms: list[Term]) -> Term:
     (outside, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     for weight, value in rest:
         ratio = weight / outside
-        total = (
-            total + value
-            if ratio == 1
-            else total - value
-            if ratio == -1
-            else fma(value, ratio, total)
-        )
+        total = total + value * ratio if abs(ratio) == 1 else fma(value, ratio, total)
     return outside, total
 
 
@@ -212,9 +206,7 @@ class Winograd(Method):
     ) -> None:
         tiles = self._tiles(out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]
-        multiply_columns(
-            loaded, weights, points.reshape(len(points), -1, out.shape[3]), self.is_quantised
-        )
+        multiply_columns(loaded, weights, points.reshape(len(points), -1, out.shape[3]))
         self._transform("AT", self._as_squares(points), tiles)
 
     def accumulate(
@@ -223,13 +215,8 @@ class Winograd(Method):
         tiles = self._tiles(d_out, self.tile)
         points = self._points("outputs", tiles)[..., 0, :]
         self._transform("A", tiles, self._as_squares(points))
-        accumulate_columns(
-            loaded,
-            points.reshape(len(points), -1, d_out.shape[3]),
-            gradient,
-            add,
-            self.is_quantised,
-        )
+        matrices = points.reshape(len(points), -1, d_out.shape[3])
+        accumulate_columns(loaded, matrices, gradient, add, self.is_quantised)
 
     def _transform(self, name: str, source: Floats, target: Floats) -> None:
         _transform(
