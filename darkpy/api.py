@@ -71,7 +71,7 @@ def resume(
         if overrides or not is_complete(found):
             found = pipeline.resume(found.path, request, watcher)
         if found.record.iteration == ended_at:
-            advice = pipeline.trainer_of(found.config()).how_to_go_on(found)
+            advice = "; a larger `--set epochs=N` extends it" if found.record.iteration > 1 else ""
             log.info("%s has already finished%s", found.path, advice)
         return found
 

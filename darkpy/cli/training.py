@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from click.core import ParameterSource
 
 import darkpy
 from darkpy.cli import options
-from darkpy.errors import log
+from darkpy.errors import DarkpyError, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
 
@@ -63,8 +65,6 @@ def train(
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
     """
-    from darkpy.training.team import as_one_team
-
     context.with_resource(as_one_team())
     if resume:
         for name in ("weights", "out", "seed", "plain"):
@@ -85,6 +85,23 @@ def train(
     else:
         raise click.UsageError("name a cfg, as in `darkpy train mnist`, or give --data or --resume")
     print_outcome(run, as_json)
+
+
+def as_one_team() -> AbstractContextManager[None]:
+    """Under an MPI launcher, only rank 0 runs the block. The others help it train, then exit."""
+    names = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"]  # of MPICH and its kin, and of Open MPI
+    names += ["SLURM_STEP_NUM_TASKS"] if "PMIX_RANK" in os.environ else []  # `srun --mpi=pmix`
+    ranks = next((int(os.environ[name]) for name in names if os.environ.get(name)), 1)
+    if ranks == 1:
+        return nullcontext()
+    try:
+        from darkpy.training.cluster import joined
+    except (ImportError, RuntimeError) as error:  # the second, if mpi4py finds no MPI library
+        raise DarkpyError(
+            f"started as one of {ranks} MPI ranks, but MPI cannot be used: {error}\n"
+            "help: install darkpy's `mpi` extra, or run `pip install mpi4py mpich`"
+        ) from None
+    return joined(ranks)
 
 
 def print_outcome(run: Run, as_json: bool = False) -> None:

@@ -15,8 +15,7 @@ from darkpy.model.weights import FoundWeights
 from darkpy.network.share import Place, share_of
 from darkpy.network.trainer import check_resizable
 from darkpy.tasks import task_of
-from darkpy.training.session import Trainer
-from darkpy.training.team import current_team
+from darkpy.training.session import Trainer, current_team
 
 # A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
@@ -99,12 +98,9 @@ def check_resumed(run: Run, before: Config, net: Model) -> None:
     if fewest_images_at_once(before.net, record.ranks) > 1:
         check_batchnorm(net.config, net.layers, ranks)
     log.info("resuming %s from iteration %d", run.path, record.iteration)
-    if ranks != record.ranks:
-        log.info(
-            "it began with %s, so results will differ a little", counted(record.ranks, "MPI rank")
-        )
-    elif net.threads != record.threads:
-        log.info("it began with %s, so rounding will differ", counted(record.threads, "thread"))
+    if (ranks, net.threads) != (record.ranks, record.threads):
+        began = f"{counted(record.ranks, 'MPI rank')} and {counted(record.threads, 'thread')}"
+        log.info("it began with %s, so results will differ a little", began)
 
 
 def check_new_head(layers: list[Layer]) -> None:

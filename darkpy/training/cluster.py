@@ -34,8 +34,8 @@ from darkpy.network.checkpoint import restore, state_of
 from darkpy.network.share import Place
 from darkpy.tasks.task import Evaluation
 from darkpy.training.pipeline import build_model
+from darkpy.training.session import TEAM, Team
 from darkpy.training.sgd import take_step
-from darkpy.training.team import Team
 
 T = TypeVar("T")
 STOP, ASSEMBLE, STEP, VALIDATE = range(4)  # rank 0's orders
@@ -177,7 +177,7 @@ def warn_of_idle_cores(used: set[int]) -> None:
 
 
 @contextmanager
-def joined(launched: int) -> Iterator[Cluster]:
+def joined(launched: int) -> Iterator[None]:
     """A rank that simply left would have the others wait for ever, so one that fails aborts all."""
     if MPI.COMM_WORLD.size != launched:
         raise DarkpyError(
@@ -193,10 +193,12 @@ def joined(launched: int) -> Iterator[Cluster]:
             set_abort_status(1)  # at exit, once the error has been printed
             raise
         sys.exit()
+    token = TEAM.set(cluster)
     try:
         cluster.check_alike()
-        yield cluster
+        yield
     finally:
+        TEAM.reset(token)
         if cluster.busy:
             set_abort_status(1)
         else:

@@ -45,10 +45,9 @@ from darkpy.training import checks
 from darkpy.training.checkpoints import Backup, Checkpoints, advice_to_resume
 from darkpy.training.folds import Folds
 from darkpy.training.results import report
-from darkpy.training.session import Session, Trainer, Watcher
+from darkpy.training.session import Session, Trainer, Watcher, current_team
 from darkpy.training.sgd import SgdTrainer
 from darkpy.training.solving import RidgeTrainer
-from darkpy.training.team import current_team
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,69 @@
-"""A run while it trains: its net and data, the history of its epochs, and the best of them."""
+"""A run while it trains: who takes part, the history of its epochs, and the best of them."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from darkpy.config import Config
+from darkpy.config import Config, Section
 from darkpy.data.batches import Batches
 from darkpy.data.splits.dataset import Dataset
+from darkpy.data.splits.split import Split
+from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import log
 from darkpy.layers import Layer
 from darkpy.model.model import Model
 from darkpy.model.run import BEST, Run
+from darkpy.model.testing import evaluate
 from darkpy.model.writer import RunWriter
+from darkpy.network import Network
+from darkpy.network.share import ALONE
 from darkpy.network.weights import weights_bytes
 from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.task import Evaluation
 from darkpy.training.checkpoints import Checkpoints
-from darkpy.training.team import Team, current_team
 
 LEADER = "leader.weights"  # inside state.zip, where they are not those of the best epoch
 STANDARD_ERRORS = np.array([1, 2])  # by which the leader must be ahead in score, and in loss
 COLLAPSE = 10  # a loss so many times higher counts too: four images can never show two errors
+
+
+class Team:
+    """The processes that train a run together: here one, and in cluster.py the ranks of MPI."""
+
+    place = ALONE
+
+    def default_threads(self) -> int:
+        return default_threads()
+
+    def refuse_unless_alone(self, section: Section, key: str) -> None:
+        if self.place.ranks > 1:
+            message = f"`{key}` works in one process only"
+            raise section.error(message, key, "leave out the MPI launcher")
+
+    def assemble(self, net: Model, run: Run) -> None:
+        """Before the first step: have the others build the same net, on the same data."""
+
+    def call_step(self) -> None:
+        """Before each step: have the others take it too."""
+
+    def add_up(self, net: Network, loss: float) -> float:
+        """Sum all members' gradients, and return the sum of their losses, unless it diverged."""
+        net.trainer.check_loss(loss)
+        return loss
+
+    def validate(self, net: Model, split: Split) -> Evaluation:
+        return evaluate(net, split)
+
+
+TEAM: ContextVar[Team] = ContextVar("team")
+
+
+def current_team() -> Team:
+    return TEAM.get(Team())
 
 
 class Trainer(ABC):
@@ -50,10 +90,6 @@ class Trainer(ABC):
     @abstractmethod
     def outcome(self, run: Run) -> str:
         """What it did, in a sentence."""
-
-    def how_to_go_on(self, run: Run) -> str:
-        """The end of the sentence which says that a run has already finished."""
-        return ""
 
 
 class Watcher:

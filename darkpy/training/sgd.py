@@ -24,8 +24,7 @@ from darkpy.report.summary import spell_seconds
 from darkpy.shell import command
 from darkpy.training.features import on_features, reusable_layers
 from darkpy.training.folds import Folds
-from darkpy.training.session import Session, Trainer
-from darkpy.training.team import Team, current_team
+from darkpy.training.session import Session, Team, Trainer, current_team
 
 
 def take_step(net: Network, batches: Batches, team: Team) -> float:
@@ -120,9 +119,6 @@ class SgdTrainer(Trainer):
     def outcome(self, run: Run) -> str:
         steps, took = counted(run.record.iteration, "iteration"), spell_seconds(run.record.seconds)
         return f"Trained {steps} in {took}, at {run.images_per_second:,.0f} images/s."
-
-    def how_to_go_on(self, run: Run) -> str:
-        return f", in epoch {run.history[-1].epoch}; a larger `--set epochs=N` extends it"
 
 
 @contextmanager

@@ -22,8 +22,7 @@ from darkpy.network.footprint import inference_bytes, spell_bytes, usable_bytes
 from darkpy.report.summary import spell_seconds
 from darkpy.training.features import on_features
 from darkpy.training.folds import Folds
-from darkpy.training.session import Session, Trainer
-from darkpy.training.team import current_team
+from darkpy.training.session import Session, Trainer, current_team
 
 PENALTIES = (100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)  # in units of the features' total variance
 SCALES = np.geomspace(1, 256, 25).tolist()

@@ -80,8 +80,8 @@ def darkpy_whole_step(threads, cfg, data, precision):
     """A step of `darkpy train`: the augmented batch, and then `train_step`."""
     from darkpy.data.batches import Batches
     from darkpy.data.splits.dataset import open_dataset
+    from darkpy.training.session import current_team
     from darkpy.training.sgd import take_step
-    from darkpy.training.team import current_team
 
     net = darkpy_network(cfg, threads, precision)
     split = open_dataset(data, net.config.net, threads).train

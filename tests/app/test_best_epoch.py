@@ -26,7 +26,7 @@ def result(wrong, labels=LABELS):
 
 
 def train_with(results, monkeypatch, **arguments):
-    for module in ("team", "pipeline"):
+    for module in ("session", "pipeline"):
         monkeypatch.setattr(
             f"darkpy.training.{module}.evaluate",
             lambda net, split: results[net.trainer.iteration // 14 - 1],

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from darkpy.cli.training import print_outcome
+from darkpy.cli.training import as_one_team, print_outcome
 from darkpy.errors import DarkpyError, log
 from darkpy.terminal.messages import printable
 
@@ -51,8 +51,6 @@ def open_project(
     from darkpy.layers import build_layers
 
     if action == "train":
-        from darkpy.training.team import as_one_team
-
         click.get_current_context().with_resource(as_one_team())
     listed, config = read_data_file(data), load_config(cfg, settings)
     check_task(config, task)
