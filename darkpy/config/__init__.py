@@ -1,5 +1,6 @@
 """Cfg files: finding them, reading them, and writing them out again."""
 
+# ruff: noqa: F401
 from darkpy.config.options import NetOptions
 from darkpy.config.parser import (
     Config,
@@ -10,14 +11,3 @@ from darkpy.config.parser import (
     parse_config,
 )
 from darkpy.config.section import Section
-
-__all__ = [
-    "Config",
-    "NetOptions",
-    "Section",
-    "bundled_cfgs",
-    "cfg_names",
-    "find_cfg",
-    "load_config",
-    "parse_config",
-]

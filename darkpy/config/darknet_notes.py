@@ -2,12 +2,12 @@
 
 import math
 
-from darkpy.config.heads import yolo_sections
 from darkpy.config.parser import Config
+from darkpy.config.yolo import head_notes, head_sections
 
 
 def darknet_notes(config: Config) -> list[str]:
-    net, heads, notes = config.net, yolo_sections(config.layers), []
+    net, heads, notes = config.net, head_sections(config.layers), []
     augmentation, largest_zoom = net.augmentation, 2 * net.input.width
     if "flip" not in config.net_section and not heads:
         notes.append("Darknet mirrors half the images unasked; for that, add `flip=1` to [net]")
@@ -15,11 +15,7 @@ def darknet_notes(config: Config) -> list[str]:
         notes.append(f"Darknet zooms in unasked; for that, add `max_crop={largest_zoom}` to [net]")
     if augmentation.mixup and (augmentation.cutmix or augmentation.mosaic):
         notes.append("Darknet drops mixup when cutmix or mosaic is on; for that, set `mixup=0`")
-    darknets = [head for head in heads if head.text("loss", "darknet") == "darknet"]
-    if any(head.number("cls_normalizer", 1) != 1 for head in darknets):
-        notes.append("as in Darknet, `cls_normalizer` has no effect")
-    if heads and net.optimiser.label_smooth_eps:
-        notes.append("as in Darknet, heads ignore [net]'s `label_smooth_eps`; write it in [yolo]")
+    notes += head_notes(heads, net.optimiser.label_smooth_eps)
     causes = {}  # of a larger gradient, each with its factor
     if [layer.kind for layer in config.layers[-2:]] == ["softmax", "cost"]:
         causes["[cost] follows [softmax]"] = 2.0

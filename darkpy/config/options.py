@@ -1,9 +1,53 @@
-"""The values of [net], in groups. Each field has the name of its key; see docs/cfg.md."""
+"""The keys of [net], in groups; see docs/cfg.md.
 
-from dataclasses import dataclass, replace
+Each field has the name of its key, and says how it is read: `key(integer, 1, 0, 9)` is a whole
+number that is 1 by default, and from 0 to 9. A group's `read_` function has the fields that depend
+on other keys.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
+from darkpy.config.section import Section, fraction, positive, ratio, read_mixes
+from darkpy.config.yolo import FramingOptions, HeadOptions, read_head_options
+
 PerChannel = tuple[float, ...] | Literal["auto"]
+
+MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
+SOLVING_FOLDS = 50  # they cost a solved head nothing, and each lacks only 2% of the images
+MAX_FOLDS = 100
+
+# Each learning-rate policy, with the keys that only some policies read.
+POLICIES = {
+    "constant": (),
+    "step": ("step", "scale"),
+    "steps": ("steps", "scales"),
+    "exp": ("gamma",),
+    "poly": (),
+    "sigmoid": ("gamma", "step"),
+    "random": (),
+    "sgdr": ("learning_rate_min", "sgdr_cycle", "sgdr_mult"),
+    "cosine": (),
+}
+
+
+integer, number, flag = Section.integer, Section.number, Section.flag
+text, choice = Section.text, Section.choice
+
+
+def optional_choice(net: Section, name: str, *options: str) -> str:
+    return net.choice(name, None, options) if name in net else ""
+
+
+def key(read: Callable[..., Any], *rule: Any) -> Any:
+    return field(metadata={"read": lambda net, name: read(net, name, *rule)})
+
+
+def read_keys(group: Any, net: Section, /, **others: Any) -> Any:
+    declared = (x for x in fields(group) if x.name not in others)
+    return group(**{x.name: x.metadata["read"](net, x.name) for x in declared}, **others)
 
 
 @dataclass(frozen=True)
@@ -14,27 +58,65 @@ class InputOptions:
     height: int
     channels: int
     resize: str
-    crop_fraction: float
-    interpolation: str
-    antialias: bool
-    prepare: str  # "mnist", or "" if not given
     mean: PerChannel
     std: PerChannel
-    test_flip: bool  # inference averages over the image and its mirror image
     rounds_down: bool  # a letterbox's sides, as Darknet's detectors do. It is not a key
+    crop_fraction: float = key(number, 1, 0.1, 1)
+    interpolation: str = key(choice, "bilinear", ["bilinear", "bicubic"])
+    antialias: bool = key(flag, True)
+    prepare: str = key(optional_choice, "mnist")
+    test_flip: bool = key(flag)  # inference averages over the image and its mirror image
+
+
+def read_input(net: Section, head: HeadOptions) -> InputOptions:
+    width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
+    channels = net.integer("channels", None, 1, MAX_CHANNELS)
+    inputs = width * height * channels
+    if "inputs" in net and net.integer("inputs") != inputs:
+        raise net.error(f"`inputs` must be width x height x channels, which is {inputs}", "inputs")
+    std = per_channel(net, "std", 1, channels)
+    if std != "auto" and min(std) <= 0:
+        raise net.error("`std` must be above 0", "std")
+    antialias = net.flag("antialias", True)
+    if not antialias and net.text("interpolation", "bilinear") == "bicubic":
+        net.ignore("interpolation", "with antialias=0")
+    return read_keys(
+        InputOptions, net, width=width, height=height, channels=channels, resize=read_resize(net),
+        mean=per_channel(net, "mean", 0, channels), std=std,
+        rounds_down=head.rounds_down and not antialias,
+    )  # fmt: skip
+
+
+def read_resize(net: Section) -> str:
+    """The rule that fits pictures to the input. `letter_box` is Darknet's spelling of one."""
+    if net.flag("letter_box") and net.text("resize", "letterbox") != "letterbox":
+        net.ignore("letter_box", "beside `resize`")
+    if net.flag("letter_box"):
+        return "letterbox"
+    return net.choice("resize", "stretch", ["stretch", "letterbox", "crop"])
+
+
+def per_channel(net: Section, key: str, default: float, channels: int) -> PerChannel:
+    if key in net and net.text(key) == "auto":
+        return "auto"
+    values = net.numbers(key, (default,))
+    if len(values) not in (1, channels):
+        message = f"`{key}` has {len(values)} values for channels={channels}"
+        raise net.error(message, key, "give one value, one per channel, or `auto`")
+    return values if len(values) == channels else values * channels
 
 
 @dataclass(frozen=True)
 class StartOptions:
     """The weights that training starts from."""
 
-    pretrained: str  # "" if not given, and likewise names
-    names: str
-    freeze: bool
     solve: bool  # the head on a frozen body is solved for, and not trained in steps
-    keep_statistics: bool
-    init_scale: float
-    identity_init: bool
+    pretrained: str = key(text, "")
+    names: str = key(optional_choice, "imagenet")
+    freeze: bool = key(flag)
+    keep_statistics: bool = key(flag)
+    init_scale: float = key(number, 1, 0)
+    identity_init: bool = key(flag)
 
 
 @dataclass(frozen=True)
@@ -42,55 +124,114 @@ class OptimiserOptions:
     """How gradients are gathered, and how they move the weights."""
 
     batch: int  # images per update, a multiple of subdivisions
-    subdivisions: int
-    momentum: float
-    nesterov: bool
-    muon: float  # its step, as a share of the learning rate; 0 = SGD for all
-    bias_rate: float
-    decay: float
     adam: bool  # in either form
-    adamw: bool
-    b1: float
-    b2: float
-    eps: float
-    label_smooth_eps: float
     rolling_rate: float
+    subdivisions: int = key(integer, 1, 1)
+    momentum: float = key(fraction, 0.9)
+    nesterov: bool = key(flag)
+    muon: float = key(number, 0, 0)  # its step, as a share of the learning rate; 0 = SGD for all
+    bias_rate: float = key(number, 1, 0)
+    decay: float = key(number, 0.0001, 0)
+    adamw: bool = key(flag)
+    b1: float = key(fraction, 0.9)
+    b2: float = key(fraction, 0.999)
+    eps: float = key(positive, 1e-7)
+    label_smooth_eps: float = key(fraction, 0)
+
+
+def read_optimiser(net: Section, head: HeadOptions) -> OptimiserOptions:
+    batch, subdivisions = net.integer("batch", 1, 1, MAX_BATCH), net.integer("subdivisions", 1, 1)
+    if subdivisions > batch:
+        raise net.error(f"a batch of {batch} cannot be cut in {subdivisions}", "subdivisions")
+    if batch % subdivisions:
+        batch -= batch % subdivisions
+        net.warn(f"`batch` is rounded down to {batch}, a multiple of `subdivisions`", "batch")
+        net.correct("batch", batch)
+    adam, adamw = net.flag("adam", False), net.flag("adamw", False)
+    if adamw and not adam:
+        net.ignore("adam", "with adamw=1")
+    if adam or adamw:
+        net.ignore("nesterov", "with adamw=1" if adamw else "with adam=1")
+    else:
+        for name in ("b1", "b2", "eps"):
+            net.ignore(name, "without adam=1")
+    rate = net.number("rolling_rate", head.rolling_rate, 0.01, 1)
+    return read_keys(OptimiserOptions, net, batch=batch, adam=adam or adamw, rolling_rate=rate)
 
 
 @dataclass(frozen=True)
 class ScheduleOptions:
     """How long training lasts, and its learning rate on the way."""
 
-    max_batches: int  # 0 if not given, and likewise epochs; never both
-    epochs: int
-    patience: int  # stop after this many epochs without a better validation score; 0 = never
-    learning_rate: float
-    policy: str
-    burn_in: int
-    power: float
-    step: int
-    scale: float
     steps: tuple[int, ...]
     scales: tuple[float, ...]
     gamma: float
-    learning_rate_min: float
-    sgdr_cycle: int  # 0 = max_batches
-    sgdr_mult: int
+    max_batches: int = key(integer, 0, 0)  # 0 if not given, and likewise epochs; never both
+    epochs: int = key(integer, 0, 0)
+    patience: int = key(integer, 0, 0)  # epochs without a better validation score; 0 = no limit
+    learning_rate: float = key(number, 0.001, 0)
+    policy: str = key(choice, "constant", POLICIES)
+    burn_in: int = key(integer, 0, 0)
+    power: float = key(number, 4, 0)
+    step: int = key(integer, 1, 1)
+    scale: float = key(number, 1, 0)
+    learning_rate_min: float = key(number, 1e-5, 0)
+    sgdr_cycle: int = key(integer, 0, 0)  # 0 = max_batches
+    sgdr_mult: int = key(integer, 2, 1)
+
+
+def read_schedule(net: Section) -> ScheduleOptions:
+    max_batches, epochs = net.integer("max_batches", 0, 0), net.integer("epochs", 0, 0)
+    if max_batches and epochs:
+        message = "`epochs` and `max_batches` both say how long to train"
+        raise net.error(message, "epochs", "remove one of them")
+    policy = net.choice("policy", "constant", POLICIES)
+    for name in (x for names in POLICIES.values() for x in names if x not in POLICIES[policy]):
+        net.ignore(name, f"with policy={policy}")
+    if policy in ("poly", "cosine") and not max_batches and not epochs:
+        net.warn(
+            f"without `epochs` or `max_batches`, policy={policy} never lowers the rate", "policy"
+        )
+    steps = net.integers("steps", None if policy == "steps" else ())
+    scales = net.numbers("scales", None if policy == "steps" else ())
+    if len(scales) < len(steps) or any(scale <= 0 for scale in scales):
+        raise net.error(f"each of the {len(steps)} steps needs a scale above 0", "scales")
+    if len(scales) > len(steps):
+        net.warn(f"only the first {len(steps)} of `scales` have a step", "scales")
+        scales = scales[: len(steps)]
+        net.correct("scales", ",".join(map(str, scales)))
+    gamma = positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1)
+    return read_keys(ScheduleOptions, net, steps=steps, scales=scales, gamma=gamma)
 
 
 @dataclass(frozen=True)
 class DatasetOptions:
     """Which images are used, what is to be learnt of them, and how they are divided."""
 
-    data: str  # "" if not given, and likewise label, images, unlabelled and task
-    label: str
-    images: str
-    unlabelled: str
-    task: str
     validation: float | None  # None if not given
     folds: int  # of cross-validation; 0 for none
     group: str  # "folder", "none" or a regular expression; "" if not given
-    balance: bool
+    data: str = key(text, "")
+    label: str = key(text, "")
+    images: str = key(text, "")
+    unlabelled: str = key(optional_choice, "skip", "background")
+    task: str = key(text, "")
+    balance: bool = key(flag)
+
+
+def read_dataset(net: Section, solve: bool) -> DatasetOptions:
+    folds = net.integer("folds", SOLVING_FOLDS if solve else 0, 0, MAX_FOLDS)
+    if folds == 1:
+        raise net.error("one fold leaves nothing to train on", "folds", "write 2 or more, or 0")
+    group = net.text("group", "")
+    try:
+        re.compile(group)
+    except (re.error, OverflowError, RecursionError) as error:
+        message = f"`group` must be `folder`, `none` or a regular expression: {error}"
+        raise net.error(message, "group") from None
+    group = group.lower() if group.lower() in ("folder", "none") else group
+    validation = fraction(net, "validation", 0.1) if "validation" in net else None
+    return read_keys(DatasetOptions, net, validation=validation, folds=folds, group=group)
 
 
 @dataclass(frozen=True)
@@ -99,32 +240,39 @@ class AugmentationOptions:
 
     min_crop: int  # 0 if not given, and likewise max_crop
     max_crop: int
-    aspect: float
-    angle: float
     flip: bool
-    flip_vertical: bool
-    shift: int
-    hue: float
-    saturation: float
-    exposure: float
-    blur: int
-    cutout: int
     mixup: bool
     cutmix: bool
     mosaic: bool
-    mix_chance: float  # the share of samples that the three above act on
-    mix_until: float  # the share of the run after which they stop
-    min_visible: float  # a box is dropped if less of its area stays in the sample
+    mix_chance: float = key(number, 0.5, 0, 1)  # the share of samples that those three act on
+    mix_until: float = key(number, 1, 0, 1)  # the share of the run after which they stop
+    aspect: float = key(ratio)
+    angle: float = key(number, 0, 0, 360)
+    flip_vertical: bool = key(flag)
+    shift: int = key(integer, 0, 0, MAX_SIDE)
+    hue: float = key(number, 0, 0, 360)
+    saturation: float = key(ratio)
+    exposure: float = key(ratio)
+    blur: int = key(integer, 0, 0)
+    cutout: int = key(integer, 0, 0, MAX_SIDE)
+    min_visible: float = key(number, 0, 0, 1)  # a box is dropped if less of it stays in the sample
 
 
-@dataclass(frozen=True)
-class FramingOptions:
-    """How training pictures are framed. As in Darknet, these keys stand in the net's last head."""
+def read_augmentation(net: Section, head: HeadOptions) -> AugmentationOptions:
+    min_crop, max_crop = crop_limit(net, "min"), crop_limit(net, "max")
+    if 0 < max_crop < min_crop:
+        raise net.error(f"the crop range runs backwards, from {min_crop} to {max_crop}", "max_crop")
+    flags = {name: name in read_mixes(net) for name in ("mixup", "cutmix", "mosaic")}
+    flags["flip"] = net.flag("flip", head.flip)
+    return read_keys(AugmentationOptions, net, min_crop=min_crop, max_crop=max_crop, **flags)
 
-    jitter: float = 0
-    resize: float = 1
-    random: float = 0  # the factor by which the input's size varies; 0 if it does not
-    max_boxes: int = 0  # the key is `max`
+
+def crop_limit(net: Section, end: str) -> int:
+    """One end of the crop range in pixels. A ratio to the width overrides it, as in Darknet."""
+    pixels = net.integer(f"{end}_crop", 0, 0, MAX_SIDE)
+    if f"{end}_ratio" in net:
+        return round(ratio(net, f"{end}_ratio") * net.integer("width"))
+    return pixels
 
 
 @dataclass(frozen=True)
@@ -145,10 +293,6 @@ class NetOptions:
     engine: EngineOptions
     framing: FramingOptions = FramingOptions()
 
-    @property
-    def head(self) -> FramingOptions | None:  # FORWARDER
-        return self.framing if self.framing.max_boxes else None
-
     def by_key(self) -> dict[str, Any]:
         """Every value of [net], under the name of its key."""
         groups = [group for name, group in vars(self).items() if name != "framing"]
@@ -159,3 +303,32 @@ class NetOptions:
     def with_batch(self, batch: int, subdivisions: int = 1) -> "NetOptions":
         optimiser = replace(self.optimiser, batch=batch, subdivisions=subdivisions)
         return replace(self, optimiser=optimiser)
+
+
+def read_net_options(net: Section, layers: list[Section]) -> NetOptions:
+    start = read_keys(StartOptions, net, solve=net.flag("solve") and net.flag("freeze"))
+    head = read_head_options(net, layers)
+    if start.solve:
+        drop_keys_of_steps(net)
+    options = NetOptions(
+        read_input(net, head),
+        start,
+        read_optimiser(net, head),
+        replace(read_schedule(net), max_batches=1) if start.solve else read_schedule(net),
+        read_dataset(net, start.solve),
+        read_augmentation(net, head),
+        EngineOptions(precision=int(net.choice("precision", "32", ["32", "16"]))),
+        head.framing,
+    )
+    net.check_keys()
+    return options
+
+
+def drop_keys_of_steps(net: Section) -> None:
+    """A solved head takes no steps. A cfg may keep the keys of steps, for use with `freeze=0`."""
+    groups = OptimiserOptions, ScheduleOptions, AugmentationOptions
+    keys = [x.name for group in groups for x in fields(group) if x.name != "batch"]
+    for name in (*keys, "min_ratio", "max_ratio", "test_flip"):
+        if net.is_overridden(name):
+            net.ignore(name, "on a solved head; add --set freeze=0, or --set solve=0")
+        net.entries.pop(name, None)

@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from darkpy.config.heads import filters_before, has_open_classes
-from darkpy.config.net import read_net_options
-from darkpy.config.options import NetOptions
+from darkpy.config.options import NetOptions, read_net_options
 from darkpy.config.section import Line, Section, suggest
 from darkpy.config.vocabulary import SECTION_ALIASES, UNTRAINABLE_KEYS
+from darkpy.config.yolo import filters_before, has_open_classes
 from darkpy.errors import DarkpyError, check_type, log
 from darkpy.files import read_text
 

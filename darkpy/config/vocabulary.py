@@ -1,6 +1,6 @@
 """The words of Darknet's cfg files that darkpy respells, ignores or refuses.
 
-The keys that darkpy does use are named where they are read: in net.py and in each layer's file.
+The keys that darkpy does use are named where they are read: in options.py and in each layer's file.
 """
 
 SECTION_ALIASES = {

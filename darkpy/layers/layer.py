@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from darkpy.config import NetOptions, Section
-from darkpy.config.heads import automatic_filters
+from darkpy.config.yolo import automatic_filters
 from darkpy.errors import DarkpyError, counted
 from darkpy.layers.param import Param, Version
 from darkpy.ops import ACTIVATIONS, Tensor

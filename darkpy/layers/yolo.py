@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Section
-from darkpy.config.heads import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
 from darkpy.config.section import fraction, positive
+from darkpy.config.yolo import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
 from darkpy.errors import counted
 from darkpy.layers.layer import HeadLayer, Heads, Layer, LossLayer, Site
 from darkpy.ops import Tensor, darknet_loss, decode_boxes, detection_loss

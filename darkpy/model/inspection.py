@@ -7,13 +7,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from darkpy.data.pictures.images import View, preprocess_with_size
+from darkpy.errors import DarkpyError
+from darkpy.layers.layer import loss_layers
 from darkpy.model.model import Model
 from darkpy.network import Network
-from darkpy.network.eager import running_eagerly
 from darkpy.network.inputs import check_channels_last, normalise_images
-from darkpy.network.loops import forward_network
-from darkpy.network.saliency import feature_gradient
-from darkpy.ops import Tensor, activation_gradient
+from darkpy.network.loops import backward_network, forward_network, running_eagerly
+from darkpy.network.parameters import detached
+from darkpy.ops import Tensor, activation_gradient, unflatten
 
 FLAT = 0.005  # a slope that lets next to no gradient through; leaky's least is 0.1
 SIDE = 448  # an overlay's longer edge is about this long
@@ -55,6 +56,31 @@ def _measured(index: int | None, kind: str, y: Tensor, dead: float | None) -> La
     if not np.isfinite(maps).all():
         return LayerOutput(index, kind, maps, None, None, dead)
     return LayerOutput(index, kind, maps, float(maps.mean()), float(maps.std()), dead)
+
+
+def feature_gradient(
+    net: Network, images: np.ndarray, classes: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """The last maps of more than one pixel, and the gradient there of each image's class's score.
+
+    images is (n, H, W, C); both results are (n, C, H, W). The score is the loss layer's input.
+    """
+    checked, count = check_channels_last(images, net.config.net.input), len(images)
+    end = max((layer.index for layer in loss_layers(net.layers)), default=0)
+    layers = [detached(x) for x in net.layers[:end]]
+    spatial = [layer.index for layer in layers if layer.shape.size > layer.shape.channels]
+    if not spatial:
+        raise DarkpyError("only a net with feature maps before its loss layer can be explained")
+
+    d_scores = np.zeros((count, 1, 1, net.outputs), np.float32)
+    d_scores[np.arange(count), 0, 0, classes] = 1
+    last, features = layers[-1], spatial[-1]
+    with net.lock, running_eagerly(net.threads):
+        x = normalise_images(checked, np.arange(count), net.config.net.input)
+        maps = forward_network(layers, x, training=False)[features]
+        start = {last.index: unflatten(d_scores, last.shape.for_batch(count))}
+        gradient = backward_network(layers[features + 1 :], start).get(features, 0 * maps)
+    return maps.transpose(0, 3, 1, 2), gradient.transpose(0, 3, 1, 2)
 
 
 def heat_map(model: Model, pixels: np.ndarray, output: int) -> np.ndarray:

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from darkpy.config import Config, NetOptions
-from darkpy.config.schedule import largest_size
+from darkpy.config.schedule import ALONE, Place, divisors, largest_size, share_of
 from darkpy.engine.checked import is_checked
 from darkpy.engine.runtime.target import whole_vectors
 from darkpy.engine.trace import NeedsNumbers, Node, Symbol, Trace
 from darkpy.layers import Layer
 from darkpy.network.parameters import padded_shape
-from darkpy.network.share import ALONE, Place, divisors, share_of
 
 ALWAYS_FITS = 1 << 28  # bytes; the interpreter and the compiler take about as much
 OFFERED = 0.8  # of the room. Advice must still hold once the data is loaded
@@ -76,12 +75,8 @@ def _kept_floats(layers: list[Layer], plain: bool) -> list[int]:
 def _forward_on_symbols(layer: Layer, inputs: list[Any], trace: Trace) -> tuple[Any, list[Node]]:
     """A layer's output, and what it leaves for `backward_`. Of an eager one, only the first."""
     twin, shapes = layer.copy(), {name: x.array_shape for name, x in layer.params.items()}
-    shapes |= {
-        "seed": (2,),
-        "rolling_rate": (1,),
-        "targets": (IMAGES, 1, 1, 0),
-        "losses": (IMAGES,),
-    }
+    shapes |= {"seed": (2,), "rolling_rate": (1,)}
+    shapes |= {"targets": (IMAGES, 1, 1, 0), "losses": (IMAGES,)}
     twin.arrays = {name: trace.add("array", (), shape) for name, shape in shapes.items()}
     if is_checked(layer.functions.forward):
         with suppress(NeedsNumbers):

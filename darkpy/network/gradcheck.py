@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Config, parse_config
-from darkpy.config.parser import render_section
 from darkpy.engine.program import Program
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.engine.trace import Trace
@@ -19,7 +18,8 @@ from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer, LossLayer, build_layers
 from darkpy.layers.layer import HeadLayer
 from darkpy.network import Network
-from darkpy.network.eager import detached, running_eagerly
+from darkpy.network.loops import running_eagerly
+from darkpy.network.parameters import detached
 from darkpy.network.tracing import stand_in
 from darkpy.ops import ACTIVATIONS, Tensor
 
@@ -29,8 +29,22 @@ WATCHED = 256  # outputs that get a gradient; among few, hardly any lies at a ki
 BATCH = 4
 SIDE = 64  # larger images only make the check slow
 ATTEMPTS = 3
-ONE_HEAD = """[net] width=8 height=6 channels=1 [convolutional] filters=auto
-activation=linear [yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""".replace(" ", "\n")
+
+# The nets that are checked if none is named. A head cannot share a net with other losses.
+STEM = """[net] width=14 height=14 channels=3 [crop] crop_width=12 crop_height=12 flip=1
+[conv] filters=8 size=3 pad=1 activation=leaky batch_normalize=1
+[conv] filters=8 size=3 pad=1 activation=leaky groups=8 [shortcut] from=-2 [maxpool] size=2 stride=2
+[conv] filters=12 size=3 pad=1 activation=leaky groups=2 [shortcut] from=-3 activation=leaky
+[batchnorm] [activation] activation=tanh [avgpool] [conv] filters=12 activation=logistic
+[scale_channels] from=-3 [layernorm] [layer_scale] start=1 [local_avgpool] size=3 stride=3
+[upsample] stride=2 scale=0.5"""
+ENDING = """[connected] output=16 batch_normalize=1 activation=swish [dropout] probability=0.25
+[connected] output=5 activation=linear [logistic] [route] layers=-2
+[softmax] temperature=2 [cost]"""
+HEADS = [
+    """[net] width=8 height=6 channels=1 [conv] filters=auto activation=linear
+    [yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""",
+]
 
 
 @dataclass(frozen=True)
@@ -52,10 +66,12 @@ def gradcheck(
     plain: bool = False,
 ) -> list[LayerCheck]:
     """The relative error of each layer that is not frozen. By default, of every kind."""
-    if config is None:  # a detector's head cannot share a net with other losses
+    if config is None:
         checks = gradcheck(every_layer(), classes, seed, threads, plain)
-        head = gradcheck(parse_config(ONE_HEAD), None, seed, threads, plain)[-1]
-        return [*checks, replace(head, index=checks[-1].index + 1)]
+        for text in HEADS:
+            head = gradcheck(from_words(text), None, seed, threads, plain)[-1]
+            checks.append(replace(head, index=checks[-1].index + 1))
+        return checks
     config = config.with_net(batch=BATCH, subdivisions=1, mean=0.5, std=0.25)
     return check_network(Network(shrunk(config, classes), classes, seed, threads, plain), seed)
 
@@ -176,40 +192,11 @@ def stored(values: Tensor) -> Tensor:
 
 def every_layer() -> Config:
     """A small net with each kind of layer, and a branch for each activation."""
-    convolution = {"filters": 8, "size": 3, "pad": 1, "activation": "leaky"}
-    sections: list[tuple[str, dict[str, object]]] = [
-        ("net", {"width": 14, "height": 14, "channels": 3}),
-        ("crop", {"crop_width": 12, "crop_height": 12, "flip": 1}),
-        ("convolutional", convolution | {"batch_normalize": 1}),
-        ("convolutional", convolution | {"groups": 8}),
-        ("shortcut", {"from": -2}),
-        ("maxpool", {"size": 2, "stride": 2}),
-        ("convolutional", convolution | {"filters": 12, "groups": 2}),
-        ("shortcut", {"from": -3, "activation": "leaky"}),
-        ("batchnorm", {}),
-        ("activation", {"activation": "tanh"}),
-        ("avgpool", {}),
-        ("convolutional", {"filters": 12, "activation": "logistic"}),
-        ("scale_channels", {"from": -3}),
-        ("layernorm", {}),
-        ("layer_scale", {"start": 1}),
-        ("local_avgpool", {"size": 3, "stride": 3}),
-        ("upsample", {"stride": 2, "scale": 0.5}),
-    ]
-    stem = len(sections) - 2
-    for name in ACTIVATIONS:
-        sections.append(("route", {"layers": stem}))
-        sections.append(("convolutional", {"filters": 2, "activation": name}))
-    sections += [
-        ("route", {"layers": [stem + 2 * (i + 1) for i in range(len(ACTIVATIONS))]}),
-        ("connected", {"output": 16, "batch_normalize": 1, "activation": "swish"}),
-        ("dropout", {"probability": 0.25}),
-        ("connected", {"output": 5, "activation": "linear"}),
-        ("logistic", {}),
-        ("route", {"layers": -2}),
-        ("softmax", {"temperature": 2}),
-        ("cost", {}),
-    ]
-    return parse_config(
-        "".join(render_section(*section) for section in sections), "every-layer.cfg"
-    )
+    stem, convolution = STEM.count("[") - 2, "[route] layers={} [conv] filters=2 activation={} "
+    branches = "".join(convolution.format(stem, name) for name in ACTIVATIONS)
+    ends = ",".join(str(stem + 2 * (i + 1)) for i in range(len(ACTIVATIONS)))
+    return from_words(f"{STEM} {branches} [route] layers={ends} {ENDING}")
+
+
+def from_words(text: str) -> Config:
+    return parse_config("\n".join(text.split()), "every-layer.cfg")

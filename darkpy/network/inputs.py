@@ -44,6 +44,10 @@ def normalisation(input: InputOptions, dtype: str) -> np.ndarray:
     return np.array([1 / (FULL_SCALE[dtype] * std), -mean / std])
 
 
+def normalisations(input: InputOptions) -> dict[str, Tensor]:
+    return {dtype: normalisation(input, dtype).astype(np.float32) for dtype in FULL_SCALE}
+
+
 def input_of(first: Layer, input: InputOptions) -> InputOptions:
     """The input of a pass that begins at this layer. Further in, maps are taken as they are."""
     if first.index == 0:

@@ -1,12 +1,17 @@
 """The three loops over the layers: forward, backward and update.
 
-With --plain they run on arrays, in every step (eager.py). Otherwise they run once, on symbols, and
-the engine makes a program of what they did (compiled.py).
+With --plain they run on arrays, in every step. Otherwise they run once, on symbols, and the engine
+makes a program of what they did. inference.py and passes.py have both ways.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from darkpy.layers.layer import Layer
+import numpy as np
+
+from darkpy.engine.runtime.threads import using_threads
+from darkpy.layers.layer import Layer, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.ops import Tensor
 
@@ -35,3 +40,15 @@ def backward_network(layers: list[Layer], gradients: dict[int, Any]) -> dict[int
 def update_network(layers: list[Layer], optimiser: Optimiser) -> None:
     for layer in layers:
         layer.update(optimiser)
+
+
+def loss_weights(layers: list[Layer], batch: int) -> dict[int, Any]:
+    """Where the backward pass starts. The total loss is the mean over the batch's images."""
+    return {layer.index: 1 / batch for layer in loss_layers(layers)}
+
+
+@contextmanager
+def running_eagerly(threads: int) -> Iterator[None]:
+    """numpy need not warn of overflow: darkpy looks at the loss, and says where it began."""
+    with using_threads(threads), np.errstate(all="ignore"):
+        yield

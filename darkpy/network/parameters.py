@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -79,3 +80,13 @@ def _flat_views(params: list[Param]) -> tuple[Floats, list[Floats]]:
         flat[at : at + size].reshape(padded_shape(param))[..., : param.array_shape[-1]]
         for param, at, size in zip(params, starts, sizes)
     ]
+
+
+def detached(layer: Layer, dtype: Any = np.float32) -> Layer:
+    """A copy of the layer with values and gradients of its own. In float64 it is the oracle."""
+    for param in layer.params.values():
+        param.initialise()
+    twin = layer.copy(lambda array: array.astype(dtype) if array.dtype.kind == "f" else array)
+    trained = {name: param for name, param in layer.params.items() if param.trainable}
+    twin.arrays |= {f"d_{name}": np.zeros(x.array_shape, dtype) for name, x in trained.items()}
+    return twin

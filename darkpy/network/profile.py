@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from darkpy.layers import LossLayer
-from darkpy.network.checkpoint import restore, state_of
-from darkpy.network.compiled import CompiledTraining
-from darkpy.network.eager import EagerTraining, running_eagerly
-from darkpy.network.network import Network
+from darkpy.network import Network, restore, state_of
+from darkpy.network.loops import running_eagerly
+from darkpy.network.passes import CompiledTraining, EagerTraining
 
 Part = tuple[Any, Callable[[], Any]]  # of a step: (verb, layer number), and how to run it
 

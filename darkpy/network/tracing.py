@@ -18,9 +18,9 @@ from darkpy.errors import DarkpyError, log
 from darkpy.layers.layer import Layer, LayerType, LossLayer
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import KINDS
-from darkpy.network.eager import detached, running_eagerly
 from darkpy.network.inputs import normalise_images
-from darkpy.network.loops import backward_network, forward_network, update_network
+from darkpy.network.loops import backward_network, forward_network, running_eagerly, update_network
+from darkpy.network.parameters import detached
 
 
 def can_compile_loops() -> bool:

@@ -1,28 +1,53 @@
 """One training step on a batch, in its three parts: forward, backward and update."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from darkpy.config import Config
 from darkpy.config.options import InputOptions
-from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at
+from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at, share_of
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
 from darkpy.layers.layer import Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import build_layers
-from darkpy.network import divergence, footprint, inputs
-from darkpy.network.compiled import CompiledTraining
-from darkpy.network.eager import EagerTraining
+from darkpy.network import footprint, inputs
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
-from darkpy.network.share import share_of
+from darkpy.network.passes import CompiledTraining, EagerTraining
 from darkpy.tasks import task_of
 
 SLOWEST_ROLLING_RATE = 0.01
+
+
+class OutputStatistics(NamedTuple):
+    """Of one layer's output. The last four describe its finite values, if it has any."""
+
+    layer: int
+    kind: str
+    not_finite: int
+    minimum: float | None = None
+    maximum: float | None = None
+    mean: float | None = None
+    std: float | None = None
+
+
+class Diverged(DarkpyError):
+    """The loss, an output or a parameter is no longer a finite number."""
+
+    statistics: Sequence[OutputStatistics] = ()  # of the training pass, if it happened in one
+
+
+def output_statistics(layer: Layer) -> OutputStatistics:
+    output = layer.output
+    finite = output[np.isfinite(output)].astype(np.float64)
+    measures = (np.min, np.max, np.mean, np.std) if finite.size else ()
+    figures = (float(measure(finite)) for measure in measures)
+    return OutputStatistics(layer.index, layer.kind, output.size - finite.size, *figures)
 
 
 class Trainer:
@@ -148,10 +173,23 @@ class Trainer:
 
     def check_loss(self, loss: float) -> None:
         """Raise Diverged, with the first layer that went bad, unless the loss is finite."""
-        if not math.isfinite(loss):
-            images, rows = self._latest
-            start = self.config.net.start
-            raise divergence.explain(self.layers, start, images.array[rows], self.iteration + 1)
+        if math.isfinite(loss):
+            return
+        layers, (images, rows) = self.layers, self._latest
+        statistics = [output_statistics(layer) for layer in layers]
+        bad = next((layer for layer, row in zip(layers, statistics) if row.not_finite), layers[-1])
+        help = "lower `learning_rate`, add `burn_in`, or set `batch_normalize=1`"
+        if not np.isfinite(images.array[rows]).all():
+            help = "the input itself holds NaN or infinity"
+        elif self.config.net.start.init_scale > 1:
+            help = "set `init_scale` back to 1, or " + help
+        message = (
+            f"training diverged in iteration {self.iteration + 1}: the loss is not finite, and "
+            f"layer {bad.index}, [{bad.kind}], is the first whose output went bad"
+        )
+        error = Diverged(str(bad.section.error(message, help=help)))
+        error.statistics = statistics
+        raise error
 
     def backward(self) -> None:
         """Find the gradient of every parameter."""

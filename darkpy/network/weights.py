@@ -16,11 +16,9 @@ import numpy as np
 
 from darkpy.config import Config
 from darkpy.errors import DarkpyError, counted, log
-from darkpy.files import write_atomically
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import heads_of
-from darkpy.network import Network
-from darkpy.network.checkpoint import mark_loaded
+from darkpy.network import Network, mark_loaded
 from darkpy.network.tensors import (
     Arrays,
     is_impossible,
@@ -57,11 +55,6 @@ def weights_bytes(net: Network) -> bytes:
     layout = layout_of(net.layers)
     arrays = (as_stored(layer, name, layer.params[name].values) for layer, name in layout)
     return encode(arrays, net.seen)
-
-
-def save_weights(net: Network, path: str | Path) -> None:
-    with write_atomically(Path(path)) as file:
-        file.write(weights_bytes(net))
 
 
 def load_weights(net: Network, path: str | Path, content: bytes | None = None) -> None:
@@ -241,11 +234,8 @@ class WeightsFile:
             body = floats_in(layout) - sum(own.values())
             found, rest = divmod(self.floats - body, sum(own.values()) // rows)
             if found > extra and not rest:
-                return (
-                    layout,
-                    int(found) - extra,
-                    {i: n * int(found) // rows for i, n in own.items()},
-                )
+                sizes = {i: n * int(found) // rows for i, n in own.items()}
+                return layout, int(found) - extra, sizes
         return None
 
     def classes(self, config: Config) -> int | None:

@@ -21,8 +21,7 @@ from darkpy.model.description import description_path
 from darkpy.model.model import Model
 from darkpy.model.run import BEST, HISTORY, LAST, Run, first_not_finite
 from darkpy.model.writer import RunWriter
-from darkpy.network import Diverged
-from darkpy.network.checkpoint import state_of
+from darkpy.network import Diverged, state_of
 from darkpy.network.weights import weights_bytes
 from darkpy.shell import command
 

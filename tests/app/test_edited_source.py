@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 from editing import copy_darkpy
 
+from darkpy.config import parse_config
 from darkpy.engine import checked
+from darkpy.network import Network
+from darkpy.ops.activations import ACTIVATIONS, leaky
 
 CFG = """[net] batch=3 width=6 height=6 channels=2 learning_rate=0.1 mean=0.5
 [conv] filters=6 size=3 pad=1 batch_normalize=1 activation=leaky [maxpool] size=2 stride=2
@@ -125,3 +128,13 @@ sys.exit("it was never imported")
 """
     variables = {key: x for key, x in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
     subprocess.run([sys.executable, "-c", program], check=True, env=variables)
+
+
+@pytest.mark.parametrize("name", ["leaky", "mine"])
+def test_an_activation_that_is_set_at_run_time_runs_as_written(name, monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, name, leaky(0.6))
+    config = parse_config("\n".join(CFG.replace("leaky", name).split()))
+    x = np.random.default_rng(0).random((3, 2, 6, 6), np.float32)
+    plain, default = (Network(config, plain=mode, threads=1) for mode in (True, False))
+    assert default.train_step(x, [0, 1, 2]) == pytest.approx(plain.train_step(x, [0, 1, 2]))
+    np.testing.assert_allclose(default.forward(x), plain.forward(x), rtol=1e-4)

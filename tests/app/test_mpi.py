@@ -16,10 +16,10 @@ from test_resume import outcome
 import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.config import load_config
+from darkpy.config.schedule import Place, share_of
 from darkpy.data.batches import Batches
 from darkpy.engine.runtime.target import LANES, X86
 from darkpy.engine.runtime.threads import default_threads
-from darkpy.network.share import Place, share_of
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
 TRAIN = [sys.executable, "-m", "darkpy", "train"]

@@ -15,8 +15,7 @@ from darkpy.config import bundled_cfgs, load_config, parse_config
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.layers import build_layers
-from darkpy.network import Network
-from darkpy.network.checkpoint import mark_loaded
+from darkpy.network import Network, mark_loaded
 from darkpy.network.gradcheck import gradcheck
 from darkpy.tasks.classify import ClassEvaluation
 from darkpy.training import features

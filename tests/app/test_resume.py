@@ -16,7 +16,7 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.model.migration import RUN_FORMAT as FORMAT
 from darkpy.model.writer import locked
-from darkpy.network.checkpoint import restore
+from darkpy.network import restore
 from darkpy.network.weights import weights_bytes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

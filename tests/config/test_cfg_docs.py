@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from darkpy.config import parse_config, vocabulary
-from darkpy.config.net import POLICIES
+from darkpy.config.options import POLICIES
 from darkpy.engine.kernels.activations import ACTIVATIONS
 from darkpy.layers import build_layers
 from darkpy.layers.table import LAYER_TYPES

@@ -205,5 +205,5 @@ def test_darknets_keys(caplog):
     assert detector(letter_box=1, resize="stretch").input.resize == "stretch"
     assert detector(angle=7).augmentation.angle == 0 and "`angle` has no effect" in caplog.text
     text = "[net] width=8 height=8 channels=3 [yolo] max=5 random=1 [yolo] jitter=.3"
-    head = parse_config(text.replace(" ", "\n")).net.head
+    head = parse_config(text.replace(" ", "\n")).net.framing
     assert (head.jitter, head.resize, head.random, head.max_boxes) == (0.3, 1, 0, 200)

@@ -4,9 +4,14 @@ import numpy as np
 
 from darkpy import ops
 from darkpy.layers.layer import loss_layers
-from darkpy.network.eager import detached, loss_weights
 from darkpy.network.inputs import Images, normalise_images
-from darkpy.network.loops import backward_network, forward_network
+from darkpy.network.loops import backward_network, forward_network, loss_weights
+from darkpy.network.parameters import detached
+from darkpy.network.weights import weights_bytes
+
+
+def save_weights(net, path):
+    path.write_bytes(weights_bytes(net))
 
 
 def run(net, x, training):

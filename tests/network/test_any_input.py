@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from test_against_oracle import MIXED, SQUEEZE, build
 
 from darkpy.config import load_config, parse_config
-from darkpy.config.net import POLICIES
+from darkpy.config.options import POLICIES
 from darkpy.config.schedule import rate_at
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers

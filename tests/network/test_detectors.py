@@ -3,6 +3,7 @@
 import numpy as np
 import oracle
 import pytest
+from oracle import save_weights
 from test_against_oracle import build, check_training_pass, relative_error
 
 from darkpy.config import parse_config
@@ -10,7 +11,7 @@ from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
 from darkpy.network.gradcheck import check_network
 from darkpy.network.profile import profile
-from darkpy.network.weights import count_classes, load_weights, save_weights, start_from_weights
+from darkpy.network.weights import count_classes, load_weights, start_from_weights
 from darkpy.ops import detection_loss
 
 ANCHORS = "num=4 anchors=5,7,12,9,17,24,36,26"

@@ -11,9 +11,8 @@ import pytest
 from darkpy import DarkpyError
 from darkpy.config import parse_config
 from darkpy.layers import build_layers
-from darkpy.network import Diverged, Network
-from darkpy.network.checkpoint import mark_loaded, restore, state_of
-from darkpy.network.saliency import feature_gradient
+from darkpy.model.inspection import feature_gradient
+from darkpy.network import Diverged, Network, mark_loaded, restore, state_of
 
 LAYERS = """
 [conv] filters=6 size=3 pad=1 batch_normalize={bn} activation=leaky {first}

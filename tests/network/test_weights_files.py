@@ -3,6 +3,7 @@ import struct
 
 import numpy as np
 import pytest
+from oracle import save_weights
 
 from darkpy.config import parse_config
 from darkpy.errors import DarkpyError
@@ -12,7 +13,6 @@ from darkpy.network.weights import (
     count_classes,
     load_weights,
     partial_weights,
-    save_weights,
     start_from_weights,
     weights_bytes,
 )

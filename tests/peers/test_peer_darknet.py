@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from networks import images_for, randomised, relative_error, small_network
+from oracle import save_weights
 from PIL import Image
 from programs import STOCK, darknet_forward, opencv_forward
 
@@ -13,7 +14,7 @@ from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
 from darkpy.network import Network
-from darkpy.network.weights import floats_in, layout_of, partial_weights, save_weights
+from darkpy.network.weights import floats_in, layout_of, partial_weights
 
 pytestmark = pytest.mark.peer
 CLASSIFIERS = (

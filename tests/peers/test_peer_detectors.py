@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from networks import images_for, randomised
+from oracle import save_weights
 from PIL import Image
 from programs import STOCK, darknet_forward, opencv_slots
 
@@ -16,7 +17,7 @@ from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.exports import export
 from darkpy.network import Network
-from darkpy.network.weights import load_weights, save_weights
+from darkpy.network.weights import load_weights
 
 pytestmark = pytest.mark.peer
 YOLO_FASTEST = Path(__file__).parents[3] / "shared/data/yolo-fastest/yolo-fastest-1.1.cfg"

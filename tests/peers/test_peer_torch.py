@@ -10,8 +10,7 @@ from benchmarks.torch_model import Model, Trainer
 from networks import SMALL_NETS, images_for, relative_error, small_network
 
 from darkpy.config import parse_config
-from darkpy.network import Network
-from darkpy.network.checkpoint import mark_loaded
+from darkpy.network import Network, mark_loaded
 
 pytestmark = pytest.mark.peer
 UNTRANSLATED = ("softmax groups", "logistic loss")  # the PyTorch model lacks these

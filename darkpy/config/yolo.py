@@ -1,16 +1,23 @@
-"""What a head's section decides in the rest of a cfg: some of [net], and the filters before it.
+"""What [yolo] decides in the rest of a cfg: some of [net], and the filters before it."""
 
-Of all sections, only [yolo] does so.
-"""
-
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from darkpy.config.options import FramingOptions
 from darkpy.config.section import Section, ratio, read_mixes
 
 BOX_AND_OBJECTNESS = 5  # the numbers that a slot has before those of its classes
 MAX_ANCHORS = 1000
 MAX_BOXES = 100_000  # in one training sample
+
+
+@dataclass(frozen=True)
+class FramingOptions:
+    """How training pictures are framed. As in Darknet, these keys stand in the net's last head."""
+
+    jitter: float = 0
+    resize: float = 1
+    random: float = 0  # the factor by which the input's size varies; 0 if it does not
+    max_boxes: int = 0  # the key is `max`
 
 
 @dataclass(frozen=True)
@@ -23,13 +30,13 @@ class HeadOptions:
     rounds_down: bool = False
 
 
-def yolo_sections(layers: list[Section]) -> list[Section]:
+def head_sections(layers: list[Section]) -> list[Section]:
     return [layer for layer in layers if layer.kind == "yolo"]
 
 
 def read_head_options(net: Section, layers: list[Section]) -> HeadOptions:
     """Also refuses, or sets aside, the keys of [net] that do not suit the net's heads."""
-    framings = [read_framing(head) for head in yolo_sections(layers)]
+    framings = [read_framing(head) for head in head_sections(layers)]
     if not framings:
         if net.flag("letter_box"):
             net.ignore("letter_box", "without [yolo]; see `resize`")
@@ -102,6 +109,15 @@ def filters_before(head: Section, known: int | None) -> int:
 
 def automatic_filters(section: Section, following: list[Section], known: int | None) -> int:
     """The number for a section's `filters=auto`, by the sections that follow it."""
-    if not yolo_sections(following[:1]):
+    if not head_sections(following[:1]):
         raise section.error("`filters=auto` needs a [yolo] as the next layer", "filters")
     return filters_before(following[0], known)
+
+
+def head_notes(heads: list[Section], smoothing: float) -> Iterator[str]:
+    """On keys that are passed over because Darknet does so. `smoothing` is that of [net]."""
+    darknets = [head for head in heads if head.text("loss", "darknet") == "darknet"]
+    if any(head.number("cls_normalizer", 1) != 1 for head in darknets):
+        yield "as in Darknet, `cls_normalizer` has no effect"
+    if heads and smoothing:
+        yield "as in Darknet, heads ignore [net]'s `label_smooth_eps`; write it in [yolo]"
