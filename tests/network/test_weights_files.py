@@ -169,7 +169,7 @@ def test_export_replaces_only_its_own_files(tmp_path):
     net = Network(config())
     for name in ("mine.cfg", "best.weights"):
         (tmp_path / name).write_text("precious")
-        with pytest.raises(DarkpyError, match="not an earlier export"):
+        with pytest.raises(DarkpyError, match="did not write it"):
             export(net, None, (tmp_path / name).with_suffix(".weights"))
         assert (tmp_path / name).read_text() == "precious"
     assert export(net, None, tmp_path / "new.weights") == export(
