@@ -17,6 +17,7 @@ from darkpy.data.names import name_checksum
 RUN_FORMAT = 4
 DESCRIPTION_KEY, DESCRIPTION_FORMAT = "darkpy_description", 2
 COPY = "copy of a training image: "  # Format 3 put it before such a name in `held_out`.
+TABLES = (".csv", ".tsv", ".txt", ".list", ".jsonl")
 
 Fields = dict[str, Any]
 
@@ -30,7 +31,7 @@ def upgraded_record(record: Fields) -> Fields:
         record["best_iteration"] = best and best["iteration"]
     if record["format"] < 4:
         keys = _net_keys(record["model_cfg"])
-        record["trained_on"] = _training_data(record, record.pop("labels"), keys)
+        record["trained_on"] = _training_data(record, record.pop("labels"), keys, record["data"])
         record["division"] = _division(record.pop("held_out"), record["trained_on"], str)
         per_step = (
             record["train_images"] if int(keys.get("solve", 0)) else int(keys.get("batch", 1))
@@ -45,7 +46,9 @@ def upgraded_description(description: Fields) -> Fields:
         description |= {"seen": None, "division": None}
         if data := description["trained_on"]:
             keys, source = _net_keys(description["cfg"]), data["source"]
-            description["trained_on"] = trained = _training_data(data, data["classes"], keys)
+            description["trained_on"] = trained = _training_data(
+                data, data["classes"], keys, source
+            )
             description["seen"] = data["seen"]
             description["division"] = _division(data["held_out"], trained, name_checksum)
             if (
@@ -83,18 +86,22 @@ def _net_keys(cfg: str) -> dict[str, str]:
     return read_sections(cfg, "")[0].values()
 
 
-def _training_data(old: Fields, classes: list[str], keys: dict[str, str]) -> Fields:
+def _training_data(
+    old: Fields, classes: list[str], keys: dict[str, str], data: str | None
+) -> Fields:
     """Before there were plans, a run's cfg had every key that its data needed.
 
     A classifier's had no `task`, and a picture without a label file always showed nothing.
     """
-    plan = {
+    plan: Fields = {
         "task": keys.get("task", "classify"),
         "classes": classes,
         "label": keys.get("label", ""),
         "images": keys.get("images", ""),
         "unlabelled": "background",
     }
+    if (data or "").lower().endswith(TABLES):  # Its pictures' folders did not divide a given table.
+        plan["columns"] = {"split": []}
     fingerprint = old.pop("fingerprint")
     for split in ("train", "validation"):  # A detector's backgrounds were counted as a class.
         if plan["task"] == "detect" and "no class" in fingerprint.get(split, ()):

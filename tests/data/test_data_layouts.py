@@ -20,7 +20,9 @@ from data_helpers import (
 )
 
 from darkpy.cli.data import survey
+from darkpy.data.discover import find_plan, open_source
 from darkpy.errors import DarkpyError, silent
+from darkpy.model.migration import DESCRIPTION_KEY, upgraded_description
 
 
 @pytest.fixture(autouse=True)
@@ -258,7 +260,7 @@ TABLES = [
     ("f,label,status,set / 1.png,ant,valid,A / 2.png,bee,valid,B / 3.png,ant,valid,B", AB),
     ("f,kind / 1.png,toy train / 2.png,old train", "train old train 1 toy train 1"),
     ("f,car,train / 1.png,1,0 / 2.png,0,1", "train car 1 train 1"),
-    ("f,a,set,target / 1.png,1,0,0 / 2.png,0,1,0 / 3.png,0,0,1", "train a 1 set 1 target 1"),
+    ("f,kind,Label,site / 1.png,x,ant,x / 2.png,y,bee,x / 3.png,z,ant,x", AB),
     ("f|label / 1.png|ant / 2.png|bee / 3.png|ant", AB),
     ("f,label / 1.JPG,ant / 2.JPG,bee / 3.JPG,ant", AB),
     ("id,label / 001,ant / 002,bee / 003,ant", AB),
@@ -271,7 +273,9 @@ TABLES = [
     ("f,label / 1.png,a|b / 2.png,b / 3.png,c", "multilabel: train a 1 b 2 c 1"),
     ("f,label / 1.png,a b / 2.png,b / 3.png,a", "multilabel: train a 2 b 2"),
     ("f,label / 1.png,\"['a b', 'c']\" / 2.png,['c']", "multilabel: train a b 1 c 2"),
-    ("f,Target / 1.png,16 0 / 2.png,7", "multilabel: train 0 1 7 1 16 1"),
+    ("f,Target / 1.png,16 0 / 2.png,16 / 3.png,0", "multilabel: train 0 2 16 2"),
+    ("f,labels / 1.png,red ant / 2.png,big bee", "train big bee 1 red ant 1"),
+    ("f,label / 1.png,ant / 2.png,bee / 3.png,ant / ,3 in all", AB),
     ("1.png,a / 2.png,b / 1.png,b", "multilabel: train a 1 b 2"),
     ("1.png,red ant / 2.png,red bee / 3.png,big fly", "train big fly 1 red ant 1 red bee 1"),
     ("1.png,hot dog / 2.png,dog", "train dog 1 hot dog 1"),
@@ -322,10 +326,42 @@ def test_tables_in_a_folder_of_their_own_of_which_one_has_no_labels():
     assert read() == AB
 
 
-def test_a_table_that_only_divides_class_folders():
+def test_a_table_that_only_divides_class_folders_is_refused():
     make("%/*.png")
     write("t.csv", "ant/1.png,train / bee/1.png,train / ant/2.png,test")
-    assert read("d/t.csv") == "train ant 1 bee 1, test ant 1"
+    with pytest.raises(DarkpyError, match=r"(?s)no labels.*label=folder"):
+        read("d/t.csv")
+
+
+def test_an_old_runs_table_is_not_divided_by_its_pictures_folders():
+    make("train/a1.png train/a2.png test/a3.png")
+    write("t.csv", "f,label / train/a1.png,a / train/a2.png,b / test/a3.png,a")
+    assert read("d/t.csv") == AB_TEST
+    old = {"classes": ["a", "b"], "source": "d/t.csv", "fingerprint": {}, "appearance": None}
+    old |= {"seen": None, "held_out": []}
+    old = {DESCRIPTION_KEY: 1, "is_partial": False, "cfg": "[net]\n", "trained_on": old}
+    plan = upgraded_description(old)["trained_on"]["plan"]
+    assert len(read_for_model("d/t.csv", **plan)["train"]) == 3
+
+
+def test_a_models_plan_answers_only_what_it_knows():
+    make("*.png")
+    write("t.csv", "f,kind,site,mm / 1.png,a,x,1 / 2.png,b,x,5 / 3.png,a,y,2")
+    assert read_for_model("d/t.csv", ["a", "b"])["train"].classes == ["a", "b"]
+    with pytest.raises(DarkpyError, match="--set label=site"):
+        read_for_model("d/t.csv", ["p", "q"])
+    write("t.csv", "f,left,right / 1.png,a,b / 2.png,b,b / 3.png,a,a")
+    stored = read_for_model("d/t.csv", ["a", "b"], columns={"target": ["right"]})
+    assert stored["train"].labels.tolist() == [1, 1, 0]
+    with pytest.raises(DarkpyError, match="--set label=right"):
+        read_for_model("d/t.csv", ["a", "b"])
+
+
+def test_every_column_that_is_left_out_is_named():
+    make("*.png")
+    write("t.csv", "id,f,label,site / 7,1.png,a,x / 8,2.png,b,y / 9,3.png,a,y")
+    whats = [entry["what"] for entry in find_plan(open_source("d/t.csv"), net().dataset).left_out]
+    assert whats == ["1 column of t.csv (id)", "1 column of t.csv (site)"]
 
 
 def test_a_folders_table_keeps_the_splits_that_its_pictures_lie_in():
@@ -370,8 +406,9 @@ def test_a_column_of_masks_is_not_the_pictures():
     [
         ("f,label,is_valid / 1.png,a,FALSCH / 2.png,b,WAHR", "`FALSCH` is not 1 or 0"),
         ("f,label,is_valid / 1.png,a,1 / 2.png,b,1 / 3.png,b,0", "marks most rows"),
+        ("f,mm,kg / 1.png,0.5,1.5 / 2.png,1.5,(2.5) / 3.png,2,3.5", r"t.csv:3: `\(2.5\)` in `kg`"),
         ("f;objects / 1.png;[[1, 2], [3, 4]] / 2.png;[[5, 6]]", "nested"),
-        ("f,score / 1.png,0.5 / 2.png,1 / 3.png,1.5 / 1.png,NA", "`NA` in `score`"),
+        ("f,score / 1.png,0.5 / 2.png,1 / 3.png,1.5 / 1.png,NA", "once `NA` is written"),
     ],
 )
 def test_cells_that_would_be_misread_are_refused(text, message):
@@ -392,6 +429,11 @@ def column(heading, cells):
         (column("label", ["a b", "c b", "c b d"]), {"task": "multilabel"}, "multilabel: train a 1"),
         (column("label", ["a b", "a c", "d c"]), {"task": "classify"}, "train a b 1 a c 1 d c 1"),
         (column("label,mm", ["a,1", "b,3", "a,2"]), {"label": "label"}, "train a 2 b 1"),
+        (column("a,target", ["1,0", "0,1"]), {"label": "a,target"}, "train a 1 target 1"),
+        (column("Target", ["16 0", "7"]), {"task": "multilabel"}, "multilabel: train 0 1 7 1 16 1"),
+        (column("label", [18, 25, 31] * 4), {"task": "regress"}, "regress: train label 12"),
+        (column("label", range(24)), {"task": "regress"}, "regress: train label 24"),
+        (column("width,height", ["3,4", "5,9"]), {"label": "width"}, "train 3 1 5 1"),
         (column("class", [1.1, 1.2] * 4), {"task": "classify"}, "train 1.1 4 1.2 4"),
         (column("count", [0, 1, 2, 3] * 6), {"task": "regress"}, "regress: train count 24"),
     ],
@@ -446,6 +488,15 @@ def test_pixels_as_one_string_and_with_the_label_last():
     with pytest.raises(DarkpyError, match="--set label=65"):
         read("d/t.csv")
     assert read("d/t.csv", label=65) == "train 0 3 1 3"
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_pixels_under_bare_numbers(index):
+    images = noise(0, (4, 64))
+    rows = [["", "label", *range(64)], *([i, "ab"[i % 2], *images[i]] for i in range(4))]
+    write("t.csv", " / ".join(",".join(map(str, row[not index :])) for row in rows))
+    train = dataset_of("d/t.csv", net(channels=1, validation=0)).train
+    assert np.array_equal(everything(train).reshape(4, 64), images)
 
 
 def test_parquet_shards_with_their_class_names():

@@ -14,6 +14,7 @@ from darkpy.data.plan import Plan
 from darkpy.data.source import Source, once
 from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS
 from darkpy.errors import DarkpyError
+from darkpy.tasks.targets import Classes, Tags
 
 
 def read_arrays(source: Source, plan: Plan, split: str) -> Listing:
@@ -30,7 +31,7 @@ def read_arrays(source: Source, plan: Plan, split: str) -> Listing:
     def place(row: int) -> str:
         return f"{origin}: #{row}"
 
-    if are_flags(labels) and (kind := kind_of(plan.task)) in ("classify", "multilabel"):
+    if are_flags(labels) and (kind := kind_of(plan.task)) in (Classes.task, Tags.task):
         names = [str(number) for number in range(labels.shape[1])]
         targets = from_flags(labels.astype(bool), names, kind, place)
     else:

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,6 +88,11 @@ class Column:
         parts = {value: value.split(self.separator.strip() or None) for value in self.values}
         return {value: list(filter(None, map(str.strip, cut))) for value, cut in parts.items()}
 
+    @cached_property
+    def tag_counts(self) -> Counter[str]:
+        """In how many of the values each tag occurs."""
+        return Counter(tag for tags in self.tags.values() for tag in set(tags))
+
     def select(self, rows: Iterable[int]) -> "Column":
         return replace(self, cells=[self.cells[row] for row in rows])
 
@@ -123,12 +129,14 @@ def read_targets(columns: list[Column], task: str, place: Place) -> Targets:
         return _from_numbers(columns, place)
     if len(columns) > 1 and all(column.truth for column in columns):
         return from_flags(flags_of(columns), [c.heading for c in columns], kind, place)
-    if kind == Tags.task:
-        return _from_tags(columns, place)
     if len(columns) > 1:
-        headings = ", ".join(column.heading for column in columns)
-        raise DarkpyError(f"{place(0)}: a class needs one column, not {headings}")
+        raise DarkpyError(
+            f"{place(0)}: several columns of labels must all say yes or no, or all be numbers\n"
+            f"help: name one, as with --set label={columns[0].heading}; it may hold tags, as in a;b"
+        )
     (column,) = columns
+    if kind == Tags.task:
+        return _from_tags(column, place)
     _refuse_gaps(column, place)
     names = spelt_alike(column.values, column.numbers if column.is_numeric else {}, place)
     classes = column.classes or sorted_classes(names.values())
@@ -173,24 +181,17 @@ def from_flags(flags: np.ndarray, classes: list[str], kind: str, place: Place) -
     return Classes(classes, flags.argmax(axis=1))
 
 
-def _from_tags(columns: list[Column], place: Place) -> Targets:
-    """An empty cell has no tags. Among several columns, a space divides nothing."""
-    is_alone = len(columns) == 1
-    tags = [
-        c.tags if is_alone or c.separator != " " else {v: [v] for v in c.values} for c in columns
-    ]
-    found = list(dict.fromkeys(tag for column in tags for some in column.values() for tag in some))
-    names = spelt_alike(found, {}, place)
-    classes = (is_alone and columns[0].classes) or sorted_classes(names.values())
+def _from_tags(column: Column, place: Place) -> Targets:
+    """An empty cell has no tags."""
+    names = spelt_alike(sorted(column.tag_counts), {}, place)
+    classes = column.classes or sorted_classes(names.values())
     check_class_names(classes, place(0))
-    if (count := len(columns[0].cells)) * len(classes) > MAX_FLAGS:
+    if (count := len(column.cells)) * len(classes) > MAX_FLAGS:
         raise DarkpyError(f"{count:,} images times {len(classes):,} labels is over {MAX_FLAGS:,}")
     numbers = {name: number for number, name in enumerate(classes)}
     flags = np.zeros((count, len(classes)), bool)
-    for column, tags_of in zip(columns, tags):
-        for row, cell in enumerate(column.cells):
-            for tag in tags_of.get(cell, ()):
-                flags[row, numbers[names[tag]]] = True
+    for row, cell in enumerate(column.cells):
+        flags[row, [numbers[names[tag]] for tag in column.tags.get(cell, ())]] = True
     return Tags(classes, flags)
 
 

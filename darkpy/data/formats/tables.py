@@ -1,11 +1,10 @@
-"""Tables with a row for each picture: their rows, headings and pictures."""
+"""Tables with a row for each picture: opening one, and reading the columns that a plan names."""
 
 import csv
 import io
 import json
-import operator
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -20,12 +19,13 @@ from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, once
 from darkpy.data.words import SPLITS, UNLABELLED, is_for_labels, split_named
 from darkpy.errors import DarkpyError
-from darkpy.tasks.targets import Tags
+from darkpy.tasks.targets import Numbers, Tags
 
 Row = tuple[int, list[str]]  # a line number and the cells
 
-FOLDER = "the pictures' folders"  # stands for a column, where those give the split or the class
-LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "target", "y")
+FOLDER = "the pictures' folders"  # stands for a column, where those give the split
+NOTE = "note"  # stands for the split of a row that names no picture, such as a total
+SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".jsonl", ".parquet")
 LEAST_PIXELS = 16
 TOP_ROWS = 40  # These are searched for the first picture. Above it are a title and the headings.
 PIXEL_STRING = re.compile(rf"\[?\s*([\d.]+[\s,]+){{{LEAST_PIXELS - 1},}}[\d.]+\s*\]?")
@@ -34,8 +34,8 @@ AFTER_A_PATH = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) +(?=[^,
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    path: str  # from the source's folder
-    origin: str  # the same, for messages
+    files: tuple[str, ...]  # from the source's folder; several if they are parquet's shards
+    origin: str  # the first one, for messages
     lines: Sequence[int]  # the line number of each row
     picture: Column  # the pictures' names; without cells if the table has their pixels
     columns: list[Column]  # the others
@@ -43,6 +43,10 @@ class Table:
     # Without headings, a row of pixels has its label first or last. Then those two are `columns`,
     # and `held` has what lies between them.
     has_open_ends: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.files[0]
 
     def place(self, row: int) -> str:
         return f"{self.origin}:{self.lines[row]}"
@@ -54,22 +58,19 @@ class Table:
 
 
 def read_table(source: Source, plan: Plan, split: str) -> Listing:
-    table = open_table(source, *plan.splits[split])
-    assert table
+    if not (table := open_table(source, *plan.splits[split])):
+        raise DarkpyError(f"{source.place(plan.splits[split][0])} names no pictures any more")
+    if named := [c for c in table.columns if [c.heading] == plan.columns.get("picture")]:
+        table = replace(table, picture=named[0])
     paths, splits = locate(source, table, tuple(plan.columns.get("split", ())), plan.images)
-    rows = [row for row, own in enumerate(splits) if _is_in(own, split, table, plan)]
-    if not rows:
+    origin, headings = f"{table.origin} ({split})", plan.columns.get("target", [])
+    if not (rows := [row for row, own in enumerate(splits) if own in (split, "")]):
         raise DarkpyError(f"{table.origin} has no rows for the {split} split")
-    headings = plan.columns.get("target", [])
-    if headings == [FOLDER]:
-        columns = [Column(FOLDER, [name_of(folder_of(path or "")) for path in paths])]
-    else:
-        columns = list(map(table.column, headings)) or [Column("", splits)]
+    columns = list(map(table.column, headings)) or [Column("", splits)]
     chosen = [column.select(rows) for column in columns]
     targets = read_targets(chosen, plan.task, lambda index: table.place(rows[index]))
-    if headings and targets.task != "regress":
+    if not isinstance(targets, Numbers):
         targets = targets.renumbered(targets.used_classes(), table.origin, "")
-    origin = f"{table.origin} ({split})"
     how = f"{name_of(table.path)}: targets from {', '.join(f'`{h}`' for h in headings[:8])}"
     how += ", ..." * (len(headings) > 8)
     if isinstance(table.held, np.ndarray):
@@ -79,30 +80,20 @@ def read_table(source: Source, plan: Plan, split: str) -> Listing:
         table.held[row] if table.held else source.file(paths[row] or name)
         for row, name in zip(rows, names)
     ]
-    if isinstance(targets, Tags):  # A picture has the labels of all the rows that name it.
-        first: dict[File, int] = {}
-        np.logical_or.at(
-            targets.labels, [first.setdefault(x, i) for i, x in enumerate(images)], targets.labels
-        )
-        return Listing(origin, images, names, targets, how).select(
-            np.array([*first.values()]), origin
-        )
-    return Listing(origin, images, names, targets, how)
-
-
-def _is_in(own: str, split: str, table: Table, plan: Plan) -> bool:
-    """A row whose `own` split is "" belongs to the one that the plan gives its whole table."""
-    return own == split or (not own and table.path in plan.splits[split])
+    listing = Listing(origin, images, names, targets, how)
+    if not isinstance(targets, Tags):
+        return listing
+    first: dict[File, int] = {}  # A picture has the tags of all the rows that name it.
+    owners = [first.setdefault(image, row) for row, image in enumerate(images)]
+    np.logical_or.at(targets.labels, owners, targets.labels)
+    return listing.select(np.unique(owners), origin)
 
 
 @once
 def locate(
     source: Source, table: Table, dividing: tuple[str, ...], images: str
 ) -> tuple[list[str | None], list[str]]:
-    """Each row's picture, if it is there; and the split that the `dividing` columns give the row.
-
-    A row that is only a note, such as a total, has neither a picture nor a name like one.
-    """
+    """Each row's picture, if it is there; and its split by the `dividing` columns, or ""."""
     splits = [""] * len(table.lines)
     if columns := [column for column in table.columns if column.heading in dividing]:
         splits = _splits_in(columns, table)
@@ -112,10 +103,11 @@ def locate(
     for split, rows in grouped(range(len(splits)), splits.__getitem__).items():
         names = [table.picture.cells[row] for row in rows]
         found = source.find(names, table.path, split or source.split_of(table.path), images)
+        has_any = any(found)
         for row, name, path in zip(rows, names, found):
             paths[row] = path
-            if not path and name == without_suffix(name) and any(found):
-                splits[row] = "note"
+            if not path and name == without_suffix(name) and (has_any or not name):
+                splits[row] = NOTE
             elif FOLDER in dividing and not split and not source.split_of(table.path):
                 splits[row] = source.split_of(folder_of(path or name)) or "train"
     return paths, splits
@@ -124,9 +116,8 @@ def locate(
 def _splits_in(columns: list[Column], table: Table) -> list[str]:
     """From one column of names such as `train`, or from columns of yes or no such as `is_val`."""
     flags = {split_named(column.heading): column for column in columns}
-    splits = [next((split for split in SPLITS if split not in flags), UNLABELLED)] * len(
-        table.lines
-    )
+    unmarked = next((split for split in SPLITS if split not in flags), UNLABELLED)
+    splits = [unmarked] * len(table.lines)
     for split, column in flags.items():
         meanings: dict[str, str | None] = {value: split_named(value) for value in column.values}
         if {"PublicTest", "PrivateTest"} <= set(meanings):  # a contest's open and final scores
@@ -153,52 +144,41 @@ def _pixels_of(table: Table, targets: list[str]) -> np.ndarray:
     return to_integers(pixels, white_of(pixels, name_of(table.path)))
 
 
-def plain(heading: str) -> str:
-    return "_".join(heading.lower().split())
-
-
 @once
-def open_table(source: Source, path: str, *more_shards: str) -> Table | None:
+def open_table(source: Source, *files: str) -> Table | None:
     """None if the file has neither pixels nor the names of pictures."""
-    origin = source.place(path)
-    if path.lower().endswith(".parquet"):
-        picture, held, columns = open_shards([*map(source.file, (path, *more_shards))])
-        return Table(path, origin, range(1, len(held) + 1), picture, columns, held)
-    read_rows = next(read for suffix, read in ROW_READERS.items() if path.lower().endswith(suffix))
-    rest = (row for row in read_rows(read_text(source.file(path)), origin) if any(row[1]))
+    origin = source.place(files[0])
+    if origin.lower().endswith(".parquet"):
+        picture, held, columns = open_shards(list(map(source.file, files)))
+        return Table(files, origin, range(1, len(held) + 1), picture, columns, held)
+    read_rows = _json_rows if origin.lower().endswith(".jsonl") else _delimited_rows
+    rest = (row for row in read_rows(read_text(source.file(files[0])), origin) if any(row[1]))
     top = list(islice(rest, TOP_ROWS))
 
     def from_row(start: int, index: int) -> Table:
         headings, data = _divide(top, start, rest)
         rows = list(data)
         columns = _columns(origin, headings, rows)
-        table = Table(path, origin, [line for line, _ in rows], columns.pop(index), columns)
-        if "" in table.picture.cells:
-            raise DarkpyError(
-                f"{table.place(table.picture.cells.index(''))}: the row has no picture"
-            )
-        return table
+        return Table(files, origin, [line for line, _ in rows], columns.pop(index), columns)
 
     for start, (_, cells) in enumerate(top):
         if paths := [c for c in cells if c.lower().endswith(IMAGE_SUFFIXES) and c[:4] != "http"]:
             return from_row(start, cells.index(min(paths, key=is_for_labels)))
-        if len(cells) <= LEAST_PIXELS and (strings := list(filter(PIXEL_STRING.fullmatch, cells))):
+        if strings := list(filter(PIXEL_STRING.fullmatch, cells)):
             table = from_row(start, cells.index(strings[0]))
             texts = (cell.strip("[]").replace(",", " ") for cell in table.picture.cells)
             images = [_pixels(text.split(), table.place(row)) for row, text in enumerate(texts)]
             return _with_pixels(replace(table, picture=Column(table.picture.heading, [])), images)
-    wide = next((i for i, (_, cells) in enumerate(top) if _is_a_row_of_pixels(cells)), None)
-    # The row above them has headings such as pixel0 or 1x1, if they are pixels for sure.
-    above = top[max(0, wide - 1)][1] if wide is not None else []
-    has_pixels = sum(any(map(str.isdigit, cell)) for cell in above) >= LEAST_PIXELS
-    if not has_pixels and (found := _find_ids(top, source)):
-        return from_row(*found)
-    return None if wide is None else _of_pixel_columns(path, origin, *_divide(top, wide, rest))
-
-
-def _is_a_row_of_pixels(cells: list[str]) -> bool:
-    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    return min(sum(map(bool, cells)), numbers + 1) > LEAST_PIXELS  # The label may be a word.
+    for start, (_, cells) in enumerate(top):
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= LEAST_PIXELS:
+            # pandas heads columns with bare numbers, which count up as no picture's pixels do.
+            has_numbers = ",".join(map(str, range(1, LEAST_PIXELS))) in ",".join(cells[:20])
+            headings, data = _divide(top, start + (has_numbers and start + 1 < len(top)), rest)
+            if _pixel_columns(headings) or not headings:
+                return _of_pixel_columns(files, origin, headings, data)
+            break
+    found = _find_ids(top, source)
+    return from_row(*found) if found else None
 
 
 def _find_ids(top: list[Row], source: Source) -> tuple[int, int] | None:
@@ -214,30 +194,26 @@ def _find_ids(top: list[Row], source: Source) -> tuple[int, int] | None:
 
 
 def _divide(top: list[Row], start: int, rest: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
-    """The headings, if there are any, and the rows of data from `start` on."""
+    """The headings, if there are any, and the rows of data. `start` is the first with a picture."""
     width = len(top[start][1])
 
-    def is_data(row: int) -> bool:  # one whose picture is missing: its label recurs below
-        below = [cells for _, cells in top[row + 1 :]]
-        return any(
-            cell and cell in c[i : i + 1] for i, cell in enumerate(top[row][1]) for c in below
+    def is_data(cells: list[str]) -> bool:
+        """A row whose picture is missing has a label that recurs, and one of units has no word."""
+        recurs = any(x and x == y for _, below in top[start:] for x, y in zip(cells, below))
+        return (recurs and cells not in (c for _, c in top[start:])) or not any(
+            cell[:1].isalnum() for cell in cells
         )
 
-    while start > 1 and len(top[start - 2][1]) == width and is_data(start - 1):
+    while start > 1 and len(top[start - 2][1]) == width and is_data(top[start - 1][1]):
         start -= 1
     headings = top[start - 1][1] if start else []
-    is_units = all(not cell[:1].isalnum() for cell in headings)
-    if start > 1 and len(top[start - 2][1]) == width and is_units:  # as `-` and `(kg)` are
-        headings = top[start - 2][1]
-    if sum(map(bool, headings)) < min(2, width - 1):  # It is a title.
+    if sum(map(bool, headings)) < min(max(2, width / 2), width - 1):  # It is a title.
         headings = []
     rows = chain(top[start:], rest)
-    return headings, (row for row in rows if row[1] != headings)  # joined tables repeat them
+    return headings, (row for row in rows if row[1] != headings)  # Joined tables repeat them.
 
 
 def _columns(path: str, headings: list[str], rows: list[Row]) -> list[Column]:
-    if not rows:
-        raise DarkpyError(f"{path} has headings, but no images")
     width = max(len(cells) for _, cells in rows)
     if path.lower().endswith(".txt") and len(headings) == width - 1:
         headings = ["", *headings]  # the column of paths has none
@@ -255,27 +231,24 @@ def _column(headings: list[str], index: int, cells: list[str]) -> Column:
     return Column(heading, cells, number=index + 1)
 
 
-def _of_pixel_columns(path: str, origin: str, headings: list[str], data: Iterator[Row]) -> Table:
-    top = list(islice(data, 2))
-    if not headings and any(plain(cell) in LABEL_HEADINGS for cell in top[0][1]):
-        headings = top.pop(0)[1]  # Pixels may be headed by bare numbers, as pandas writes them.
-    if not top:
-        raise DarkpyError(f"{origin} has headings, but no images")
-    width = max(i for i, cell in enumerate(headings or top[0][1]) if cell) + 1
-    headed = _pixel_columns(headings[:width])
-    pixels = headed or list(range(1, width - 1))
+def _of_pixel_columns(
+    files: tuple[str, ...], origin: str, headings: list[str], data: Iterator[Row]
+) -> Table:
+    """Each row becomes numbers at once, since as text its pixels take far more memory."""
+    first = next(data)
+    width = max(i for i, cell in enumerate(headings or first[1]) if cell) + 1
+    pixels = _pixel_columns(headings) or list(range(1, width - 1))
     others: dict[int, list[str]] = {i: [] for i in sorted(set(range(width)) - set(pixels))}
-    pick, least = operator.itemgetter(*pixels), max(pixels) + 1 if headed else width
-    lines, images = [], []
-    for line, cells in (row for row in chain(top, data) if row[1] != headings):
+    lines, images, least = [], [], max(pixels) + 1 if headings else width
+    for line, cells in chain([first], data):
         if len(cells) < least or any(cells[width:]):
             raise DarkpyError(f"{origin}:{line}: {len(cells)} cells, and the first row has {width}")
         lines.append(line)
-        images.append(_pixels(pick(cells), f"{origin}:{line}"))
+        images.append(_pixels([cells[i] for i in pixels], f"{origin}:{line}"))
         for i, column in others.items():
             column.append("".join(cells[i : i + 1]))
     columns = [_column(headings, i, cells) for i, cells in others.items()]
-    table = Table(path, origin, lines, Column("pixels", []), columns, None, not headed)
+    table = Table(files, origin, lines, Column("pixels", []), columns, None, not headings)
     return _with_pixels(table, images)
 
 
@@ -283,10 +256,7 @@ def _pixel_columns(headings: list[str]) -> list[int]:
     """The columns with numbered headings (pixel0, 1x1), in that order, if there are enough."""
     numbers = {i: tuple(map(int, re.findall(r"\d{1,9}", h))) for i, h in enumerate(headings)}
     numbered = [i for i in numbers if numbers[i] and not headings[i].startswith("Unnamed")]
-    if len(numbered) >= LEAST_PIXELS:
-        return sorted(numbered, key=numbers.__getitem__)
-    others = [i for i, heading in enumerate(headings) if plain(heading) not in LABEL_HEADINGS]
-    return others if len(others) < len(headings) else []
+    return sorted(numbered, key=numbers.__getitem__) if len(numbered) >= LEAST_PIXELS else []
 
 
 def _pixels(cells: Iterable[str], place: str) -> np.ndarray:
@@ -352,10 +322,3 @@ def _json_rows(text: str, origin: str) -> Iterator[Row]:
     yield 0, keys
     for number, values in objects.items():
         yield number, [cell.strip() for cell in cells_of(map(values.get, keys))]
-
-
-# By a file's suffix, the function from its text and its path to its rows.
-ROW_READERS: dict[str, Callable[[str, str], Iterable[Row]]] = {
-    ".jsonl": _json_rows,
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".list"), _delimited_rows),
-}
