@@ -26,6 +26,7 @@ class Config:
     net: NetOptions
     net_section: Section
     layers: list[Section]
+    written: dict[str, str]  # the values of [net] as the file has them, before any override
 
     @property
     def name(self) -> str:
@@ -131,6 +132,7 @@ def parse_config(
         if layer.kind == "net":
             raise layer.error(f"there is already a [net] section, on line {net.line}")
     check_type("overrides", overrides, Mapping, 'a dict such as {"epochs": 3}')
+    written = net.values()
     for key, value in overrides.items():
         if not (match := LAYER_KEY.fullmatch(str(key))):
             net = override(net, {key: value})
@@ -141,7 +143,7 @@ def parse_config(
             raise line.error(
                 f"the layers are 0 to {len(layers) - 1}", "`darkpy summary` lists them"
             )
-    return Config(Path(path), read_net_options(net, layers), net, layers)
+    return Config(Path(path), read_net_options(net, layers), net, layers, written)
 
 
 def meaningful_lines(text: str, path: str) -> Iterator[Line]:

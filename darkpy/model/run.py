@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Config, parse_config
+from darkpy.data.splits.holdout import Division
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import read_names, read_text, unreadable
 from darkpy.model.description import (
@@ -146,12 +147,13 @@ class Run:
         return parse_config(self.record.model_cfg if self.has_state else read_text(path), path)
 
     @cached_property
-    def _fixed_description(self) -> dict[str, Any]:
-        """The parts that no checkpoint changes."""
-        return {
-            "written_input": input_keys_in(self.record.cfg_text),
-            "division": without_names(self.record.division),
-        }
+    def written_input(self) -> dict[str, str]:
+        """See Description.written_input."""
+        return input_keys_in(self.record.cfg_text)
+
+    @cached_property
+    def _hidden_division(self) -> Division:
+        return without_names(self.record.division)
 
     def description(self) -> Description:
         """The model that best.weights and last.weights belong to, under today's class names."""
@@ -163,7 +165,8 @@ class Run:
                 calibration=record.calibration,
                 trained_on=record.trained_on,
                 seen=self.read_member(SEEN),
-                **self._fixed_description,
+                written_input=self.written_input,
+                division=self._hidden_division,
             )
         cfg = read_text(self.path / MODEL_CFG)
         for name in (BEST, LAST):

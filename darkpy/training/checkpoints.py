@@ -155,7 +155,7 @@ class Backup:
         if base and not os.access(base.parent, os.W_OK):
             log.warning("%s is gone or read-only, so it gets no copies", base.parent)
             return None
-        return base and cls(base)
+        return cls(base) if base else None
 
     def write(self, run: Run, ending: object, weights: bytes) -> None:
         """Files that this run did not write are first given a numbered name."""

@@ -18,7 +18,7 @@ from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
 from darkpy.errors import DarkpyError, Progress, check_type, log
 from darkpy.files import read_text
-from darkpy.model.description import TrainingData
+from darkpy.model.description import INPUT_KEYS, TrainingData
 from darkpy.model.loading import data_source, with_normalisation
 from darkpy.model.model import Model
 from darkpy.model.record import Record
@@ -304,10 +304,11 @@ def begin_record(
         iteration=net.trainer.iteration,
         last_iteration=net.config.net.schedule.max_batches,
         began_at=time.time(),
-        backup=request.backup and str(request.backup.absolute()),
+        backup=str(request.backup.absolute()) if request.backup else None,
         calibration=net.task.calibration,
     )
     run.begin(record, config)
+    run.written_input = {key: asked.written[key] for key in INPUT_KEYS if key in asked.written}
 
 
 def first_members(net: Model, dataset: Dataset, start: FoundWeights | None) -> dict[str, bytes]:

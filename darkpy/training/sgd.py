@@ -29,7 +29,7 @@ from darkpy.training.session import Session, Team, Trainer, current_team
 
 def take_step(net: Network, batches: Batches, team: Team) -> float:
     images, rows, labels = batches.get(net.trainer.iteration + 1)
-    labels = net.task.labels_of(images, rows, labels)
+    labels = net.trainer.task.labels_of(images, rows, labels)
     with net.lock:
         loss = net.forward_train(images, labels, rows)
         net.backward()
