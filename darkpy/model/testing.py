@@ -1,9 +1,8 @@
 """Reading data as a trained model knows it, and measuring the model on new images."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,13 +19,11 @@ from darkpy.data.splits.holdout import Division
 from darkpy.data.splits.split import Split, decode_split
 from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
-from darkpy.model.description import Description, without_names
+from darkpy.model.description import Description
 from darkpy.model.loading import data_source, own_source
 from darkpy.model.model import Model
 from darkpy.model.record import Record
 from darkpy.tasks.evaluation import Evaluation
-
-FOLDER, WORD = re.compile(r"[^/]+"), re.compile(r"[^\W_]+")  # cat/1.jpg, and cat_1.jpg
 
 
 class NoSuchSplit(DarkpyError):
@@ -48,62 +45,8 @@ def evaluate(
         sizes = split.summaries("size", chunk)
         parts.append(model.task.evaluate(split.name, outputs, labels, sizes))
     progress("testing", len(indices), len(indices))
-    result = Evaluation.joined(parts)
-    return replace(result, unreadable=len(split.unreadable), same_scene=split.same_scene)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A data set, and one way to take its class names."""
-
-    splits: list[str]
-    read: Callable[[str], Listing]
-    naming: list[str]  # what this data calls the model's classes
-    trained: list[str]  # what the training data called them
-
-    def listing(self, split: str) -> Listing:
-        """A split with its classes numbered and named as in training."""
-        return _numbered(self.read(split), self.naming).renamed(self.trained)
-
-    def division(self, hidden: Division) -> Division:
-        """A division that has checksums for names, with the names that its images have here."""
-        held_out = self._names("train", set(hidden.held_out))
-        left_out = self._names("validation", set(hidden.left_out))
-        return replace(hidden, held_out=held_out, left_out=left_out)
-
-    def _names(self, split: str, checksums: set[str]) -> list[str]:
-        """A class that has been renamed may have been renamed in its images' paths too."""
-        names = self.read(split).names if checksums and split in self.splits else []
-        old = dict(zip(self.naming, self.trained))
-        patterns = (FOLDER, WORD) if self.naming != self.trained else ()
-        earlier = [[x.sub(lambda m: old.get(m[0], m[0]), name) for name in names] for x in patterns]
-        found = (
-            [name for name, then in zip(names, each) if name_checksum(then) in checksums]
-            for each in (*earlier, names)
-        )
-        return max(found, key=len)
-
-
-def _readings(
-    splits: list[str], read: Callable[[str], Listing], today: list[str], trained: list[str]
-) -> list[Reading]:
-    """Classes may be renamed in labels.txt. If names were swapped, both fit: the old come first."""
-    namings = [trained]
-    if today != trained:
-        found = {name for split in splits for name in read(split).classes}
-        most = max(len(found.intersection(naming)) for naming in (trained, today))
-        namings = [x for x in (trained, today) if len(found.intersection(x)) == most]
-    return [Reading(splits, read, naming, trained) for naming in namings]
-
-
-def _numbered(listing: Listing, classes: list[str]) -> Listing:
-    """Shapes' classes may be spelt otherwise here and there, as COCO's are in coco.names."""
-    most = len(classes) // 2 + 1 if listing.targets.lists_its_classes else None
-    outputs = match_classes(listing.classes, classes, by_place_from=most)
-    names = [own if x is None else classes[x] for own, x in zip(listing.classes, outputs)]
-    if pairs := [f"{own} as {name}" for own, name in zip(listing.classes, names) if own != name]:
-        log.info("the data's classes are matched with the model's by place:%s", listed(pairs, 3))
-    return listing.renamed(names).numbered_as(classes, "the model")
+    facts = {"same_scene": split.same_scene, "chose_thresholds": split.validated_the_run}
+    return replace(Evaluation.joined(parts), unreadable=len(split.unreadable), **facts)
 
 
 def images_to_test(
@@ -131,21 +74,41 @@ def images_to_test(
         build_layers(config, len(classes))  # This refuses another number of outputs.
     else:  # The task learns from the pictures alone.
         classes = []
-    read_split = cache(lambda name: read(source, plan, progress, only=[name])[name])
-    readings = _readings([*plan.splits], read_split, classes, stored.classes if stored else classes)
+    trained = stored.classes if stored else classes
+    today = (described and described.classes) or trained
+    if any(old != new and new in trained for old, new in zip(trained, today)):
+        raise DarkpyError(
+            "a class has been renamed to another's old name, so the data could mean either\n"
+            "help: give the classes their old names in labels.txt, or names that are new"
+        )
+
+    @cache
+    def listing(name: str) -> Listing:
+        return _as_in_training(read(source, plan, progress, only=[name])[name], trained, classes)
+
     if not (described and stored):
         _check_unknown_training(model, source, plan, split)
-        return _open(readings[0], model, split, False, progress)
-
+        return _open([*plan.splits], listing, model, split, False, progress)
     is_same = source.name == (own or parse_config(described.cfg).net.dataset.data or None)
-    seen = TrainingChecksums.from_bytes(described.seen) if described.seen else None
-    for reading in readings:
-        images, is_own = _open(reading, model, split, is_same, progress)
-        if reading is readings[-1] or _has_old_names(images, described, seen, classes):
-            break
-    if seen and split != "train" and not (source.is_named and is_own):
-        images = seen.left_out_of(images, progress)
-    return images, is_own
+    images, is_own = _open([*plan.splits], listing, model, split, is_same, progress)
+    if described.seen and split != "train" and not (source.is_named and is_own):
+        images = TrainingChecksums.from_bytes(described.seen).left_out_of(images, progress)
+    validated = is_own and images.name == "validation"
+    validated |= any(x in _validated(described).values() for x in images.class_checksums().values())
+    return replace(images, validated_the_run=validated), is_own
+
+
+def _as_in_training(listing: Listing, trained: list[str], today: list[str]) -> Listing:
+    """Data may have the classes' names of training, or those that labels.txt has today.
+
+    Shapes' classes may be spelt otherwise here and there, as COCO's are in coco.names.
+    """
+    most = len(trained) // 2 + 1 if listing.targets.lists_its_classes else None
+    outputs = match_classes(listing.classes, trained, today, by_place_from=most)
+    names = [own if x is None else trained[x] for own, x in zip(listing.classes, outputs)]
+    if pairs := [f"{own} as {name}" for own, name in zip(listing.classes, names) if own != name]:
+        log.info("the data's classes are taken for those of training:%s", listed(pairs, 3))
+    return listing.renamed(names).numbered_as(trained, "the model")
 
 
 def _check_unknown_training(model: Model, source: Source, plan: Plan, split: str | None) -> None:
@@ -161,31 +124,30 @@ def _check_unknown_training(model: Model, source: Source, plan: Plan, split: str
 
 
 def _open(
-    reading: Reading, model: Model, split: str | None, is_same: bool, progress: Progress
-) -> tuple[Split, bool]:
+    splits: list[str], listing: Callable[[str], Listing], model: Model, split: str | None,
+    is_same: bool, progress: Progress,
+) -> tuple[Split, bool]:  # fmt: skip
     """One split: by default test, or else validation. New data without splits is all a test."""
     view, described = View.for_answers(model.config.net), model.description
-
-    def decoded(name: str, listing: Listing) -> Split:
-        if not len(listing):
-            raise DarkpyError(f"{listing.origin} has no images")
-        return decode_split(name, listing, view, model.threads, progress)
-
-    if "test" in reading.splits and split in (None, "test"):
-        return decoded("test", reading.listing("test")), is_same
-    division = reading.division((described and described.division) or Division())
-    needs_train = division.held_out or split == "train" or reading.splits == ["train"]
+    decoded = partial(decode_split, view=view, threads=model.threads, progress=progress)
+    if "test" in splits and split in (None, "test"):
+        return decoded("test", listing("test")), is_same
+    division = (described and described.division) or Division()
+    needs_train = division.held_out or split == "train" or splits == ["train"]
     needed = {"train", "validation"} if needs_train else {"validation"}
-    listings = {name: reading.listing(name) for name in reading.splits if name in needed}
+    listings = {name: listing(name) for name in splits if name in needed}
 
     # The run's own data, even if it has moved, is divided as the run had it.
-    divided, name = division.narrowed(listings), split or "validation"
+    divided, name = division.narrowed(listings, name_checksum), split or "validation"
     validation = decoded("validation", x) if (x := divided.get("validation")) else None
-    if is_same or (validation and _is_unchanged(validation, described)):
+    then, now = _validated(described), validation.class_checksums() if validation else {}
+    if division.held_out and now.keys() < then.keys():
+        is_same = False  # A class's files have other names now, so only their checksums tell.
+    elif is_same or any(checksum in then.values() for checksum in now.values()):
         if validation and name == "validation":
             return replace(validation, same_scene=division.same_scene), True
         listings, is_same = listings | divided, True
-    elif reading.splits == ["train"]:
+    if not is_same and splits == ["train"]:
         listings["test"], name = listings["train"], split or "test"
     if name in listings:
         return decoded(name, listings[name]), is_same
@@ -197,22 +159,10 @@ def _open(
     )
 
 
-def _is_unchanged(validation: Split, described: Description | None) -> bool:
-    """Whether images with the held-out names are the very pictures, for one class at least."""
+def _validated(described: Description | None) -> dict[str, list[int]]:
+    """The class_checksums of the images that validated the run."""
     trained = described and described.trained_on
-    stored = trained.fingerprint.get("validation", {}).values() if trained else ()
-    return any(checksum in stored for checksum in validation.class_checksums().values())
-
-
-def _has_old_names(
-    images: Split, described: Description, seen: TrainingChecksums | None, today: list[str]
-) -> bool:
-    """Whether a renamed class has, under its old name, the very pictures that it had then."""
-    assert described.trained_on
-    known = [*described.trained_on.fingerprint.values(), *(seen.own_splits if seen else ())]
-    renamed = {old for old, new in zip(described.trained_on.plan.classes, today) if old != new}
-    checksums = images.class_checksums()
-    return any(x.get(name) == checksums[name] for x in known for name in renamed & set(checksums))
+    return trained.fingerprint.get("validation", {}) if trained else {}
 
 
 def reopen_dataset(
@@ -223,23 +173,6 @@ def reopen_dataset(
     threads: int,
     progress: Progress = silent,
 ) -> Dataset:
-    """A run's data, read and split as it was. Its classes may since have taken the `labels`."""
-    stored = record.trained_on
-    listings = read(source, find_plan(source, net.dataset, stored.plan, is_own=True), progress)
-
-    for reading in _readings([*listings], listings.__getitem__, labels, stored.plan.classes):
-        if reading.naming == reading.trained:
-            candidates, division = [listings], record.division
-        else:  # A list keeps its order, but folders are read in the order of their names.
-            renamed = {split: reading.listing(split) for split in listings}
-            candidates = [renamed, {split: _by_class(x) for split, x in renamed.items()}]
-            division = reading.division(without_names(record.division))
-        for candidate in candidates:
-            dataset = open_dataset(candidate, net, threads, progress, division)
-            if not dataset.changes_since(stored.fingerprint):
-                return dataset
-    return dataset
-
-
-def _by_class(listing: Listing) -> Listing:
-    return listing.select(np.argsort(listing.targets.strata(), kind="stable"), listing.origin)
+    """A run's data, read and split as it was."""
+    plan = find_plan(source, net.dataset, record.trained_on.plan, is_own=True)
+    return open_dataset(read(source, plan, progress), net, threads, progress, record.division)

@@ -104,6 +104,7 @@ class Evaluation(ABC):
     labels: np.ndarray  # the right answers
     unreadable: int = field(default=0, kw_only=True)
     same_scene: bool = field(default=False, kw_only=True)  # as the training images show
+    chose_thresholds: bool = field(default=False, kw_only=True)  # see by_other_fifths
 
     if TYPE_CHECKING:
 

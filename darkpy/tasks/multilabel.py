@@ -1,6 +1,5 @@
 """Any number of labels for each image. Each has a probability of its own, and a threshold."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -55,8 +54,7 @@ class Multilabel(Task):
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
     ) -> "LabelEvaluation":
-        chosen_on = self.calibration.get("chosen_on")
-        return LabelEvaluation(split, self.names, labels, outputs, self.thresholds, chosen_on)
+        return LabelEvaluation(split, self.names, labels, outputs, self.thresholds)
 
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
         thresholds = thresholds_for(threshold, self.names, self.thresholds)
@@ -114,11 +112,6 @@ class LabelEvaluation(Evaluation):
 
     probabilities: np.ndarray  # (images, labels), as `labels` is
     thresholds: list[float]
-    chosen_on: int | None = None  # the checksum of the labels on which the thresholds were chosen
-
-    @property
-    def checksum(self) -> int:
-        return zlib.crc32(self.labels.tobytes())
 
     def _choose(self, among: Any) -> list[float]:
         p, labels = self.probabilities[among], self.labels[among]
@@ -127,12 +120,12 @@ class LabelEvaluation(Evaluation):
         return [best_threshold(column) or EVEN for column in f1.T]
 
     def calibration(self) -> dict[str, Any]:
-        return {"thresholds": self._choose(slice(None)), "chosen_on": self.checksum}
+        return {"thresholds": self._choose(slice(None))}
 
     @cached_property
     def predicted(self) -> np.ndarray:
         """Whether each image is given each label."""
-        if self.checksum == self.chosen_on:
+        if self.chose_thresholds:
             return self.probabilities >= by_other_fifths(self._choose, self.images)
         return self.probabilities >= np.array(self.thresholds)
 
@@ -191,9 +184,7 @@ class LabelEvaluation(Evaluation):
             for c, cells in zip(self.classes, self.counts.cells())
         ]
         columns = ("label", "images", "AP", "threshold", "precision", "recall", "F1")
-        return [
-            Table(columns, rows, title=NOT_FLATTERED if self.checksum == self.chosen_on else "")
-        ]
+        return [Table(columns, rows, title=NOT_FLATTERED if self.chose_thresholds else "")]
 
     def _worst(self, count: int, is_wrong: np.ndarray) -> dict[int, dict[str, Any]]:
         return {

@@ -7,7 +7,6 @@ kind it has. This file needs nothing of the nets, so that reading data need not 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -42,9 +41,6 @@ class Targets:
 
     def select(self: T, rows: np.ndarray) -> T:
         return replace(self, labels=self.labels[rows])
-
-    def joined(self: T, others: Sequence[Targets]) -> T:
-        return replace(self, labels=np.concatenate([self.labels, *(x.labels for x in others)]))
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays: for each time that an image has a class, the image's row and the class."""

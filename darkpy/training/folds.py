@@ -47,7 +47,7 @@ class Folds:
     def evaluation(self, task: Task, record: Record) -> Evaluation:
         no_sizes = np.empty((0, 2))  # a task that needs them cannot be cross-validated
         result = task.evaluate(SPLIT, self.outputs[self.scored], self.labels[self.scored], no_sizes)
-        return replace(result, same_scene=record.division.same_scene)
+        return replace(result, same_scene=record.division.same_scene, chose_thresholds=True)
 
     def conclude(self, record: Record, task: Task, train: Split) -> None:
         """Note the scores and the suspects in the record, and any thresholds that they suggest."""

@@ -9,8 +9,14 @@ from detectors import CFG
 from darkpy import boxes
 from darkpy.config import parse_config
 from darkpy.tasks.detect import Detect
-from darkpy.tasks.detect.matching import DARKNET, Rule
-from darkpy.tasks.detect.suppression import CANDIDATES, candidates, likeliest, suppress
+from darkpy.tasks.detect.detections import (
+    CANDIDATES,
+    DARKNET,
+    Rule,
+    candidates,
+    likeliest,
+    suppress,
+)
 from darkpy.training.session import is_clearly_better
 
 A, B, C = (0.2, 0.2, 0.2, 0.2), (0.7, 0.7, 0.2, 0.2), (0.2, 0.7, 0.2, 0.2)

@@ -18,7 +18,7 @@ from darkpy.config import parse_config
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
-from darkpy.tasks.detect.matching import DARKNET, Rule
+from darkpy.tasks.detect.detections import DARKNET, Rule
 from darkpy.tasks.evaluation import Mark
 
 RED, GREEN = (0, 8, 10, 40, 40), (1, 56, 24, 88, 56)

@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from test_resume import FIXTURES
 
 import darkpy
+from darkpy.tasks.thresholds import NOT_FLATTERED
 
 ARCHIVE = FIXTURES / "format-3-tasks.zip"
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
@@ -86,3 +87,12 @@ def test_mirrored_copies_of_its_training_images_are_still_known(case):
     for path in sorted(Path("data/own/train/down").iterdir())[:3]:
         ImageOps.mirror(Image.open(path)).save(fresh / "down" / path.name)
     assert darkpy.test("runs/copies", fresh, plain=True, **HOW).images == 6
+
+
+def test_a_threshold_is_not_scored_on_the_pictures_that_chose_it(case):
+    name, data, expected = case
+    if expected["split"] == "validation":
+        for model in (f"runs/{name}", f"saved/{name}.weights"):
+            result = darkpy.test(model, data, plain=True, **HOW)
+            has_threshold = expected["task"] in ("detect", "multilabel")
+            assert (NOT_FLATTERED in result.tables()[0].title) == has_threshold

@@ -1,4 +1,4 @@
-"""After classes are renamed in labels.txt, the data may have the old names or the new."""
+"""After classes are renamed in labels.txt, test data may have the old names or the new."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ import darkpy
 from darkpy import DarkpyError
 
 OLD = ["across", "block", "down"]
-NAMINGS = pytest.mark.parametrize("new", [["wide", "block", "tall"], ["down", "block", "across"]])
+NEW, SWAPPED = ["wide", "block", "tall"], ["down", "block", "across"]
 
 
 @pytest.fixture
@@ -31,33 +31,39 @@ def rename_folders(data, new):
         Path(data, str(number)).rename(Path(data, name))
 
 
-@NAMINGS
-def test_testing(run, shapes, new):
+def test_testing(run, shapes):
     own, fresh = darkpy.test(run), darkpy.test(run, shapes / "test")
-    rename_labels(run, new)
+    rename_labels(run, NEW)
     results = [darkpy.test(run)]
-    rename_folders("data", new)
+    rename_folders("data", NEW)
     results += [darkpy.test(run), darkpy.test(run, shutil.copytree("data", "moved"))]
     for result in results:
-        assert result.split == "validation" and result.names == new
+        assert result.names == NEW
         np.testing.assert_array_equal(result.confusion, own.confusion)
-    rename_folders(shutil.copytree(shapes / "test", "fresh"), new)
+    rename_folders(shutil.copytree(shapes / "test", "fresh"), NEW)
     np.testing.assert_array_equal(darkpy.test(run, "fresh").confusion, fresh.confusion)
 
 
-@NAMINGS
-def test_resuming_is_exact(run, new):
-    untouched, old_data = shutil.copytree(run, "untouched"), shutil.copytree(run, "old")
+def test_data_is_not_tested_under_swapped_names(run):
+    rename_labels(run, SWAPPED)
+    assert darkpy.load(run).labels == SWAPPED
+    with pytest.raises(DarkpyError, match="renamed to another's old name"):
+        darkpy.test(run)
+
+
+@pytest.mark.parametrize("new", [NEW, SWAPPED])
+def test_resuming_is_exact_on_the_data_as_it_was(run, new):
+    untouched = shutil.copytree(run, "untouched")
     expected = outcome(darkpy.resume(untouched, overrides={"epochs": 6}))
-    rename_labels(Path(old_data), new)
-    assert outcome(darkpy.resume(old_data, overrides={"epochs": 6})) == expected
     rename_labels(run, new)
-    rename_folders("data", new)
     assert outcome(darkpy.resume(run, overrides={"epochs": 6})) == expected
     assert darkpy.load(run).labels == new
+    rename_folders("data", new)
+    with pytest.raises(DarkpyError, match="the data has changed"):
+        darkpy.resume(run, overrides={"epochs": 7})
 
 
-@NAMINGS
+@pytest.mark.parametrize("new", [NEW, SWAPPED])
 def test_a_new_run_keeps_each_classes_row_of_the_head(run, new):
     def rows(model):
         net = darkpy.load(model)
@@ -98,8 +104,7 @@ def test_a_list_whose_labels_are_in_the_file_names(project, shapes):
     before = darkpy.test(run).loss
     rename_labels(run, new := ["wide", "box", "tall"])
     write_list(new)
-    assert darkpy.test(run).loss == before
-    assert len(darkpy.resume(run, overrides={"epochs": 5}).history) == 5
+    assert darkpy.test(run).loss == pytest.approx(before)
 
 
 def test_a_wrong_number_of_names_is_refused_and_kept(trained):

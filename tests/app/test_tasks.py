@@ -336,8 +336,10 @@ def test_thresholds_do_not_flatter_the_images_that_they_were_chosen_on():
     chosen = validation.calibration()
     truth = f1(replace(unseen, **chosen))
     assert truth > f1(unseen) + 0.1  # they are better than 0.5
-    assert f1(replace(validation, thresholds=chosen["thresholds"])) > truth + 0.04
-    assert f1(replace(validation, **chosen)) == pytest.approx(truth, abs=0.025)
+    assert f1(replace(validation, **chosen)) > truth + 0.04
+    assert f1(replace(validation, **chosen, chose_thresholds=True)) == pytest.approx(
+        truth, abs=0.025
+    )
 
 
 @pytest.mark.parametrize("task", [Multilabel, Regress])

@@ -50,8 +50,8 @@ def test_a_detectors_threshold_is_not_scored_on_the_pictures_that_chose_it():
     for _ in range(100):
         validation, unseen = draw(), draw()
         chosen = validation.calibration()
-        flattered = replace(validation, threshold=chosen["threshold"])
-        results = flattered, replace(validation, **chosen), replace(unseen, **chosen)
+        flattered = replace(validation, **chosen)
+        results = flattered, replace(flattered, chose_thresholds=True), replace(unseen, **chosen)
         figures.append([result.classes[0].f1 for result in results])
     flattered, reported, truth = np.mean(figures, axis=0)
     assert flattered > truth + 0.03 and reported == pytest.approx(truth, abs=0.02)

@@ -570,7 +570,9 @@ def test_held_out_images_have_each_class_and_keep_copies_together(many, caplog):
         save(many / f"{i}_mirrored.jpg", ImageOps.mirror(photo(i)))
         shutil.copy(many / f"{i}.txt", many / f"{i}_mirrored.txt")
     dataset = dataset_of(many, detector(validation=0.25))
-    assert dataset.validation.class_sizes[:2].all() and dataset.train.class_sizes[:2].all()
+    assert (
+        dataset.validation.targets.counts()[:2].all() and dataset.train.targets.counts()[:2].all()
+    )
     held = set(dataset.division.held_out)
     for i in range(40):
         assert (f"{i}.png" in held) == (f"{i}_mirrored.jpg" in held)

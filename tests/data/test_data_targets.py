@@ -40,7 +40,7 @@ def test_the_training_split_of_an_npz_decides_the_task(tmp_path):
 
 def test_rare_labels_and_all_ranges_are_on_both_sides():
     data = dataset_of((IMAGES, FLAGS), net())
-    assert data.validation.class_sizes[2] == 1 and 19 <= len(data.validation) <= 22
+    assert data.validation.targets.counts()[2] == 1 and 19 <= len(data.validation) <= 22
     data = dataset_of((IMAGES, NUMBERS), net())
     assert np.bincount(data.validation.labels[:, 0].astype(int) // 10).tolist() == [2] * 10
 

@@ -136,7 +136,7 @@ def detector(
 
 def use_darknets_rule(net: Model, **changes: Any) -> None:
     from darkpy.tasks.detect import Detect
-    from darkpy.tasks.detect.matching import DARKNET
+    from darkpy.tasks.detect.detections import DARKNET
 
     assert isinstance(net.task, Detect)
     net.task.rule = replace(DARKNET, **changes)

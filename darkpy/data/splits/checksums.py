@@ -10,8 +10,7 @@ import numpy as np
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
 from darkpy.data.splits.dataset import Dataset
-from darkpy.data.splits.families import Album
-from darkpy.data.splits.groups import SAME_SCENE, album_of, related
+from darkpy.data.splits.groups import SAME_SCENE, Album, album_of, related
 from darkpy.data.splits.look_alikes import look_alikes
 from darkpy.data.splits.split import Split
 from darkpy.errors import DarkpyError, Progress, counted, log

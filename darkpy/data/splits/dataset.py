@@ -111,7 +111,8 @@ def open_dataset(
     elif division.held_out and (held := is_among(train.names, division.held_out)).any():
         train, validation = train.select(~held), _validation_part(train.select(held), cache)
         train.targets.check_learnable(listings["train"].origin)
-    validation = replace(validation, same_scene=division.same_scene) if validation else None
+    if validation:
+        validation = replace(validation, same_scene=division.same_scene, validated_the_run=True)
     _remark_on(train, net)
     classes = train.targets.classes
     return Dataset(classes, train, validation, splits.get("test"), division, fold_numbers)

@@ -5,7 +5,7 @@ The choice follows a hash of the names, so it changes little when images are add
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,7 +27,9 @@ class Division:
     own_validation: bool = False  # whether that split validates
     same_scene: bool = False  # of the validation split, or else of the folds; see Split
 
-    def narrowed(self, listings: Mapping[str, Listing]) -> dict[str, Listing]:
+    def narrowed(
+        self, listings: Mapping[str, Listing], stored_as: Callable[[str], str]
+    ) -> dict[str, Listing]:
         """The data's own splits, or some of them, as the run had them."""
 
         def part(split: str, listing: Listing, chosen: np.ndarray) -> Listing:
@@ -36,9 +38,10 @@ class Division:
 
         parts = dict(listings)
         if (own := parts.pop("validation", None)) is not None and self.own_validation:
-            parts["validation"] = part("validation", own, ~is_among(own.names, self.left_out))
+            left_out = is_among(map(stored_as, own.names), self.left_out)
+            parts["validation"] = part("validation", own, ~left_out)
         if self.held_out and (train := parts.get("train")) is not None:
-            held = is_among(train.names, self.held_out)
+            held = is_among(map(stored_as, train.names), self.held_out)
             parts["train"] = part("train", train, ~held)
             parts["validation"] = part("validation", train, held)
         return parts

@@ -23,6 +23,7 @@ class Split:
     rows: np.ndarray  # which of the pixels' images belong here; all are readable
     unreadable: list[tuple[str, str]]  # the name of each image that is left out, and the reason
     same_scene: bool = False  # whether its score rests on scenes that training has seen too
+    validated_the_run: bool = False  # and so chose the model's epoch and thresholds
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,10 +39,6 @@ class Split:
     @cached_property
     def strata(self) -> np.ndarray:
         return self.targets.strata()
-
-    @property
-    def class_sizes(self) -> np.ndarray:
-        return self.targets.counts()
 
     @property
     def sizes(self) -> np.ndarray:

@@ -15,9 +15,8 @@ from darkpy.errors import DarkpyError, log
 from darkpy.files import read_names
 from darkpy.layers import Layer
 from darkpy.tasks.detect import sizing
+from darkpy.tasks.detect.detections import Rule, candidates, likeliest, match, suppress
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
-from darkpy.tasks.detect.matching import Rule, match
-from darkpy.tasks.detect.suppression import candidates, likeliest, suppress
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.targets import Shapes
 from darkpy.tasks.task import Decoder, Prediction, Task, name_width
@@ -211,8 +210,7 @@ class Detect(Task):
             detections[i] = found = self._detect(output, size, THRESHOLDS[0], for_ap=True)
             found[:, 1:5] = boxes.from_corners(self._corners(found))
             picks[i] = match(found, labels[i], rule)
-        chosen_on = self.calibration.get("chosen_on")
-        how = rule, self.threshold, chosen_on, self.config.net.input, self._nms[0]
+        how = rule, self.threshold, self.config.net.input, self._nms[0]
         return BoxEvaluation(split, self.names, labels, detections, picks, sizes, *how)
 
     # Predicting

@@ -1,6 +1,5 @@
 """How well objects are found: average precision, and the hits and errors at a threshold."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -11,8 +10,13 @@ import numpy as np
 from darkpy import boxes
 from darkpy.config import NetOptions
 from darkpy.config.options import InputOptions
-from darkpy.tasks.detect import matching
-from darkpy.tasks.detect.matching import FALSE, Rule
+from darkpy.tasks.detect.detections import (
+    FALSE,
+    Rule,
+    average_precision,
+    precision_at_hits,
+    precision_by_recall,
+)
 from darkpy.tasks.detect.sizing import input_sizes, on_small_boxes
 from darkpy.tasks.evaluation import Chart, Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.thresholds import (
@@ -49,11 +53,10 @@ class BoxEvaluation(Evaluation):
     )
 
     detections: np.ndarray  # of arrays (k, 6): `class, x, y, w, h, score`, the likeliest first
-    picks: np.ndarray  # of arrays (k, ious), from `matching.match`
+    picks: np.ndarray  # of arrays (k, ious), from `match`
     sizes: np.ndarray  # (images, 2): the originals' width and height
     rule: Rule
     threshold: float
-    chosen_on: int | None  # the checksum of the labels on which the threshold was chosen
     input: InputOptions
     nms_kind: str
 
@@ -87,7 +90,7 @@ class BoxEvaluation(Evaluation):
             rows = np.flatnonzero(found[:, 0] == label)
             rows = rows[earlier_equals(images[rows]) < self.rule.most]
             for level, own in enumerate(picks[rows].T):
-                curves[label, level] = matching.precision_at_hits(own), images[rows[own >= 0]]
+                curves[label, level] = precision_at_hits(own), images[rows[own >= 0]]
         return curves
 
     # Average precision
@@ -98,7 +101,7 @@ class BoxEvaluation(Evaluation):
         aps = np.zeros((len(self.names), len(self.rule.ious)))
         for (label, level), (precision, _) in self._curves.items():
             truths = self._truths[label]
-            aps[label, level] = matching.average_precision(precision, truths, self.rule.points)
+            aps[label, level] = average_precision(precision, truths, self.rule.points)
         return aps
 
     @property
@@ -151,18 +154,13 @@ class BoxEvaluation(Evaluation):
         is_sound = counts[0].truths.sum() >= FEW_BOXES
         return best_threshold([each.f1.sum() for each in counts]) if is_sound else None
 
-    @cached_property
-    def checksum(self) -> int:
-        return zlib.crc32(np.concatenate(self.labels).tobytes())
-
     def calibration(self) -> dict[str, Any]:
-        threshold = self._choose()
-        return {"threshold": threshold, "chosen_on": self.checksum if threshold else None}
+        return {"threshold": self._choose()}
 
     @cached_property
     def _thresholds(self) -> np.ndarray:
         """(images,): the one by which each is judged."""
-        if self.checksum == self.chosen_on:
+        if self.chose_thresholds:
             return by_other_fifths(lambda x: self._choose(x) or USUAL_THRESHOLD, self.images)
         return np.full(self.images, self.threshold)
 
@@ -215,13 +213,13 @@ class BoxEvaluation(Evaluation):
             f"AP is COCO's: {rule.points} recall points, {rule.most} boxes of a class in an image."
             f"\nThe threshold for precision, recall and F1 is {self.threshold:g}."
         )
-        title += f"\n{NOT_FLATTERED}" if self.checksum == self.chosen_on else ""
+        title += f"\n{NOT_FLATTERED}" if self.chose_thresholds else ""
         columns = ("class", "boxes", "AP50", "AP50-95", "precision", "recall", "F1")
         return [Table(columns, rows, title=title)]
 
     def for_report(self) -> tuple[list[Table], list[Chart]]:
         curves = {
-            label: matching.precision_by_recall(precision, self._truths[label], CHART_POINTS)
+            label: precision_by_recall(precision, self._truths[label], CHART_POINTS)
             for (label, level), (precision, _) in self._curves.items()
             if level == 0
         }
