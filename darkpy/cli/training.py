@@ -106,7 +106,7 @@ def as_one_team() -> AbstractContextManager[None]:
 
 def print_outcome(run: Run, as_json: bool = False) -> None:
     from darkpy.model.run import REPORT
-    from darkpy.report.paths import relative_form
+    from darkpy.report.page import relative_form
     from darkpy.tasks import task_of
     from darkpy.training.pipeline import trainer_of
 

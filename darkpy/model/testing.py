@@ -22,7 +22,7 @@ from darkpy.layers import build_layers
 from darkpy.model.description import Description
 from darkpy.model.loading import data_source, own_source
 from darkpy.model.model import Model
-from darkpy.model.record import Record
+from darkpy.model.run import Record
 from darkpy.tasks.evaluation import Evaluation
 
 
@@ -166,12 +166,7 @@ def _validated(described: Description | None) -> dict[str, list[int]]:
 
 
 def reopen_dataset(
-    record: Record,
-    labels: list[str],
-    source: Source,
-    net: NetOptions,
-    threads: int,
-    progress: Progress = silent,
+    record: Record, source: Source, net: NetOptions, threads: int, progress: Progress = silent
 ) -> Dataset:
     """A run's data, read and split as it was."""
     plan = find_plan(source, net.dataset, record.trained_on.plan, is_own=True)

@@ -18,8 +18,7 @@ from filelock import SoftFileLease, Timeout, lock_descriptor, unlock_descriptor
 from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
 from darkpy.files import encode, free_path, numbered, remove_leftovers, write_atomically, write_file
-from darkpy.model.record import Record
-from darkpy.model.run import FILES, HISTORY, HOME, LABELS, MODEL_CFG, RECORD, STATE, Run
+from darkpy.model.run import FILES, HISTORY, HOME, LABELS, MODEL_CFG, RECORD, STATE, Record, Run
 from darkpy.tasks.evaluation import Epoch
 
 LEASE_SECONDS = 30.0

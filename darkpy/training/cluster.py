@@ -62,7 +62,7 @@ class Cluster(Team):
     # Rank 0
 
     def assemble(self, net: Model, run: Run) -> None:
-        message = net.config, net.labels, run.record, state_of(net)
+        message = net.config, run.record, state_of(net)
         self.order(ASSEMBLE)
         pkl5.Intracomm(self.world).bcast(message)  # pkl5 can send over 2 GB
         self.gather(lambda: None)  # a rank may have failed to follow
@@ -90,10 +90,10 @@ class Cluster(Team):
                 self.validate_share(self.net, self.validation)
 
     def copy_rank_0(self) -> None:
-        config, labels, record, state = pkl5.Intracomm(self.world).bcast(None)
+        config, record, state = pkl5.Intracomm(self.world).bcast(None)
         threads = record.asked_threads or self.default_threads()
         try:
-            dataset = reopen_dataset(record, labels, open_source(record.data), config.net, threads)
+            dataset = reopen_dataset(record, open_source(record.data), config.net, threads)
             if changes := dataset.changes_since(record.trained_on.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
             net, batches = build_model(

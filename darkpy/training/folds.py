@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from darkpy.data.splits.split import Split
-from darkpy.model.record import Record
+from darkpy.model.run import Record
 from darkpy.tasks.task import Evaluation, Task
 
 SPLIT = "cross-validation"  # the name of its Evaluation

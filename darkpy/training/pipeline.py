@@ -21,8 +21,7 @@ from darkpy.files import read_text
 from darkpy.model.description import INPUT_KEYS, TrainingData
 from darkpy.model.loading import data_source, with_normalisation
 from darkpy.model.model import Model
-from darkpy.model.record import Record
-from darkpy.model.run import FOLDS, MODEL_CFG, SEEN, Run
+from darkpy.model.run import FOLDS, MODEL_CFG, SEEN, Record, Run
 from darkpy.model.testing import evaluate, reopen_dataset
 from darkpy.model.weights import (
     FoundWeights,
@@ -133,7 +132,7 @@ def resume(folder: Path, request: Request, watcher: Watcher) -> Run:
 
         # 2 and 3. The stored plan, and the data, which must be as it was.
         trainer = trainer_of(config)
-        dataset = reopen_dataset(record, run.labels, source, config.net, threads, watcher.progress)
+        dataset = reopen_dataset(record, source, config.net, threads, watcher.progress)
         if changes := dataset.changes_since(record.trained_on.fingerprint):
             raise DarkpyError(
                 f"the data has changed since {folder} began: {'; '.join(changes)}\n"

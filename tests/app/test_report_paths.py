@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import darkpy
-from darkpy.report.paths import shorten
+from darkpy.report.page import shorten
 
 
 @pytest.fixture
