@@ -39,7 +39,6 @@ IGNORED_KEYS = {
     "local_avgpool": "pad",
     "dropout": "dropblock_size_abs dropblock_size_rel",
     "crop": "angle=0 exposure=1 saturation=1 shift=0",  # only Darknet's GPU code reads them
-    "softmax": "spatial",
     "yolo": "show_details",
 }
 

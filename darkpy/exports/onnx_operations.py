@@ -253,6 +253,11 @@ def upsample(g: Graph, node: Node, x: str, stride: int) -> str:
     return g("Resize", x, "", factors, mode="nearest", **nearest)
 
 
+def interpolate(g: Graph, node: Node, x: str, stride: int) -> str:
+    factors = np.array([1.0, 1, stride, stride])
+    return g("Resize", x, "", factors, mode="linear", coordinate_transformation_mode="half_pixel")
+
+
 def decode_boxes(g: Graph, node: Node, x: str, slots: Slots) -> str:
     """(n, slots, 5 + classes), as a head's part of the net's output."""
     (_, rows, columns, channels), anchors = node.shape, len(slots.anchors)
@@ -324,7 +329,8 @@ FOLDED: dict[str, Callable[..., np.ndarray]] = {
 OPERATORS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (convolve, im2col, product, scale, take_channels, place_channels)},
     **{f.__name__: f for f in (resample, crop, softmax, pixel_sums, standardise)},
-    **{f.__name__: f for f in (upsample, decode_boxes)},
+    **{f.__name__: f for f in (upsample, interpolate, decode_boxes)},
+    "pixel_softmax": lambda g, node, x: g("Softmax", x, axis=1),
     "affine": lambda g, node, z, rows: affine(g, z, *_constant(rows)),
     "activate": lambda g, node, z, name: ACTIVATIONS[name](g, z),
     "add": lambda g, node, a, b: g("Add", _operand(a), _operand(b)),

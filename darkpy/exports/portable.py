@@ -85,12 +85,12 @@ class Portable:
         elif kind == "crop":
             size = {"crop_height": layer.shape.height, "crop_width": layer.shape.width}
             self.add(kind, **size, noadjust=layer.noadjust)
-        elif kind == "softmax":
+        elif kind == "softmax" and not layer.spatial:  # Darknet reads that key only on a GPU.
             self.add_affine(ones / layer.temperature, 0 * ones)
             self.add(kind, groups=layer.groups)
         elif kind == "logistic":
             self.add_affine(ones, 0 * ones, "logistic")
-        elif kind == "upsample":
+        elif kind == "upsample" and not layer.is_bilinear:
             self.add_affine(ones * layer.scale, 0 * ones)  # OpenCV would ignore the key
             self.add(kind, stride=layer.stride)
         elif kind == "yolo":

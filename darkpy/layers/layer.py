@@ -145,6 +145,7 @@ class Heads:
 
     extra_scores = 0  # for each class's score, a scoring layer has one filter; and so many more
     scoring_name = "the last layer with weights"  # for messages
+    has_neck = False  # whether new layers may lie between a pretrained body and the scores
 
     def __init__(self, layers: list[Layer]) -> None:
         self.net = layers
@@ -165,6 +166,11 @@ class Heads:
         shape = self.net[-1].shape
         return shape[:1] if shape[1:] == (1, 1) else shape
 
+    @property
+    def for_task(self) -> "Heads":
+        """Where a task reads the net. That may be earlier, if it has no use for the last layers."""
+        return self
+
     def join(self, maps: list[Tensor], output: Tensor) -> None:
         """Fill `output`, (images, *shape), from each of the layers' maps."""
         output[:] = maps[0].transpose(0, 3, 1, 2).reshape(output.shape)
@@ -183,8 +189,9 @@ class Heads:
 
     @property
     def body_length(self) -> int:
-        """How many layers `freeze` holds still."""
-        return head_of(self.net).index
+        """How many layers `freeze` holds still. A neck follows the last that has `tensors`."""
+        named = [layer.index + 1 for layer in self.net if layer.tensors and self.has_neck]
+        return min([head_of(self.net).index, *named[-1:]])
 
     def random_labels(self, rng: np.random.Generator, images: int) -> np.ndarray:
         """Made-up labels that `train_step` takes."""
@@ -208,9 +215,18 @@ class Heads:
 
 @dataclass(eq=False, kw_only=True)
 class HeadLayer(LossLayer):
-    """A loss layer that decides what the net's output is."""
+    """A loss layer that decides what the net's output is, and what form its labels have."""
 
     heads: ClassVar[type[Heads]]
+
+    @property
+    def target_size(self) -> int:
+        """How many numbers it is given for each image."""
+        raise NotImplementedError
+
+    def fill_targets(self, labels: np.ndarray, targets: np.ndarray) -> None:
+        """Check a batch's labels, and fill (images, target_size) from them."""
+        raise NotImplementedError
 
     def exact_channels(self) -> Any:
         """For each channel of the input, or for all: whether `backward_` gives a true gradient."""

@@ -14,7 +14,7 @@ import numpy as np
 from darkpy.config import Section
 from darkpy.config.section import fraction, positive
 from darkpy.config.yolo import BOX_AND_OBJECTNESS, filters_before, read_classes, read_mask
-from darkpy.errors import counted
+from darkpy.errors import DarkpyError, counted
 from darkpy.layers.layer import HeadLayer, Heads, Layer, LossLayer, Site
 from darkpy.ops import Tensor, darknet_loss, decode_boxes, detection_loss
 from darkpy.ops.darknet_loss import Rules
@@ -28,7 +28,7 @@ DARKNET_KEYS = ("new_coords", "iou_thresh", "ignore_thresh", "truth_thresh", "ma
 class YoloHeads(Heads):
     """A detector's output is the slots of all its heads, one after another."""
 
-    extra_scores, scoring_name = BOX_AND_OBJECTNESS, "each [yolo]"
+    extra_scores, scoring_name, has_neck = BOX_AND_OBJECTNESS, "each [yolo]", True
 
     @property
     def layers(self) -> list[Layer]:
@@ -52,12 +52,6 @@ class YoloHeads(Heads):
 
     def class_dependent(self) -> tuple[list[Layer], int]:
         return self.scoring, BOX_AND_OBJECTNESS + self.outputs
-
-    @property
-    def body_length(self) -> int:
-        """A new neck, after a body that has `tensors`, has to learn."""
-        named = [layer.index + 1 for layer in self.net if layer.tensors]
-        return min([super().body_length, *named[-1:]])
 
     def random_labels(self, rng: np.random.Generator, images: int) -> np.ndarray:
         """(images, boxes, 5): as many boxes as a photo has, and like the heads' anchors."""
@@ -92,6 +86,27 @@ class YoloLayer(HeadLayer):
     rules: Terms | Rules  # how to learn: by darkpy's loss, or by Darknet's
     nms_kind: str  # these two are for whoever removes the duplicates among the boxes
     beta_nms: float
+
+    @property
+    def target_size(self) -> int:
+        return 5 * self.max_boxes
+
+    def fill_targets(self, labels: np.ndarray, targets: np.ndarray) -> None:
+        """`labels` is (images, boxes, 5): rows of `class, x, y, w, h`, padded with zeros."""
+        images, most = len(targets), self.max_boxes
+        fits = labels.ndim == 3 and labels.shape[::2] == (images, 5) and labels.shape[1] <= most
+        if not fits or labels.dtype.kind not in "fiu":
+            raise DarkpyError(
+                f"expected labels of shape ({images}, up to {most} boxes, 5), "
+                f"not {labels.dtype} of shape {labels.shape}"
+            )
+        classes = labels[..., 0]
+        if not np.isfinite(labels).all() or (labels[..., 3:] < 0).any():
+            raise DarkpyError("a box is `class, x, y, w, h`: finite numbers, with no negative size")
+        if ((classes < 0) | (classes >= self.classes) | (classes % 1 != 0)).any():
+            raise DarkpyError(f"a box's class must be a whole number in 0..{self.classes - 1}")
+        targets[:] = 0
+        targets[:, : 5 * labels.shape[1]] = labels.reshape(images, -1)
 
     def exact_channels(self) -> Any:
         """Darknet's steps for boxes are no true gradient."""

@@ -74,7 +74,10 @@ class Network:
     def _use(self, layers: list[Layer]) -> None:
         self.trainer.use(layers)
         self.latest.forget()
-        self.inference, self._trained_last = self._inference_of(heads_of(layers), self.plain), False
+        heads, self._trained_last = heads_of(layers), False
+        self.inference = self._for_task = self._inference_of(heads, self.plain)
+        if heads.for_task is not heads:
+            self._for_task = self._inference_of(heads.for_task, self.plain)
 
     def _inference_of(self, heads: Heads, plain: bool) -> Inference:
         return Inference(heads, self.config.net, self.parameters, self.threads, plain)
@@ -109,28 +112,33 @@ class Network:
 
         A detector's is (n, slots, 5 + classes): head by head, row by row, and cell by cell.
         """
-        return self._infer(inputs.check_planar(x, self.config.net.input))
+        return self._infer(self.inference, inputs.check_planar(x, self.config.net.input))
 
     def forward_images(self, images: np.ndarray) -> Tensor:
-        """As `forward`, for (n, H, W, C) of uint8, uint16, or float32 in 0..1."""
-        return self._infer(inputs.check_channels_last(images, self.trainer.input))
+        """What a task reads, which is as a rule what `forward` gives; see `Heads.for_task`.
+
+        `images` is (n, H, W, C) of uint8, uint16, or float32 in 0..1.
+        """
+        return self._infer(self._for_task, inputs.check_channels_last(images, self.trainer.input))
 
     def features_of(self, images: np.ndarray) -> Tensor:
         """The head's input as (n, C, H, W), for images as `forward_images` takes them."""
-        return self._infer(inputs.check_channels_last(images, self.config.net.input), body=True)
+        body, checked = (
+            self._body_and_head[0],
+            inputs.check_channels_last(images, self.config.net.input),
+        )
+        return self._infer(body, checked, may_flip=False).reshape(-1, *body.layers[-1].shape)
 
     def forward_features(self, features: Tensor) -> Tensor:
         """The output as (n, C, H, W), from `features_of`. The head must read nothing else."""
         with self.lock:
             return self._body_and_head[1].maps(Images(features, True), self.at_once)
 
-    def _infer(self, images: Images, body: bool = False) -> Tensor:
+    def _infer(self, inference: Inference, images: Images, may_flip: bool = True) -> Tensor:
         with self.lock:
             self._trained_last = False
             self.latest.add(images)
-            if body:
-                return self._body_and_head[0].maps(images, self.at_once)
-            return self.inference.output(images, self.at_once, self.config.net.input.test_flip)
+            return inference.output(images, self.at_once, may_flip and inference.input.test_flip)
 
     def _output_of(self, layer: Layer) -> Tensor:
         with self.lock:

@@ -37,13 +37,14 @@ STEM = """[net] width=14 height=14 channels=3 [crop] crop_width=12 crop_height=1
 [conv] filters=12 size=3 pad=1 activation=leaky groups=2 [shortcut] from=-3 activation=leaky
 [batchnorm] [activation] activation=tanh [avgpool] [conv] filters=12 activation=logistic
 [scale_channels] from=-3 [layernorm] [layer_scale] start=1 [local_avgpool] size=3 stride=3
-[upsample] stride=2 scale=0.5"""
+[upsample] stride=2 scale=0.5 [upsample] stride=2 interpolation=bilinear"""
 ENDING = """[connected] output=16 batch_normalize=1 activation=swish [dropout] probability=0.25
 [connected] output=5 activation=linear [logistic] [route] layers=-2
 [softmax] temperature=2 [cost]"""
 HEADS = [
     """[net] width=8 height=6 channels=1 [conv] filters=auto activation=linear
     [yolo] loss=darkpy classes=3 num=2 anchors=2,3,5,4""",
+    "[net] width=7 height=5 channels=3 [softmax] spatial=1",
 ]
 
 

@@ -12,7 +12,7 @@ from darkpy.config.options import InputOptions
 from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at, share_of
 from darkpy.engine.runtime.memory import padded_zeros
 from darkpy.errors import DarkpyError
-from darkpy.layers.layer import Layer, LossLayer, heads_of, loss_layers
+from darkpy.layers.layer import HeadLayer, Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import build_layers
 from darkpy.network import footprint, inputs
@@ -124,7 +124,9 @@ class Trainer:
         self._losses = padded_zeros(len(loss_layers(self.layers)), count)
         self._targets = []  # each loss layer, with its targets for the batch and for a mini-batch
         for layer, losses in zip(loss_layers(self.layers), self._losses):
-            size = self.task.target_size(layer)
+            size = (
+                layer.target_size if isinstance(layer, HeadLayer) else self.task.target_size(layer)
+            )
             whole, part = np.zeros((self.share.images, size), np.float32), padded_zeros(count, size)
             layer.arrays |= {"targets": part[:, None, None], "losses": losses}
             self._targets.append((layer, whole, part))
@@ -143,7 +145,10 @@ class Trainer:
         except ValueError:
             raise DarkpyError("the labels are not all one shape") from None
         for layer, targets, _ in self._targets:
-            self.task.fill_targets(labels, layer, targets)
+            if isinstance(layer, HeadLayer):
+                layer.fill_targets(labels, targets)
+            else:
+                self.task.fill_targets(labels, layer, targets)
         self.parameters.note_change()  # the rolling statistics will move
         total = 0.0
         for part in range(self.share.subdivisions):

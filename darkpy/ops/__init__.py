@@ -21,10 +21,14 @@ from darkpy.ops.darknet_loss import darknet_loss
 from darkpy.ops.detection import decode_boxes, detection_loss
 from darkpy.ops.losses import (
     binary_cross_entropy,
+    class_sums,
     cross_entropy,
     cross_entropy_gradient,
     distance,
     distance_gradient,
+    mask_loss,
+    mask_loss_gradient,
+    pixel_softmax,
     softmax,
 )
 from darkpy.ops.moves import (
@@ -32,6 +36,8 @@ from darkpy.ops.moves import (
     crop,
     crop_gradient,
     flatten,
+    interpolate,
+    interpolate_gradient,
     place_channels,
     repeat_pixels,
     resample,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from darkpy.ops.operation import Tensor, operation
+from darkpy.ops.operation import Tensor, operation, rows
 
 UNKNOWN_TARGET = -1234  # Darknet's mark for a target that the masked distance skips
 
@@ -61,3 +61,49 @@ def distance(x: Tensor, targets: Tensor, kind: str) -> Tensor:
 def distance_gradient(x: Tensor, targets: Tensor, kind: str) -> Tensor:
     errors, straight = _errors(x, targets, kind)
     return np.where(straight, np.sign(errors), errors)
+
+
+# A class for each pixel. Scores are maps. Masks are (images, 1, 1, pixels), with each pixel's class
+# number, or -1 if it is not counted. t is 1 for a pixel's true class, and otherwise 0.
+
+
+@operation()
+def pixel_softmax(scores: Tensor) -> Tensor:
+    """Softmax over the channels of each pixel."""
+    return softmax(rows(scores)).reshape(scores.shape)
+
+
+def _by_pixel(scores: Tensor, masks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """ln p, p and t, as (pixels, classes). Where a pixel is not counted, p and t are all 0."""
+    log_p, truth = _log_softmax(rows(scores), 1), masks.reshape(-1, 1)
+    return log_p, np.exp(log_p) * (truth >= 0), truth == np.arange(scores.shape[3])
+
+
+@operation(shape=lambda scores, masks: (4, scores.shape[3]))
+def class_sums(scores: Tensor, masks: Tensor) -> Tensor:
+    """For each class, over the batch's counted pixels: the sums of -t ln p, p t, p and t."""
+    log_p, p, t = _by_pixel(scores, masks)
+    return np.array([x.sum(axis=0, dtype=float) for x in (-log_p * t, p * t, p, t)], scores.dtype)
+
+
+@operation(shape=lambda sums, images, dice: (images,))
+def mask_loss(sums: Tensor, images: int, dice: float) -> Tensor:
+    """The mean cross-entropy, plus `dice` times the classes' mean of 1 - Dice. All images share it.
+
+    Dice is 2 * overlap / (predicted + true). The 1s make it perfect for a class that has neither.
+    """
+    entropy, overlap, predicted, true = sums
+    dices = (2 * overlap + 1) / (predicted + true + 1)
+    return np.full(images, entropy.sum() / max(true.sum(), 1) + dice * (1 - dices.mean()))
+
+
+@operation()
+def mask_loss_gradient(
+    scores: Tensor, masks: Tensor, sums: Tensor, dice: float, weight: float
+) -> Tensor:
+    """`weight` times the gradient of that loss by the scores."""
+    (_, p, t), (_, overlap, predicted, true) = _by_pixel(scores, masks), sums
+    total = predicted + true + 1
+    dp = dice / len(total) * ((2 * overlap + 1) / total - 2 * t.astype(p.dtype)) / total
+    of_dice = p * (dp - (p * dp).sum(axis=1, keepdims=True))  # back through the softmax
+    return (weight * ((p - t) / max(true.sum(), 1) + of_dice)).reshape(scores.shape)

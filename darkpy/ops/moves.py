@@ -1,4 +1,4 @@
-"""Operations that only move numbers about."""
+"""Operations that move numbers about, and resize maps."""
 
 import math
 
@@ -34,18 +34,54 @@ def repeat_pixels(x: Tensor, height: int, width: int) -> Tensor:
     return np.tile(x, (1, height, width, 1))
 
 
-@operation(shape=lambda x, stride: (len(x), x.shape[1] * stride, x.shape[2] * stride, x.shape[3]))
+def _enlarged(x: Tensor, stride: int) -> MapShape:
+    return len(x), x.shape[1] * stride, x.shape[2] * stride, x.shape[3]
+
+
+def _shrunk(y: Tensor, stride: int) -> MapShape:
+    return len(y), y.shape[1] // stride, y.shape[2] // stride, y.shape[3]
+
+
+@operation(shape=_enlarged)
 def upsample(x: Tensor, stride: int) -> Tensor:
     """Each pixel becomes a block of stride x stride."""
     return x.repeat(stride, axis=1).repeat(stride, axis=2)
 
 
-@operation(shape=lambda y, stride: (len(y), y.shape[1] // stride, y.shape[2] // stride, y.shape[3]))
+@operation(shape=_shrunk)
 def upsample_gradient(dy: Tensor, stride: int) -> Tensor:
     """The sum of each block."""
     images, height, width, channels = dy.shape
     blocks = dy.reshape(images, height // stride, stride, width // stride, stride, channels)
     return blocks.sum(axis=(2, 4))
+
+
+def neighbours(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A side of `old` pixels is resized to `new`. For each new pixel: the two old ones between
+    whose centres its own lies, and the share of the second. Beyond the outermost there is one."""
+    centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+    first = centres.astype(int)
+    return first, np.minimum(first + 1, old - 1), centres - first
+
+
+def _shares(old: int, new: int, like: Tensor) -> Tensor:
+    """(new, old): how much each new pixel takes of each old one."""
+    (first, second, share), pixels = neighbours(old, new), np.eye(old)
+    return ((1 - share) * pixels[:, first] + share * pixels[:, second]).T.astype(like.dtype)
+
+
+@operation(shape=_enlarged)
+def interpolate(x: Tensor, stride: int) -> Tensor:
+    """Bilinear enlargement: each new pixel blends the four old ones round it, by their nearness."""
+    down, across = (_shares(side, side * stride, x) for side in x.shape[1:3])
+    return np.einsum("Yy,Xx,nyxc->nYXc", down, across, x, optimize=True).copy()
+
+
+@operation(shape=_shrunk)
+def interpolate_gradient(dy: Tensor, stride: int) -> Tensor:
+    """An old pixel gets from each new one the share that it gave."""
+    down, across = (_shares(side // stride, side, dy) for side in dy.shape[1:3])
+    return np.einsum("Yy,Xx,nYXc->nyxc", down, across, dy, optimize=True).copy()
 
 
 def meeting_slices(shape: MapShape, other: MapShape) -> tuple[slice, ...]:

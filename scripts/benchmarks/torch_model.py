@@ -162,15 +162,17 @@ class Layer(nn.Module):
 
     def softmax(self, x):
         """Scores, since PyTorch's cross-entropy has the softmax inside."""
+        if self.spec.spatial:
+            return x
         return x.flatten(1) if self.spec.temperature == 1 else x.flatten(1) / self.spec.temperature
 
     def cost(self, x):
         return x
 
     def upsample(self, x):
-        return F.interpolate(
-            x if self.spec.scale == 1 else self.spec.scale * x, self.spec.shape[1:]
-        )
+        x = x if self.spec.scale == 1 else self.spec.scale * x
+        mode = "bilinear" if self.spec.is_bilinear else "nearest"
+        return F.interpolate(x, self.spec.shape[1:], mode=mode)
 
     def yolo(self, x):
         """Scores: PyTorch is timed for the layers alone."""
@@ -207,9 +209,21 @@ class Model(nn.Module):
     def loss(self, x, labels):
         if self.layers[-1].spec.kind == "yolo":  # any cheap loss sends a gradient back
             return sum(head.square().mean() for head in self(x))
+        if getattr(self.layers[-1].spec, "spatial", False):
+            return mask_loss(self(x), labels, self.layers[-1].spec.dice)
         # Darknet spreads its epsilon over the other classes, and PyTorch over all of them.
         smoothing = self.net.label_smooth_eps * self.outputs / (self.outputs - 1)
         return F.cross_entropy(self(x), labels, label_smoothing=smoothing)
+
+
+def mask_loss(scores, masks, dice):
+    """Masks are (images, height, width) of class numbers, with -1 where a pixel is not counted."""
+    log_p, masks = scores.log_softmax(1), masks.long()
+    p = log_p.exp() * (masks >= 0)[:, None]
+    truth = masks[:, None] == torch.arange(scores.shape[1])[:, None, None]
+    overlap, predicted, true = (x.sum((0, 2, 3)) for x in (p * truth, p, truth))
+    dices = (2 * overlap + 1) / (predicted + true + 1)
+    return F.nll_loss(log_p, masks, ignore_index=-1) + dice * (1 - dices.mean())
 
 
 def layout_for(mode):

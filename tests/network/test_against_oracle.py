@@ -91,7 +91,7 @@ def check(text, threads=2, plain=False):
                     1 if "variance" in name else rng.choice([-1, 1], param.shape)
                 )
     x = rng.random((net.config.net.optimiser.batch, *net.layers[0].input_shape), np.float32)
-    labels = rng.integers(net.outputs, size=len(x))
+    labels = net.heads.random_labels(rng, len(x))
 
     output = net.forward(x)
     assert relative_error(output.ravel(), oracle.outputs(net, x)[-1].ravel()) < 1e-4
@@ -241,6 +241,7 @@ def draw_cfg(rng):
             lines.append(f"[{kind}]")
         elif kind == "upsample":
             lines.append(f"[upsample] stride={rng.choice([2, 3])} scale={rng.choice([1, 0.5])}")
+            lines.append(f"interpolation={rng.choice(['nearest', 'bilinear'])}")
         elif kind == "maxpool":
             lines.append(f"[maxpool] size={rng.choice([2, 2, 3])} stride={rng.choice([2, 2, 1])}")
         elif kind == "dropout":
@@ -249,7 +250,11 @@ def draw_cfg(rng):
             lines.append(f"[shortcut] from={rng.choice(alike)} activation={activation}")
         else:
             lines.append(f"[route] layers={rng.choice(alike)}" + rng.choice(["", ",-1"]))
-    head = rng.choice(["[avgpool]", ""])
+    head = rng.choice(["[avgpool]", "", "masks"])
+    if head == "masks":
+        lines.append(f"[conv] filters={rng.choice([2, 5, 19])} activation=linear")
+        lines.append(rng.choice(["", "[upsample] interpolation=bilinear"]))
+        return "\n".join([*lines, "[softmax] spatial=1"])
     return "\n".join([*lines, head, "[connected] output=5 activation=linear", "[softmax]"])
 
 
@@ -263,4 +268,5 @@ def test_the_random_nets_have_every_kind_that_they_may_draw():
     text = "".join(draw_cfg(random.Random(seed)) for seed in range(40))
     for kind in ("layernorm", "layer_scale", "upsample", "shortcut", "route", "dropout"):
         assert text.count(f"[{kind}]") >= 3
+    assert min(map(text.count, ("nearest", "bilinear", "spatial"))) >= 3
     assert len(re.findall(r"(\[conv\] filters=(\d+) groups=\2 .*\n){2}", text)) >= 3

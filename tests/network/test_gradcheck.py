@@ -21,7 +21,11 @@ def test_every_layer_and_activation_passes():
     layers = build_layers(every_layer())
     assert {layer.activation for layer in layers} == set(ACTIVATIONS)
     checks = gradcheck(None)
-    assert [check.kind for check in checks] == [*(layer.kind for layer in layers[:-1]), "yolo"]
+    assert [check.kind for check in checks] == [
+        *(layer.kind for layer in layers[:-1]),
+        "yolo",
+        "softmax",
+    ]
     assert {check.kind for check in checks} | {layers[-1].kind} == set(KINDS)
     assert [check for check in checks if not check.passed] == []
 

@@ -28,6 +28,7 @@ BODIES = {
     "shortcut from larger": "[conv] filters=9 size=3 stride=2 [shortcut] from=0 alpha=3",
     "shortcut from smaller": "[conv] filters=8 size=3 stride=2 [route] layers=0 [shortcut] from=1",
     "upsample": "[upsample] stride=3 scale=.5 [conv] filters=2 stride=2 size=3",
+    "bilinear": "[upsample] stride=3 scale=.5 interpolation=bilinear [conv] filters=2 stride=2",
     "route": "[conv] filters=4 [route] layers=-1,0",
     "route groups": "[conv] filters=4 [route] layers=-1,0 groups=2 group_id=1",
     "route to larger": "[maxpool] stride=2 [route] layers=0",
@@ -44,9 +45,12 @@ SMALL_NETS = {
     "softmax of maps": f"{STEM} [maxpool] size=8 stride=8 [softmax]",
     "logistic loss": f"{STEM} [connected] output=5 activation=linear [logistic]",
     "logistic loss of maps": f"{STEM} [avgpool] [conv] filters=4 activation=linear [logistic]",
+    "masks": f"{STEM} [conv] filters=2 activation=linear [softmax] spatial=1 dice=2",
+    "enlarged masks": f"{STEM} [upsample] stride=4 interpolation=bilinear [softmax] spatial=1",
     "mlp": f"mean=.5 std=.3 [connected] output=9 activation=relu {HEAD}",
     "backbone": f"{STEM} [maxpool] stride=2",
 }
+ONNX_ONLY = ("layernorm", "bilinear", "masks", "enlarged masks")
 
 
 def small_network(name):

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from networks import SMALL_NETS, images_for, randomised, relative_error, small_network
+from networks import ONNX_ONLY, SMALL_NETS, images_for, randomised, relative_error, small_network
 from PIL import Image, ImageOps
 from programs import STOCK, darknet_forward, opencv_forward
 
@@ -69,7 +69,7 @@ def test_layernorm_has_no_portable_pair(program, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL_NETS if name != "layernorm"])
+@pytest.mark.parametrize("name", [name for name in SMALL_NETS if name not in ONNX_ONLY])
 def test_the_portable_pair_is_refused_for_just_the_programs_that_get_it_wrong(name, tmp_path):
     net = small_network(name)
 

@@ -31,7 +31,7 @@ def check_three_steps(net, tolerance):
     trainer = Trainer(model)
     start = [{name: param.values for name, param in layer.params.items()} for layer in net.layers]
     for x in np.split(images_for(net, 3 * net.config.net.optimiser.batch), 3):
-        labels = rng.integers(net.outputs, size=len(x))
+        labels = net.heads.random_labels(rng, len(x))
         net.train_step(x, labels)
         trainer.step(torch.from_numpy(x).double(), torch.from_numpy(labels))
     for layer, twin, before in zip(net.layers, model.layers, start):
@@ -69,6 +69,12 @@ def test_sgd_on_the_workloads(name):
 )
 def test_the_optimisers_keys(keys):
     config = small_network("shortcut").config.with_net(learning_rate=0.01, **keys)
+    check_three_steps(Network(config), tolerance=1e-3)
+
+
+@pytest.mark.parametrize("name", ["bilinear", "masks", "enlarged masks"])
+def test_the_layers_for_masks(name):
+    config = small_network(name).config.with_net(learning_rate=0.01)
     check_three_steps(Network(config), tolerance=1e-3)
 
 
