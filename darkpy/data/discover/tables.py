@@ -26,6 +26,7 @@ CLASS_WORDS = {"class", "classid", "category", "breed", "species", "digit", "emo
 TAG_WORDS = {"tags", "genres", "attributes"}
 TARGET_WORDS = {"label", "labels", "target", *CLASS_WORDS, *TAG_WORDS}
 ID_WORDS = {"id", "index", "idx", "unnamed", "fold", "kfold"}
+FLAG_FILLERS = {"is", "in", "for", "use", "set", "split", "data", "image", "img"}  # is_test_set
 WITH_A_UNIT = re.compile(r"\W{0,2}\d[\d.,'\s]*\D{0,4}")  # $12, 1 200 kg
 FEW = 10  # values, which tell nothing by how often they occur
 
@@ -119,6 +120,9 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
     for is_possible, some in grouped(unused, possible.__contains__).items():
         what = f"{counted(len(some), 'column')} of {table.path} ({spell(c.heading for c in some)})"
         proposal.note(what, "the targets are in another" if is_possible else NO_DATA)
+    never = [c.heading for c in targets if c.truth and not any(c.truth.values())]
+    if never and len(targets) > 1 and answers.kind != Numbers.task:
+        proposal.note(f"{counted(len(never), 'column')} ({spell(never)})", "no row says yes")
     return proposal
 
 
@@ -176,7 +180,7 @@ def dividing_columns(table: Table) -> tuple[str, ...]:
         has_splits = len(set(splits) - {None}) > 1 and splits.count(None) < len(splits) / 2
         if column.words == {"split"} or (has_splits and not column.words & TARGET_WORDS):
             return (column.heading,)
-        is_named = split_named(column.heading) in SPLITS and len(column.words - {"is", "set"}) == 1
+        is_named = split_named(column.heading) in SPLITS and len(column.words - FLAG_FILLERS) == 1
         if is_named and (column.truth or "is" in column.words) and len(set(column.cells)) > 1:
             flags.append(column)
     has_label = any(not c.truth or c.words & TARGET_WORDS for c in table.columns)
@@ -225,6 +229,9 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
         if stored and len(found := [c for c in filled if c.heading in stored]) == len(stored):
             return found
     possible = filled if table.has_open_ends or len(filled) == 1 else candidates(filled)
+    if not any(column.words & TARGET_WORDS for column in filled):  # Ids that recur may be classes.
+        ids = [c for c in filled if "id" in c.words and 1 < len(c.values) <= len(c.cells) / 2]
+        possible = [column for column in filled if column in possible or column in ids]
     fitting = _with_classes(filled, set(answers.classes))
     if chosen := _evident(fitting or possible, table.has_open_ends, answers, bool(fitting)):
         return chosen
@@ -275,7 +282,7 @@ def _has_numbers(column: Column) -> bool:
 def _are_codes(column: Column) -> bool:
     """Whole numbers that are small, or that count up from 0 or 1 with few gaps."""
     numbers = set(column.numbers.values())
-    if not column.is_numeric or column.has_fractions:
+    if not column.is_numeric or column.has_fractions or min(numbers) < -1:
         return False
     return max(numbers) <= FEW or (min(numbers) <= 1 and max(numbers) < 2 * len(numbers))
 
