@@ -50,3 +50,8 @@ def test_a_comma_under_tags_is_not_taken_for_a_decimal_mark(plan_of):
     with pytest.raises(DarkpyError, match="--set task=multilabel"):
         plan_of("tags", rows)
     assert plan_of("tags", rows, task="multilabel").classes == ["1", "2", "3"]
+
+
+def test_a_number_that_is_not_plain_is_named(plan_of):
+    with pytest.raises(DarkpyError, match="t.csv:2: `1,000.5` in `mm` is not a number"):
+        plan_of("mm,kg", ['"1,000.5",0.5', '"2,000.5",1.5'])

@@ -269,7 +269,8 @@ def _evident(
     if len(headed := [c for c in headed if c in columns]) == 1:
         has_numbers = any(_has_numbers(c) for c in columns if c not in headed)
         return [] if has_numbers and not fit else headed
-    are_quantities = answers.kind == Numbers.task or all(map(_is_a_quantity, columns))
+    plain = [column for column in columns if column.is_numeric]  # Reading refuses the others.
+    are_quantities = answers.kind == Numbers.task or all(map(_is_a_quantity, plain))
     return columns if are_quantities and all(map(_has_numbers, columns)) else []
 
 
