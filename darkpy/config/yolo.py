@@ -42,7 +42,9 @@ def read_head_options(net: Section, layers: list[Section]) -> HeadOptions:
             net.ignore("letter_box", "without [yolo]; see `resize`")
         net.ignore("min_visible", "without [yolo]")
         return HeadOptions()
-    check_keys_for_boxes(net)
+    check_keys_for_places(net, "a detector")
+    if net.number("angle", 0):
+        net.ignore("angle", "for a detector, as in Darknet")
     return HeadOptions(framings[-1], flip=True, rolling_rate=0.1, rounds_down=True)
 
 
@@ -58,23 +60,21 @@ def read_framing(head: Section) -> FramingOptions:
     )
 
 
-def check_keys_for_boxes(net: Section) -> None:
-    """Refuse the keys that would part a detector's boxes from their pixels."""
+def check_keys_for_places(net: Section, whose: str) -> None:
+    """Refuse the keys that would part boxes or masks from their pixels."""
     mixes = read_mixes(net)
     faults = [
         (net.text("resize", "stretch") == "crop", "resize", "cuts objects off"),
         ("prepare" in net, "prepare", "moves the picture"),
-        (net.flag("test_flip"), "test_flip", "averages unrelated boxes"),
+        (net.flag("test_flip"), "test_flip", "averages unrelated places"),
         (net.integer("cutout", 0), "cutout", "hides objects"),
         ("cutmix" in mixes, "cutmix" if net.flag("cutmix") else "mixup", "hides objects"),
         ("mixup" in mixes, "mixup", "blends labels"),
     ]
     for is_on, key, fault in faults:
         if is_on:
-            message = f"`{net.entries[key].text}` {fault}, so a detector cannot have it"
+            message = f"`{net.entries[key].text}` {fault}, so {whose} cannot have it"
             raise net.error(message, key, "remove it")
-    if net.number("angle", 0):
-        net.ignore("angle", "for a detector, as in Darknet")
 
 
 def read_mask(head: Section) -> tuple[int, ...]:

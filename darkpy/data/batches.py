@@ -8,7 +8,7 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.config.schedule import size_at
 from darkpy.data.augment import Augmenter, describe_augmentation
-from darkpy.data.augment.tiles import draw_tiles, mixes, tiles_per_sample
+from darkpy.data.augment.tiles import draw_tiles, mixes, tiles_per_sample, to_picture
 from darkpy.data.pictures.images import BARS, View
 from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.data.splits.split import Split
@@ -49,6 +49,11 @@ class Samples:
         shares = ((right - left) * (bottom - top)).T * self.tiles["opacity"] / (width * height)
         shares[:, 0] = 1 - shares[:, 1:].sum(axis=1)  # The others lie over the first.
         return shares
+
+    def to_picture(self) -> np.ndarray:
+        """(n, tiles, 2, 3): from a sample's (x, y, 1) to fractions of each tile's whole picture."""
+        sizes = self._batches.split.summaries("size", self.tiles["index"])
+        return to_picture(self.tiles["warp"], sizes, self._batches.split.pixels.view)
 
     def generator(self, sample: int) -> np.random.Generator:
         """Random numbers for one sample, whichever process it is given to."""

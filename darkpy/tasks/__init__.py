@@ -12,6 +12,7 @@ HOMES = {
     "multilabel": "darkpy.tasks.multilabel:Multilabel",
     "regress": "darkpy.tasks.regress:Regress",
     "detect": "darkpy.tasks.detect:Detect",
+    "segment": "darkpy.tasks.segment:Segment",
 }
 
 
@@ -36,15 +37,25 @@ def task_of(config: Config) -> type[Task]:
     name, kinds = config.net.dataset.task, {layer.kind for layer in config.layers}
     if name and name not in TASKS:
         raise config.net_section.error(f"there is no task `{name}`", "task", suggest(name, TASKS))
-    if "yolo" in kinds:  # No other task can read its boxes.
-        return TASKS["detect"]
-    return TASKS[name or ("multilabel" if "logistic" in kinds else "classify")]
+    return TASKS[
+        task_of_head(config) or name or ("multilabel" if "logistic" in kinds else "classify")
+    ]
+
+
+def task_of_head(config: Config) -> str:
+    """The name of the only task that can read the net's output, or "" if any other can."""
+    for layer in config.layers:
+        if layer.kind == "yolo":
+            return "detect"
+        if layer.kind == "softmax" and layer.flag("spatial", False):
+            return "segment"
+    return ""
 
 
 def tasks_for(config: Config) -> list[str]:
     """The names of the tasks that this cfg can be made to learn."""
-    is_detector = task_of(config).name == "detect"
-    return [name for name in TASKS if (name == "detect") == is_detector]
+    only = task_of_head(config)
+    return [only] if only else [name for name in TASKS if name not in ("detect", "segment")]
 
 
 def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
@@ -56,8 +67,9 @@ def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
     if task is not task_of(config) or task.name != "classify":
         config = config.with_net(task=task.name)
     if task_of(config) is not task:
-        message = f"[yolo] layers learn boxes, but the data's task is `{task.name}`"
-        raise config.layers[-1].error(message, help="name another cfg, or give data with boxes")
+        learnt = task_of(config).meaning
+        message = f"this net learns {learnt}, but the data's task is `{task.name}`"
+        raise config.layers[-1].error(message, help="name another cfg, or give it other data")
     if "folds" in config.net_section and config.net.dataset.folds and not task.has_folds:
         message = f"the task `{task.name}` cannot be cross-validated"
         help = "remove it; validation=0.25 gives a firmer figure than the default"

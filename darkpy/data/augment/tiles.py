@@ -130,6 +130,12 @@ def draw_tiles(
     return tiles
 
 
+def to_picture(warps: np.ndarray, sizes: np.ndarray, stored: View) -> np.ndarray:
+    """Tiles' warps, continued from the `stored` images to fractions of their pictures."""
+    start, extent = (np.moveaxis(x, 0, -1)[..., None] for x in _fitted(sizes, stored))
+    return (warps + (0.5 - start) * (0, 0, 1)) / extent
+
+
 def _frame(view: View) -> np.ndarray:
     return np.reshape([view.width, view.height], (2, 1, 1))
 
