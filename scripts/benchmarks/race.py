@@ -47,6 +47,7 @@ class Settings:
         for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they can halve numpy's speed
             variables.pop(name, None)
         variables["DARKPY_CACHE_DIR"] = str(self.scratch / "cache")
+        variables["ORT_DISABLE_TELEMETRY"] = "1"
         return variables | (AVX2 if self.avx2 else {}) | extra
 
 
