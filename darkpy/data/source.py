@@ -86,7 +86,9 @@ class Source:
     @cached_property
     def files(self) -> list[str]:
         """All that a plan must account for."""
-        return [self.given] if self.given else list(self.walk(""))
+        return (
+            [self.given] if self.given else list(self.walk("") if os.path.isabs(self.name) else ())
+        )
 
     @cached_property
     def pictures(self) -> list[str]:
@@ -141,8 +143,9 @@ class Source:
             # Darknet starts at the working directory, whatever lies beside its lists.
             starts.insert(0 if self.given.endswith(".data") else 2, self.path_to(os.getcwd()))
             starts.append("..")
-        if images:
-            starts = [self._folder_named(images, starts)]
+        if images and not (folder := self.find_folder(images, folder_of(named_in))):
+            raise DarkpyError(f"images={images}: there is no such folder in {self.folder}")
+        starts = [folder[:-1]] if images and folder else starts
         starts = list(dict.fromkeys(starts))
         found: list[str | None] = [None] * len(names)
         if any(self._as_written(name, starts, among) for name in names[:: 1 + len(names) // 100]):
@@ -224,12 +227,11 @@ class Source:
                 )
         return found
 
-    def _folder_named(self, images: str, starts: list[str]) -> str:
-        if (path := self._as_written(images.replace("\\", "/"), starts, True)) is None:
-            raise DarkpyError(
-                f"images={images}: there is no such folder in {self.folder}, nor here"
-            )
-        return path
+    def find_folder(self, images: str, start: str = "") -> str | None:
+        """The folder that the key `images` names, with `/` at its end."""
+        starts = [start, "", self.path_to(os.getcwd()), ".."]
+        path = self._as_written(images.replace("\\", "/"), starts, True) if images else None
+        return None if path is None else f"{path}/"
 
     def _is_picture(self, path: str) -> bool:
         """A file is judged by its suffix, so that a damaged picture is reported; or by content."""

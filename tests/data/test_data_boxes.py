@@ -385,7 +385,7 @@ def test_yaml_runs_no_code(tmp_path):
         ("train: train\nnc: 2\nnames: [cat dog]", "`nc` is 2, but there are 1"),
         ("train: train\nnames: {1: cat, 2: dog}", "must count from 0"),
         ("train: {a: b}\nnames: [cat]", "`train` must be text"),
-        ("train: gone/training\nnames: [cat]", "nothing at gone/training"),
+        ("train: gone/training\nnames: [cat]", "no pictures at gone/training"),
         ("val: val", "has no `names`"),
     ],
 )
@@ -506,16 +506,16 @@ def test_stray_label_files_among_classes_need_the_task_to_be_named(tmp_path, cap
     write(tmp_path / "ci.yml", "names: [")
     for number in range(3):
         write(tmp_path / f"dog/{number}.txt", "a photo of a dog, 1 2 3")
-    with pytest.raises(DarkpyError, match=r"cat/0\.txt"):
+    with pytest.raises(DarkpyError, match="--set task=classify"):
         read(tmp_path)
     assert read(tmp_path, net(task="classify"))["train"].classes == CLASSES
-    assert "6 label files" in caplog.text
+    assert "cat/1.xml" in caplog.text and "5 label files" in caplog.text
 
 
 def test_class_folders_with_boxes_have_two_readings(tmp_path):
     for picture in fill(tmp_path, {"cat": 3, "dog": 3}).rglob("*.png"):
         write(picture.with_suffix(".txt"), "0 .5 .5 .1 .1")
-    with pytest.raises(DarkpyError, match=r"(?s)task=classify.*task=detect"):
+    with pytest.raises(DarkpyError, match=r"(?s)task=detect.*task=classify"):
         read(tmp_path)
     assert read(tmp_path, tasks=CLASSIFIER)["train"].classes == CLASSES
     assert dataset_of(tmp_path, detector()).classes == ["0"]
@@ -539,14 +539,14 @@ def test_a_classifier_reads_a_data_file_as_ever(tmp_path, key):
     [("roboflow yolo", ""), ("ultralytics", "pets.yaml"), ("darknet", "obj.data"), ("coco", "")],
 )
 def test_a_classifier_is_refused_boxes(tmp_path, layout, file, keys):
-    with pytest.raises(DarkpyError, match="has boxes, but the cfg's task is"):
+    with pytest.raises(DarkpyError, match="has boxes.*which the cfg or the keys rule out"):
         read(lay_out(tmp_path, *LAYOUTS[layout]) / file, net(**keys), CLASSIFIER)
 
 
 def test_a_detector_is_refused_classes(tmp_path):
     arrays = noise(0, (4, 8, 8, 3)), [0, 1, 0, 1]
     for source in (fill(tmp_path, {"cat": 2, "dog": 2}), arrays):
-        with pytest.raises(DarkpyError, match="has no boxes"):
+        with pytest.raises(DarkpyError, match="task=classify, which the cfg"):
             dataset_of(source, detector())
 
 

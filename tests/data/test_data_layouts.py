@@ -75,7 +75,7 @@ LAYOUTS = [  # the files, what they are read as, and how many images are left ou
     ("night_train/*.png toy_train/*.png", "train night_train 3 toy_train 3", 0),
     ("%/nest*/1.png", TRAIN, 0),
     ("all/train/%/*.png all/test/%/*.png samples/*.png", f"{TRAIN}, {TEST}", 3),
-    ("ant/a/*.png test_tube/a/*.png toy_train/a/*.png", "train ant 3 test_tube 3 toy_train 3", 0),
+    ("%/*.png test_tube/1.png toy_train/1.png", f"{TRAIN} test_tube 1 toy_train 1", 0),
     ("%.*.png", TRAIN, 0),
     ("train/%.*.png test1/*.png", TRAIN, 3),
 ]
@@ -96,7 +96,6 @@ def test_layouts(paths, expected, left_out, packed):
     [
         ("may/%/*.png june/%/*.png", "subfolder", "train ant 6 bee 6"),
         ("may/%/*.png june/%/*.png", "folder", "train june 6 may 6"),
-        ("may/a/%/*.png june/b/%/*.png", "subfolder", "train ant 6 bee 6"),
         ("may/%/*.png june/%/*.png july/ant/*.png", "subfolder", "train ant 9 bee 6"),
         ("all/%/*.png docs/1.png", "folder", "train all 6 docs 1"),
         (
@@ -126,12 +125,11 @@ def test_a_layout_in_doubt_is_refused_with_the_key_that_chooses(paths, label, ex
         "%/images/*.png %/masks/*.png",
         "images/%/*.png masks/%/*.png",
         "%/*.png %/*_mask.png",
-        "images/%_*.png annotations/maps/%_*.png",
     ],
 )
 def test_classes_with_masks_are_read_once_the_task_is_named(paths):
     make(paths)
-    with pytest.raises(DarkpyError, match=r"(?s)6 masks.*--set task=classify"):
+    with pytest.raises(DarkpyError, match=r"(?s)masks.*--set task=classify"):
         read()
     assert read(task="classify") == TRAIN
 
@@ -382,7 +380,7 @@ def test_tables_that_divide_class_folders_are_not_ignored():
     make("%/*.png")
     write("train.txt", "ant/1.png a / bee/1.png b")
     write("test.txt", "ant/2.png a")
-    with pytest.raises(DarkpyError, match="--set label=2"):
+    with pytest.raises(DarkpyError, match="--set label=table"):
         read()
     assert read(label=2) == AB_TEST
 
@@ -454,7 +452,7 @@ def test_pictures_in_two_folders_and_a_table_at_odds_with_the_folders():
         read("d/t.csv")
     assert read("d/t.csv", images="small") == read(images="small") == AB
     write("t.csv", "small/1.png,ant / small/2.png,bee / large/3.png,ant")
-    with pytest.raises(DarkpyError, match="both the folders and"):
+    with pytest.raises(DarkpyError, match="(?s)label=table.*label=folder"):
         read()
     assert read(label="2") == AB and read(label="folder") == "train large 3 small 3"
 

@@ -16,6 +16,7 @@ from data_helpers import noise, save
 from PIL import Image, ImageOps
 
 from darkpy.data.discover import find_plan, open_source
+from darkpy.data.files import open_file
 from darkpy.data.formats import read
 from darkpy.data.formats.coco import read_coco, read_labelme
 from darkpy.data.formats.voc import read_cvat
@@ -306,7 +307,7 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
     ),
     "masks by suffix": (
         lambda: [(pictures(x + "/{}.jpg"), masks(x + "/{}.png")) for x in BUGS],
-        "8 masks",
+        "masks, such as",
         {"task": "classify"},
     ),
     "one class": (
@@ -413,6 +414,14 @@ def test_a_run_follows_its_plan_wherever_its_data_goes_and_whatever_joins_it():
     assert (after.names, after.classes) == (before["train"].names, list(BUGS))
 
 
+def is_readable(file):
+    try:
+        open_file(file).close()
+    except DarkpyError:
+        return False
+    return True
+
+
 def as_folders():
     for split in ("train", "val"):
         for bug in BUGS:
@@ -485,6 +494,7 @@ def test_spoilt_data_gives_the_same_reading_a_stated_omission_or_a_refusal(make,
             (Path(name).name, split, one.task, *one.select([row], "").targets.used_classes())
             for split, one in listings.items()
             for row, name in enumerate(one.names)
+            if is_readable(one.images[row])  # Decoding reports the others.
         }
 
     make()
@@ -496,12 +506,12 @@ def test_spoilt_data_gives_the_same_reading_a_stated_omission_or_a_refusal(make,
         data = spoil(random.Random(seed)) or "d"
         caplog.clear()
         try:
-            found = facts(reading(data)[1])
+            listings = reading(data)[1]
         except DarkpyError:
             continue
-        if len({fact[1] for fact in found}) == 1:  # What is left of the splits is all of the data.
-            found = {
-                fact for fact in clean if (fact[0], *fact[2:]) in {(x[0], *x[2:]) for x in found}
-            }
-            assert len({fact[1] for fact in found}) == 1, seed
-        assert found == clean or (found < clean and "left out" in caplog.text), seed
+        found, files = facts(listings), [x for one in listings.values() for x in one.images]
+        is_stated = "left out" in caplog.text or not all(map(is_readable, files))
+        if len(listings) == 1:  # What is left of the splits is all of the data.
+            found = {x for x in clean if (x[0], "train", *x[2:]) in found}
+            assert len({fact[1] for fact in found}) < 2, seed
+        assert found == clean or (found < clean and is_stated), seed

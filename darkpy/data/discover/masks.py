@@ -6,15 +6,42 @@ from collections import Counter, defaultdict
 import numpy as np
 from PIL import Image
 
+from darkpy.data.discover.proposal import Annotated, Answers, Proposal
 from darkpy.data.files import open_file, open_image
+from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, once, stem_of
 from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, subject_of, words_of
+from darkpy.errors import DarkpyError, counted, listed
+from darkpy.tasks.targets import Shapes, Targets
 
 MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
 SAMPLE = 3  # pairs whose pixels are looked at
 # In a mask most pixels are the same as their neighbours, and in a photo they are not.
 FLAT, TEXTURED = 0.85, 0.6
 LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
+
+
+class Masks(Annotated):
+    def adds_nothing_to(self, other: Proposal) -> bool:
+        return other.kind is Shapes
+
+    @property
+    def summary(self) -> str:
+        return f"masks, such as {min(self.files)}"
+
+    def take_stock(self, source: Source) -> None:
+        self.files, self.labelled = set(find_masks(source)), set(find_masks(source).values())
+
+    def finish(self, source: Source, answers: Answers) -> None:
+        pairs = listed([f"{mask} for {picture}" for mask, picture in find_masks(source).items()], 3)
+        count = counted(len(self.files), "mask")
+        raise DarkpyError(f"{source.name} has {count}, which darkpy cannot learn from yet:{pairs}")
+
+
+def propose(source: Source, answers: Answers) -> Proposal | None:
+    if source.given or not (masks := find_masks(source)):
+        return None
+    return Masks(Plan("masks", "segment"), {*masks, *masks.values()}, kind=Targets)
 
 
 @once
@@ -80,7 +107,7 @@ def _flatness(source: Source, path: str) -> tuple[tuple[int, int], float]:
             size = image.size
             image.draft(None, (256, 256))
             image.thumbnail((512, 512), Image.Resampling.NEAREST, None)
-            pixels = np.atleast_3d(image)
+            pixels = np.atleast_3d(np.asarray(image))
     except Exception:  # Decoding will report it.
         return (0, 0), 0
     same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)

@@ -1,16 +1,31 @@
-"""A plan in the making, with the files that it explains; and what becomes of those left over."""
+"""A plan in the making, with the files that it explains; and which files look like labels."""
 
+from __future__ import annotations
+
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from darkpy.data.files import IMAGE_SUFFIXES, read_text
-from darkpy.data.formats import NO_DATA
 from darkpy.data.formats.columns import kind_of
 from darkpy.data.plan import Keys, Plan
-from darkpy.data.source import LABEL_SUFFIXES, Source, id_of, name_of, stem_of
+from darkpy.data.source import (
+    LABEL_SUFFIXES,
+    Source,
+    ancestors,
+    folder_of,
+    grouped,
+    id_of,
+    name_of,
+    stem_of,
+)
+from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
 from darkpy.errors import DarkpyError, counted, listed
+from darkpy.tasks.targets import Classes, Shapes, Targets
+
+Folders = dict[str, list[str]]  # each folder's pictures
 
 HEAD = 65_536  # bytes, within which a file shows what it is
 NOTES = re.compile(r"read_?me|licen[cs]e|copying|change(s|log)|requirements|notes?\b|.*submission")
@@ -26,7 +41,6 @@ class Answers(Keys):
     """What is known before the data is looked at."""
 
     like: Plan | None = None  # that of the model for which the data is read
-    is_old: bool = False  # whether it is the data of a run from before there were plans
 
     @property
     def kind(self) -> str:
@@ -37,21 +51,64 @@ class Answers(Keys):
     def classes(self) -> list[str]:
         return self.like.classes if self.like else []
 
-    def ask(self, question: str, choices: Mapping[str, str]) -> None:
-        """Refuse data that has several readings. `choices` maps how to choose one to its meaning.
-
-        A trained model's plan has every key that its data needed. So for such a model this
-        returns, and the caller takes the first reading.
-        """
-        if not self.like:
-            lines = [f"{meaning}: {how}" for how, meaning in choices.items()]
-            raise DarkpyError(f"{question}\nhelp: choose a reading:{listed(lines, 20)}")
+    def ask(self, question: str, choices: Mapping[str, str]) -> NoReturn:
+        """Refuse data that has several readings. `choices` maps each key to its meaning."""
+        lines = [f"{meaning}: {how}" for how, meaning in choices.items()]
+        where = " (for a trained model, write the key under [net] in its cfg)" * bool(self.like)
+        raise DarkpyError(f"{question}\nhelp: choose a reading{where}:{listed(lines, 20)}")
 
 
-@dataclass
+@dataclass(eq=False)
 class Proposal:
+    """Until the plan is complete, its task is the one that its labels suggest."""
+
     plan: Plan
     explained: set[str] = field(default_factory=set)  # the files that it reads or leaves out
+    classes: Collection[str] = ()  # if they are known without reading the labels
+    kind: type[Targets] = Classes
+    # The rest is filled in once it has been proposed.
+    name: str = ""
+    is_wanted: bool = True  # whether the keys and the cfg allow it
+    is_chosen: bool = False  # whether it follows the `label` key
+    labelled: set[str] = field(default_factory=set)  # the pictures that it explains
+    files: set[str] = field(default_factory=set)  # and the other files
+
+    def take_stock(self, source: Source) -> None:
+        self.explained.update(source.files if source.given else ())
+        self.labelled = set() if source.given else self.explained.intersection(source.pictures)
+        self.files = {source.given} if source.given else self.explained - self.labelled
+
+    @property
+    def summary(self) -> str:
+        if self.classes:
+            return f"the classes {spell(self.classes)}"
+        return f"labels in {min(self.files, default='arrays')}"
+
+    def adds_nothing_to(self, other: Proposal) -> bool:
+        """Whether the other reads its files too, or has as much or more to say of its pictures."""
+        says_as_much = isinstance(other, Annotated) and other.kind in (self.kind, Shapes)
+        return (says_as_much and self.labelled <= other.labelled) or self.files <= other.files
+
+    def leave_out_others(
+        self, source: Source, proposals: list[Proposal], answers: Answers
+    ) -> list[str]:
+        """Leave out what the other proposals read, and return the label files that remain.
+
+        Those of a proposal to which this one adds nothing remain, since a cfg is no answer.
+        """
+        for other in proposals:
+            if other is not self and (other.is_wanted or not self.adds_nothing_to(other)):
+                self.leave_out(sorted(other.files), "file", f"the labels come from {self.summary}")
+        rest = [path for path in source.files if path not in self.explained]
+        known = {path for other in proposals if other is not self for path in other.files}
+        return [path for path in rest if path in known] or self.leftovers(source, rest)
+
+    def leftovers(self, source: Source, rest: list[str]) -> list[str]:
+        """Those of the files that could change this reading."""
+        return label_files(source, rest, self.classes)
+
+    def finish(self, source: Source, answers: Answers) -> None:
+        """Decide what matters only if this is the plan."""
 
     def change(self, **changes: Any) -> None:
         self.plan = replace(self.plan, **changes)
@@ -66,11 +123,46 @@ class Proposal:
                 f"{counted(len(paths), noun)}{', such as' if paths[1:] else ':'} {paths[0]}", why
             )
 
-    def close(self, source: Source, why: str) -> Plan:
-        """The plan, once the leftovers are known to be harmless. `why` is said of the pictures."""
-        self.leave_out([] if source.given else source.pictures, "image", why)
-        self.leave_out(source.files, "file", NO_DATA)
-        return self.plan
+
+class Annotated(Proposal):
+    """One whose labels say where things are, and so more than any stray file could."""
+
+    def leftovers(self, source: Source, rest: list[str]) -> list[str]:
+        """Other label files matter only if they are about pictures that have no labels here."""
+        files = label_files(source, rest, ())
+        bare = {*source.pictures_by_id} - {*map(id_of, self.explained)} if files else ()
+        strays = [path for path in files if bare and is_about(source, path, bare)]
+        why = "their pictures have other labels, or are not there"
+        self.leave_out(sorted({*files} - {*strays}), "label file", why)
+        return strays
+
+
+def divide(source: Source, pictures: list[str]) -> tuple[dict[str, Folders], str]:
+    """The folders of each split, and the folder in which the splits lie.
+
+    Folders are splits if they name several, and hold most of the pictures. So `train` beside `car`
+    is none.
+    """
+    folders = grouped(pictures, folder_of)
+    heads = grouped(filter(source.split_folder, folders), source.split_folder)
+    by_split = grouped(heads, lambda head: split_named(name_of(head)))
+    inside = sum(len(folders[folder]) for some in heads.values() for folder in some)
+    if len(by_split) < 2 or inside <= len(pictures) / 2:
+        for wrapper in ancestors(source.wrapper):
+            if split := PLAIN_SPLIT_NAMES.get(name_of(wrapper).lower()):
+                return {split: folders}, folder_of(wrapper)
+        return {"train": folders}, source.wrapper
+    splits: dict[str, Folders] = {}
+    for split in filter(by_split.__contains__, SPLITS):
+        for rivals in grouped(by_split[split], folder_of).values():
+            head, *others = [x for x in rivals if name_of(x).lower() in PLAIN_SPLIT_NAMES] or rivals
+            if others and any(heads[x] != [x] or split == "train" for x in (head, *others)):
+                raise DarkpyError(
+                    f"{source.place(head)} and {source.place(others[0])} are both the {split} split"
+                    "\nhelp: keep one of them, or give one as the data"
+                )
+            splits.setdefault(split, {}).update({one: folders[one] for one in heads[head]})
+    return splits, posixpath.commonpath([folder_of(head) for head in heads])
 
 
 def may_hold_labels(path: str) -> bool:
@@ -79,35 +171,32 @@ def may_hold_labels(path: str) -> bool:
     return name.endswith(LABEL_SUFFIXES) and not NOTES.match(name)
 
 
-def label_files(
-    source: Source,
-    paths: Iterable[str],
-    pictures: Collection[str],
-    classes: list[str] | None = None,
-) -> list[str]:
-    """Those of `paths` that have the name of one of `pictures`, or that name some of them.
-
-    With `classes`, so do those that are full of numbers or cannot be looked into, unless they only
-    list those classes.
-    """
-    ids = set(map(id_of, pictures))
+def label_files(source: Source, paths: Iterable[str], classes: Collection[str]) -> list[str]:
+    """Those that are about pictures, or full of numbers, unless they only number the `classes`."""
 
     def holds_labels(path: str) -> bool:
-        if id_of(stem_of(path)) in ids:
+        if path.lower().endswith(NOT_TEXT) or is_about(source, path, source.pictures_by_id):
             return True
-        if path.lower().endswith(NOT_TEXT):
-            return classes is not None
-        tokens = re.findall(r"""[^\s,;:=|"'<>/\\()[\]{}]+""", head_of(source, path))
-        words = {token for token in tokens if not re.fullmatch(r"[-+\d.e]+", token)}
-        named = [word for word in words if id_of(word) in ids]
-        if len(named) > 1 or any(name.lower().endswith(IMAGE_SUFFIXES) for name in named):
-            return True
-        numbers = sum(token not in words for token in tokens)
-        return (
-            classes is not None and numbers >= max(4, len(tokens) / 4) and not words >= {*classes}
-        )
+        words, numbers = _tokens(source, path)
+        return numbers >= max(4, len(words) / 3) and not (classes and {*words} >= {*classes})
 
-    return [path for path in paths if ids and may_hold_labels(path) and holds_labels(path)]
+    paths = filter(may_hold_labels, () if source.given else paths)
+    return [path for path in paths if source.pictures and holds_labels(path)]
+
+
+def is_about(source: Source, path: str, ids: Collection[str]) -> bool:
+    """Whether a file has the name of one of the pictures with these `ids`, or names some."""
+    if id_of(stem_of(path)) in ids:
+        return True
+    named = {word for word in _tokens(source, path)[0] if id_of(word) in ids}
+    return len(named) > 1 or any(name.lower().endswith(IMAGE_SUFFIXES) for name in named)
+
+
+def _tokens(source: Source, path: str) -> tuple[list[str], int]:
+    """The words at the start of a file, and how many numbers are among them."""
+    tokens = re.findall(r"""[^\s,;:=|"'<>/\\()[\]{}]+""", head_of(source, path))
+    words = [token for token in tokens if not re.fullmatch(r"[-+\d.e]+", token)]
+    return words, len(tokens) - len(words)
 
 
 def head_of(source: Source, path: str) -> str:
@@ -115,14 +204,6 @@ def head_of(source: Source, path: str) -> str:
         return read_text(source.file(path), HEAD)
     except DarkpyError:
         return ""
-
-
-def unexplained(source: Source, paths: list[str], advice: str) -> DarkpyError:
-    return DarkpyError(
-        f"{source.name} has {counted(len(paths), 'file')} of labels that darkpy cannot use:"
-        f"{listed(paths, 5)}\nhelp: {WHAT_IS_READ}. "
-        f"A label file has the name of its picture. {advice}"
-    )
 
 
 def spell(names: Iterable[str]) -> str:
