@@ -18,6 +18,7 @@ PerChannel = tuple[float, ...] | Literal["auto"]
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 SOLVING_FOLDS = 50  # they cost a solved head nothing, and each lacks only 2% of the images
 MAX_FOLDS = 100
+ASSUMED_SIDE, ASSUMED_EPOCHS = 512, 24  # what `auto` stands for until there is data to size it by
 
 # Each learning-rate policy, with the keys that only some policies read.
 POLICIES = {
@@ -68,8 +69,12 @@ class InputOptions:
     test_flip: bool = key(flag)  # inference averages over the image and its mirror image
 
 
+def read_side(net: Section, key: str) -> int:
+    return ASSUMED_SIDE if net.text(key, "") == "auto" else net.integer(key, None, 1, MAX_SIDE)
+
+
 def read_input(net: Section, head: HeadOptions) -> InputOptions:
-    width, height = (net.integer(key, None, 1, MAX_SIDE) for key in ("width", "height"))
+    width, height = read_side(net, "width"), read_side(net, "height")
     channels = net.integer("channels", None, 1, MAX_CHANNELS)
     inputs = width * height * channels
     if "inputs" in net and net.integer("inputs") != inputs:
@@ -181,7 +186,8 @@ class ScheduleOptions:
 
 
 def read_schedule(net: Section) -> ScheduleOptions:
-    max_batches, epochs = net.integer("max_batches", 0, 0), net.integer("epochs", 0, 0)
+    max_batches = net.integer("max_batches", 0, 0)
+    epochs = ASSUMED_EPOCHS if net.text("epochs", "") == "auto" else net.integer("epochs", 0, 0)
     if max_batches and epochs:
         message = "`epochs` and `max_batches` both say how long to train"
         raise net.error(message, "epochs", "remove one of them")
@@ -271,7 +277,7 @@ def crop_limit(net: Section, end: str) -> int:
     """One end of the crop range in pixels. A ratio to the width overrides it, as in Darknet."""
     pixels = net.integer(f"{end}_crop", 0, 0, MAX_SIDE)
     if f"{end}_ratio" in net:
-        return round(ratio(net, f"{end}_ratio") * net.integer("width"))
+        return round(ratio(net, f"{end}_ratio") * read_side(net, "width"))
     return pixels
 
 

@@ -5,12 +5,13 @@ import io
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import platformdirs
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
@@ -21,6 +22,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 )
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+ON_ITS_SIDE = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 GARBLED = "\ufffd"
 FOREIGN = re.compile(r"[^\0-\x7f]{4,}|(?<![A-Za-z])[^\0-\x7f]{2,}(?![A-Za-z])")
 _limit_lock = fork_safe_lock()
@@ -65,6 +67,23 @@ def open_image(file: IO[bytes]) -> Image.Image:
 
         file.seek(0)
         return HeifImageFile(file)
+
+
+def read_header(picture: File) -> tuple[tuple[int, int], tuple[int, int], int] | None:
+    """The size as stored, the size upright, and the EXIF orientation. None if it is unreadable."""
+    try:
+        with open_file(picture) as file, open_image(file) as image:
+            orientation = 1
+            with suppress(Exception):  # Viewers ignore damaged tags, and so does decoding.
+                # PNG's own getexif decodes all pixels, in case the tag comes after them.
+                orientation = int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+            size, other = image.size, (image.height, image.width)
+    except Exception:  # On damaged files, Pillow raises many kinds.
+        return None
+    if orientation not in ON_ITS_SIDE:
+        return size, size, orientation
+    is_upright = image.format == "TIFF"  # Pillow has swapped its sides already.
+    return (other, size, orientation) if is_upright else (size, other, orientation)
 
 
 def without_suffix(name: str) -> str:

@@ -6,15 +6,17 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from darkpy.data.files import GARBLED, File
+from darkpy.data.files import GARBLED, File, read_header
 from darkpy.errors import DarkpyError, log
 from darkpy.tasks.targets import Classes, Targets
 
 MAX_CLASSES = 100_000
+MEASURED = 100  # pictures, whose sizes stand for those of all
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,16 @@ class Listing:
         files, names = self.images, [self.names[row] for row in rows]
         images = [files[row] for row in rows] if isinstance(files, list) else files[rows]
         return Listing(origin, images, names, self.targets.select(rows), self.how)
+
+    @cached_property
+    def some_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of some readable pictures, and (k, 2) of their upright widths and heights."""
+        rows = np.arange(0, len(self), -(-len(self) // MEASURED))
+        if isinstance(self.images, np.ndarray):
+            size = self.images.shape[2:0:-1] if self.images.ndim == 4 else (1, 1)
+            return rows, np.tile(size, (len(rows), 1))
+        sizes = {row: header[1] for row in rows if (header := read_header(self.images[row]))}
+        return np.fromiter(sizes, int), np.array([*sizes.values()], int).reshape(-1, 2)
 
     def renamed(self, classes: list[str]) -> Listing:
         """This listing with other names for its classes, place by place."""

@@ -89,7 +89,7 @@ class Description:
         for key in keys:
             value, asked = getattr(trained, key), getattr(config.net.input, key)
             remark = f"these weights were trained with `{key}={spell(value)}`"
-            if key not in section or asked in (value, "auto"):
+            if asked == value or section.text(key, "auto") == "auto":
                 described[key] = value
             elif not section.is_overridden(key) and section.text(key) == self.written_input.get(
                 key

@@ -78,6 +78,7 @@ class Task(ABC):
     scratch_cfg: ClassVar[str] = "small"  # a bundled one that needs no download, if there is one
     can_explain: ClassVar[bool] = True  # whether an answer has an `output` to explain
     has_folds: ClassVar[bool] = False  # whether outputs and stored labels suffice to score it
+    effort: ClassVar[float] = 440  # for `epochs=auto`; see sizing.py
     picture_side: ClassVar[int] = 96  # of the pictures in the report
 
     def __init__(self, config: Config, outputs: int) -> None:
@@ -100,6 +101,11 @@ class Task(ABC):
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
         """The cfg with this task's head and loss, and notes that tell the user of them."""
         return config, []
+
+    @classmethod
+    def detail(cls, targets: Targets, sizes: np.ndarray) -> float | None:
+        """How small the things are that the net must see, if the labels tell; see sizing.py."""
+        return None
 
     @classmethod
     def fit(

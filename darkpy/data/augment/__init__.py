@@ -17,7 +17,6 @@ from darkpy.data.augment.tiles import (
     tiles_per_sample,
     zooms,
 )
-from darkpy.data.files import open_file, open_image
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.images import View
 from darkpy.errors import counted
@@ -146,21 +145,8 @@ def stored_view(net: NetOptions, listing: Listing) -> View:
         return view
     keep_sides = view.resize == "crop"
     wanted = max(zoom, 4 / 3 if keep_sides else 1) / view.crop_fraction
-    scale = max(1, min(wanted, _longest_side(listing) / min(view.width, view.height)))
+    longest = listing.some_sizes[1].max(initial=0)  # Storing them larger would add nothing.
+    scale = max(1, min(wanted, longest / min(view.width, view.height)))
     width, height = round(view.width * scale), round(view.height * scale)
     rule = "stretch" if keep_sides else view.resize
     return replace(view, width=width, height=height, resize=rule, crop_fraction=1)
-
-
-def _longest_side(listing: Listing) -> int:
-    """The longest side among a sample of the pictures. Storing them larger would add nothing."""
-    if isinstance(listing.images, np.ndarray):
-        return max(listing.images.shape[1:3]) if listing.images.ndim == 4 else 0
-    longest = 0
-    for path in listing.images[:: -(-len(listing) // 50)]:
-        try:
-            with open_file(path) as file, open_image(file) as image:
-                longest = max(longest, *image.size)
-        except Exception:  # decoding will report it
-            continue
-    return longest

@@ -3,15 +3,13 @@
 import math
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from darkpy.boxes import ORDINARY, from_corners
-from darkpy.data.files import open_file, open_image
+from darkpy.data.files import read_header
 from darkpy.data.listing import leave_out
 from darkpy.data.source import Source, once
 from darkpy.errors import DarkpyError, counted, listed, log
@@ -88,20 +86,7 @@ def tidy(name: object) -> str:
 
 @once
 def header_of(source: Source, picture: str) -> tuple[Size, Size, int] | None:
-    """The size as stored, the size upright, and the EXIF orientation. None if it is unreadable."""
-    try:
-        with open_file(source.file(picture)) as file, open_image(file) as image:
-            orientation = 1
-            with suppress(Exception):  # Viewers ignore damaged tags, and so does decoding.
-                # PNG's own getexif decodes all pixels, in case the tag comes after them.
-                orientation = int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
-            size, other = image.size, (image.height, image.width)
-    except Exception:  # On damaged files, Pillow raises many kinds.
-        return None
-    if not TURNS.get(orientation, [False])[0]:
-        return size, size, orientation
-    is_upright = image.format == "TIFF"  # Pillow has swapped its sides already.
-    return (other, size, orientation) if is_upright else (size, other, orientation)
+    return read_header(source.file(picture))
 
 
 def same_shape(a: Size, b: Size) -> bool:
