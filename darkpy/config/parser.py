@@ -37,6 +37,12 @@ class Config:
         """Whether a layer says `output=classes`, `filters=classes` or `classes=auto`."""
         return any(map(has_open_classes, self.layers))
 
+    @property
+    def auto_sizes(self) -> list[str]:
+        """Those of `width`, `height` and `epochs` that a new run is to take from its data."""
+        keys = "width", "height", "epochs"
+        return [key for key in keys if self.net_section.text(key, "") == "auto"]
+
     def folder_for(self, key: str) -> Path:
         """Where a relative path in [net] starts: where it was written down, or typed."""
         return Path() if self.net_section.is_overridden(key) else self.path.parent

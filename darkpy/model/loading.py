@@ -231,15 +231,17 @@ def resolve_normalisation(
 ) -> Config:
     """Measure `mean=auto` and `std=auto` on the cfg's data, if the net is yet to be trained."""
     net = config.net
-    if "auto" not in (net.input.mean, net.input.std):
-        return config
-    source = own_source(config)
-    if weights and not (is_start and source):
+    unknown = [key for key in ("mean", "std") if getattr(net.input, key) == "auto"]
+    source = own_source(config) if unknown else None
+    sides = [key for key in config.auto_sizes if key != "epochs" and not is_start]
+    if weights and (sides or (unknown and not (is_start and source))):
         raise config.net_section.error(
             f"{weights} has no description, so nothing tells what `auto` came to",
-            "mean" if net.input.mean == "auto" else "std",
+            [*unknown, *sides][0],
             "name the run folder as the model, or write the numbers from its model.cfg here",
         )
+    if not unknown:
+        return config
     if source is None:
         return with_normalisation(config, 0, 1)
     from darkpy.data.formats import read

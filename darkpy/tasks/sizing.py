@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from darkpy.config import Config
-from darkpy.errors import counted
+from darkpy.errors import counted, log
 
 STEP = 32  # Usual nets halve their maps five times, so a side is a multiple of this.
 # The side of a square input of the same area. A smaller one learns less, and a larger is slow.
@@ -17,17 +17,14 @@ MOST_EPOCHS = 40
 
 def sized(
     config: Config, pictures: int, sizes: np.ndarray, detail: float | None, effort: float
-) -> tuple[Config, list[str]]:
-    """The cfg with a number for each of those keys that is `auto`, and a note on them.
+) -> Config:
+    """The cfg with a number for each of those keys that is `auto`.
 
     sizes   (n, 2): the width and height of some of the pictures
     detail  the width of the small objects in them, as a share of their picture's `side`
     effort  the epochs, times the square root of the number of pictures
     """
-    section, input = config.net_section, config.net.input
-    keys = [key for key in ("width", "height", "epochs") if section.text(key, "") == "auto"]
-    if not keys:
-        return config, []
+    keys, input = config.auto_sizes, config.net.input
     own = float(np.median(side(sizes)))
     aspect = math.exp(np.mean(np.log(sizes[:, 0] / sizes[:, 1])))
     chosen = input_side(own, detail)
@@ -43,7 +40,8 @@ def sized(
     typical = f"{own * math.sqrt(aspect):.0f}x{own / math.sqrt(aspect):.0f}"
     settings = ", ".join(f"{key}={value}" for key, value in values.items())
     note = f"for {counted(pictures, 'picture')} of about {typical}, darkpy chose {settings}"
-    return config.with_net(**values), [f"{note}; --set gives others"]
+    log.info("%s; --set gives others", note)
+    return config.with_net(**values)
 
 
 def side(sizes: np.ndarray) -> np.ndarray:

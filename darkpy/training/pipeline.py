@@ -12,6 +12,7 @@ from darkpy.config.parser import COMMENT, spell
 from darkpy.data import formats
 from darkpy.data.batches import Batches
 from darkpy.data.discover import Data, Source, find_plan, open_source
+from darkpy.data.listing import Listing
 from darkpy.data.pictures.digits import are_like_mnist
 from darkpy.data.plan import Keys, Plan
 from darkpy.data.splits.checksums import TrainingChecksums
@@ -39,6 +40,7 @@ from darkpy.network.weights import load_weights
 from darkpy.shell import command
 from darkpy.tasks import TASKS, for_task, task_of, tasks_for
 from darkpy.tasks.evaluation import Epoch
+from darkpy.tasks.sizing import sized
 from darkpy.tasks.task import Task
 from darkpy.training import checks
 from darkpy.training.checkpoints import Backup, Checkpoints, advice_to_resume
@@ -85,6 +87,7 @@ def train(request: Request, watcher: Watcher) -> Run:
 
     # 3. The data: read the labels, check the cfg against them, and only then decode the pictures.
     listings = formats.read(source, plan, watcher.progress)
+    config = sized_for(listings.get("train"), config)
     trainer, team = trainer_of(config), current_team()
     threads = request.threads or team.default_threads()
     checks.check_cfg(config, plan, listings, trainer, request.plain, is_new=start is None)
@@ -223,6 +226,15 @@ def choose_start(
     if start and start.description:
         config = start.description.size_applied_to(config)
     return config, start
+
+
+def sized_for(train: Listing | None, config: Config) -> Config:
+    """The cfg with numbers for an `auto` size or length. Missing pictures are reported later."""
+    if not (train and config.auto_sizes and len(train.some_sizes[0])):
+        return config
+    task, (rows, sizes) = task_of(config), train.some_sizes
+    detail = task.detail(train.targets.select(rows), sizes)
+    return sized(config, len(train), sizes, detail, task.effort)
 
 
 def earlier_run(start: FoundWeights | None, progress: Progress) -> EarlierRun | None:
