@@ -123,10 +123,8 @@ class Network:
 
     def features_of(self, images: np.ndarray) -> Tensor:
         """The head's input as (n, C, H, W), for images as `forward_images` takes them."""
-        body, checked = (
-            self._body_and_head[0],
-            inputs.check_channels_last(images, self.config.net.input),
-        )
+        body = self._body_and_head[0]
+        checked = inputs.check_channels_last(images, body.input)
         return self._infer(body, checked, may_flip=False).reshape(-1, *body.layers[-1].shape)
 
     def forward_features(self, features: Tensor) -> Tensor:

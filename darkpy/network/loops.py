@@ -1,7 +1,7 @@
 """The three loops over the layers: forward, backward and update.
 
 With --plain they run on arrays, in every step. Otherwise they run once, on symbols, and the engine
-makes a program of what they did. inference.py and passes.py have both ways.
+makes a program of what they did. inference.py and trainer.py have both ways.
 """
 
 from collections.abc import Iterator

@@ -15,7 +15,7 @@ import numpy as np
 from darkpy.layers import LossLayer
 from darkpy.network import Network, restore, state_of
 from darkpy.network.loops import running_eagerly
-from darkpy.network.passes import CompiledTraining, EagerTraining
+from darkpy.network.trainer import CompiledTraining, EagerTraining
 
 Part = tuple[Any, Callable[[], Any]]  # of a step: (verb, layer number), and how to run it
 

@@ -1,8 +1,10 @@
 """One training step on a batch, in its three parts: forward, backward and update."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +12,25 @@ import numpy as np
 from darkpy.config import Config
 from darkpy.config.options import InputOptions
 from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at, share_of
+from darkpy.engine.program import Program
 from darkpy.engine.runtime.memory import padded_zeros
+from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError
 from darkpy.layers.layer import HeadLayer, Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import build_layers
 from darkpy.network import footprint, inputs
-from darkpy.network.inputs import Images
+from darkpy.network.inputs import Images, normalisations, normalise_images
+from darkpy.network.loops import (
+    backward_network,
+    forward_network,
+    loss_weights,
+    running_eagerly,
+    update_network,
+)
 from darkpy.network.parameters import Parameters
-from darkpy.network.passes import CompiledTraining, EagerTraining
+from darkpy.network.tracing import stand_in
+from darkpy.ops import Tensor
 from darkpy.tasks import task_of
 
 SLOWEST_ROLLING_RATE = 0.01
@@ -248,3 +260,66 @@ def check_resizable(config: Config, layers: list[Layer]) -> None:
 
 def _param_shapes(layer: Layer) -> list[tuple[int, ...]]:
     return [param.array_shape for param in layer.params.values()]
+
+
+# The two ways to run a step's loops: as they are written (--plain), or as the engine's program
+
+
+@dataclass
+class EagerTraining:
+    layers: list[Layer]
+    learning: list[Layer]  # the last layers, from the first that learns
+    input: InputOptions
+    optimiser: Optimiser
+    threads: int
+
+    def forward(self, images: Images, rows: np.ndarray) -> None:
+        with running_eagerly(self.threads):
+            x = normalise_images(images, rows, self.input)
+            self.outputs = forward_network(self.layers, x, training=True)
+
+    def backward(self) -> None:
+        with running_eagerly(self.threads):
+            backward_network(self.learning, loss_weights(self.layers, self.optimiser.options.batch))
+
+    def update(self) -> None:
+        with running_eagerly(self.threads):
+            update_network(self.learning, self.optimiser)
+
+    def output_of(self, layer: Layer) -> Tensor:
+        return self.outputs[layer.index]
+
+
+class CompiledTraining:
+    def __init__(
+        self, layers: list[Layer], learning: list[Layer], input: InputOptions,
+        optimiser: Optimiser, threads: int, images: int, precision: int,
+    ) -> None:  # fmt: skip
+        trace = Trace()
+        twins = [stand_in(layer, trace, threads, optimiser) for layer in layers]
+        x = trace.images(layers[0].input_shape.for_batch(images))
+        self.outputs = forward_network(twins, x, training=True)
+        twins = twins[len(layers) - len(learning) :]
+        backward_network(twins, loss_weights(layers, optimiser.options.batch))
+        update_network(twins, optimiser)
+        self.program = Program(
+            trace, threads, kept=[self.outputs[each.index] for each in layers], precision=precision
+        )
+        self.normalisations = normalisations(input)
+
+        verbs = [label and label[0] for label in self.program.tape.labels]  # type: ignore[index]
+        self.update_start = [*verbs, "update"].index("update")
+        self.backward_start = [*verbs[: self.update_start], "backward"].index("backward")
+
+    def forward(self, images: Images, rows: np.ndarray) -> None:
+        self.program.feeder.fill(*images, rows, self.normalisations[images.array.dtype.char])
+        self.program.tape.run(0, self.backward_start)
+
+    def backward(self) -> None:
+        self.program.tape.run(self.backward_start, self.update_start)
+
+    def update(self) -> None:
+        self.program.tape.run(self.update_start)
+
+    def output_of(self, layer: Layer) -> Tensor:
+        return self.program.look_at(self.outputs[layer.index])

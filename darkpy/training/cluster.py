@@ -20,6 +20,7 @@ from mpi4py.run import set_abort_status
 from mpi4py.util import pkl5
 
 from darkpy import __version__
+from darkpy.config.schedule import Place
 from darkpy.data.batches import Batches
 from darkpy.data.discover import open_source
 from darkpy.data.splits.split import Split
@@ -29,9 +30,7 @@ from darkpy.errors import DarkpyError, log
 from darkpy.model.model import Model
 from darkpy.model.run import Run
 from darkpy.model.testing import evaluate, reopen_dataset
-from darkpy.network import Diverged, Network
-from darkpy.network.checkpoint import restore, state_of
-from darkpy.network.share import Place
+from darkpy.network import Diverged, Network, restore, state_of
 from darkpy.tasks.task import Evaluation
 from darkpy.training.pipeline import build_model
 from darkpy.training.session import TEAM, Team

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from darkpy.config import Config, Section
+from darkpy.config.schedule import ALONE
 from darkpy.data.batches import Batches
 from darkpy.data.splits.dataset import Dataset
 from darkpy.data.splits.split import Split
@@ -20,7 +21,6 @@ from darkpy.model.run import BEST, Run
 from darkpy.model.testing import evaluate
 from darkpy.model.writer import RunWriter
 from darkpy.network import Network
-from darkpy.network.share import ALONE
 from darkpy.network.weights import weights_bytes
 from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.task import Evaluation

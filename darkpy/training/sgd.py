@@ -16,10 +16,9 @@ from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import numbered, write_atomically
 from darkpy.layers import Layer
 from darkpy.model.run import FOLDS, Run
-from darkpy.network import Network
-from darkpy.network.checkpoint import restore, state_of
-from darkpy.network.divergence import Diverged, OutputStatistics, output_statistics
+from darkpy.network import Network, restore, state_of
 from darkpy.network.footprint import check_training_fits
+from darkpy.network.trainer import Diverged, OutputStatistics, output_statistics
 from darkpy.report.summary import spell_seconds
 from darkpy.shell import command
 from darkpy.training.features import on_features, reusable_layers

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import Config
-from darkpy.config.net import SOLVING_FOLDS
+from darkpy.config.options import SOLVING_FOLDS
 from darkpy.errors import Progress, counted
 from darkpy.layers.layer import Layer, LossLayer, head_of
 from darkpy.model.novelty import NoveltyCheck

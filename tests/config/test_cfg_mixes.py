@@ -3,8 +3,8 @@
 import pytest
 
 from darkpy.config import parse_config
-from darkpy.config.darknet_notes import darknet_notes
 from darkpy.errors import DarkpyError
+from darkpy.training.checks import darknet_notes
 
 
 def config(keys):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from darkpy.config import bundled_cfgs, find_cfg, load_config, parse_config
-from darkpy.config.darknet_notes import darknet_notes
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
+from darkpy.training.checks import darknet_notes
 
 CLEAN = """\
 [net]

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.config.options import POLICIES, SOLVING_FOLDS  # noqa: F401
