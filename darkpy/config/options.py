@@ -172,7 +172,7 @@ class ScheduleOptions:
     scales: tuple[float, ...]
     gamma: float
     max_batches: int = key(integer, 0, 0)  # 0 if not given, and likewise epochs; never both
-    epochs: int = key(integer, 0, 0)
+    epochs: int
     patience: int = key(integer, 0, 0)  # epochs without a better validation score; 0 = no limit
     learning_rate: float = key(number, 0.001, 0)
     policy: str = key(choice, "constant", POLICIES)
@@ -207,7 +207,7 @@ def read_schedule(net: Section) -> ScheduleOptions:
         scales = scales[: len(steps)]
         net.correct("scales", ",".join(map(str, scales)))
     gamma = positive(net, "gamma", 1) if policy == "exp" else net.number("gamma", 1)
-    return read_keys(ScheduleOptions, net, steps=steps, scales=scales, gamma=gamma)
+    return read_keys(ScheduleOptions, net, epochs=epochs, steps=steps, scales=scales, gamma=gamma)
 
 
 @dataclass(frozen=True)

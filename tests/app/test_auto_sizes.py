@@ -25,7 +25,7 @@ def chosen(size, object_width, pictures=400, **keys):
         ((128, 128), 6, (256, 256)),  # These objects would be missed.
         ((1600, 900), 600, (352, 192)),  # Large objects need few pixels.
         ((960, 1280), 40, (480, 640)),
-        ((640, 480), 32, (384, 288)),
+        ((640, 480), 33, (384, 288)),
     ],
 )
 def test_the_input_has_the_pictures_shape_and_the_size_that_their_objects_need(
