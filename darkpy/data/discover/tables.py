@@ -239,7 +239,7 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
     choices = {f"--set label={name}": spell(column.values) for column, name in names.items()}
     if len(numeric := [name for column, name in names.items() if column.is_numeric]) > 1:
         choices[f"--set label={','.join(numeric)}"] = "several columns together"
-    Answers().ask(f"{table.origin}: cannot tell which column holds the labels", choices)
+    answers.ask(f"{table.origin}: cannot tell which column holds the labels", choices)
 
 
 def _with_classes(columns: list[Column], classes: set[str]) -> list[Column]:
