@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from pycocotools import mask as masks
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from darkpy import boxes
 from darkpy.config import parse_config
+from darkpy.data.formats.regions import draw_mask
 from darkpy.data.pictures.images import View
 from darkpy.tasks.detect import Detect
 
@@ -74,3 +76,16 @@ def test_the_maps_are_those_of_pycocotools_for_the_boxes_of_predict(resize):
     assert [ours.map, ours.map50] == pytest.approx(theirs.stats[:2], abs=1e-6)
     by_class = theirs.eval["precision"][0, :, :-1, 0, -1].mean(axis=0)
     assert [c.ap50 for c in ours.classes[:-1]] == pytest.approx(by_class, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_run_length_codes_and_outlines_are_drawn_as_by_pycocotools(seed):
+    rng = np.random.default_rng(seed)
+    pixels = (rng.random((9, 7)) < 0.3).repeat(rng.integers(1, 60, 9), 0).repeat(20, 1)
+    code = masks.encode(np.asfortranarray(pixels, np.uint8))
+    code["counts"] = code["counts"].decode()
+    assert (draw_mask(pixels.shape[::-1], [(1, code)]).array() == pixels).all()
+
+    outline = rng.uniform(-20, 220, (7, 2))
+    theirs = masks.decode(masks.frPyObjects([outline.ravel().tolist()], 150, 200))[..., 0]
+    assert np.mean(draw_mask((200, 150), [(1, [outline])]).array() != theirs) < 0.005

@@ -220,9 +220,9 @@ def find_legend(
         _refuse_object_numbers(found)
     if isinstance(names, Mapping):
         named = {255: ""} | dict(names)
-    elif is_binary and len(names) <= 2 and (highest != 0 or 255 not in ignore):
+    elif is_binary and len(names) <= 2:
         background, thing = [BACKGROUND, *(names or ["object"])][-2:]
-        named = {0: background} | dict.fromkeys(sorted({1, 255, *values} - {0}), thing)
+        named = {0: background} | dict.fromkeys([x for x in values if x] or [1], thing)
     elif highest < max(SMALL, len(names), 3 * len(values)) and highest < IGNORED:
         named = dict(enumerate(names or map(str, range(highest + 1)))) | {255: ""}
     else:  # Grey levels, or colours.
