@@ -1,5 +1,6 @@
 """predict, export and inspect: putting a model to use."""
 
+import os
 from pathlib import Path
 
 import click
@@ -20,7 +21,7 @@ def read_thresholds(
 @click.command()
 @click.argument(
     "paths",
-    metavar="IMAGE_OR_FOLDER...",
+    metavar="SOURCE...",
     nargs=-1,
     required=True,
     shell_complete=options.complete_path,
@@ -39,6 +40,11 @@ def read_thresholds(
     help="Answer CLASS if its probability reaches P. P alone holds for all boxes or labels, "
     "or for the second of two classes. May be repeated.",
 )
+@click.option("--classes", metavar="A,B", multiple=True, help="Find only these classes.")
+@options.number(
+    "--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."
+)
+@click.option("--track", is_flag=True, help="Number the objects in a video, and count them.")
 @options.invert
 @options.folder("--explain", help="Write a picture for each image that shows where the net looked.")
 @options.folder(
@@ -56,6 +62,9 @@ def predict(
     names: Path | None,
     top: int | None,
     threshold: list[tuple[str | None, float]],
+    classes: tuple[str, ...],
+    every: int,
+    track: bool,
     invert: bool,
     explain: Path | None,
     draw: Path | None,
@@ -66,52 +75,61 @@ def predict(
 ) -> None:
     """Give a model's answers for pictures, folders and videos.
 
+    SOURCE may also be `-`, for a video on standard input, or a camera's RTSP or HTTP address.
+
     \b
     darkpy predict 7.png
     darkpy predict photos/ --model weights/small --csv > labels.csv
-    darkpy predict street.mp4 --model weights/detect --draw drawn/
+    darkpy predict street.mp4 --model weights/detect --track --draw drawn/
     """
     from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.source import list_images
     from darkpy.files import read_names
+    from darkpy.model.answers import Answers, Options
     from darkpy.model.loading import load_model
     from darkpy.terminal import predictions
-    from darkpy.terminal.predictions import PictureFolder
 
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
-    videos = [path for path in paths if is_video(path) and not Path(path).is_dir()]
+    videos = [path for path in paths if is_video(path) and not os.path.isdir(path)]
     if videos and explain:
         raise click.UsageError("--explain takes no videos")
-    for path in videos[:1]:
+    for path in videos:
         check_video_support(path)
-    classes = read_names(names) if names else None
-    net = load_model(model, weights, names=classes, threads=threads, plain=plain)
-    if names and net.labels != classes:
+    labels = read_names(names) if names else None
+    net = load_model(model, weights, names=labels, threads=threads, plain=plain)
+    if names and net.labels != labels:
         raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
     if explain and not net.task.can_explain:
         raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
     top = min(top or (5 if as_json else 1), net.outputs)
-    images = list_images(paths)
-    explanations, drawings = (PictureFolder(x) if x else None for x in (explain, draw))
-    for folder in filter(None, (explanations, drawings)):
-        named = set(paths)  # what darkpy made earlier gets no answer, unless it is named
-        images = iter([path for path in images if path in named or not folder.holds(path)])
+    answers = Answers(net, Options(top, threshold, invert, classes or None, every, track))
 
-    predictor = predictions.Predictor(net, (top, threshold, invert), explanations, drawings)
-    if as_json:
-        predictions.print_json(predictor.entries(images))
-    elif as_csv:
-        predictions.print_csv(predictor.entries(images), net.task, top, bool(videos))
-    else:
-        predictions.print_table(predictor.entries(images))
-    if not predictor.counts["images"]:
+    sources, named = list(list_images(paths)), set(paths)
+    explanations, drawings = (predictions.PictureFolder(x) if x else None for x in (explain, draw))
+    for folder in filter(None, (explanations, drawings)):
+        # What darkpy made earlier gets no answer, unless it is named.
+        sources = [path for path in sources if path in named or not folder.holds(path)]
+    if not sources:
         help = "\nhelp: a video is read only if it is named itself"
         raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
-    for what, where in {"explanations": explain, "drawings": draw}.items():
-        if where and predictor.counts["images"] > predictor.counts["unreadable"]:
-            log.info("the %s are in %s", what, where)
-    click.get_current_context().exit(1 if predictor.counts["unreadable"] else 0)
+
+    remarks = predictions.Remarks()
+    summaries = predictions.Summaries(every) if videos or track else None
+    outputs: list[predictions.Output] = [remarks]
+    if explanations:
+        outputs.append(predictions.Explanations(explanations, net))
+    if drawings:
+        outputs.append(predictions.Drawings(drawings))
+    if as_csv:  # A printer comes after the outputs that write files, since it may name those.
+        columns = net.task.csv_columns(top) + ["track"] * track
+        outputs.append(predictions.CsvPrinter(summaries, columns, bool(videos)))
+    else:
+        outputs.append((predictions.JsonPrinter if as_json else predictions.Printer)(summaries))
+    if summaries:
+        outputs.append(summaries)
+    predictions.put_out(answers.of(sources), outputs, net.threads)
+    click.get_current_context().exit(1 if remarks.unreadable else 0)
 
 
 @click.command()

@@ -4,21 +4,21 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
-from PIL import Image
 
 from darkpy.config import Config
 from darkpy.data.pictures import images as pictures
 from darkpy.data.pictures.decoding import decode_all
-from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
+from darkpy.data.pictures.images import UnreadableImage, View
 from darkpy.data.pictures.pixels import unlike_training
+from darkpy.data.pictures.video import Frame
 from darkpy.errors import DarkpyError, check_type
 from darkpy.layers.layer import head_of
 from darkpy.ledger import Ledger
+from darkpy.model.answers import Answers, Options, Originals, Pictures, each_picture
 from darkpy.model.description import Description
 from darkpy.model.novelty import REMARK, NoveltyCheck
 from darkpy.model.run import Run, refuse_to_lose_weights
@@ -26,9 +26,6 @@ from darkpy.network import Diverged, Network
 from darkpy.network.weights import weights_bytes
 from darkpy.tasks import for_task
 from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
-
-P = TypeVar("P", bound=Picture)
-Pictures = Picture | bytes | Iterable[Picture | bytes]
 
 
 class Model(Network):
@@ -46,6 +43,7 @@ class Model(Network):
         self.task: Task = self.trainer.task
         self.description: Description | None = None  # of the weights that were loaded
         self.novelty: NoveltyCheck | None = None  # from a run with a solved head
+        self.originals = Originals()
         self.weights_path: Path | None = None
         self.run: Run | None = None  # the folder that the weights lie in
         self.is_best_of_run = False  # with the run's own cfg, as its report describes it
@@ -116,20 +114,27 @@ class Model(Network):
         *,
         threshold: Threshold = None,
         invert: bool = False,
+        classes: Iterable[str] | None = None,
+        every: int = 1,
+        track: bool = False,
     ) -> list[Prediction]:
         """An answer for each picture: a path, a file's bytes, a PIL image, or a uint8 array of
-        (H, W) or (H, W, C). A folder stands for the pictures in and below it.
+        (H, W) or (H, W, C). A folder stands for the pictures in and below it, and a video for its
+        frames.
 
         threshold  p for all classes, or a dict such as {"cat": 0.3}, in which None stands for all
         invert     swap dark and light first
+        classes    find only these
+        every      take only every so many frames, or pictures
+        track      give each object a number that lasts from frame to frame, in `result.tracks`
         """
+        answers = Answers(self, Options(top, threshold, invert, classes, every, track))
         predictions = []
         with self.latest.joined():  # so that layer.output is for all of the pictures
-            for picture, _, result in self.stream(each_picture(images), top, threshold, invert):
+            for _, _, result, *_ in answers.of(images):
                 if isinstance(result, UnreadableImage):
                     raise result
-                is_file = isinstance(picture, str | os.PathLike)
-                predictions.append(replace(result, path=os.fspath(picture)) if is_file else result)
+                predictions.append(result)
         return predictions
 
     def embed(self, images: Pictures) -> np.ndarray:
@@ -154,36 +159,27 @@ class Model(Network):
 
     def stream(
         self,
-        images: Iterable[P],
+        images: Pictures,
         top: int = 5,
         threshold: Threshold = None,
         invert: bool = False,
-    ) -> Iterator[tuple[P, np.ndarray | None, Prediction | UnreadableImage]]:
-        """As `predict`, in bounded memory. Yields each picture, its pixels, and the answer."""
-        if not self.has_weights:
-            raise DarkpyError(
-                f"{self.config.path.name} is untrained, so its answers would be random\n"
-                "help: train it, or load a run folder, or give darkpy.load the weights too"
-            )
-        check_type("top", top, Integral, "an integer")
-        if top < 1:
-            raise DarkpyError(f"top must be at least 1, not {top}")
-        invert = invert and not self.config.net.input.prepare  # which finds the ground by itself
-        decode = self.task.decoder(top, threshold)
-        view = View.for_answers(self.config.net)
-        prepared = decode_all(images, view, self.threads, snapshots=True)
-        while chunk := list(itertools.islice(prepared, self.chunk)):
-            readable = [decoded for _, decoded in chunk if isinstance(decoded, tuple)]
-            answers = self._answer(readable, decode, invert)
-            for picture, decoded in chunk:
-                if isinstance(decoded, UnreadableImage):
-                    yield picture, None, decoded
-                else:
-                    yield picture, *next(answers)
+        *,
+        classes: Iterable[str] | None = None,
+        every: int = 1,
+        track: bool = False,
+    ) -> Iterator[tuple[Any, np.ndarray | None, Prediction | UnreadableImage]]:
+        """As `predict`, in bounded memory. Yields each picture or frame, its pixels and answer.
 
-    def _answer(
+        A picture from an iterator is answered before the next one is asked for.
+        """
+        answers = Answers(self, Options(top, threshold, invert, classes, every, track))
+        for picture, pixels, result, *_ in answers.of(images, at_once=True):
+            yield picture.pixels if isinstance(picture, Frame) else picture, pixels, result
+
+    def answer(
         self, readable: list[tuple[np.ndarray, tuple[int, int]]], decode: Decoder, invert: bool
     ) -> Iterator[tuple[np.ndarray, Prediction]]:
+        """From prepared pictures and their original sizes, to what the net saw and its answers."""
         images = pictures.stack([pixels for pixels, _ in readable])
         sizes = np.array([size for _, size in readable])
         images = pictures.invert(images) if invert else images
@@ -201,23 +197,3 @@ class Model(Network):
             outputs = self.checked_outputs(images)
         for pixels, answer, remark in zip(images, decode(outputs, sizes), remarks):
             yield pixels, replace(answer, remark=remark) if remark else answer
-
-
-def each_picture(images: Pictures) -> Iterator[Any]:
-    """The pictures of a lone one, of several, or of folders, in the forms that can be decoded."""
-    is_lone = isinstance(images, str | os.PathLike | bytes | bytearray | Image.Image)
-    if isinstance(images, np.ndarray):
-        is_lone = images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
-    several: Any = [images] if is_lone else images
-    check_type("images", several, Iterable, "a picture or several")
-    for picture in several:
-        if isinstance(picture, bytes | bytearray):
-            yield FileContent("the bytes", bytes(picture))
-        elif isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
-            from darkpy.data.source import list_images
-
-            if not (files := list(list_images([os.fspath(picture)]))):
-                raise DarkpyError(f"there are no images in {picture}")
-            yield from files
-        else:
-            yield picture

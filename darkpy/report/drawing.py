@@ -1,91 +1,25 @@
-"""Pictures for people: answers drawn on a picture, thumbnails, filters and feature maps."""
+"""Pictures for people: thumbnails, filters and feature maps."""
 
 import base64
 import io
 import math
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from darkpy.data.pictures.images import IN_FULL, Picture, preprocess, scaled, shrunk
-from darkpy.errors import log
+from darkpy.data.pictures.images import scaled, shrunk, to_image
 from darkpy.layers import Layer
 from darkpy.model.inspection import LayerOutput
 from darkpy.report.summary import spell_shape
+from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.task import Task
 
-# Light enough for black text. A class has the colour of its number.
-COLOURS = (
-    "#ffd500", "#4dd2ff", "#ff7ab8", "#7cf06b", "#ff9a3c",
-    "#c3a1ff", "#3cf0c8", "#ff7568", "#d9f56b", "#8fb0ff",
-)  # fmt: skip
-SMALLEST_TEXT, SIDE = 10, Task.picture_side  # pixels
+SIDE = Task.picture_side
 MAP_SIDE, GAP, CAPTION = 56, 4, 24  # pixels
 COLUMNS, ROWS = 16, 2  # of maps, for one layer
 SHEET_WIDTH = COLUMNS * (MAP_SIDE + GAP) + GAP
-# Pillow's own font, "", has little beyond ASCII. It finds the others among the system's.
-FONTS = (
-    "", "DejaVuSans.ttf", "NotoSans-Regular.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc",
-    "Arial Unicode.ttf", "arial.ttf", "msyh.ttc", "malgun.ttf", "Nirmala.ttf", "leelawui.ttf",
-)  # fmt: skip
-
-
-def to_image(pixels: np.ndarray) -> Image.Image:
-    """(H, W, C) uint8, uint16 or floats in 0..1 -> grey, or RGB from the first three channels."""
-    if pixels.dtype == np.uint16:  # stretched, or a camera's 12 bits would look black
-        pixels = pixels / max(int(pixels.max()), 1)
-    if pixels.dtype != np.uint8:
-        pixels = (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)
-    return Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
-
-
-def drawn(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
-    """The picture, upright and at its own size, with the marks on it."""
-    return with_marks(to_image(preprocess(picture, IN_FULL)), marks)
-
-
-def with_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
-    """An RGB copy. Lines and letters grow with the picture, and later marks cover earlier ones."""
-    image, side = image.convert("RGB"), max(image.size)
-    draw, size = ImageDraw.Draw(image), max(SMALLEST_TEXT, side // 50)
-    for text, box, colour in marks:
-        fill = colour if isinstance(colour, str) else COLOURS[colour % len(COLOURS)]
-        edges = [min(max(x, 0), 1) * (n - 1) for x, n in zip(box or (0, 0), 2 * image.size)]
-        if box:
-            draw.rectangle(edges, outline=fill, width=1 + (side + 180) // 500)
-        if text := " ".join(text.split()):
-            if (name := _font_with("".join(x for x in text if not x.isascii()))) is None:
-                text = text.encode("ascii", "backslashreplace").decode()
-            font = _font(name or "", size)
-            width, height = font.getlength(text) + 4, sum(font.getmetrics())
-            left, top = max(min(edges[0], image.width - width), 0), max(edges[1] - height, 0)
-            draw.rectangle((left, top, left + width, top + height), fill)
-            draw.text((left + 2, top), text, "black", font)
-    return image
-
-
-@cache
-def _font_with(letters: str) -> str | None:
-    """The first of FONTS that has them all. A font draws all that it lacks as the same box."""
-    for name in FONTS:
-        with suppress(OSError):  # it is not installed
-            font = _font(name, SMALLEST_TEXT)
-            lacking, *shapes = (bytes(font.getmask(x)) for x in f"\uffff{letters}")
-            if lacking not in shapes:
-                return name
-    log.warning("some names are drawn as codes, for lack of a font: install DejaVu or Noto CJK")
-    return None
-
-
-@cache
-def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
-    font = ImageFont.truetype(name, size) if name else ImageFont.load_default(size)
-    assert isinstance(font, ImageFont.FreeTypeFont)
-    return font
 
 
 def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) -> str:
@@ -94,7 +28,7 @@ def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) 
     if side == SIDE:
         shrunk(image, side).save(file, kind, compress_level=1)
     else:
-        image = with_marks(scaled(image, side), marks)
+        image = draw_marks(scaled(image, side).convert("RGB"), marks)
         image.save(file, kind, quality=80, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 

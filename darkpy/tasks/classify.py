@@ -149,7 +149,7 @@ class ClassPrediction(Prediction):
         others = [guess for guess in self.top if guess != (self.label, self.probability)]
         return others[: len(self.top) - 1]
 
-    def to_dict(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         top = [guess._asdict() for guess in self.top]
         return {"label": self.label, "probability": self.probability, "top": top}
 
@@ -161,6 +161,9 @@ class ClassPrediction(Prediction):
     def rows(self) -> list[list[str]]:
         guesses = [(self.label, self.probability), *self.runners_up]
         return [[cell for label, probability in guesses for cell in (label, f"{probability:.6f}")]]
+
+    def found(self) -> list[str]:
+        return [self.label]
 
 
 @dataclass(frozen=True)

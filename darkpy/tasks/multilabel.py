@@ -1,7 +1,7 @@
 """Any number of labels for each image. Each has a probability of its own, and a threshold."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +69,15 @@ class Multilabel(Task):
 
         return lambda outputs, sizes: list(map(answer, outputs))
 
+    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
+        kept = {self.names[k] for k in np.flatnonzero(is_kept)}
+
+        def narrowed(answer: Any) -> Prediction:
+            labels, top = ([x for x in y if x.label in kept] for y in (answer.labels, answer.top))
+            return replace(answer, labels=labels, top=top)
+
+        return lambda outputs, sizes: list(map(narrowed, decode(outputs, sizes)))
+
     def csv_columns(self, top: int) -> list[str]:
         return ["labels", *self.names]
 
@@ -86,7 +95,7 @@ class LabelPrediction(Prediction):
     top: list[Guess]  # the likeliest, whether they do or not
     probabilities: list[float] = field(repr=False)  # of all labels, in the order of the outputs
 
-    def to_dict(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         return {key: [guess._asdict() for guess in vars(self)[key]] for key in ("labels", "top")}
 
     def lines(self, name: str) -> list[str]:
@@ -97,6 +106,9 @@ class LabelPrediction(Prediction):
     def rows(self) -> list[list[str]]:
         present = ";".join(guess.label for guess in self.labels)
         return [[present, *(f"{p:.6f}" for p in self.probabilities)]]
+
+    def found(self) -> list[str]:
+        return [guess.label for guess in self.labels]
 
 
 @dataclass(frozen=True)

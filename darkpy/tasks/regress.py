@@ -142,7 +142,7 @@ class NumberPrediction(Prediction):
     values: dict[str, float]  # by column, in the user's units
     std: list[float] = field(repr=False, compare=False)  # of each column in training
 
-    def to_dict(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         return {"values": self.values}
 
     def lines(self, name: str) -> list[str]:

@@ -5,19 +5,24 @@ The answer for a new picture is a Prediction, and that for labelled pictures an 
 
 from __future__ import annotations
 
+import base64
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+from PIL import Image
 
 from darkpy.config import Config, Section
 from darkpy.config.parser import override
 from darkpy.errors import DarkpyError
-from darkpy.tasks.evaluation import Evaluation, Mark, Score
+from darkpy.tasks.drawing import draw_marks
+from darkpy.tasks.evaluation import Evaluation, Mark, Score, as_html
 from darkpy.tasks.targets import Targets
 from darkpy.tasks.thresholds import Threshold
 
@@ -42,13 +47,41 @@ class Prediction(ABC):
     output: int = field(default=0, repr=False, kw_only=True)  # the one that `--explain` explains
     remark: str | None = field(default=None, kw_only=True)  # if it is unlike the training data
     path: str | None = field(default=None, kw_only=True, compare=False)  # if it is a file
+    # For a frame of a video: its number, from 0, and its time.
+    frame: int | None = field(default=None, kw_only=True, compare=False, repr=False)
+    seconds: float | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     if TYPE_CHECKING:  # A user's program knows which task it has.
 
         def __getattr__(self, name: str) -> Any: ...
 
+    def original(self) -> Image.Image:
+        """A new RGB image of the picture. A model sets this for each of its answers."""
+        raise DarkpyError("this answer has no picture")
+
+    def draw(self) -> Image.Image:
+        """The picture with the answer on it, as `predict --draw` writes it."""
+        return draw_marks(self.original(), self.marks())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The entry of `predict --json`."""
+        when = {"frame": self.frame, "seconds": self.seconds, "remark": self.remark}
+        where = {} if self.path is None else {"path": self.path}
+        return where | self.fields() | {key: x for key, x in when.items() if x is not None}
+
+    def _repr_html_(self) -> str:
+        pictures = {}
+        with suppress(DarkpyError):  # The picture is gone, but the words remain.
+            (image := self.draw()).thumbnail((960, 960))
+            image.save(file := io.BytesIO(), "JPEG", quality=90)
+            pictures["drawing"] = (
+                f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+            )
+        return as_html(self.lines(self.path or "the picture"), pictures)
+
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]: ...
+    def fields(self) -> dict[str, Any]:
+        """The task's own part of `to_dict`."""
 
     @abstractmethod
     def lines(self, name: str) -> list[str]:
@@ -62,9 +95,23 @@ class Prediction(ABC):
         """What `predict --draw` draws on the original picture."""
         return [Mark(" ".join(self.lines("")))]
 
+    def found(self) -> list[str] | None:
+        """The classes that the picture shows, for a video's summary. None if the task has none."""
+        return None
+
 
 # From the net's (images, outputs), and the upright originals' width and height as (images, 2).
 Decoder = Callable[[np.ndarray, np.ndarray], list[Prediction]]
+
+
+class Tracker(Protocol):
+    """Follows objects through the frames of one video."""
+
+    threshold: Threshold  # to decode with, since it also looks at what is too faint to answer
+    seen: dict[str, int]  # how many objects of each class there have been so far
+
+    def follow(self, found: Any, seconds: float) -> Prediction:
+        """The next frame's answer, with a lasting number for each object."""
 
 
 class Task(ABC):
@@ -160,6 +207,19 @@ class Task(ABC):
     @abstractmethod
     def decoder(self, top: int, threshold: Threshold) -> Decoder:
         """Check `predict`'s options, and return the function from outputs to predictions."""
+
+    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
+        """A decoder that answers only with the classes for which `is_kept` (outputs,) is true."""
+        raise DarkpyError(
+            f"this model gives {self.meaning}, so there are no classes to leave out\n"
+            "help: leave out --classes"
+        )
+
+    def tracker(self, threshold: Threshold) -> Tracker:
+        raise DarkpyError(
+            f"this model gives {self.meaning}, so there are no objects to track\n"
+            "help: leave out --track, or use a detector"
+        )
 
     def csv_columns(self, top: int) -> list[str]:
         return []

@@ -1,48 +1,73 @@
-"""What `darkpy predict` puts out: an entry for each picture or frame, printed as it comes."""
+"""What `darkpy predict` puts out. Each answer is handed to a list of outputs, as it comes."""
 
 import csv
 import io
-import itertools
 import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from time import perf_counter
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
 
+from darkpy.data.pictures.decoding import in_order
 from darkpy.data.pictures.images import UnreadableImage
-from darkpy.data.pictures.video import VideoWriter, is_video, read_frames
-from darkpy.errors import log
+from darkpy.data.pictures.video import Frame, VideoWriter, is_stream
+from darkpy.errors import counted, log
 from darkpy.files import free_paths, make_folder, write_atomically
 from darkpy.ledger import Ledger
+from darkpy.model.answers import Answer
 from darkpy.model.inspection import draw_explanation
 from darkpy.model.model import Model
-from darkpy.report.drawing import drawn, with_marks
-from darkpy.tasks.task import Prediction, Task, Threshold
+from darkpy.report.summary import spell_seconds
+from darkpy.tasks.task import Prediction
 from darkpy.terminal.messages import printable, say
 
 REMARKS_SHOWN = 5
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
-FRAME_KEYS = ("frame", "seconds")  # where in a video an entry is
 
 
-class Entry(NamedTuple):
-    path: str
-    prediction: Prediction | None
-    # `error` without a prediction; or else any of FRAME_KEYS, `remark`, `explanation`, `drawing`
-    more: dict[str, Any]
+class Output:
+    def render(self, result: Prediction) -> Any:
+        """The slow part of `add` for a picture, such as drawing it. Any thread may do it early."""
 
-    @property
-    def name(self) -> str:
-        if "frame" not in self.more:
-            return self.path
-        return f"{self.path}, frame {self.more['frame']} at {self.more['seconds']:.2f} s"
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        """`made` names the files that outputs have written for this answer, by their JSON keys."""
+
+    def close(self) -> None:
+        """After the last answer; or after a fault or Ctrl-C, so that what is done stays whole."""
+
+
+def put_out(answers: Iterable[Answer], outputs: list[Output], threads: int) -> None:
+    nothing = [None] * len(outputs)
+    renders = any(type(output).render is not Output.render for output in outputs)
+
+    def start(result: Prediction | UnreadableImage) -> Any:
+        if not renders or isinstance(result, UnreadableImage) or result.frame is not None:
+            return nothing
+        return pool.submit(lambda: [output.render(result) for output in outputs])
+
+    with ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
+        for output in reversed(outputs):
+            stack.callback(output.close)
+        for answer, rendered in in_order(((x, start(x.result)) for x in answers), 4 * threads):
+            made: dict[str, str] = {}
+            for output, own in zip(outputs, rendered):
+                output.add(answer, own, made)
+
+
+def name_of(result: Prediction) -> str:
+    if result.frame is None:
+        return str(result.path)
+    return f"{result.path}, frame {result.frame} at {result.seconds:.2f} s"
+
+
+# Files
 
 
 class PictureFolder:
@@ -59,12 +84,8 @@ class PictureFolder:
         with write_atomically(target) as file:
             yield target, file
 
-    def save(self, picture: Image.Image, name: str, suffix: str = ".png") -> Path:
-        if suffix == ".jpg":
-            picture.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-        else:
-            picture.save(file := io.BytesIO(), "PNG", compress_level=3)
-        return self.ledger.write({self._free_path(name, suffix).name: file.getvalue()})[0]
+    def save(self, content: bytes, name: str, suffix: str) -> Path:
+        return self.ledger.write({self._free_path(name, suffix).name: content})[0]
 
     def holds(self, path: str) -> bool:
         """Whether `path` is a picture that darkpy saved in this folder."""
@@ -75,110 +96,179 @@ class PictureFolder:
         return next(self.free.setdefault(name + suffix, free_paths(self.folder, name, suffix)))
 
 
-@dataclass
-class Predictor:
-    """Answers for pictures and videos, and writes the drawings that go with the answers."""
+class Explanations(Output):
+    def __init__(self, folder: PictureFolder, net: Model) -> None:
+        self.folder, self.net, self.count = folder, net, 0
 
-    net: Model
-    options: tuple[int, Threshold, bool]  # `top`, `threshold` and `invert`
-    explanations: PictureFolder | None
-    drawings: PictureFolder | None
-    counts: Counter[str] = field(default_factory=Counter)
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        path, pixels, result, *_ = answer
+        if isinstance(result, Prediction) and pixels is not None:
+            picture = draw_explanation(self.net, path, pixels, result.output)
+            picture.save(file := io.BytesIO(), "PNG", compress_level=3)
+            made["explanation"] = str(self.folder.save(file.getvalue(), Path(path).stem, ".png"))
+            self.count += 1
 
-    def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
-        for are_videos, group in itertools.groupby(paths, is_video):
-            for entry in (self._of_videos if are_videos else self._of_pictures)(group):
-                self.counts["images"] += 1
-                yield entry
-        if self.counts["unlike"] > REMARKS_SHOWN:
-            log.warning("in all, %d images are unlike the training data", self.counts["unlike"])
-
-    def _of_pictures(self, paths: Iterable[str]) -> Iterator[Entry]:
-        for path, pixels, result in self.net.stream(paths, *self.options):
-            if isinstance(result, UnreadableImage):
-                yield self._failure(path, result)
-                continue
-            entry, name = self._entry(path, result, {}), Path(path).stem
-            if self.explanations and pixels is not None:
-                picture = draw_explanation(self.net, path, pixels, result.output)
-                entry.more["explanation"] = str(self.explanations.save(picture, name))
-            if self.drawings:
-                try:
-                    picture = drawn(path, result.marks())
-                    entry.more["drawing"] = str(self.drawings.save(picture, name, ".jpg"))
-                except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
-                    log.warning("%s is not drawn: %s", path, error.reason)
-            yield entry
-
-    def _of_videos(self, paths: Iterable[str]) -> Iterator[Entry]:
-        for path in paths:
-            yield from self._of_video(path)
-
-    def _of_video(self, path: str) -> Iterator[Entry]:
-        """One frame is in memory at a time."""
-        writer, more = None, {}
-        with ExitStack() as stack:
-            for frame in read_frames(path):
-                if isinstance(frame, UnreadableImage):
-                    yield self._failure(path, frame)
-                    continue
-                ((_, _, result),) = self.net.stream([frame.pixels], *self.options)
-                if isinstance(result, UnreadableImage):
-                    yield self._failure(path, UnreadableImage(path, result.reason))
-                    break
-                if self.drawings and not writer:
-                    new_file = self.drawings.new_file(Path(path).stem, ".mp4")
-                    target, file = stack.enter_context(new_file)
-                    writer = stack.enter_context(closing(VideoWriter(file)))
-                    more["drawing"] = str(target)
-                if writer:
-                    picture = Image.fromarray(frame.pixels)
-                    picture = with_marks(picture, result.marks())
-                    writer.write(frame._replace(pixels=np.asarray(picture)))
-                when = {"frame": frame.number, "seconds": frame.seconds}
-                yield self._entry(path, result, when | more)
-
-    def _entry(self, path: str, result: Prediction, more: dict[str, Any]) -> Entry:
-        entry = Entry(path, result, more)
-        if result.remark:
-            self.counts["unlike"] += 1
-            more["remark"] = result.remark
-            if self.counts["unlike"] <= REMARKS_SHOWN:
-                log.warning("%s is %s", entry.name, result.remark)
-        return entry
-
-    def _failure(self, path: str, error: UnreadableImage) -> Entry:
-        self.counts["unreadable"] += 1
-        say(f"error: {error}")
-        return Entry(path, None, {"error": error.reason})
+    def close(self) -> None:
+        if self.count:
+            log.info("the explanations are in %s", self.folder.folder)
 
 
-def print_table(entries: Iterable[Entry]) -> None:
-    for entry in entries:
-        for line in entry.prediction.lines(entry.name) if entry.prediction else ():
-            print(printable(line))
+class Drawings(Output):
+    def __init__(self, folder: PictureFolder) -> None:
+        self.folder, self.count = folder, 0
+        self.video = ExitStack()  # closes the one being written
+
+    def render(self, result: Prediction) -> bytes | None:
+        try:
+            result.draw().save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
+            log.warning("%s is not drawn: %s", result.path, error.reason)
+            return None
+        return file.getvalue()
+
+    def add(self, answer: Answer, rendered: bytes | None, made: dict[str, str]) -> None:
+        frame, result = answer.picture, answer.result
+        if rendered:
+            made["drawing"] = str(self.folder.save(rendered, Path(str(result.path)).stem, ".jpg"))
+        elif isinstance(frame, Frame) and isinstance(result, Prediction):
+            if answer.is_first:
+                self.video.close()
+                name = "stream" if is_stream(result.path) else Path(str(result.path)).stem
+                self.target, file = self.video.enter_context(self.folder.new_file(name, ".mp4"))
+                self.writer = self.video.enter_context(closing(VideoWriter(file)))
+            self.writer.write(frame._replace(pixels=np.asarray(result.draw())))
+            made["drawing"] = str(self.target)
+        self.count += "drawing" in made
+
+    def close(self) -> None:
+        self.video.close()
+        if self.count:
+            log.info("the drawings are in %s", self.folder.folder)
 
 
-def print_csv(entries: Iterable[Entry], task: Task, top: int, has_videos: bool) -> None:
-    table, columns = csv.writer(sys.stdout, lineterminator="\n"), task.csv_columns(top)
-    keys = FRAME_KEYS if has_videos else ()
-    table.writerow(map(as_text, ["path", *keys, *columns, "error"]))
-    for path, prediction, more in entries:
-        when = [str(more.get(key, "")) for key in keys]
-        for cells in (prediction and prediction.rows()) or [[""] * len(columns)]:
-            table.writerow(map(as_text, [path, *when, *cells, more.get("error", "")]))
+# Standard error
 
 
-def as_text(cell: str) -> str:
+class Remarks(Output):
+    """Names what is unreadable, and the first few pictures that are unlike the training data."""
+
+    def __init__(self) -> None:
+        self.unreadable = self.unlike = 0
+
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        result = answer.result
+        if isinstance(result, UnreadableImage):
+            self.unreadable += 1
+            say(f"error: {result}")
+        elif result.remark:
+            self.unlike += 1
+            if self.unlike <= REMARKS_SHOWN:
+                log.warning("%s is %s", name_of(result), result.remark)
+
+    def close(self) -> None:
+        if self.unlike > REMARKS_SHOWN:
+            log.warning("in all, %d images are unlike the training data", self.unlike)
+
+
+class Summaries(Output):
+    """Shows how far a video is, and at its end what was in it."""
+
+    def __init__(self, every: int) -> None:
+        from darkpy.terminal.progress import Meter
+
+        self.every, self.meter, self.frames = every, Meter(), 0
+        self.shares_terminal = self.meter.live and sys.stdout.isatty()
+
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        frame, result = answer.picture, answer.result
+        if answer.is_first:
+            self.close()
+            self.tracker, self.began, self.skipped = answer.tracker, perf_counter(), 0
+            self.name, self.found = "", Counter[str]()
+            self.meter.due = self.began + self.meter.interval
+        if isinstance(result, UnreadableImage) or not (isinstance(frame, Frame) or self.tracker):
+            return
+        self.frames += 1
+        self.found.update(set(result.found() or ()))
+        if isinstance(frame, Frame):
+            self.name = f"{result.path}: "
+            self.skipped = frame.number // self.every + 1 - self.frames
+            if perf_counter() >= self.meter.due:
+                self.meter.show(name_of(result), min(frame.number, frame.total), frame.total)
+
+    def hide(self) -> None:
+        """Take the bar away, before a line is printed where it is."""
+        if self.shares_terminal:
+            self.meter.clear()
+
+    def close(self) -> None:
+        if not self.frames:
+            return
+        self.meter.clear()
+        work = f"{counted(self.frames, 'frame')} in {spell_seconds(perf_counter() - self.began)}"
+        say(
+            f"{self.name}{work}" + f", and {self.skipped:,} skipped to keep up" * bool(self.skipped)
+        )
+        width = max(map(len, self.found), default=0)
+        for label, frames in self.found.most_common():
+            seen = f"{self.tracker.seen.get(label, 0):,} seen, " if self.tracker else ""
+            say(f"  {printable(label):{width}}  {seen}in {counted(frames, 'frame')}")
+        self.frames = 0
+
+
+# Standard output
+
+
+class Printer(Output):
+    def __init__(self, summaries: Summaries | None) -> None:
+        self.summaries = summaries
+
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        if text := self.text(answer.result, made):
+            if self.summaries:
+                self.summaries.hide()
+            print(text, end="", flush=bool(self.summaries))  # A reader may act on each frame.
+
+    def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
+        """A line for each thing found. A video's empty frames have none."""
+        if isinstance(result, UnreadableImage) or (
+            result.frame is not None and result.found() == []
+        ):
+            return ""
+        return "".join(f"{printable(line)}\n" for line in result.lines(name_of(result)))
+
+
+class CsvPrinter(Printer):
+    def __init__(self, summaries: Summaries | None, columns: list[str], has_videos: bool) -> None:
+        super().__init__(summaries)
+        self.width, self.keys = len(columns), ("frame", "seconds") if has_videos else ()
+        print(as_csv([["path", *self.keys, *columns, "error"]]), end="")
+
+    def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
+        rows, error = ([], result.reason) if isinstance(result, Exception) else (result.rows(), "")
+        when = (getattr(result, key, None) for key in self.keys)
+        where = [str(result.path), *("" if x is None else str(x) for x in when)]
+        return as_csv([*where, *cells, error] for cells in rows or [[""] * self.width])
+
+
+def as_csv(rows: Iterable[list[str]]) -> str:
     """A spreadsheet would run a cell that starts like a formula; a leading ' keeps it text."""
-    cell = f"'{cell}" if FORMULA.match(cell) else cell
-    return printable(cell) if sys.stdout.isatty() else cell
+    text, shown = io.StringIO(), printable if sys.stdout.isatty() else str
+    safe = ([shown(f"'{cell}" if FORMULA.match(cell) else cell) for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(safe)
+    return text.getvalue()
 
 
-def print_json(entries: Iterable[Entry]) -> None:
+class JsonPrinter(Printer):
     opening = "["
-    for path, prediction, more in entries:
-        entry = {"path": path, **(prediction.to_dict() if prediction else {}), **more}
-        print(opening, json.dumps(entry), sep="\n", end="")
-        opening = ","
-    print("[]" if opening == "[" else "\n]")
+
+    def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
+        if isinstance(result, UnreadableImage):
+            entry = {"path": result.path, "error": result.reason}
+        else:
+            entry = result.to_dict() | made
+        opening, self.opening = self.opening, ","
+        return f"{opening}\n{json.dumps(entry)}"
+
+    def close(self) -> None:
+        print("[]" if self.opening == "[" else "\n]")

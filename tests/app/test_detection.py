@@ -16,9 +16,9 @@ import darkpy
 from darkpy import DarkpyError, boxes
 from darkpy.config import parse_config
 from darkpy.data.pictures.images import View, preprocess
-from darkpy.report.drawing import with_marks
 from darkpy.tasks.detect import Detect
 from darkpy.tasks.detect.detections import DARKNET, Rule
+from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.evaluation import Mark
 
 RED, GREEN = (0, 8, 10, 40, 40), (1, 56, 24, 88, 56)
@@ -237,7 +237,10 @@ def test_saved_weights_keep_the_threshold(detector):
 @pytest.mark.parametrize("names", [("Bär", "Bør"), ("кот", "пёс"), ("猫", "犬")])
 def test_names_in_any_script_can_be_told_apart_in_drawings(names):
     blank = Image.new("RGB", (600, 40))
-    one, other = (with_marks(blank, [Mark(name, [0, 0.5, 1, 1], 0)]).tobytes() for name in names)
+    one, other = (
+        draw_marks(blank.convert("RGB"), [Mark(name, [0, 0.5, 1, 1], 0)]).tobytes()
+        for name in names
+    )
     assert one != other
 
 

@@ -112,7 +112,7 @@ def test_explanations_of_one_name_try_each_path_once_and_replace_nothing(tmp_pat
     tried, lexists = [], os.path.lexists
     monkeypatch.setattr(os.path, "lexists", lambda path: tried.append(path) or lexists(path))
     folder = PictureFolder(tmp_path)
-    saved = {folder.save(Image.new("L", (1, 1)), "0") for _ in range(10)}
+    saved = {folder.save(b"a picture", "0", ".png") for _ in range(10)}
     # Each path is tried once, and each of the ten that are free is checked again as it is written.
     assert (len(saved), len(tried), (tmp_path / "0.png").read_text()) == (10, 11 + 10, "mine")
 

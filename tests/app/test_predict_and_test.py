@@ -12,7 +12,7 @@ import darkpy
 from darkpy import DarkpyError
 from darkpy.model.inspection import heat_map
 from darkpy.tasks.classify import ClassEvaluation
-from darkpy.terminal.predictions import as_text
+from darkpy.terminal.predictions import as_csv
 
 
 def test_test_predict_and_python_agree(cli, trained, shapes):
@@ -68,7 +68,8 @@ def test_names_stay_text(cli, project, shapes):
 
 @pytest.mark.parametrize("cell", ["=1", "+a", "-2+3", "@x", " =1", "\tx"])
 def test_no_csv_cell_is_a_formula(cell):
-    assert as_text(cell) == f"'{cell}" and as_text("-1") == "-1" and as_text("a=b") == "a=b"
+    (row,) = csv.reader(io.StringIO(as_csv([[cell, "-1", "a=b"]]), newline=""))
+    assert row == [f"'{cell}", "-1", "a=b"]
 
 
 def test_a_negative_is_noticed_and_invert_reads_it(cli, trained, shapes):

@@ -201,3 +201,18 @@ def test_dark_on_light_is_unlike_light_on_dark():
     )
     assert all("unlike the training data" in r and "--invert" in r for r in remarks[:2])
     assert remarks[2:] == [None] * 20
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_arrays_are_resized_to_the_bit_as_pillow_resizes_them(interpolation, monkeypatch):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        width, height, *size = rng.integers(1, 200, 4).tolist()
+        pixels = rng.integers(0, 256, (height, width, 3), np.uint8)[:, ::-1]
+        rule = rng.choice(["stretch", "crop", "letterbox"])
+        view = View(*size, 3, rule, interpolation, rng.choice([1, 0.875]) if rule == "crop" else 1)
+        found = []
+        for least in (0, np.inf):
+            monkeypatch.setattr("darkpy.data.pictures.images.WORTH_A_KERNEL", least)
+            found.append(preprocess(pixels, view))
+        assert np.array_equal(*found), (pixels.shape, view)

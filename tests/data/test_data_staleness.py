@@ -107,8 +107,8 @@ def test_another_version_of_pillow_decodes_again(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["array", "image", "file"])
 def test_a_refilled_picture_gives_each_frame(tmp_path, monkeypatch, kind, side, threads):
     frames = [np.asarray(photo(seed, (side, side))) for seed in range(6)]
-    real = decoding._decode  # a thread that starts late finds the next frame
-    monkeypatch.setattr(decoding, "_decode", lambda *given: time.sleep(0.005) or real(*given))
+    real = decoding.decode  # a thread that starts late finds the next frame
+    monkeypatch.setattr(decoding, "decode", lambda *given: time.sleep(0.005) or real(*given))
 
     def camera():
         array, image = np.empty_like(frames[0]), Image.new("RGB", (side, side))

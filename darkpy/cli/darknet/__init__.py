@@ -155,3 +155,14 @@ def score(net: Model, data: Path, listed: DataFile, classes: list[str]) -> Any:
             log.info("no images are known to be held out, so the `train` list is scored")
             images = images_to_test(net, data, "train", watcher.progress, classes)[0]
         return evaluate(net, images, progress=watcher.progress)
+
+
+def predict(net: Model, path: str, **options: Any) -> Any:
+    """The answer for one picture."""
+    from darkpy.data.pictures.video import is_video, name_of
+
+    if is_video(path) or Path(path).is_dir():
+        help = "`darkpy predict` takes folders and videos"
+        kind = "folder" if Path(path).is_dir() else "video"
+        raise DarkpyError(f"{name_of(path)} is a {kind}\nhelp: {help}")
+    return net.predict([path], **options)[0]

@@ -89,7 +89,7 @@ def predict(net: Model, image: str | None, top: int) -> None:
     failed = False
     for path in [image] if image else filter(None, map(str.strip, sys.stdin)):
         try:
-            (result,) = net.predict([path], top)
+            result = darknet.predict(net, path, top=top)
         except DarkpyError as error:
             say(f"error: {error}")
             failed = True

@@ -156,7 +156,6 @@ def test(
     from darkpy.cli.darknet import outputs
     from darkpy.data.pictures.images import View
     from darkpy.ledger import Ledger
-    from darkpy.report.drawing import drawn
 
     use_darknets_rule(net)
     here, beside_out = (Ledger(x, "detector test") for x in (Path(), Path(out or "").parent))
@@ -171,12 +170,10 @@ def test(
         for path in [image] if image else prompted_paths():
             started = perf_counter()
             try:
-                if Path(path).is_dir():
-                    raise DarkpyError(f"{path} is a folder\nhelp: `darkpy predict` takes folders")
-                (found,) = net.predict([path], threshold=threshold)
+                found = darknet.predict(net, path, threshold=threshold)
                 seconds = perf_counter() - started
                 jpeg = io.BytesIO()
-                drawn(path, found.marks()).save(jpeg, "JPEG", quality=90)
+                found.draw().save(jpeg, "JPEG", quality=90)
             except DarkpyError as error:
                 say(f"error: {error}")
                 failed = True

@@ -17,7 +17,7 @@ from darkpy.data.files import File, open_file, open_image
 from darkpy.data.formats.shapes import header_of
 from darkpy.data.listing import leave_out
 from darkpy.data.pictures.colour import TURNS, upright
-from darkpy.data.pictures.images import IN_FULL, FileContent, preprocess_with_size
+from darkpy.data.pictures.images import FileContent, in_full
 from darkpy.data.source import Source
 from darkpy.errors import DarkpyError, counted, listed, log
 from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks, spooled
@@ -87,7 +87,7 @@ def _by_colour(image: Image.Image) -> Mask:
 def _without_picture(mask: Mask, picture: File) -> Mask:
     """If most of a mask's values are its picture's, it is paint on that, and the rest becomes 0."""
     with open_file(picture) as file:
-        own = preprocess_with_size(FileContent(str(picture), file.read()), IN_FULL)[0]
+        own = np.asarray(in_full(FileContent(str(picture), file.read())))
     if own.shape[1::-1] != mask.size:
         return mask
     pixels = mask.array().astype(np.int32)

@@ -2,10 +2,13 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
+
+Plane = Image.Image | np.ndarray  # ready for resizing; an array is (H, W, 3) uint8
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's convert("L")
 TURNS = {  # from EXIF's orientation to what undoes it
@@ -29,10 +32,10 @@ def upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def to_planes(picture: Image.Image | np.ndarray, channels: int) -> list[Image.Image]:
-    """Images that Pillow can resize, and that hold `channels` channels between them.
+def to_planes(picture: Image.Image | np.ndarray, channels: int) -> Sequence[Plane]:
+    """Planes that hold `channels` channels between them.
 
-    8 bits make one L or RGB image. 16 bits make one float image per channel, in 0..65535.
+    8 bits make one plane, grey or RGB. 16 bits make a float image per channel, in 0..65535.
     """
     if isinstance(picture, Image.Image) and picture.mode.startswith(("I", "F")):
         picture = _deep_grey(picture)
@@ -47,6 +50,8 @@ def to_planes(picture: Image.Image | np.ndarray, channels: int) -> list[Image.Im
     if isinstance(picture, np.ndarray):
         if picture.dtype != np.uint8:
             return _deep_planes(picture.astype(np.float32), channels)
+        if picture.shape[2] == channels == 3:
+            return [picture]
         picture = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
     if picture.has_transparency_data:
         picture = _on_paper(picture.convert("RGBA"))

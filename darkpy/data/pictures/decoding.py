@@ -1,12 +1,13 @@
-"""Preprocessing many pictures in parallel, in order, and with only a few in memory."""
+"""Preparing many pictures while the net works: in order, and with only a few in memory."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -20,7 +21,8 @@ from darkpy.data.pictures.images import (
     preprocess_with_size,
 )
 
-P = TypeVar("P", bound=Picture | Member)
+P = TypeVar("P", bound=Picture | FileContent | Member)
+T, R = TypeVar("T"), TypeVar("R")
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
 
 # Bytes. Decoders release the GIL, but for a smaller file so briefly that threads gain nothing.
@@ -35,56 +37,111 @@ def decode_all(
 
     With `snapshots`, `pictures` may refill one array, PIL image or file for each, as a camera does.
     """
-    waiting: deque[tuple[P, Future[Decoded] | Decoded]] = deque()
 
-    def oldest() -> tuple[P, Decoded]:
-        picture, result = waiting.popleft()
-        return picture, result.result() if isinstance(result, Future) else result
-
-    def start(picture: Picture | Member) -> Future[Decoded] | Decoded:
+    def start(picture: Picture | FileContent | Member) -> Future[Decoded] | Decoded:
         if isinstance(picture, Member):  # read here, because archives are best read in order
             try:
-                content = FileContent(picture.path, picture.read())
+                picture = FileContent(picture.path, picture.read())
             except Exception as error:  # on damaged archives, their libraries raise many kinds
                 return UnreadableImage(picture.path, str(error))
-            if threads > 1 and len(content.content) > WORTH_A_THREAD:
-                return pool.submit(_decode, content, view)
-            return _decode(content, view)
         if threads > 1 and _is_worth_a_thread(picture):
             for_thread = _snapshot(picture) if snapshots else picture
             if for_thread is not None:
-                return pool.submit(_decode, for_thread, view)
-        return _decode(picture, view)
+                return pool.submit(decode, for_thread, view)
+        return decode(picture, view)
 
     with ThreadPoolExecutor(threads) as pool:
-        for picture in pictures:
-            waiting.append((picture, start(picture)))
-            if len(waiting) > 4 * threads:
-                yield oldest()
-        while waiting:
-            yield oldest()
+        yield from in_order(((picture, start(picture)) for picture in pictures), 4 * threads)
 
 
-def _snapshot(picture: Picture) -> Picture | FileContent | None:
-    """A copy that a thread can decode later, or None if the picture must be decoded now."""
-    if isinstance(picture, np.ndarray | Image.Image):
-        return picture.copy()
-    with suppress(OSError):  # decoding will report it
-        if os.path.getsize(picture) <= LARGEST_SNAPSHOT:
-            return FileContent(os.fspath(picture), Path(picture).read_bytes())
-    return None
-
-
-def _decode(picture: Picture | FileContent, view: View) -> Decoded:
+def decode(picture: Picture | FileContent, view: View) -> Decoded:
     try:
         return preprocess_with_size(picture, view)
     except UnreadableImage as problem:
         return problem
 
 
-def _is_worth_a_thread(picture: Picture) -> bool:
-    if isinstance(picture, np.ndarray | Image.Image):  # one PIL image must not meet two threads
-        return isinstance(picture, np.ndarray) and picture.size > 16 * WORTH_A_THREAD
+def in_order(started: Iterable[tuple[T, Future[R] | R]], room: int) -> Iterator[tuple[T, R]]:
+    """Each item with its result. While the first waits for a thread, `room` more are started."""
+    waiting: deque[tuple[T, Future[R] | R]] = deque()
+
+    def oldest() -> tuple[T, R]:
+        item, result = waiting.popleft()
+        return item, result.result() if isinstance(result, Future) else result
+
+    for pair in started:
+        waiting.append(pair)
+        while waiting and (len(waiting) > room or not isinstance(waiting[0][1], Future)):
+            yield oldest()
+    while waiting:
+        yield oldest()
+
+
+def read_ahead(
+    items: Generator[T, None, None], room: int, is_live: Callable[[T], bool] = lambda _: False
+) -> Iterator[T]:
+    """The items, of which a thread keeps up to `room` ready. A live one replaces the others."""
+    ready: deque[Any] = deque()  # lists of one item; and last an empty one, or an exception
+    changed, is_wanted = threading.Condition(), True
+
+    def put(entry: Any, replaces: bool = False) -> bool:
+        with changed:
+            if replaces:
+                ready.clear()
+            changed.wait_for(lambda: len(ready) < room or not is_wanted)
+            ready.append(entry)
+            changed.notify()
+            return is_wanted
+
+    def read() -> None:
+        try:
+            with closing(items):
+                if all(put([item], is_live(item)) for item in items):
+                    put([])
+        except BaseException as error:
+            put(error)
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: ready, timeout=0.5)  # Windows would not pass on Ctrl-C.
+                if not ready:
+                    continue
+                entry = ready.popleft()
+                changed.notify()
+            if isinstance(entry, BaseException):
+                raise entry
+            if not entry:
+                return
+            yield entry[0]
+    finally:
+        with changed:
+            is_wanted = False
+            changed.notify()
+        reader.join(1)  # It may be waiting for a camera that has stopped.
+
+
+def _snapshot(picture: Picture | FileContent) -> Picture | FileContent | None:
+    """A copy that a thread can decode later, or None if the picture must be decoded now."""
+    if isinstance(picture, np.ndarray | Image.Image):
+        return picture.copy()
+    if isinstance(picture, FileContent):
+        return picture
+    with suppress(OSError):  # decoding will report it
+        if os.path.getsize(picture) <= LARGEST_SNAPSHOT:
+            return FileContent(os.fspath(picture), Path(picture).read_bytes())
+    return None
+
+
+def _is_worth_a_thread(picture: Picture | FileContent) -> bool:
+    if isinstance(picture, np.ndarray):
+        return picture.size > 16 * WORTH_A_THREAD
+    if isinstance(picture, FileContent):
+        return len(picture.content) > WORTH_A_THREAD
+    if isinstance(picture, Image.Image):  # One PIL image must not meet two threads.
+        return False
     try:
         return os.stat(picture).st_size > WORTH_A_THREAD
     except (OSError, ValueError, TypeError):

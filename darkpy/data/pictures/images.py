@@ -18,7 +18,7 @@ from PIL import Image
 from darkpy.boxes import letterbox_place
 from darkpy.data.files import FORMATS, open_image
 from darkpy.data.pictures import digits
-from darkpy.data.pictures.colour import deep_pixels, to_planes, upright
+from darkpy.data.pictures.colour import Plane, deep_pixels, to_planes, upright
 from darkpy.errors import DarkpyError
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ Upright = tuple[Image.Image | np.ndarray, tuple[int, int]]  # decoded, and the o
 MAX_PIXELS = 100_000_000  # once decoded; a JPEG counts at its reduced size
 MAX_JPEG_PIXELS = 16_384**2  # as stored
 BARS = 128  # the grey of a letterbox's bars, of 255
-SMALL_FILE = 65_536  # bytes; a larger one is left to Pillow to read bit by bit
+SMALL_FILE = 1 << 20  # bytes; a larger one is left to Pillow to read bit by bit
+WORTH_A_KERNEL = 1 << 16  # pixels; Pillow resizes fewer as quickly
+WORTH_A_COPY = 1 << 22  # pixels of a PIL image, to be resized as an array
 
 # Pillow remarks on odd metadata and large sizes without naming the file; MAX_PIXELS decides here.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
@@ -63,7 +65,7 @@ class View:
     width: int
     height: int
     channels: int
-    resize: str = "stretch"  # or letterbox, or crop; or none, which keeps each picture's own size
+    resize: str = "stretch"  # or letterbox, or crop
     interpolation: str = "bilinear"  # or bicubic
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
     antialias: bool = True  # without it, pictures are resized as Darknet does
@@ -92,9 +94,6 @@ class View:
         return shape == self.shape and self.crop_fraction == 1
 
 
-IN_FULL = View(0, 0, 3, "none", antialias=False)  # the whole picture in colour, as for drawing
-
-
 def preprocess(picture: Picture, view: View) -> np.ndarray:
     """The net's input, (H, W, C) in memory of its own: uint8, or uint16 for a deeper picture."""
     return preprocess_with_size(picture, view)[0]
@@ -104,22 +103,40 @@ def preprocess_with_size(
     picture: Picture | FileContent, view: View
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """As `preprocess`, and the picture's own upright width and height."""
-    if not isinstance(picture, Picture | FileContent):
+    if not isinstance(picture, (np.ndarray, str, FileContent, Image.Image, os.PathLike)):
         kind = type(picture).__name__
         raise DarkpyError(f"an image is a path, a PIL image or an array, not {kind}")
     try:
         decoded, size = (_decode_digit if view.prepare else _decode)(picture, view)
         if isinstance(decoded, np.ndarray) and view.leaves_alone(decoded.shape):
             return decoded.copy(), size  # the caller may refill its array
-        planes = [np.asarray(_fit(plane, view)) for plane in to_planes(decoded, view.channels)]
+        planes = [_fit(plane, view) for plane in to_planes(decoded, view.channels)]
     except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
-        source = picture.path if isinstance(picture, FileContent) else picture
-        name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
-        raise UnreadableImage(name, _reason(error)) from None
+        raise _unreadable(picture, error) from None
     pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
     if pixels.dtype != np.uint8:
         pixels = np.rint(pixels).clip(0, 65535).astype(np.uint16)
     return np.atleast_3d(pixels), size
+
+
+def in_full(picture: Picture | FileContent) -> Image.Image:
+    """A new RGB image of the picture, upright and at its own size, to draw on."""
+    try:
+        plane, *more = to_planes(_decode(picture, View(0, 0, 3, antialias=False))[0], 3)
+    except Exception as error:
+        raise _unreadable(picture, error) from None
+    if more:
+        return to_image(np.rint(np.dstack([plane, *more])).astype(np.uint16))
+    return Image.fromarray(plane) if isinstance(plane, np.ndarray) else plane.copy()
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    """(H, W, C) uint8, uint16 or floats in 0..1 -> grey, or RGB from the first three channels."""
+    if pixels.dtype == np.uint16:  # stretched, or a camera's 12 bits would look black
+        pixels = pixels / max(int(pixels.max()), 1)
+    if pixels.dtype != np.uint8:
+        pixels = (np.clip(pixels, 0, 1) * 255).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
 
 
 def stack(images: Sequence[np.ndarray]) -> np.ndarray:
@@ -138,8 +155,11 @@ def invert(images: np.ndarray) -> np.ndarray:
     return np.iinfo(images.dtype).max - images
 
 
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+def _unreadable(picture: Picture | FileContent, error: Exception) -> UnreadableImage:
+    source = picture.path if isinstance(picture, FileContent) else picture
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return UnreadableImage(name, reason)
 
 
 def _decode(picture: Picture | FileContent, view: View) -> Upright:
@@ -151,7 +171,10 @@ def _decode(picture: Picture | FileContent, view: View) -> Upright:
             raise ValueError(f"the array is empty, of shape {picture.shape}")
         return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
     if isinstance(picture, Image.Image):
-        return _decode_pil_image(picture, view)
+        if content := file_of(picture):
+            return _decode_bytes(content, view)  # the same pixels as for the file's path
+        turned = upright(picture)
+        return turned, turned.size
     if isinstance(picture, FileContent):
         if not picture.content:
             raise ValueError("the file is empty")
@@ -171,6 +194,7 @@ def _decode_digit(picture: Picture | FileContent, view: View) -> Upright:
     side, wanted = digits.WORKING_SIDE, (view.width, view.height)
     decoded, size = _decode(picture, View(side // 2, side // 2, 1))
     (plane,) = to_planes(decoded, 1)
+    assert isinstance(plane, Image.Image)
     grey = plane.point(lambda x: x / 257).convert("L") if plane.mode == "F" else plane
     if size == wanted and digits.has_black_ground(np.asarray(grey)):
         return decoded, size
@@ -187,8 +211,8 @@ def scaled(image: Image.Image, side: int, filter: int = Image.Resampling.BICUBIC
     return image.resize(letterbox_place(image.size, (side, side))[2:], filter, reducing_gap=2)
 
 
-def _decode_pil_image(image: Image.Image, view: View) -> Upright:
-    """Use the image or the file that it holds open, never its path, which may lead elsewhere."""
+def file_of(image: Image.Image) -> bytes | None:
+    """What an image that is only opened has in its open file. Its path may lead elsewhere."""
     if not image.width * image.height:
         raise ValueError("it has no pixels")
     if getattr(image, "tile", None):  # opened, but not yet decoded
@@ -204,9 +228,8 @@ def _decode_pil_image(image: Image.Image, view: View) -> Upright:
             if all(
                 getattr(as_opened, key) == getattr(image, key) for key in ("size", "mode", "info")
             ):
-                return _decode_bytes(content, view)  # the same pixels as for the file's path
-    turned = upright(image)
-    return turned, turned.size
+                return content
+    return None
 
 
 def _decode_bytes(content: bytes, view: View) -> Upright:
@@ -267,7 +290,7 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
     """A shortcut to `_decode_file`'s pixels, for a small JPEG that needs no turning or reducing.
 
     Pillow parses headers in Python, which takes ten times as long as decoding 32x32 pixels.
-    simplejpeg calls the same libjpeg-turbo directly.
+    simplejpeg calls the same libjpeg-turbo directly, and gives an array.
     """
     if sys.version_info >= (3, 15):  # simplejpeg has no wheel for it, so setup.cfg leaves it out
         return None
@@ -277,7 +300,7 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
 
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        small = max(width, height) < min(2 * least_side(view), 2048)
+        small = min(width, height) < 2 * least_side(view) and max(width, height) < 2048
         if small and colours in ("Gray", "YCbCr"):
             return simplejpeg.decode_jpeg(data, "GRAY" if colours == "Gray" else "RGB")
     except (ValueError, KeyError):
@@ -285,39 +308,58 @@ def _decode_plain_jpeg(data: bytes, view: View) -> np.ndarray | None:
     return None
 
 
-def _fit(image: Image.Image, view: View) -> Image.Image:
+def _fit(plane: Plane, view: View) -> np.ndarray:
     """Resize by the view's rule."""
-    size = view.width, view.height
+    own, size = _size_of(plane), (view.width, view.height)
     if view.crop_fraction < 1:
-        return _resize(image, size, view, _inner_box(image.size, view))
-    if image.size == size or view.resize == "none":
-        return image
+        return _resize(plane, size, view, _inner_box(own, view))
+    if own == size:
+        return np.array(plane)
     if view.resize == "stretch":
-        return _resize(image, size, view)
+        return _resize(plane, size, view)
     if view.resize == "crop":
-        width = min(image.width, image.height * view.width / view.height)
-        height = min(image.height, image.width * view.height / view.width)
-        left, top = (image.width - width) / 2, (image.height - height) / 2
-        return _resize(image, size, view, (left, top, left + width, top + height))
-    left, top, width, height = letterbox_place(image.size, size, view.rounds_down)
-    canvas = Image.new(image.mode, size, BARS * 257 if image.mode == "F" else f"rgb{(BARS,) * 3}")
-    canvas.paste(_resize(image, (width, height), view), (left, top))
+        width = min(own[0], own[1] * view.width / view.height)
+        height = min(own[1], own[0] * view.height / view.width)
+        left, top = (own[0] - width) / 2, (own[1] - height) / 2
+        return _resize(plane, size, view, (left, top, left + width, top + height))
+    left, top, width, height = letterbox_place(own, size, view.rounds_down)
+    picture = _resize(plane, (width, height), view)
+    bars = BARS if picture.dtype == np.uint8 else BARS * 257
+    canvas = np.full((view.height, view.width, *picture.shape[2:]), bars, picture.dtype)
+    canvas[top : top + height, left : left + width] = picture
     return canvas
 
 
-def _resize(
-    image: Image.Image, size: tuple[int, int], view: View, box: Box | None = None
-) -> Image.Image:
+def _size_of(plane: Plane) -> tuple[int, int]:
+    return (plane.shape[1], plane.shape[0]) if isinstance(plane, np.ndarray) else plane.size
+
+
+def _suits_the_kernel(plane: Plane, size: tuple[int, int]) -> bool:
+    """Where shrinking is mostly downwards, some versions of Pillow begin with that pass."""
+    width, height = _size_of(plane)
+    if isinstance(plane, Image.Image) and (plane.mode != "RGB" or width * height > WORTH_A_COPY):
+        return False
+    is_large = max(width * height, math.prod(size)) > WORTH_A_KERNEL
+    return is_large and height - size[1] <= max(0, 2 * (width - size[0]))
+
+
+def _resize(plane: Plane, size: tuple[int, int], view: View, box: Box | None = None) -> np.ndarray:
+    box = box or (0, 0, *_size_of(plane))
+    if view.antialias and _suits_the_kernel(plane, size):
+        from darkpy.data.pictures.resampling import resample
+
+        return resample(np.asarray(plane), size, view.interpolation, box)
     if view.antialias:  # Pillow's filters widen as it shrinks
-        return image.resize(size, Image.Resampling[view.interpolation.upper()], box)
+        image = Image.fromarray(plane) if isinstance(plane, np.ndarray) else plane
+        return np.asarray(image.resize(size, Image.Resampling[view.interpolation.upper()], box))
     # Darknet cuts whole pixels, aligns the corners, and blends two neighbours along each axis.
-    left, top, right, bottom = box or (0, 0, *image.size)
-    original = pixels = np.asarray(image)
+    left, top, right, bottom = box
+    original = pixels = np.asarray(plane)
     for start, length, count in [(top, bottom - top, size[1]), (left, right - left, size[0])]:
         position = int(start) + np.linspace(0, max(1, round(length)) - 1, count)
         before, after = pixels[position.astype(int)].T, pixels[np.ceil(position).astype(int)].T
         pixels = (before * (1 - position % 1) + after * (position % 1)).T.swapaxes(0, 1)
-    return Image.fromarray(np.rint(pixels).astype(original.dtype))
+    return np.rint(pixels).astype(original.dtype, order="C")
 
 
 def _inner_box(size: tuple[int, int], view: View) -> Box:

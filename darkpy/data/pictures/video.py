@@ -1,6 +1,10 @@
-"""Reading and writing videos a frame at a time, through PyAV."""
+"""Reading videos from files, standard input and cameras, and writing them, through PyAV."""
 
-from collections.abc import Iterator
+import os
+import re
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from importlib.util import find_spec
 from typing import Any, BinaryIO, NamedTuple
@@ -17,6 +21,11 @@ VIDEO_SUFFIXES = (
 )
 # FFmpeg goes by the content, not the name, and would follow a playlist to other files or hosts.
 CONTAINERS = "mov,matroska,avi,asf,flv,ogg,mpeg,mpegts,mpegvideo"
+STREAMS = f"{CONTAINERS},nut,yuv4mpegpipe,h264,hevc,mjpeg,mpjpeg,jpeg_pipe,rtsp"
+STDIN = "-"
+ADDRESS = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+PATIENCE = 10  # seconds for which a stream may be silent
 TICK = Fraction(1, 90_000)  # of a second: the unit of time in the videos that are written
 USUAL_RATE = Fraction(25)  # frames a second, for a file that does not tell
 LONGEST_STEP = 10  # seconds. In a stream whose clock may jump, FFmpeg takes more for such a jump.
@@ -29,43 +38,107 @@ class Frame(NamedTuple):
     seconds: float  # since the first frame
     pixels: np.ndarray  # (H, W, 3) uint8, upright
     rate: Fraction  # the video's frames a second
+    total: int = 0  # about how many frames the video has, if it tells
+    is_live: bool = False  # whether the next frame comes, wanted or not
 
 
-def is_video(path: str) -> bool:
-    return path.lower().endswith(VIDEO_SUFFIXES)
+def is_video(source: object) -> bool:
+    if isinstance(source, np.ndarray) or not isinstance(source, str | os.PathLike):
+        return False
+    return is_stream(source) or os.fspath(source).lower().endswith(VIDEO_SUFFIXES)
 
 
-def check_video_support(path: str) -> None:
+def is_stream(source: object) -> bool:
+    """Whether this is standard input or an address, which can be read only once."""
+    return isinstance(source, str) and (source == STDIN or bool(ADDRESS.match(source)))
+
+
+def name_of(source: str) -> str:
+    """What to call a video. Cameras take passwords before the host, in the path or after it."""
+    if not (address := ADDRESS.match(source)):
+        return source
+    login, _, place = address[2].rpartition("@")
+    if re.search("[/?].*=", login):  # The @ may be within a password that follows the host.
+        return f"{address[1]}://***"
+    plain = re.match(r"([\w.:\[\]-]*(/[\w.-]*)*(?=[/?]|$))?", place)
+    assert plain
+    return f"{address[1]}://{'***@' * bool(login)}{plain[0]}{'/***' * (plain[0] != place)}"
+
+
+def check_video_support(source: str) -> None:
+    name, address = name_of(source), ADDRESS.match(source)
     if not find_spec("av"):
-        raise DarkpyError(f"{path} is a video, which needs PyAV\nhelp: pip install av")
+        raise DarkpyError(f"{name} is a video, which needs PyAV\nhelp: pip install av")
+    help = "help: pipe it in, as in `ffmpeg -i SOURCE -f nut - | darkpy predict -`"
+    if address and address[1] not in SCHEMES:
+        raise DarkpyError(f"{name} is not an address of {', '.join(SCHEMES)}\n{help}")
+    if source == STDIN and sys.stdin.isatty():
+        raise DarkpyError(f"`-` stands for a video on standard input, but there is none\n{help}")
 
 
-def read_frames(path: str) -> Iterator[Frame | UnreadableImage]:
-    """Each frame. If the file is damaged, the reason comes after the frames that could be read."""
+def read_frames(
+    source: str, every: int = 1, threads: int = 1
+) -> Generator[Frame | UnreadableImage, None, None]:
+    """Each frame whose number `every` divides. The reason for any damage comes after them."""
     import av
 
-    options: dict[str, Any] = {"container_options": {"format_whitelist": CONTAINERS}}
-    if hasattr(av.container.Container, "metadata_errors"):  # Later versions are lenient anyway.
-        options["metadata_errors"] = "replace"
-    count = 0
+    name, count, is_live = name_of(source), 0, False
     try:
-        with open(path, "rb") as file, av.open(file, "r", **options) as container:
+        with _opened(source) as container:
+            # An address may also lead to a recording, which has a size and a length.
+            is_live = bool(ADDRESS.match(source)) and not (
+                container.size > 0 and container.duration
+            )
             for stream in container.streams.video[:1]:
-                for frame in _as_played(_decoded(path, stream), stream):
-                    yield frame
-                    count += 1
-        if not count:
-            yield UnreadableImage(path, "it has no frames")
+                if not is_stream(source):  # Each of these threads holds back a frame.
+                    stream.codec_context.thread_type = "AUTO"
+                stream.codec_context.thread_count = min(threads, 16)
+                for frame in _as_played(_decoded(name, stream, is_live), stream, every):
+                    yield frame._replace(is_live=is_live)
+                    count = frame.number + 1
+        if is_live or not count:
+            ending = f"the stream ended after {counted(count, 'frame')}"
+            yield UnreadableImage(name, ending if count else "it has no frames")
     except UnreadableImage as damage:
         yield damage
-    except av.FFmpegError:
-        reason = f"it is damaged after {counted(count, 'frame')}"
-        yield UnreadableImage(path, reason if count else "not a video, or damaged")
-    except OSError as error:
-        yield UnreadableImage(path, error.strerror or "not a video, or damaged")
+    except (av.FFmpegError, OSError) as error:  # Its own text would hold the whole address.
+        reason = error.strerror or "not a video, or damaged"
+        is_about_content = isinstance(error, ValueError | EOFError) or not ADDRESS.match(source)
+        if isinstance(error, av.ExitError):
+            reason = f"nothing came for {PATIENCE} seconds"
+        elif isinstance(error, av.FFmpegError) and is_about_content:
+            reason = "it is damaged" if count else "not a video, or damaged"
+        if count:
+            reason = f"the stream broke off ({reason})" if is_live else reason
+            reason += f" after {counted(count, 'frame')}"
+        yield UnreadableImage(name, reason)
 
 
-def _decoded(path: str, stream: Any) -> Iterator[Any]:
+@contextmanager
+def _opened(source: str) -> Iterator[Any]:
+    import av
+
+    options = {"format_whitelist": CONTAINERS}
+    keywords: dict[str, Any] = {"container_options": options}
+    if hasattr(av.container.Container, "metadata_errors"):  # Later versions are lenient anyway.
+        keywords["metadata_errors"] = "replace"
+    if is_stream(source):  # FFmpeg would look at five seconds before it gives the first frame.
+        options |= {"format_whitelist": STREAMS, "analyzeduration": "100000"}
+    with ExitStack() as stack:
+        file: Any = source
+        if source == STDIN:  # A buffer would wait until it is full.
+            file = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        elif is_stream(source):
+            from requests.certs import where
+
+            options |= {"rtsp_flags": "prefer_tcp", "tls_verify": "1", "ca_file": where()}
+            keywords["timeout"] = PATIENCE
+        else:
+            file = stack.enter_context(open(source, "rb"))
+        yield stack.enter_context(av.open(file, "r", **keywords))
+
+
+def _decoded(name: str, stream: Any, is_live: bool) -> Iterator[Any]:
     """Packets are counted, not frames, since a trimmed video holds some that it does not show."""
     import av
 
@@ -76,13 +149,13 @@ def _decoded(path: str, stream: Any) -> Iterator[Any]:
             yield from packet.decode()
         except av.FFmpegError:
             damaged += 1
-    if packets < stream.frames:
-        log.warning("%s may be cut off: it has %d of its %d frames", path, packets, stream.frames)
-    if damaged:
-        raise UnreadableImage(path, f"{counted(damaged, 'damaged frame')} could not be decoded")
+    if packets < stream.frames and not is_live:
+        log.warning("%s may be cut off: it has %d of its %d frames", name, packets, stream.frames)
+    if damaged and not is_live:  # A live stream is joined anywhere, and so begins with damage.
+        raise UnreadableImage(name, f"{counted(damaged, 'damaged frame')} could not be decoded")
 
 
-def _as_played(decoded: Iterator[Any], stream: Any) -> Iterator[Frame]:
+def _as_played(decoded: Iterator[Any], stream: Any, every: int) -> Iterator[Frame]:
     """The frames as a player shows them: upright, and at times that never go back.
 
     The clock jumps where recordings were joined. The frame there simply follows the one before.
@@ -91,8 +164,10 @@ def _as_played(decoded: Iterator[Any], stream: Any) -> Iterator[Frame]:
 
     guess = stream.guessed_rate or USUAL_RATE
     rate, form = Fraction(guess.numerator, guess.denominator), stream.container.format
+    total = stream.frames or round((stream.container.duration or 0) / av.time_base * rate)
     longest = LONGEST_STEP if form.flags & av.format.Flags.ts_discont.value else np.inf
     seconds, previous, matrix = float(-1 / rate), None, None
+    converter = av.video.reformatter.VideoReformatter()  # Each frame would set up its own.
     for number, frame in enumerate(decoded):
         # AVI has no times of showing, and FFmpeg's stand-ins for them come out of order.
         time = (
@@ -102,8 +177,9 @@ def _as_played(decoded: Iterator[Any], stream: Any) -> Iterator[Frame]:
         seconds, previous = seconds + (step if 0 < step <= longest else 1 / rate), time
         if number == 0:
             matrix = frame.side_data.get("DISPLAYMATRIX")
-        pixels = _upright(frame.to_ndarray(format="rgb24"), matrix)
-        yield Frame(number, round(seconds, 6), np.ascontiguousarray(pixels), rate)
+        if number % every == 0:
+            pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
+            yield Frame(number, round(seconds, 6), np.ascontiguousarray(pixels), rate, total)
 
 
 def _upright(pixels: np.ndarray, matrix: Any) -> np.ndarray:
@@ -129,8 +205,9 @@ class VideoWriter:
     def write(self, frame: Frame) -> None:
         import av
 
-        height, width, _ = frame.pixels.shape  # Players want even sides.
-        pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        pixels, (height, width, _) = frame.pixels, frame.pixels.shape
+        if height % 2 or width % 2:  # Players want even sides.
+            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self.stream is None:
             if max(width, height) > LARGEST_SIDE:  # The encoder scales frames to its own size.
                 _, _, width, height = letterbox_place((width, height), (LARGEST_SIDE,) * 2)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from darkpy.layers import Layer
 from darkpy.tasks.detect import sizing
 from darkpy.tasks.detect.detections import Rule, candidates, likeliest, match, suppress
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
+from darkpy.tasks.detect.tracking import BoxTracker
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.targets import Shapes
 from darkpy.tasks.task import Decoder, Prediction, Task, name_width
@@ -39,34 +41,49 @@ class BoxPrediction(Prediction):
     height: int
     classes: list[int] = field(repr=False)  # the number of each detection's class
     name_width: int = field(repr=False, compare=False)
+    # With tracking, each detection's object: a number from 1, or None until it is confirmed.
+    tracks: list[int | None] | None = field(default=None, repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         def entry(detection: Detection) -> dict[str, Any]:
             return detection._asdict() | {"box": list(detection.box)}
 
         best = {"best": entry(self.best)} if self.best else {}
         found = list(map(entry, self.detections))
+        for each, track in zip(found, self.tracks or ()):
+            each["track"] = track
         return {"width": self.width, "height": self.height, "detections": found, **best}
 
     def lines(self, name: str) -> list[str]:
         if best := self.best:
             return [f"nothing in {name}  (the best score is {best.label} {best.probability:.1%})"]
         form = "{:{width}}  {:6.1%}  ({:4.0f}, {:4.0f}) to ({:4.0f}, {:4.0f})  {name}"
+        width = self.name_width + len(" #999") * bool(self.tracks)
         return [
-            form.format(label, probability, *box, width=self.name_width, name=name)
-            for label, probability, box in self.detections
+            form.format(title, probability, *box, width=width, name=name)
+            for title, (_, probability, box) in zip(self._titles(), self.detections)
         ]
 
     def rows(self) -> list[list[str]]:
-        return [
+        rows = [
             [label, f"{probability:.6f}", *(f"{edge:.1f}" for edge in box)]
             for label, probability, box in self.detections
         ]
+        for row, track in zip(rows, self.tracks or ()):
+            row.append(str(track or ""))
+        return rows
 
     def marks(self) -> Iterator[Mark]:
-        for found, number in reversed([*zip(self.detections, self.classes)]):
+        for found, title, number in reversed([*zip(self.detections, self._titles(), self.classes)]):
             box = np.divide(found.box, 2 * [self.width, self.height]).tolist()
-            yield Mark(f"{found.label} {found.probability:.0%}", box, number)
+            yield Mark(f"{title} {found.probability:.0%}", box, number)
+
+    def found(self) -> list[str]:
+        return [each.label for each in self.detections]
+
+    def _titles(self) -> list[str]:
+        pairs = zip_longest(self.found(), self.tracks or ())
+        return [f"{label} #{track}" if track else label for label, track in pairs]
 
 
 class Detect(Task):
@@ -234,6 +251,16 @@ class Detect(Task):
             return BoxPrediction(spelt(found, size), best, size[0], size[1], classes, width)
 
         return lambda outputs, sizes: list(map(answer, outputs, sizes.tolist()))
+
+    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
+        """The other classes get negative scores, which no threshold lets through."""
+        others = np.concatenate([np.zeros(5, bool), ~is_kept])
+        return lambda outputs, sizes: decode(
+            np.where(others, np.float32(-1), outputs.reshape(len(outputs), -1, len(others))), sizes
+        )
+
+    def tracker(self, threshold: Threshold) -> BoxTracker:
+        return BoxTracker(self.names, thresholds_for(threshold, self.names, self.threshold))
 
     def csv_columns(self, top: int) -> list[str]:
         return ["label", "probability", "left", "top", "right", "bottom"]

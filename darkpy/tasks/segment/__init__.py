@@ -35,7 +35,7 @@ class MaskPrediction(Prediction):
         """(height, width) uint8: each pixel's class, by its place in `areas`."""
         return self.encoded.array()
 
-    def to_dict(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         return {"width": self.width, "height": self.height, "areas": self.areas}
 
     def lines(self, name: str) -> list[str]:
