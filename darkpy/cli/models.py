@@ -110,9 +110,6 @@ def predict(
     for folder in filter(None, (explanations, drawings)):
         # What darkpy made earlier gets no answer, unless it is named.
         sources = [path for path in sources if path in named or not folder.holds(path)]
-    if not sources:
-        help = "\nhelp: a video is read only if it is named itself"
-        raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
 
     remarks = predictions.Remarks()
     summaries = predictions.Summaries(every) if videos or track else None
@@ -129,6 +126,9 @@ def predict(
     if summaries:
         outputs.append(summaries)
     predictions.put_out(answers.of(sources), outputs, net.threads)
+    if not sources:
+        help = "\nhelp: a video is read only if it is named itself"
+        raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
     click.get_current_context().exit(1 if remarks.unreadable else 0)
 
 
