@@ -23,6 +23,7 @@ from darkpy.config.parser import override
 from darkpy.errors import DarkpyError
 from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.evaluation import Evaluation, Mark, Score, as_html
+from darkpy.tasks.sizing import Budget
 from darkpy.tasks.targets import Targets
 from darkpy.tasks.thresholds import Threshold
 
@@ -125,7 +126,7 @@ class Task(ABC):
     scratch_cfg: ClassVar[str] = "small"  # a bundled one that needs no download, if there is one
     can_explain: ClassVar[bool] = True  # whether an answer has an `output` to explain
     has_folds: ClassVar[bool] = False  # whether outputs and stored labels suffice to score it
-    effort: ClassVar[float] = 440  # for `epochs=auto`; see sizing.py
+    budget: ClassVar[Budget] = Budget()  # for an `auto` size or length
     picture_side: ClassVar[int] = 96  # of the pictures in the report
 
     def __init__(self, config: Config, outputs: int) -> None:

@@ -234,7 +234,7 @@ def sized_for(train: Listing | None, config: Config) -> Config:
         return config
     task, (rows, sizes) = task_of(config), train.some_sizes
     detail = task.detail(train.targets.select(rows), sizes)
-    return sized(config, len(train), sizes, detail, task.effort)
+    return sized(config, len(train), sizes, detail, task.budget)
 
 
 def earlier_run(start: FoundWeights | None, progress: Progress) -> EarlierRun | None:

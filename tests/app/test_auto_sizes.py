@@ -9,12 +9,12 @@ import pytest
 import darkpy
 from darkpy.config import load_config
 from darkpy.tasks.detect.sizing import smallest_class
-from darkpy.tasks.sizing import sized
+from darkpy.tasks.sizing import Budget, sized
 
 
 def chosen(size, object_width, pictures=400, **keys):
     detail = object_width / np.sqrt(np.prod(size))
-    net = sized(load_config("detect", keys), pictures, np.array([size]), detail, 440).net
+    net = sized(load_config("detect", keys), pictures, np.array([size]), detail, Budget()).net
     return net.input.width, net.input.height, net.schedule.epochs
 
 
@@ -24,8 +24,8 @@ def chosen(size, object_width, pictures=400, **keys):
         ((200, 200), 40, (192, 192)),  # Nothing calls for more pixels than there are.
         ((128, 128), 6, (256, 256)),  # These objects would be missed.
         ((1600, 900), 600, (352, 192)),  # Large objects need few pixels.
-        ((960, 1280), 40, (480, 640)),
-        ((640, 480), 33, (384, 288)),
+        ((960, 1280), 48, (480, 640)),
+        ((640, 480), 40, (384, 288)),
     ],
 )
 def test_the_input_has_the_pictures_shape_and_the_size_that_their_objects_need(
