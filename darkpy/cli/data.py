@@ -27,7 +27,7 @@ NET = {"width": 32, "height": 32, "channels": 3}
     metavar="KEY=VALUE",
     multiple=True,
     callback=options.read_settings,
-    help="Say how to read it, by the cfg key task, label, images or unlabelled. May be repeated.",
+    help="Say how to read it, by the cfg key task, label, images, unlabelled or ignore.",
 )
 @options.as_json
 def data(source: str, settings: dict[str, str], as_json: bool) -> None:

@@ -221,6 +221,7 @@ class DatasetOptions:
     label: str = key(text, "")
     images: str = key(text, "")
     unlabelled: str = key(optional_choice, "skip", "background")
+    ignore: str = key(lambda net, name: ",".join(map(str, net.integers(name, ()))))
     task: str = key(text, "")
     balance: bool = key(flag)
 

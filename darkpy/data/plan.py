@@ -14,6 +14,7 @@ class Keys:
     label: str = ""
     images: str = ""
     unlabelled: str = ""
+    ignore: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,18 @@ class Plan:
     columns: dict[str, list[str]] = field(default_factory=dict)  # a table's, by what they hold
     classes: list[str] = field(default_factory=list)  # or the names of the numbers to predict
     left_out: list[dict[str, str]] = field(default_factory=list)  # Each has `what` and `why`.
-    label: str = ""  # These three are the keys that the plan was found with.
+    label: str = ""  # These four are the keys that the plan was found with.
     images: str = ""
     unlabelled: str = ""
+    ignore: str = ""
     top: str = ""  # the folder where the pictures' names start
     # For each folder of pictures, its class's folder or the folders of its label files.
     label_folders: dict[str, list[str]] = field(default_factory=dict)
     # For a folder of label files, or for "" if one serves all, the file that names the classes.
     class_lists: dict[str, str] = field(default_factory=dict)
     masks: list[str] = field(default_factory=list)  # those that lie among the pictures
+    mask_of: dict[str, str] = field(default_factory=dict)  # each picture's, if masks are the labels
+    legend: Any = None  # what their values mean, as mask_values.Legend has it
     ignores_exif: bool = False  # whether the labelling tool showed the pictures as they are stored
 
     def to_dict(self) -> dict[str, Any]:

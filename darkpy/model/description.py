@@ -192,9 +192,13 @@ def _without_paths(cfg: str) -> str:
 def _without_files(data: TrainingData) -> TrainingData:
     """The plan keeps what holds for other data too, and loses what tells of this data's files."""
     plan = data.plan
-    answers = {key: getattr(plan, key) for key in ("task", "label", "images", "unlabelled")}
+    answers = {
+        key: getattr(plan, key) for key in ("task", "label", "images", "unlabelled", "ignore")
+    }
     answers = {key: value for key, value in answers.items() if not _is_absolute(value)}
-    return replace(data, plan=Plan(columns=plan.columns, classes=plan.classes, **answers))
+    return replace(
+        data, plan=Plan(columns=plan.columns, classes=plan.classes, legend=plan.legend, **answers)
+    )
 
 
 def _without_thumbnails(seen: bytes) -> bytes:

@@ -1,218 +1,161 @@
-"""A mask means the same however it was saved, and stays on its pixels through augmentation."""
+"""Finding masks: as pictures that pair with pictures, or as outlines to be drawn."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from data_helpers import noise, save
+from test_data_plans import BUGS, coco, labelled, pictures, put, reading
 
-from darkpy.config import parse_config
-from darkpy.data.augment import stored_view
-from darkpy.data.batches import Batches
-from darkpy.data.discover import open_source
-from darkpy.data.formats.mask_values import colour, decode_masks, find_legend, to_targets
-from darkpy.data.formats.regions import draw_mask
-from darkpy.data.listing import Listing
-from darkpy.data.pictures.cache import Cache
-from darkpy.data.pictures.images import View
-from darkpy.data.splits.split import readable_images
-from darkpy.errors import DarkpyError, silent
-from darkpy.tasks.masks import IGNORED, Mask, Masks
+from darkpy.errors import DarkpyError
 
-THREE = np.zeros((48, 64), np.uint8)
-THREE[5:25, 7:30], THREE[30:45, 35:60] = 1, 2
-TWO = (THREE > 0).astype(np.uint8)
-PHOTO = np.random.default_rng(0).integers(40, 200, (48, 64, 3), np.uint8)
-BLACK_BLUE_RED = np.uint8([[0, 0, 0], [0, 0, 255], [255, 0, 0]])
+TRUTH = np.pad(np.ones((10, 12), np.uint8), [(5, 5), (4, 24)])  # as the box of test_data_plans
+SQUARE = [4, 5, 16, 5, 16, 15, 4, 15]
 
 
-def image(pixels):
-    return pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def with_palette(numbers, colours):
-    (result := image(numbers)).putpalette(np.uint8(colours).tobytes())
-    return result
+def pairs(picture="images/{}.jpg", mask="masks/{}.png", pixels=TRUTH * 255, count=4):
+    pictures(picture, count)
+    for i in range(count):
+        save(Path("d", mask.format(i)), pixels)
 
 
-def tagged(orientation):
-    (tags := Image.Exif())[0x112] = orientation
-    return tags
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(*masks, suffix="png", names=(), ignore=(), like=None, photo=PHOTO, turn=1):
-        """Each of `masks` is pixels, or a file's bytes."""
-        pairs = {f"{n}.png": f"{n}_mask.{suffix}" for n in range(len(masks))}
-        for (picture, path), mask in zip(pairs.items(), masks):
-            image(photo).save(tmp_path / picture, exif=tagged(turn))
-            if isinstance(mask, bytes):
-                (tmp_path / path).write_bytes(mask)
-            else:
-                image(mask).save(tmp_path / path)
-        found = decode_masks(open_source(tmp_path), pairs)
-        read.legend = find_legend(found, names, ignore, like)
-        targets = to_targets(found, read.legend)
-        return targets.classes, [mask.array() for mask in targets.labels]
-
-    return read
+def assert_masks(listing, number=lambda row: 1):
+    assert len(listing) == 4
+    for row, mask in enumerate(listing.labels):
+        assert np.array_equal(mask.array(), TRUTH * number(row))
 
 
 @pytest.mark.parametrize(
-    "pixels, suffix",
+    "picture, mask",
     [
-        (TWO, "png"),
-        (TWO * 255, "png"),
-        (TWO * 255, "gif"),
-        (TWO * 255, "jpg"),
-        (TWO * 100, "png"),
-        (TWO > 0, "png"),
-        (TWO > 0, "tif"),
-        (TWO.astype(np.uint16) * 65535, "png"),
-        (TWO.astype(np.float32), "tif"),
-        (np.dstack([TWO * 255] * 3), "png"),
-        (np.dstack([TWO * 255] * 3), "jpg"),
-        (np.dstack([TWO * 255] * 3 + [0 * TWO + 255]), "png"),
-        (np.dstack([0 * TWO] * 3 + [TWO * 255]), "png"),
-        (np.dstack([0 * TWO + 255, TWO * 255]), "png"),
-        (BLACK_BLUE_RED[TWO], "png"),
-        (with_palette(1 - TWO, [255] * 3 + [0] * 3), "png"),
-        (image(TWO * 255).resize((32, 24)).resize((64, 48), Image.Resampling.BILINEAR), "png"),
+        ("images/{}.jpg", "masks/{}.png"),
+        ("image/{}.png", "label/{}.png"),
+        ("slides/{}.jpg", "drawn/{}.png"),
+        ("{}.jpg", "{}.png"),
+        ("a{}.png", "a{}_mask.png"),
+        ("image_{}.png", "mask_{}.png"),
+        ("scans/{}.png", "truth/{}_L.png"),
+        ("p{}/image.png", "p{}/mask.png"),
     ],
 )
-def test_black_and_white_is_read_however_it_was_saved(read, pixels, suffix):
-    classes, (mask,) = read(pixels, suffix=suffix)
-    assert classes == ["background", "object"]
-    is_resized = isinstance(pixels, Image.Image) and pixels.mode == "L"
-    assert np.count_nonzero(mask != TWO) <= 30 * is_resized
+def test_masks_pair_with_their_pictures(picture, mask):
+    pairs(picture, mask)
+    plan, listings = reading(task="segment" if picture.startswith("p{}") else "")
+    assert (plan.task, plan.classes) == ("segment", ["background", "object"])
+    assert_masks(listings["train"])
+
+
+def test_splits_come_from_folders_or_from_the_lists_for_segmentation():
+    for split in ("train", "val"):
+        pairs(f"{split}/{split}{{}}.png", f"{split}annot/{split}{{}}.png", TRUTH)
+    assert {split: len(one) for split, one in reading()[1].items()} == {"train": 4, "validation": 4}
+    put("ImageSets/Segmentation/test.txt", "train0")
+    put("ImageSets/Main/test.txt", "train1\ntrain2")
+    assert [len(one) for one in reading()[1].values()] == [3, 4, 1]
 
 
 @pytest.mark.parametrize(
-    "pixels, classes",
+    "name, text, pixels",
     [
-        (THREE, ["0", "1", "2"]),
-        (THREE.astype(np.uint16), ["0", "1", "2"]),
-        (np.dstack([THREE] * 3), ["0", "1", "2"]),
-        (with_palette(THREE, BLACK_BLUE_RED[[0, 2, 1]]), ["0", "1", "2"]),
-        (np.uint8([0, 128, 255])[THREE], ["background", "128", "255"]),
-        (BLACK_BLUE_RED[THREE], ["background", "#0000ff", "#ff0000"]),
+        ("classes.txt", "soil\nleaf 2", TRUTH),
+        ("class_names.txt", "0 soil\n1 leaf 2", TRUTH),
+        ("_classes.csv", "Pixel Value, Class\n0, soil\n1, leaf 2", TRUTH),
         (
-            np.where(TWO[..., None], BLACK_BLUE_RED[THREE], PHOTO),
-            ["background", "#0000ff", "#ff0000"],
+            "class_dict.csv",
+            "name,r,g,b\nsoil,0,0,0\nleaf 2,0,128,0",
+            TRUTH[..., None] * [0, 128, 0],
         ),
+        (
+            "labelmap.txt",
+            "# label:color\nsoil:0,0,0::\nleaf 2:9,0,0::",
+            TRUTH[..., None] * [9, 0, 0],
+        ),
+        ("label_colors.txt", "0 0 0\tsoil\n0 128 0\tleaf 2", TRUTH[..., None] * [0, 128, 0]),
     ],
 )
-def test_several_classes_are_read_however_they_were_saved(read, pixels, classes):
-    found, (mask,) = read(pixels)
-    assert found == classes and (mask == THREE).all()
-    found, (mask,) = read(pixels, names=["soil", "crop", "weed"])
-    assert found == ["soil", "crop", "weed"] and (mask == THREE).all()
+def test_a_file_names_the_classes(name, text, pixels):
+    pairs(pixels=pixels.astype(np.uint8))
+    put(name, text)
+    plan, listings = reading()
+    assert plan.classes == ["soil", "leaf 2"]
+    assert_masks(listings["train"])
 
 
-def test_blurred_colours_add_no_classes(read):
-    blurred = image(BLACK_BLUE_RED[THREE]).resize((128, 96)).resize((64, 48))
-    classes, (mask,) = read(blurred)
-    assert len(classes) == 3 and (mask == THREE).all()
+def test_ignored_values():
+    pairs(pixels=np.where(np.arange(40) > 30, 2, TRUTH).astype(np.uint8))
+    plan, listings = reading(ignore="2")
+    assert len(plan.classes) == 2 and (listings["train"].labels[0].array()[:, 31:] == 255).all()
 
 
-def test_palettes_that_differ_between_files_go_by_their_colours(read):
-    other = with_palette(np.uint8([2, 0, 1])[THREE], BLACK_BLUE_RED[[1, 2, 0]])
-    _, masks = read(with_palette(THREE, BLACK_BLUE_RED), other)
-    assert (np.array(masks) == THREE).all()
+def test_pictures_without_masks():
+    pairs()
+    pictures("images/todo{}.jpg", 2)
+    with pytest.raises(DarkpyError, match="todo0"):
+        reading()
+    assert_masks(reading(unlabelled="skip")[1]["train"])
+    *_, last = reading(unlabelled="background")[1]["train"].labels
+    assert last.size == (40, 20) and not last.array().any()
 
 
-def test_colours_can_be_named(read):
-    names = {colour(0, 0, 0): "soil", colour(255, 0, 0): "weed", colour(0, 0, 255): "crop"}
-    classes, (mask,) = read(BLACK_BLUE_RED[THREE], names=names)
-    assert classes == ["soil", "weed", "crop"] and (mask == np.uint8([0, 2, 1])[THREE]).all()
+def test_of_two_masks_for_a_picture_the_label_key_chooses():
+    pairs("JPEGImages/{}.jpg", "SegmentationClass/{}.png", TRUTH)
+    pairs("JPEGImages/{}.jpg", "SegmentationObject/{}.png", 1 - TRUTH)
+    with pytest.raises(DarkpyError, match="label=SegmentationClass"):
+        reading()
+    assert_masks(reading(label="SegmentationClass")[1]["train"])
 
 
-def test_255_among_small_numbers_and_ignored_values_are_not_counted(read):
-    void = np.uint8([0, 1, IGNORED])[THREE]
-    for pixels, ignore in (void, ()), (THREE, [2]):
-        classes, (mask,) = read(pixels, ignore=ignore)
-        assert len(classes) == 2 and (mask == void).all()
-    assert (np.array(read(TWO, TWO * 255)[1]) == TWO).all()
+def test_class_folders_that_are_numbered_anew_have_no_masks():
+    for seed in range(8):
+        save(Path(f"d/{('mask', 'face')[seed % 2]}/{seed // 2}.png"), noise(seed))
+    assert reading()[0].classes == ["face", "mask"]
 
 
-def test_a_trained_models_legend_holds_for_masks_with_fewer_values(read):
-    classes, _ = read(THREE, np.uint8([0, 1, 255])[THREE])
-    found, (mask,) = read(TWO * 255, like=read.legend)
-    assert found == classes and (mask == TWO * IGNORED).all()
+def as_yolo():
+    labelled(line="{number} 0.1 0.25 0.4 0.25 0.4 0.75 0.1 0.75")
 
 
-def test_a_value_with_no_class_is_named(read):
-    with pytest.raises(DarkpyError, match=r"(?s)  7, as in the mask of 1\.png.*ignore=7"):
-        read(THREE, TWO * 7, names=["soil", "crop", "weed"])
+def as_labelme():
+    for i, _, bug in pictures("p{}.jpg"):
+        shape = {"label": bug, "points": np.reshape(SQUARE, (4, 2)).tolist()}
+        put(f"p{i}.json", {"shapes": [shape], "imageWidth": 40, "imageHeight": 20})
 
 
-def test_numbered_objects_are_refused_unless_they_have_names(read):
-    masks = [np.arange(64, dtype=np.uint8).clip(max=n)[None].repeat(48, 0) for n in (3, 9, 6)]
-    with pytest.raises(DarkpyError, match=r"number objects.*1\.png has 9 values"):
-        read(*masks)
-    assert len(read(*masks, names=list("abcdefghij"))[0]) == 10
+def as_coco():
+    put("all.json", coco(pictures("p{}.jpg"), segmentation=[SQUARE]))
 
 
-def test_masks_that_do_not_fit_are_named(read, caplog):
-    assert len(read(TWO, TWO, TWO[:40], b"no picture")[1]) == 2
-    assert "2_mask.png is 64x40, but its picture is 64x48" in caplog.text
-    assert "3_mask.png cannot be read" in caplog.text
-    with pytest.raises(DarkpyError, match="most masks cannot be used"):
-        read(TWO[:40])
+def as_run_lengths():
+    counts = [4 * 20 + 5, *[10, 10] * 11, 10, 5 + 24 * 20]  # down the columns
+    put("all.json", coco(pictures("p{}.jpg"), segmentation={"size": [20, 40], "counts": counts}))
 
 
-@pytest.mark.parametrize("turn, quarters", [(3, 2), (6, -1), (8, 1)])
-def test_a_mask_is_turned_as_its_picture_is(read, turn, quarters):
-    upright = np.rot90(THREE, quarters).copy()
-    saved = [THREE, Mask.of(upright).png(), *[upright] * (quarters % 2)]
-    for pixels in saved:
-        assert np.array_equal(read(pixels, turn=turn)[1][0], upright)
+def as_cvat():
+    shape = '<image name="{}"><polygon label="{}" points="4,5;16,5;16,15;4,15"/></image>'
+    shapes = "".join(shape.format(name, bug) for _, name, bug in pictures("p{}.jpg"))
+    put("all.xml", f"<annotations>{shapes}</annotations>")
 
 
-def test_outlines_cover_the_pixels_whose_centres_they_hold():
-    def square(low, high):
-        return np.array([[low, low], [high, low], [high, high], [low, high]], float)
-
-    expected = np.zeros((10, 12), np.uint8)
-    expected[:8, :8], expected[2:4, 2:4], expected[7:, 7:] = 1, 0, 1
-    expected[5:6, 5:6] = 2
-    regions = [(1, [square(2, 4), square(-3, 8), square(7, 40)]), (2, [square(4.6, 6.4)])]
-    assert (draw_mask((12, 10), [*regions, (2, [square(50, 60)])]).array() == expected).all()
-    assert (draw_mask((12, 10), regions, 6).array() == np.rot90(expected, -1)).all()
+@pytest.mark.parametrize("make", [as_yolo, as_labelme, as_coco, as_run_lengths, as_cvat])
+def test_outlines_train_a_detector_unless_the_task_asks_for_masks(make):
+    make()
+    plan = reading()[0]
+    assert plan.task == "detect" and "task=segment" in json.dumps(plan.left_out)
+    plan, listings = reading(task="segment")
+    assert plan.classes == listings["train"].classes == ["background", *BUGS]
+    assert_masks(listings["train"], lambda row: 1 + row % 2)
 
 
-def test_a_run_length_code_goes_down_the_columns():
-    code = {"size": [2, 3], "counts": [1, 3, 2]}
-    assert draw_mask((3, 2), [(1, code)]).array().tolist() == [[0, 1, 0], [1, 1, 0]]
-    for fault in {"counts": [1, 3]}, {"counts": "~~~~" * 9}, {"counts": None}, {"size": [3, 2]}:
-        with pytest.raises(ValueError, match="run-length"):
-            draw_mask((3, 2), [(1, code | fault)])
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {},
-        {"flip": 1, "flip_vertical": 1, "shift": 9},
-        {"min_ratio": 0.6, "max_ratio": 1.8, "aspect": 1.3, "flip": 1},
-        {"angle": 60, "resize": "letterbox", "max_ratio": 1.5},
-        {"mosaic": 1, "mix_chance": 1, "angle": 20, "shift": 5},
-    ],
-)
-def test_a_mask_moves_with_its_pixels(keys, tmp_path):
-    """Each class has a channel of its own, so a sample's colours tell its right mask."""
-    rng, masks = np.random.default_rng(0), []
-    for number in range(4):
-        masks.append(rng.integers(0, 3, (3, 4), np.uint8).repeat(30 + 9 * number, 0).repeat(40, 1))
-        image(255 * np.eye(3, dtype=np.uint8)[masks[-1]]).save(tmp_path / f"{number}.png")
-    files = sorted(map(str, tmp_path.glob("*.png")))
-    listing = Listing("masks", files, files, Masks.of(list("rgb"), map(Mask.of, masks)))
-    keys = keys | {"width": 64, "height": 56, "channels": 3, "batch": 4}
-    net = parse_config("[net]\n[softmax]", "net", keys).net
-    pixels = Cache(View.of(net), 1, silent).load(listing, stored_view(net, listing))
-    batches = Batches(readable_images("train", pixels, View.of(net)), net, seed=1)
-    for iteration in range(1, 6):
-        images, rows, labels = batches.get(iteration)
-        is_pure = images[rows].max(axis=3) > 230
-        assert is_pure.mean() > 0.2 and set(labels.ravel()) <= {0, 1, 2, IGNORED}
-        assert (labels == images[rows].argmax(axis=3))[is_pure].mean() > 0.998
-        assert (images[rows].max(axis=3)[labels == IGNORED] > 230).sum() < 0.002 * labels.size
+def test_plain_boxes_give_no_masks_and_yield_to_them_only_for_that_task():
+    labelled("images/p{}.jpg", "labels/p{}.txt", names="")
+    with pytest.raises(DarkpyError, match="has boxes"):
+        reading(task="segment")
+    pairs("images/p{}.jpg", "masks/p{}.png")
+    assert reading()[0].task == "detect"
+    assert_masks(reading(task="segment")[1]["train"])

@@ -299,12 +299,6 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
         "todo0",
         {"unlabelled": "skip"},
     ),
-    "masks by folder": (lambda: (pictures("image/{}.png"), masks("label/{}.png")), "4 masks", None),
-    "masks by looks": (
-        lambda: (pictures("train/{}.png"), masks("trainannot/{}.png")),
-        "4 masks",
-        None,
-    ),
     "masks by suffix": (
         lambda: [(pictures(x + "/{}.jpg"), masks(x + "/{}.png")) for x in BUGS],
         "masks, such as",

@@ -20,6 +20,7 @@ from darkpy.data.plan import Keys, Plan
 from darkpy.data.source import Data, Source, open_source
 from darkpy.data.words import SPLITS
 from darkpy.errors import DarkpyError, counted, listed
+from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import Classes, NoTargets, Numbers, Shapes, Tags, Targets
 
 __all__ = ["Data", "Source", "find_plan", "open_source"]
@@ -32,15 +33,15 @@ class Recogniser(NamedTuple):
     has_options: bool = False  # whether another value of `label` means something to it
 
 
-CLASSES, SHAPES = (Classes, Tags, Numbers, NoTargets), (Shapes, NoTargets)
+CLASSES, SHAPES = (Classes, Tags, Numbers, NoTargets), (Shapes, Masks, NoTargets)
 RECOGNISERS = [  # Of two copies of the same labels, the earlier is read.
     Recogniser("pictures", classes.propose_pictures, (NoTargets,)),
     Recogniser("arrays", classes.propose_arrays, CLASSES),
+    Recogniser("masks", masks.propose, (Masks,), True),
     *(Recogniser(x, partial(boxes.propose_catalogues, x), SHAPES) for x in CATALOGUES),
     *(Recogniser(x, partial(boxes.propose_files, x), SHAPES) for x in LABEL_FILES if x != "yolo"),
     Recogniser("yolo", yolo.propose, SHAPES, True),
     Recogniser("box-table", boxes.propose_tables, SHAPES, True),
-    Recogniser("masks", masks.propose, ()),
     Recogniser("darknet", classes.propose_lists, CLASSES),
     Recogniser("table", classes.propose_table, CLASSES, True),
     Recogniser("folder", classes.propose_folders, CLASSES),
@@ -110,7 +111,7 @@ def _propose(
             continue
         if proposal:
             proposal.name, proposal.is_wanted, proposal.is_chosen = name, is_wanted, is_chosen
-            proposal.take_stock(source)
+            proposal.take_stock(source, answers)
             proposals.append(proposal)
     return proposals, faults
 
@@ -177,7 +178,7 @@ def _complete(source: Source, plan: Plan, answers: Answers) -> Plan:
     task = answers.task or plan.task
     keeps_classes = kind_of(task) in (plan.task, Tags.task)
     plan = replace(plan, task=task, splits=splits, classes=plan.classes * keeps_classes)
-    plan = replace(plan, label=answers.label, images=answers.images)
+    plan = replace(plan, label=answers.label, images=answers.images, ignore=answers.ignore)
     if plan.classes or kind_of(task) == NoTargets.task:
         return plan
     return replace(plan, classes=read_split(source, plan, next(iter(splits))).classes)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
-from darkpy.data.discover.masks import find_masks
+from darkpy.data.discover.pairs import find_masks
 from darkpy.data.discover.proposal import (
     Annotated,
     Answers,
@@ -36,13 +36,15 @@ from darkpy.data.formats.boxes import (
     listed_in,
     open_catalogue,
 )
+from darkpy.data.formats.masks import with_background
 from darkpy.data.formats.shapes import UNKNOWN, header_of, same_shape
 from darkpy.data.formats.tables import Table
-from darkpy.data.formats.yolo import usual_places
+from darkpy.data.formats.yolo import YAML_SUFFIXES, usual_places
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, stem_of
 from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named, subject_of, words_of
 from darkpy.errors import DarkpyError, listed, log
+from darkpy.tasks.masks import BACKGROUND, Masks
 from darkpy.tasks.targets import Shapes, Targets
 
 SAMPLE = 20  # Of this many label files that tell anything, one must hold a shape.
@@ -76,9 +78,15 @@ class Boxes(Annotated):
     def summary(self) -> str:
         return f"boxes, such as those in {next(x.label_file for x in self.entries if x.label_file)}"
 
-    def take_stock(self, source: Source) -> None:
-        """The label files whose pictures are gone are its own too."""
-        super().take_stock(source)
+    @property
+    def has_outlines(self) -> bool:
+        return any(x.polygons or x.rle for entry in self.entries for x in entry.annotation.shapes)
+
+    def take_stock(self, source: Source, answers: Answers) -> None:
+        """The label files whose pictures are gone are its own too. Only outlines can be masks."""
+        super().take_stock(source, answers)
+        if answers.kind == Masks.task:
+            self.is_wanted &= self.has_outlines
         for folder in {x for some in self.plan.label_folders.values() for x in some}:
             self.files.update(
                 label_files_in(source, folder, LABEL_FILES[self.plan.format][0]).values()
@@ -92,7 +100,7 @@ class Boxes(Annotated):
                 self.entries += entries
             else:
                 del self.plan.splits[split]
-        if len(self.plan.splits) == 1 and not source.given.endswith((".data", ".yaml")):
+        if len(self.plan.splits) == 1 and not source.given.endswith((".data", *YAML_SUFFIXES)):
             self.change(splits={"train": self.plan.splits.popitem()[1]})
         self.explained |= {path for entry in self.entries if entry.label_file for path in entry[:2]}
         return self if self.entries else None
@@ -108,6 +116,39 @@ class Boxes(Annotated):
             self.note(f"{absent:,} of the {len(found):,} images of {path}", "they are not there")
         return list(filter(None, found))
 
+    def divide(self, source: Source, folders: Folders, contest: str) -> None:
+        """By lists such as val.txt, and else by folders. VOC has lists for each `contest`."""
+        self.plan.label_folders.update(folders)
+        for path in sorted(filter(may_hold_labels, source.files), key=joins_splits):
+            match = SPLIT_LIST.fullmatch(name_of(path).lower())
+            is_ours = "ImageSets/" not in path or f"ImageSets/{contest}/" in path
+            split = SPLIT_WORDS.get(match[1]) if match and is_ours else None
+            if split in SPLITS and self.listed(source, path, split):
+                self.plan.splits.setdefault(split, []).append(path)
+        by_split = grouped(folders, source.split_of)
+        # Beside a folder `train`, one that names no split may be a misspelt `val`.
+        by_split.setdefault("train", by_split.get(None, []))
+        for split in filter(by_split.get, SPLITS):
+            self.plan.splits.setdefault(split, by_split[split])
+
+    def decide_unlabelled(
+        self, source: Source, answers: Answers, entries: list[Entry], default: str
+    ) -> None:
+        """A few pictures without labels get the `default`. More may be work in progress."""
+        bare = [entry.picture for entry in entries if not entry.label_file]
+        if len(bare) > len(entries) / 10 and not answers.unlabelled:
+            question = f"{len(bare):,} of the {len(entries):,} images of {source.name}"
+            choices = {
+                "--set unlabelled=skip": "they are not labelled yet",
+                "--set unlabelled=background": "they show no object",
+            }
+            answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
+        self.change(unlabelled=answers.unlabelled)
+        if (answers.unlabelled or default) == "skip":
+            self.leave_out(bare, "image", "they have no label file")
+        else:
+            self.leave_out(bare, "absent label file", "their images count as showing nothing")
+
     def finish(self, source: Source, answers: Answers) -> None:
         """Decide what holds for the whole data set."""
         masks = find_masks(source) if self.plan.format in LABEL_FILES and not source.given else {}
@@ -119,22 +160,23 @@ class Boxes(Annotated):
             question = f"pictures in {source.name} share a label file:{listed(shared, 3)}"
             choices = {"rename them": "they differ", f"--set label={self.name}": "they are copies"}
             answers.ask(question, choices)
-        bare = [entry.picture for entry in entries if not entry.label_file]
-        if len(bare) > len(entries) / 10 and not answers.unlabelled:
-            question = f"{len(bare):,} of the {len(entries):,} images of {source.name}"
-            choices = {
-                "--set unlabelled=skip": "they are not labelled yet",
-                "--set unlabelled=background": "they show no object",
-            }
-            answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
-        if answers.unlabelled == "skip":
-            self.leave_out(bare, "image", "they have no label file")
-        else:
-            self.leave_out(bare, "absent label file", "their images count as showing nothing")
+        self.decide_unlabelled(source, answers, entries, "background")
         numbered = any(isinstance(s.label, int) for x in entries for s in x.annotation.shapes[:1])
-        self.change(unlabelled=answers.unlabelled, classes=answers.classes * numbered)
+        self.change(
+            classes=[
+                name
+                for name in answers.classes * numbered
+                if name != BACKGROUND or answers.kind != Masks.task
+            ]
+        )
         classes = classes_of(source, self.plan, entries)
         self.change(classes=classes, ignores_exif=_ignores_exif(source, entries))
+        if answers.kind == Masks.task:
+            self.change(task=Masks.task, classes=with_background(classes))
+        elif self.has_outlines and not answers.like:
+            self.note(
+                "the outlines", f"the boxes around them are learnt; task={Masks.task} learns masks"
+            )
         if alike := [
             x for some in grouped(classes, str.casefold).values() if some[1:] for x in some
         ]:
@@ -180,20 +222,7 @@ def propose_files(format: str, source: Source, answers: Answers) -> Boxes | None
     if not any(x.shapes or re.search(r"has (8|\d\d+) values", x.faults[0]) for x in telling):
         return None
     boxes = _boxes(source, answers, format)
-    boxes.plan.label_folders.update(folders)
-    splits = boxes.plan.splits
-    for path in sorted(filter(may_hold_labels, source.files), key=joins_splits):
-        match = SPLIT_LIST.fullmatch(name_of(path).lower())
-        is_main = "ImageSets/" not in path or "ImageSets/Main/" in path  # VOC has other contests.
-        split = SPLIT_WORDS.get(match[1]) if match and is_main else None
-        if split in SPLITS and boxes.listed(source, path, split):
-            splits.setdefault(split, []).append(path)
-    by_split = grouped(folders, source.split_of)
-    for (
-        split
-    ) in SPLITS:  # Beside a folder `train`, one that names no split may be a misspelt `val`.
-        if some := by_split.get(split) or by_split.get(None, []) * (split == "train"):
-            splits.setdefault(split, some)
+    boxes.divide(source, folders, "Main")
     return boxes.read_splits(source)
 
 
@@ -224,13 +253,17 @@ def pair_folders(source: Source, pictures: Iterable[str], suffix: str) -> Folder
 
 
 def _boxes(source: Source, answers: Answers, format: str) -> Boxes:
+    return Boxes(Plan(format, Shapes.task, top=top_of(source), images=answers.images))
+
+
+def top_of(source: Source) -> str:
     """The pictures' names start below the folders that only wrap the data."""
     top = ".." if source.given and is_for_labels(os.path.basename(source.folder)) else ""
     while not source.given and list((inside := source.entries(top)).values()) == [True]:
         if split_named(name_of(only := next(iter(inside)))):
             break
         top = only
-    return Boxes(Plan(format, Shapes.task, top=top, images=answers.images))
+    return top
 
 
 def propose_catalogues(format: str, source: Source, answers: Answers) -> Boxes | None:

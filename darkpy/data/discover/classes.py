@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from darkpy.data.discover import tables
-from darkpy.data.discover.masks import find_masks
-from darkpy.data.discover.proposal import Answers, Folders, Proposal, divide, spell
+from darkpy.data.discover.pairs import find_masks
+from darkpy.data.discover.proposal import Annotated, Answers, Folders, Proposal, divide, spell
 from darkpy.data.downloads import CLASSES
 from darkpy.data.formats.binary import binary_plan
 from darkpy.data.formats.darknet import file_on, is_data_file, open_data_file, read_darknet
@@ -28,9 +28,12 @@ NUMBERED_TWICE = re.compile(r"[^\W\d_]\d+\D+\d")  # B52_7 may be of the class B 
 
 class ClassFolders(Proposal):
     def adds_nothing_to(self, other: Proposal) -> bool:
-        """Folders are no classes if most of their pictures have boxes that are kept elsewhere."""
-        is_apart = self.plan.label_folders.keys().isdisjoint(map(folder_of, other.files))
-        return other.kind is Shapes and is_apart and 2 * len(other.labelled) >= len(self.labelled)
+        """Folders are no classes if most pictures are annotated: in one, or by boxes elsewhere."""
+        class_of = self.plan.label_folders
+        classes = {name_of(x) for path in other.labelled for x in class_of.get(folder_of(path), ())}
+        is_apart = other.kind is Shapes and class_of.keys().isdisjoint(map(folder_of, other.files))
+        is_most = isinstance(other, Annotated) and 2 * len(other.labelled) >= len(self.labelled)
+        return is_most and (is_apart or len(classes) < 2)
 
 
 class Unlabelled(Proposal):

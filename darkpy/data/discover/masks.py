@@ -1,114 +1,82 @@
-"""Recognising masks: pictures that pair up with other pictures by their names."""
+"""Proposing masks: which is each picture's, what names the classes, and what their values mean."""
 
 import re
-from collections import Counter, defaultdict
+from dataclasses import dataclass
+from os.path import commonprefix
 
-import numpy as np
-from PIL import Image
-
-from darkpy.data.discover.proposal import Annotated, Answers, Proposal
-from darkpy.data.files import open_file, open_image
+from darkpy.data.discover.boxes import Boxes, top_of
+from darkpy.data.discover.pairs import find_masks
+from darkpy.data.discover.proposal import Answers, Proposal, spell
+from darkpy.data.formats.mask_values import decode_masks, find_legend
+from darkpy.data.formats.masks import read_class_names
 from darkpy.data.plan import Plan
-from darkpy.data.source import Source, folder_of, grouped, once, stem_of
-from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, subject_of, words_of
-from darkpy.errors import DarkpyError, counted, listed
+from darkpy.data.source import Source, folder_of, grouped, name_of
+from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import Shapes, Targets
 
-MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
-SAMPLE = 3  # pairs whose pixels are looked at
-# In a mask most pixels are the same as their neighbours, and in a photo they are not.
-FLAT, TEXTURED = 0.85, 0.6
-LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
+CLASS_LIST = re.compile(
+    r"_?(class|label|name)(e?s|_?(names|map|dict|colou?rs))\.(txt|csv)|.*\.names"
+)
 
 
-class Masks(Annotated):
-    def adds_nothing_to(self, other: Proposal) -> bool:
-        return other.kind is Shapes
+@dataclass(eq=False)
+class MaskFiles(Boxes):
+    kind: type[Targets] = Masks
+    is_for_masks: bool = False  # whether the task says so
 
     @property
     def summary(self) -> str:
-        return f"masks, such as {min(self.files)}"
+        return f"masks, such as {min(self.plan.mask_of.values())}"
 
-    def take_stock(self, source: Source) -> None:
-        self.files, self.labelled = set(find_masks(source)), set(find_masks(source).values())
+    def take_stock(self, source: Source, answers: Answers) -> None:
+        self.labelled = set(self.plan.mask_of)
+        self.files = {*find_masks(source), *self.explained} - self.labelled
+        self.is_for_masks = answers.kind == Masks.task
+
+    def adds_nothing_to(self, other: Proposal) -> bool:
+        """Data that has both trains a detector, unless the task says otherwise."""
+        is_most = 2 * len(other.labelled) >= len(self.labelled)
+        return other.kind is Shapes and is_most and not self.is_for_masks
 
     def finish(self, source: Source, answers: Answers) -> None:
-        pairs = listed([f"{mask} for {picture}" for mask, picture in find_masks(source).items()], 3)
-        count = counted(len(self.files), "mask")
-        raise DarkpyError(f"{source.name} has {count}, which darkpy cannot learn from yet:{pairs}")
+        for picture, masks in grouped(_masks(source, answers), find_masks(source).get).items():
+            if len(masks) > 1:  # Each is told by the part of its path from where they differ.
+                start = re.sub(r"[^/_.-]*$", "", commonprefix(masks))
+                choices = {f"--set label={re.split('[/_-]', x[len(start) :])[0]}": x for x in masks}
+                answers.ask(f"{source.place(picture)} has several masks", choices)
+        self.decide_unlabelled(source, answers, self.entries, "skip")
+        self.leave_out(find_masks(source), "mask", "their pictures have others, or are in no split")
+        pairs = {entry.picture: entry.label_file for entry in self.entries if entry.label_file}
+        lists = {path: read_class_names(source, path) for path in _class_lists(source)}
+        names = max(lists.values(), key=lambda one: isinstance(one, dict), default=[])
+        if len({(*(x.values() if isinstance(x, dict) else x),) for x in lists.values()}) > 1:
+            choices = {f"keep only {x}": spell(map(str, lists[x])) for x in lists}
+            answers.ask(f"several files in {source.name} name the classes, and disagree", choices)
+        ignore = list(map(int, filter(None, answers.ignore.split(","))))
+        like = answers.like.legend if answers.like else None
+        legend = find_legend(decode_masks(source, pairs), names, ignore, like)
+        self.change(mask_of=pairs, legend=legend, classes=legend["classes"])
+        self.change(class_lists=dict(zip([""], lists)))
 
 
 def propose(source: Source, answers: Answers) -> Proposal | None:
-    if source.given or not (masks := find_masks(source)):
+    """Of several masks for a picture, `label` names a part of the right one's path."""
+    if source.given or not (masks := _masks(source, answers)):
         return None
-    return Masks(Plan("masks", "segment"), {*masks, *masks.values()}, kind=Targets)
+    mask_of = {find_masks(source)[mask]: mask for mask in masks}
+    folders = {folder_of(picture): [folder_of(mask)] for picture, mask in mask_of.items()}
+    among = [mask for mask in find_masks(source) if folder_of(mask) in folders]
+    plan = Plan("masks", Masks.task, top=top_of(source), masks=among, mask_of=mask_of)
+    proposal = MaskFiles(plan, set(_class_lists(source)))
+    proposal.change(images=answers.images)
+    proposal.divide(source, folders, "Segmentation")
+    return proposal.read_splits(source)
 
 
-@once
-def find_masks(source: Source) -> dict[str, str]:
-    """Each mask, with its picture.
-
-    Class folders also have pictures of the same names. So a series of pictures are masks only if a
-    word such as `masks` sets them apart from their partners, or if they alone are flat.
-    """
-    stems = {path: stem_of(path) for path in source.pictures}
-    by_stem = grouped(stems, stems.__getitem__)
-    subjects = {path: subject_of(f"{folder_of(path)}/{stem}") for path, stem in stems.items()}
-    by_subject = grouped(stems, subjects.__getitem__)
-
-    def series_of(path: str) -> tuple[str, str, str]:
-        """Its folder, its suffix, and its name's words if a partner might lack them."""
-        stem = stems[path]
-        is_marked = len(by_subject[subjects[path]]) > 1 or LAST_WORD.sub("", stem) in by_stem
-        kinds = [word for word in words_of(stem) if word in LABEL_WORDS] if is_marked else []
-        mark = LAST_WORD.search(stem) if is_marked else None
-        return folder_of(path), path.rpartition(".")[2], "".join(kinds) or (mark[0] if mark else "")
-
-    series = {path: series_of(path) for path in stems}
-    sizes = Counter(series.values())
-    pairs: dict[tuple, dict[str, str]] = defaultdict(dict)
-    for path, stem in stems.items():
-        shorter = by_stem.get(LAST_WORD.sub("", stem), [])
-        for namesakes in (by_subject[subjects[path]], by_stem[stem], shorter):
-            for other in namesakes if len(namesakes) <= MOST_NAMESAKES else ():
-                if series[other] != series[path]:
-                    pairs[series[path], series[other]][path] = other
-    masks: dict[str, str] = {}
-    for (own, _), partners in pairs.items():
-        sample = list(partners.items())[:SAMPLE]
-        if len(partners) > sizes[own] / 2 and (
-            _is_called_a_mask(*sample[0]) or all(_looks_like_a_mask(source, *x) for x in sample)
-        ):
-            masks |= {mask: picture for mask, picture in partners.items() if mask not in masks}
-    return masks
+def _masks(source: Source, answers: Answers) -> list[str]:
+    masks = list(find_masks(source))
+    return [mask for mask in masks if answers.label in mask] or masks * (answers.label == "masks")
 
 
-def _is_called_a_mask(mask: str, picture: str) -> bool:
-    """`mask` and `face` may be two classes, but `masks` and `images` are not."""
-    own, others = (words_of(f"{folder_of(path)}/{stem_of(path)}") for path in (mask, picture))
-    extra = Counter(own) - Counter(others)
-    lacking = (Counter(others) - Counter(own)).keys()
-    return not LABEL_WORDS.isdisjoint(extra) and lacking <= PICTURE_WORDS
-
-
-def _looks_like_a_mask(source: Source, mask: str, picture: str) -> bool:
-    size, flatness = _flatness(source, mask)
-    if flatness < FLAT:
-        return False
-    other_size, flatness = _flatness(source, picture)
-    return sorted(size) == sorted(other_size) and flatness < TEXTURED
-
-
-@once
-def _flatness(source: Source, path: str) -> tuple[tuple[int, int], float]:
-    """A picture's size, and the share of its pixels that are the same as the one to their left."""
-    try:
-        with open_file(source.file(path)) as file, open_image(file) as image:
-            size = image.size
-            image.draft(None, (256, 256))
-            image.thumbnail((512, 512), Image.Resampling.NEAREST, None)
-            pixels = np.atleast_3d(np.asarray(image))
-    except Exception:  # Decoding will report it.
-        return (0, 0), 0
-    same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
-    return size, same.sum() / max(1, same.size)
+def _class_lists(source: Source) -> list[str]:
+    return [path for path in source.files if CLASS_LIST.fullmatch(name_of(path).lower())]

@@ -32,7 +32,7 @@ NOTES = re.compile(r"read_?me|licen[cs]e|copying|change(s|log)|requirements|note
 NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy")
 WHAT_IS_READ = (
     "darkpy reads classes from folders, file names and tables (CSV, JSON Lines, parquet), and "
-    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables"
+    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks"
 )
 
 
@@ -73,7 +73,7 @@ class Proposal:
     labelled: set[str] = field(default_factory=set)  # the pictures that it explains
     files: set[str] = field(default_factory=set)  # and the other files
 
-    def take_stock(self, source: Source) -> None:
+    def take_stock(self, source: Source, answers: Answers) -> None:
         self.explained.update(source.files if source.given else ())
         self.labelled = set() if source.given else self.explained.intersection(source.pictures)
         self.files = {source.given} if source.given else self.explained - self.labelled

@@ -11,13 +11,20 @@ from darkpy.data.formats.boxes import BOX_FORMATS, read_boxes
 from darkpy.data.formats.columns import Column, kind_of, read_targets
 from darkpy.data.formats.darknet import read_darknet
 from darkpy.data.formats.folders import read_folders, read_names, read_pictures
+from darkpy.data.formats.masks import draw_masks, read_masks
 from darkpy.data.formats.tables import read_table
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source
 from darkpy.data.words import SPLITS
 from darkpy.errors import Progress, silent
+from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import NoTargets
+
+
+def _read_shapes(source: Source, plan: Plan, split: str) -> Listing:
+    return (draw_masks if kind_of(plan.task) == Masks.task else read_boxes)(source, plan, split)
+
 
 READERS: dict[str, Callable[[Source, Plan, str], Listing]] = {
     "folders": read_folders,
@@ -28,7 +35,8 @@ READERS: dict[str, Callable[[Source, Plan, str], Listing]] = {
     "idx": read_idx,
     "cifar": read_cifar,
     "darknet": read_darknet,
-    **dict.fromkeys(BOX_FORMATS, read_boxes),
+    "masks": read_masks,
+    **dict.fromkeys(BOX_FORMATS, _read_shapes),
 }
 NO_DATA = "they are neither pictures nor labels"  # the one omission that is worth no warning
 

@@ -1,6 +1,6 @@
 """Following a plan of boxes, whatever their format; and the format that has them in a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from darkpy.data.plan import Plan
 from darkpy.data.source import Source, below, folder_of, grouped, name_of, once, stem_of
 from darkpy.data.words import split_named, words_of
 from darkpy.errors import DarkpyError
-from darkpy.tasks.targets import Shapes
+from darkpy.tasks.targets import Shapes, Targets
 
 # A format has a file for each picture, or a catalogue of all. Each has a suffix and a reader.
 LABEL_FILES: dict[str, tuple[str, Callable[[str, str], Annotation]]] = {
@@ -48,19 +48,26 @@ class Entry(NamedTuple):
 
 
 def read_boxes(source: Source, plan: Plan, split: str) -> Listing:
-    origin = source.place(plan.top) + f" ({split})" * (len(plan.splits) > 1)
     entries = entries_of(source, plan, split)
     classes = classes_of(source, plan, entries)
     checker, boxes = Checker(source, classes, plan.ignores_exif), {}
     for picture, label_file, annotation, _ in entries:
-        names = _names_for(source, plan, label_file) or classes
+        names = names_for(source, plan, label_file) or classes
         rows = checker.boxes_of(annotation, picture, names)
         if not annotation.is_damaged and (label_file or plan.unlabelled != "skip"):
             boxes[picture] = rows
     targets = Shapes(classes, np.fromiter(boxes.values(), object, len(boxes)))
-    checker.report(origin, targets.counts())
-    files, names = list(map(source.file, boxes)), [below(plan.top, picture) for picture in boxes]
-    where = plan.label_folders.get(plan.splits[split][0], plan.splits[split])[0]
+    listing = listing_of(source, plan, split, boxes, targets)
+    checker.report(listing.origin, targets.counts())
+    return listing
+
+
+def listing_of(
+    source: Source, plan: Plan, split: str, pictures: Collection[str], targets: Targets
+) -> Listing:
+    origin = source.place(plan.top) + f" ({split})" * (len(plan.splits) > 1)
+    files, names = list(map(source.file, pictures)), [below(plan.top, x) for x in pictures]
+    where, *_ = plan.label_folders.get(plan.splits[split][0]) or plan.splits[split]
     return Listing(origin, files, names, targets, f"{plan.format} labels, as in {where or '.'}")
 
 
@@ -106,7 +113,7 @@ def joins_splits(path: str) -> bool:
 
 def entries_at(source: Source, plan: Plan, place: str, split: str) -> Iterator[Entry]:
     """The pictures of a folder, a list or a catalogue."""
-    if plan.format not in LABEL_FILES:
+    if plan.format in (*CATALOGUES, "box-table"):
         for picture, annotation in catalogued(source, plan, place):
             if picture:
                 own = (
@@ -116,13 +123,18 @@ def entries_at(source: Source, plan: Plan, place: str, split: str) -> Iterator[E
                 )
                 yield Entry(picture, place, annotation, own or "train")
         return
-    suffix, read = LABEL_FILES[plan.format]
-    read = read_yolo_boxes if "box" in plan.columns else read
     if place in plan.label_folders:
         pictures, masks = source.pictures_in(place), set(plan.masks)
         pictures = [picture for picture in pictures if picture not in masks]
     else:
         pictures = list(filter(None, listed_in(source, place, split, plan.images)))
+    if plan.mask_of:  # A list's ids may lead to the masks as well as to their pictures.
+        picture_of = {mask: picture for picture, mask in plan.mask_of.items()}
+        pictures = [picture_of.get(path, path) for path in pictures]
+        yield from (Entry(x, plan.mask_of.get(x, ""), Annotation("")) for x in pictures)
+        return
+    suffix, read = LABEL_FILES[plan.format]
+    read = read_yolo_boxes if "box" in plan.columns else read
     for picture in pictures:
         folders, stem = plan.label_folders.get(folder_of(picture), ()), stem_of(picture)
         files = (label_files_in(source, folder, suffix).get(stem) for folder in folders)
@@ -219,7 +231,7 @@ def _number(cell: str) -> float:
         return np.nan
 
 
-def _names_for(source: Source, plan: Plan, label_file: str) -> list[str]:
+def names_for(source: Source, plan: Plan, label_file: str) -> list[str]:
     path = plan.class_lists.get(folder_of(label_file)) or plan.class_lists.get("")
     return _names_in(source, path) if path else []
 

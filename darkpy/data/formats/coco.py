@@ -83,7 +83,9 @@ def _shape(entry: dict[str, Any], place: str, label: str) -> Shape:
     if not entry.get("bbox"):
         return polygon(place, label, *outlines, flag=flag)
     left, top, width, height = map(float, entry["bbox"])
-    box = Shape(place, label, (left, top, left + width, top + height), flag, outlines)
+    box = Shape(
+        place, label, (left, top, left + width, top + height), flag, outlines, entry.get("rle")
+    )
     attributes = entry.get("attributes")  # CVAT gives a box as it was before it was turned.
     return (
         rotated(box, float(attributes.get("rotation") or 0))
@@ -103,7 +105,7 @@ def _parse(text: str, path: str) -> Any:
 def _with_packed_outlines(entry: dict[str, Any]) -> dict[str, Any]:
     """As lists of Python's floats, the outlines would be most of a large file's memory."""
     if outlines := entry.get("segmentation"):
-        entry["segmentation"] = None
+        entry["segmentation"], entry["rle"] = None, outlines if isinstance(outlines, dict) else None
         with suppress(*WRONG_TYPES):  # A run-length code has no outline.
             entry["polygons"] = tuple(np.array(x, np.float32).reshape(-1, 2) for x in outlines)
     return entry

@@ -15,6 +15,7 @@ from darkpy.data.listing import check_class_names, sorted_classes
 from darkpy.data.words import words_of
 from darkpy.errors import DarkpyError
 from darkpy.tasks import TASKS
+from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import Classes, NoTargets, Numbers, Shapes, Tags, Targets
 
 GAP = re.compile(r"|NaN|nan|inf|n/a|N/A|NULL|<NA>|#[A-Z/0]+[!?]|#N/A")  # as programs write one
@@ -99,7 +100,7 @@ class Column:
 
 def kind_of(task: str) -> str:
     """The task that is named in the type of `task`'s targets, or "" if it needs no labels."""
-    if task in (kind.task for kind in (Classes, Tags, Numbers, Shapes)):
+    if task in (kind.task for kind in (Classes, Tags, Numbers, Shapes, Masks)):
         return task  # Importing the task would take numba a while.
     if task not in TASKS:
         raise DarkpyError(f"there is no task `{task}`\nhelp: {suggest(task, TASKS)}")

@@ -35,6 +35,7 @@ class Shape(NamedTuple):
     corners: tuple[float, ...]  # left, top, right, bottom
     flag: int = ORDINARY
     polygons: tuple[np.ndarray, ...] = ()  # each (points, 2); none for a plain box
+    rle: dict | None = None  # COCO's run-length code, which it may have in the place of polygons
 
 
 @dataclass(slots=True)
@@ -106,11 +107,14 @@ class Checker:
         self.other_sizes: list[str] = []
         self.one_too_high = ""  # the first box whose class's number is the count of classes
 
-    def boxes_of(self, annotation: Annotation, picture: str, names: list[str]) -> np.ndarray:
-        """(k, 6), as Shapes describes. A label that is a number counts in `names`."""
+    def shapes_of(
+        self, annotation: Annotation, picture: str, names: list[str]
+    ) -> dict[tuple, Shape]:
+        """The sound ones, by class, corners in fractions, and flag. A number counts in `names`."""
         (self.damaged if annotation.is_damaged else self.bad).extend(annotation.faults)
-        frame, orientation = self._frame(annotation, picture)
-        rows: dict[tuple[float, ...], None] = {}
+        frame, _, remark = self.frame_of(annotation, picture)
+        self.other_sizes += [remark] * bool(remark)
+        rows: dict[tuple, Shape] = {}
         for shape in annotation.shapes if frame != UNKNOWN else ():
             try:
                 number = self._class_of(shape, annotation, names)
@@ -120,7 +124,13 @@ class Checker:
                 continue
             if row in rows:
                 self.repeated.append(annotation.spell(shape.place, "the same box again"))
-            rows[row] = None
+            rows[row] = shape
+        return rows
+
+    def boxes_of(self, annotation: Annotation, picture: str, names: list[str]) -> np.ndarray:
+        """(k, 6), as Shapes describes."""
+        rows = self.shapes_of(annotation, picture, names)
+        orientation = self.frame_of(annotation, picture)[1]
         table = np.array(list(rows), np.float64).reshape(-1, 6)
         table[:, 1:5] = from_corners(table[:, 1:5])
         if orientation in TURNS:
@@ -129,24 +139,24 @@ class Checker:
             table[:, 1:5] = np.where([*mirrors, False, False], 1 - turned, turned)
         return table.astype(np.float32)
 
-    def _frame(self, annotation: Annotation, picture: str) -> tuple[Size, int]:
-        """The size that the shapes' numbers count in, and the orientation of what was labelled."""
+    def frame_of(self, annotation: Annotation, picture: str) -> tuple[Size, int, str]:
+        """The size that the shapes' numbers count in, its EXIF orientation, and any remark."""
         declared = annotation.size
         if declared is None or not annotation.shapes:
-            return (1, 1), 1
+            return (1, 1), 1, ""
         if not (header := header_of(self.source, picture)):  # Decoding will report it.
-            return declared if min(declared) > 0 else UNKNOWN, 1
+            return declared if min(declared) > 0 else UNKNOWN, 1, ""
         stored, upright, orientation = header
         real, orientation = (stored, orientation) if self.ignores_exif else (upright, 1)
         if declared in (stored, upright) or not min(declared) > 0:
-            return real, orientation
+            return real, orientation, ""
         is_resized = annotation.fits(declared) and (
             same_shape(declared, real) or not annotation.fits(real)
         )
         outcome = "scaled with the picture" if is_resized else "taken in the picture's own pixels"
         sizes = "{:g}x{:g} for {}x{}".format(*declared, *real)
-        self.other_sizes.append(f"{annotation.path}: {sizes}, so the boxes are {outcome}")
-        return declared if is_resized else real, orientation
+        remark = f"{annotation.path}: {sizes}, so the boxes are {outcome}"
+        return declared if is_resized else real, orientation, remark
 
     def _class_of(self, shape: Shape, annotation: Annotation, names: list[str]) -> int:
         label = shape.label
