@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import logging
 import os
+import re
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from darkpy.cli import options
-from darkpy.errors import log
+from darkpy.errors import DarkpyError, log
 
 if TYPE_CHECKING:
     from darkpy.config import NetOptions
+    from darkpy.data.listing import Listing
     from darkpy.errors import Progress
 
 # The size matters only to the search for copies, and to tables of pixels that are not square.
@@ -29,8 +33,12 @@ NET = {"width": 32, "height": 32, "channels": 3}
     callback=options.read_settings,
     help="Say how to read it, by the cfg key task, label, images, unlabelled or ignore.",
 )
+@options.folder("--draw", help="Write each picture with its label drawn on it.")
+@options.folder("--labels", help="Write the boxes as YOLO's files, or the masks as PNG files.")
 @options.as_json
-def data(source: str, settings: dict[str, str], as_json: bool) -> None:
+def data(
+    source: str, settings: dict[str, str], draw: Path | None, labels: Path | None, as_json: bool
+) -> None:
     """Show how a data set is read, and what is left out.
 
     DATA is anything that `train --data` takes.
@@ -38,6 +46,7 @@ def data(source: str, settings: dict[str, str], as_json: bool) -> None:
     \b
     darkpy data photos.zip
     darkpy data table.csv --set label=breed
+    darkpy data coco-export/ --draw drawn/
     """
     from darkpy.config import parse_config
     from darkpy.terminal.progress import watching
@@ -45,14 +54,21 @@ def data(source: str, settings: dict[str, str], as_json: bool) -> None:
 
     net = parse_config("[net]\n[softmax]", "data", NET | settings).net
     with watching() as watcher:
-        overview = survey(source, net, watcher.progress)
+        overview, listings = survey(source, net, watcher.progress)
+        for split, listing in listings.items():
+            if labels:
+                write_labels(listing, labels / split, watcher.progress)
+            if draw:
+                draw_labels(listing, draw / split, net, watcher.progress)
     if as_json:
         options.print_json(overview)
     else:
         click.echo(long_summary(overview))
 
 
-def survey(data: str, net: NetOptions, progress: Progress) -> dict[str, Any]:
+def survey(
+    data: str, net: NetOptions, progress: Progress
+) -> tuple[dict[str, Any], dict[str, Listing]]:
     """The plan, and what it gives. Every image is decoded, to find the unreadable ones."""
     from darkpy.data.discover import find_plan, open_source
     from darkpy.data.formats import read
@@ -78,4 +94,46 @@ def survey(data: str, net: NetOptions, progress: Progress) -> dict[str, Any]:
         for name, split in splits.items()
     }
     overview = {"task": plan.task, "classes": plan.classes, "splits": facts, "left_out": left_out}
-    return overview | {"plan": plan.to_dict()}
+    return overview | {"plan": plan.to_dict()}, listings
+
+
+def short_names(listing: Listing) -> list[str]:
+    """The pictures' paths below the folder that they share. None leads out of that folder."""
+    paths = [[x for x in re.split(r"[/\\:]", name) if x.strip(".")] for name in listing.names]
+    shared = len(os.path.commonprefix([parts[:-1] for parts in paths]))
+    return ["/".join(parts[shared:]) for parts in paths]
+
+
+def write_labels(listing: Listing, folder: Path, progress: Progress) -> None:
+    from darkpy.data.label_files import LabelFiles
+
+    paths = list(map(str, listing.images if isinstance(listing.images, list) else listing.names))
+    pictures = dict(zip(paths, short_names(listing)))
+    files = LabelFiles(folder, "data --labels", type(listing.targets), listing.classes, pictures)
+    for row, path in enumerate(paths):
+        files.write(path, listing.labels[row])
+        progress("writing labels", row + 1, len(listing))
+    files.close()
+
+
+def draw_labels(listing: Listing, folder: Path, net: NetOptions, progress: Progress) -> None:
+    from darkpy.data.files import Member
+    from darkpy.data.formats.arrays import unflatten
+    from darkpy.data.pictures.images import FileContent, in_full
+    from darkpy.tasks.drawing import draw_marks
+    from darkpy.terminal.predictions import PictureFolder, as_jpeg
+
+    drawings, pictures = cache(PictureFolder), listing.images
+    if getattr(pictures, "ndim", 0) == 2:
+        pictures = unflatten(listing, net.input.width, net.input.height)
+    for row, (name, picture) in enumerate(zip(map(Path, short_names(listing)), pictures)):
+        try:
+            is_packed = isinstance(picture, Member)
+            image = in_full(FileContent(str(name), picture.read()) if is_packed else picture)
+        except DarkpyError as error:
+            log.warning("%s is not drawn: %s", name, error)
+            continue
+        drawn = as_jpeg(draw_marks(image, listing.targets.marks(row)))
+        drawings(folder / name.parent).save(drawn, name.stem, ".jpg")
+        progress("drawing", row + 1, len(listing))
+    log.info("the drawings are in %s", folder)

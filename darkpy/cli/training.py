@@ -136,11 +136,10 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
     if record.cross_validation:
         lines.append(f"{measured['cross-validation']['headline']}.")
     if record.suspects:
-        lines += ["", "Check these labels, which cross-validation disputes most:"]
-        lines += [
-            f"  {relative_form(x['path']) or x['path']}: {x['label']}, or {x['predicted']}?"
-            for x in record.suspects[:3]
-        ]
+        lines += ["", "Check these labels, which the net disputes most (the report has more):"]
+        for x in record.suspects[:3]:
+            reason = x.get("reason") or f"{x['label']}, or {x['predicted']}?"
+            lines.append(f"  {relative_form(x['path']) or x['path']}: {reason}")
     for finding in results["findings"]:
         lines += ["", *textwrap.wrap(printable(finding), 80)]
     lines += [

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -25,7 +26,7 @@ from darkpy.report import summary
 from darkpy.report.drawing import SIDE, thumbnail
 from darkpy.shell import command
 from darkpy.tasks import task_of
-from darkpy.tasks.evaluation import Chart, Evaluation
+from darkpy.tasks.evaluation import Chart, Evaluation, Mark
 
 STYLE = Style(
     background="transparent",
@@ -48,13 +49,15 @@ def pictures_on_a_sheet(side: int) -> int:
     return 24 if side == SIDE else 12
 
 
+def figure(split: Split, image: int, side: int, marks: Iterable[Mark]) -> dict[str, str]:
+    picture = thumbnail(split.images([image])[0], side, marks)
+    return {"picture": picture, "name": shorten(split.names[image])}
+
+
 def describe(result: Evaluation, split: Split, side: int) -> dict[str, Any]:
     """The report's section on one split: its figures, and its worst mistakes."""
-    mistakes = [
-        {"picture": thumbnail(split.images([i])[0], side, result.marks(i)), "name": split.names[i]}
-        | facts
-        for i, facts in result.mistakes(pictures_on_a_sheet(side)).items()
-    ]
+    worst = result.mistakes(pictures_on_a_sheet(side)).items()
+    mistakes = [figure(split, i, side, result.marks(i)) | facts for i, facts in worst]
     tables, charts = result.for_report()
     return {key: x for key, x in result.to_dict().items() if not isinstance(x, list)} | {
         "headline": result.headline,
@@ -66,7 +69,8 @@ def describe(result: Evaluation, split: Split, side: int) -> dict[str, Any]:
 
 
 def write_report(run: Run, results: dict[str, Any]) -> None:
-    results = shorten_results(results) | {"curves": curves(run)}
+    evaluations = {shorten_title(title): x for title, x in results["evaluations"].items()}
+    results = results | {"evaluations": evaluations, "curves": curves(run)}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -194,12 +198,3 @@ def shorten_title(title: str) -> str:
         return shorten(title)
     checksum = zlib.crc32(os.fsencode(absolute(data))) % 0x10000
     return f"{relative_form(data) or f'{shorten(data)} #{checksum:04x}'} ({split}"
-
-
-def shorten_results(results: dict[str, Any]) -> dict[str, Any]:
-    """The results with short paths in their titles, and in the names of their images."""
-    evaluations = {}
-    for title, result in results["evaluations"].items():
-        mistakes = [mistake | {"name": shorten(mistake["name"])} for mistake in result["mistakes"]]
-        evaluations[shorten_title(title)] = result | {"mistakes": mistakes}
-    return results | {"evaluations": evaluations}

@@ -183,6 +183,14 @@ class Evaluation(ABC):
         """The mistakes in which the label, and not the net, is likely to be wrong."""
         return {}
 
+    def doubts(self) -> Iterator[tuple[float, int, str]]:
+        """Suspects where labels have places: how likely a fault is, its image, and the reason.
+
+        These images may have been trained on. A net learns what most objects teach it long before
+        it learns one wrong label, so it still disagrees with that one.
+        """
+        yield from ()
+
     def marks(self, image: int) -> Iterable[Mark]:
         """What to draw on one of the mistakes, as the net saw it."""
         return ()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import tempfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from darkpy.errors import DarkpyError
+from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.targets import Targets
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def spooled(masks: Iterable[Mask]) -> list[Mask]:
 class Masks(Targets):
     """`labels` is (n,) objects, each a Mask of class numbers."""
 
-    task = "segment"
+    task, format, endings = "segment", "masks", (".png", "_mask.png")
     have_places = True
 
     @classmethod
@@ -156,3 +157,11 @@ class Masks(Targets):
         counts = self._pixels().sum(axis=0).tolist()
         ignored = sum(int(mask.areas.sum()) for mask in self.labels) - sum(counts)
         return {"counts": dict(zip(self.classes, counts)), "unit": "pixels", "ignored": ignored}
+
+    def marks(self, row: int) -> Iterator[Mark]:
+        from darkpy.tasks.segment import filled
+
+        return filled(self.labels[row].array(), self.classes)
+
+    def file(self, row: int) -> bytes:
+        return self.labels[row].png()

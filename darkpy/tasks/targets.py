@@ -7,6 +7,7 @@ kind it has. This file needs nothing of the nets, so that reading data need not 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -15,6 +16,7 @@ import numpy as np
 
 from darkpy import boxes
 from darkpy.errors import DarkpyError, listed
+from darkpy.tasks.evaluation import Mark
 
 if TYPE_CHECKING:
     from darkpy.data.batches import Samples
@@ -32,6 +34,8 @@ class Targets:
     task: ClassVar[str]  # the one that learns this kind, unless the cfg names another
     have_places: ClassVar[bool] = False  # whether the labels say where in the picture things are
     lists_its_classes: ClassVar[bool] = False  # The data numbers its classes in a list of its own.
+    format: ClassVar[str] = ""  # as a Plan calls the one in which `file` writes a label,
+    endings: ClassVar[tuple[str, ...]] = ()  # and what may follow the picture's stem in its name
 
     classes: list[str]
     labels: np.ndarray  # one entry for each image, in the form that the subclass describes
@@ -120,6 +124,14 @@ class Targets:
     def summary(self) -> dict[str, Any]:
         """What `darkpy data` says of a split, in the types of JSON."""
         return {"counts": dict(zip(self.classes, self.counts().tolist()))}
+
+    def marks(self, row: int) -> Iterator[Mark]:
+        """What to draw on this image, to show its label."""
+        yield Mark(", ".join(self.select(np.array([row])).used_classes()))
+
+    def file(self, row: int) -> bytes:
+        """This image's label as a file of its own, if this kind has a `format`."""
+        raise NotImplementedError
 
 
 class Classes(Targets):
@@ -213,6 +225,9 @@ class Numbers(Targets):
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"ranges": self._ranges()}
 
+    def marks(self, row: int) -> Iterator[Mark]:
+        yield Mark(", ".join(f"{name} {x:g}" for name, x in zip(self.classes, self.labels[row])))
+
     def _ranges(self) -> dict[str, tuple[float, float]]:
         ranges = zip(self.labels.min(axis=0).tolist(), self.labels.max(axis=0).tolist())
         return dict(zip(self.classes, ranges))
@@ -224,7 +239,7 @@ class Shapes(Targets):
     The centre and size are fractions of the upright picture, and the flags are those of boxes.py.
     """
 
-    task = "detect"
+    task, format, endings = "detect", "yolo", (".txt",)
     have_places = lists_its_classes = True
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
@@ -287,6 +302,16 @@ class Shapes(Targets):
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"backgrounds": len(self.backgrounds())}
+
+    def marks(self, row: int) -> Iterator[Mark]:
+        rows = self.labels[row][self.labels[row][:, 3] > 0]
+        for number, box in zip(rows[:, 0].astype(int), boxes.to_corners(rows[:, 1:5]).tolist()):
+            yield Mark(self.classes[number], box, int(number))
+
+    def file(self, row: int) -> bytes:
+        """YOLO's lines. They cannot say that a box is a crowd, so those are left out."""
+        rows = (x for x in self.labels[row].tolist() if x[5] != boxes.CROWD)
+        return "".join("{:.0f} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*x) for x in rows).encode()
 
     def _lengths(self) -> np.ndarray:
         return np.fromiter(map(len, self.labels), int, len(self))

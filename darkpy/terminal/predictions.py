@@ -14,7 +14,9 @@ from time import perf_counter
 from typing import Any, BinaryIO
 
 import numpy as np
+from PIL import Image
 
+from darkpy.data.label_files import LabelFiles
 from darkpy.data.pictures.decoding import in_order
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.data.pictures.video import Frame, VideoWriter, is_stream
@@ -96,6 +98,11 @@ class PictureFolder:
         return next(self.free.setdefault(name + suffix, free_paths(self.folder, name, suffix)))
 
 
+def as_jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return file.getvalue()
+
+
 class Explanations(Output):
     def __init__(self, folder: PictureFolder, net: Model) -> None:
         self.folder, self.net, self.count = folder, net, 0
@@ -120,11 +127,10 @@ class Drawings(Output):
 
     def render(self, result: Prediction) -> bytes | None:
         try:
-            result.draw().save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+            return as_jpeg(result.draw())
         except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
             log.warning("%s is not drawn: %s", result.path, error.reason)
             return None
-        return file.getvalue()
 
     def add(self, answer: Answer, rendered: bytes | None, made: dict[str, str]) -> None:
         frame, result = answer.picture, answer.result
@@ -144,6 +150,20 @@ class Drawings(Output):
         self.video.close()
         if self.count:
             log.info("the drawings are in %s", self.folder.folder)
+
+
+class Labels(Output):
+    def __init__(self, files: LabelFiles) -> None:
+        self.files = files
+
+    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+        if isinstance(answer.result, Prediction) and (
+            path := self.files.write(answer.picture, answer.result.as_label())
+        ):
+            made["label_file"] = str(path)
+
+    def close(self) -> None:
+        self.files.close()
 
 
 # Standard error

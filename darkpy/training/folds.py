@@ -56,8 +56,5 @@ class Folds:
         result, scored = self.evaluation(task, record), train.select(self.scored)
         record.cross_validation = {score.column: result.score(score) for score in task.scores}
         record.cross_validation["images"] = result.images
-        record.suspects = []
-        for image, facts in result.suspects(SUSPECTS).items():
-            file = scored.pixels.listing.images[scored.rows[image]]
-            path = file if isinstance(file, str) else scored.names[image]
-            record.suspects.append({"path": path} | facts)
+        suspects = result.suspects(SUSPECTS).items()
+        record.suspects = [{"path": scored.path(image)} | facts for image, facts in suspects]

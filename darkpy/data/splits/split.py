@@ -49,6 +49,11 @@ class Split:
     def names(self) -> list[str]:
         return [self.pixels.listing.names[row] for row in self.rows.tolist()]
 
+    def path(self, index: int) -> str:
+        """An image's file, or its name if it has no file of its own."""
+        file = self.pixels.listing.images[self.rows[index]]
+        return file if isinstance(file, str) else self.names[index]
+
     def select(self, indices: np.ndarray) -> "Split":
         return replace(self, rows=self.rows[indices])
 

@@ -1,0 +1,124 @@
+"""Writing labels, a file for each picture, that `train` and the labelling tools read.
+
+A person's labels are never replaced, nor hidden behind a second file for the same picture.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkpy.data.plan import Keys
+from darkpy.errors import DarkpyError, counted, listed, log
+from darkpy.files import encode, read_names
+from darkpy.ledger import Ledger
+from darkpy.tasks.targets import Targets
+
+CLASSES = "classes.txt"  # labelImg looks for it in each folder of labels
+
+
+class LabelFiles:
+    """The label files that one job writes in a folder. All is checked before any is written.
+
+    pictures  each picture's path, and its name: the way down to it, which its label file repeats
+    """
+
+    def __init__(
+        self, folder: Path, job: str, kind: type[Targets], classes: list[str],
+        pictures: Mapping[str, str],
+    ) -> None:  # fmt: skip
+        if not kind.format:
+            raise DarkpyError("--labels writes boxes or masks, and there are none here")
+        self.folder, self.kind, self.classes = folder, kind, classes
+        self.written, self.kept = 0, list[str]()
+        self.places = {path: self._places(path, name) for path, name in pictures.items()}
+        # A mask that lies among the pictures is not one of them.
+        masks = {place for places in self.places.values() for place in places}
+        self.places = {path: x for path, x in self.places.items() if _resolved(path) not in masks}
+        owners = defaultdict(list)
+        for path, (target, *_) in self.places.items():
+            owners[target.parent, target.name.casefold()].append(path)
+        for (_, name), paths in owners.items():
+            if len(paths) + (name == CLASSES) > 1:
+                raise DarkpyError(
+                    f"a label file has its picture's name, but {name} cannot serve for:"
+                    f"{listed(paths)}\nhelp: rename one, or give their folders one at a time"
+                )
+        self.ledgers = {parent: Ledger(parent, job) for parent, _ in owners}
+        usual = self._numbering(folder, classes)
+        self.numberings = {parent: self._numbering(parent, usual) for parent in self.ledgers}
+
+    def _places(self, picture: str, name: str) -> list[Path]:
+        """Where a picture's label is to go, and then the other places that it may be in already."""
+        from darkpy.data.formats.yolo import usual_places
+
+        own, root = _resolved(picture), self.folder.resolve()
+        folders = [own.parent if own.is_relative_to(root) else root / Path(name).parent]
+        usual = list(map(Path, usual_places(str(own.parent))))
+        folders += usual if folders[0] in usual else []
+        places = (x / f"{Path(name).stem}{ending}" for x in folders for ending in self.kind.endings)
+        return [place for place in places if str(place).casefold() != str(own).casefold()]
+
+    def _numbering(self, folder: Path, usual: list[str]) -> list[str]:
+        """A list of classes that is there already stays, since other labels may follow it."""
+        path = folder / CLASSES
+        names = read_names(path) if path.exists() else usual
+        if lacking := [name for name in self.classes if name not in names]:
+            raise DarkpyError(
+                f"{path} lacks some of the classes:{listed(lacking)}\n"
+                "help: add them at its end, or choose another folder"
+            )
+        return names
+
+    def write(self, picture: str, label: Any) -> Path | None:
+        """`label` is in the form of the Targets' `labels`. Returns its file, if it is written."""
+        target, *others = self.places[picture]
+        ledger, names = self.ledgers[target.parent], self.numberings[target.parent]
+        if not ledger.may_write(target.name) or any(x != target and x.exists() for x in others):
+            self.kept.append(picture)
+            return None
+        one = self.kind(self.classes, np.fromiter([label], object))
+        files = {target.name: one.renumbered(names, picture, CLASSES).file(0)}
+        if not os.path.lexists(target.parent / CLASSES):
+            files[CLASSES] = encode("".join(f"{name}\n" for name in names))
+        self.written += 1
+        return self.folder / ledger.write(files)[0].relative_to(self.folder.resolve())
+
+    def close(self) -> None:
+        if self.written:
+            log.info("wrote %s in %s", counted(self.written, "label file"), self.folder)
+        if self.kept:
+            count = counted(len(self.kept), "picture")
+            log.info("kept your own labels of %s:%s", count, listed(self.kept, 3))
+
+
+def names_below(pictures: Iterable[str], folders: Iterable[str]) -> dict[str, str]:
+    """Each picture's path from the first of these folders that holds it, or else its bare name."""
+    starts = [os.path.join(folder, "") for folder in folders if os.path.isdir(folder)]
+    return {
+        path: next((path.removeprefix(x) for x in starts if path.startswith(x)), Path(path).name)
+        for path in pictures
+    }
+
+
+def check_one_format(folder: Path, kind: type[Targets]) -> None:
+    """Of two formats in a folder `train` reads the fuller, which might not be the person's."""
+    from darkpy.data.discover import find_plan, open_source
+
+    found = kind.format
+    with suppress(DarkpyError):  # It has no labels so far.
+        found = find_plan(open_source(folder), Keys(kind.task, unlabelled="skip")).format
+    if found != kind.format:
+        raise DarkpyError(
+            f"{folder} has {found} labels, which new ones in another format would hide\n"
+            "help: choose another folder, or put what `darkpy data --labels` makes in their place"
+        )
+
+
+def _resolved(picture: str) -> Path:
+    """A picture that is a link has its label beside the link."""
+    return Path(picture).parent.resolve() / Path(picture).name
