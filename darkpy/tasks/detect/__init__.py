@@ -14,7 +14,6 @@ from darkpy import boxes
 from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_names
-from darkpy.layers import Layer
 from darkpy.tasks.detect import sizing
 from darkpy.tasks.detect.detections import Rule, candidates, likeliest, match, suppress
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
@@ -160,26 +159,6 @@ class Detect(Task):
         return {"threshold": self.threshold, **nms}
 
     # Training
-
-    def target_size(self, layer: Layer) -> int:
-        return 5 * layer.max_boxes
-
-    def fill_targets(self, labels: np.ndarray, layer: Layer, targets: np.ndarray) -> None:
-        """`labels` is (images, boxes, 5): rows of `class, x, y, w, h`, padded with zeros."""
-        images, most = len(targets), layer.max_boxes
-        fits = labels.ndim == 3 and labels.shape[::2] == (images, 5) and labels.shape[1] <= most
-        if not fits or labels.dtype.kind not in "fiu":
-            raise DarkpyError(
-                f"expected labels of shape ({images}, up to {most} boxes, 5), "
-                f"not {labels.dtype} of shape {labels.shape}"
-            )
-        classes = labels[..., 0]
-        if not np.isfinite(labels).all() or (labels[..., 3:] < 0).any():
-            raise DarkpyError("a box is `class, x, y, w, h`: finite numbers, with no negative size")
-        if ((classes < 0) | (classes >= layer.classes) | (classes % 1 != 0)).any():
-            raise DarkpyError(f"a box's class must be a whole number in 0..{layer.classes - 1}")
-        targets[:] = 0
-        targets[:, : 5 * labels.shape[1]] = labels.reshape(images, -1)
 
     def caption(self, label: np.ndarray) -> str:
         counts = Counter(self.names[int(row[0])] for row in label if row[3] > 0)
