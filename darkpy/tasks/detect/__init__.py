@@ -19,7 +19,7 @@ from darkpy.tasks.detect.detections import Rule, candidates, likeliest, match, s
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
 from darkpy.tasks.detect.tracking import BoxTracker
 from darkpy.tasks.evaluation import Mark
-from darkpy.tasks.targets import Shapes
+from darkpy.tasks.targets import Shapes, Targets
 from darkpy.tasks.task import Decoder, Prediction, Task, name_width
 from darkpy.tasks.thresholds import THRESHOLDS, Threshold, thresholds_for
 
@@ -100,6 +100,10 @@ class Detect(Task):
                 "help: name no cfg, as in `darkpy train --data DATA`, for the bundled `detect`"
             )
         return config, []
+
+    @classmethod
+    def detail(cls, targets: Targets, sizes: np.ndarray) -> float | None:
+        return sizing.smallest_class(targets.labels, sizes)
 
     @classmethod
     def fit(
