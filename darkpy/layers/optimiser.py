@@ -1,7 +1,6 @@
 """Darknet's two update rules, AdamW and Muon, as the layers' `update_` functions use them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from darkpy.config.options import OptimiserOptions
 from darkpy.layers.layer import Layer
@@ -26,18 +25,18 @@ class Optimiser:
     def step(self, layer: Layer, name: str, decays: bool = False, factor: float = 1) -> None:
         """Move one of a layer's parameters against its gradient, at `factor` times its rate."""
         options, factor = self.options, factor * layer.learning_rate
-        names = name, f"d_{name}", *(f"{name}.{state}" for state in state_names(options))
-        arrays: Any = *(layer.arrays[name] for name in names), self.schedule
-        decay = options.decay if decays else 0
+        w, dw, schedule = layer.arrays[name], layer.arrays[f"d_{name}"], self.schedule
+        state = [layer.arrays[f"{name}.{average}"] for average in state_names(options)]
+        decay, b1, b2 = options.decay if decays else 0, options.b1, options.b2
         if options.muon and name == "weights" and suits_muon(layer):
-            muon_step(arrays[0], arrays[1], arrays[2], self.schedule, factor * options.muon)
+            muon_step(w, dw, state[0], schedule, factor * options.muon)
         elif options.adamw:
-            adamw_step(*arrays, factor, options.b1, options.b2, options.eps, decay)
+            adamw_step(w, dw, state[0], state[1], schedule, factor, b1, b2, options.eps, decay)
         elif options.adam:  # Darknet's decays everything, and sees the batch's sum, not its mean
             eps = options.eps / options.batch
-            adam_step(*arrays, factor, options.b1, options.b2, eps, options.decay)
+            adam_step(w, dw, state[0], state[1], schedule, factor, b1, b2, eps, options.decay)
         else:
-            sgd_step(*arrays, factor, options.momentum, decay, options.nesterov)
+            sgd_step(w, dw, state[0], schedule, factor, options.momentum, decay, options.nesterov)
 
 
 def suits_muon(layer: Layer) -> bool:

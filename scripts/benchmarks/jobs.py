@@ -5,6 +5,7 @@ Each job imports only its own library, so that nobody carries another's memory o
 
 import itertools
 import json
+import math
 import os
 import sys
 import time
@@ -19,8 +20,13 @@ def random_images(count, shape):
     return RANDOM.random((count, *shape), np.float32)
 
 
-def random_labels(count, classes):
-    """New labels for each step: a net that has learnt its batch has unusually small gradients."""
+def random_labels(count, classes, *sides):
+    """New labels for each step: a net that has learnt its batch has unusually small gradients.
+
+    The other arguments are the shape of the net's output. If that is maps, the labels are masks.
+    """
+    if math.prod(sides) > 1:
+        return RANDOM.integers(classes, size=(5, count, *sides), dtype=np.uint8)
     return RANDOM.integers(classes, size=(251, count))
 
 
@@ -54,7 +60,7 @@ def darkpy_train(threads, cfg, precision=32, core=None):
         os.sched_setaffinity(0, [core])
     net = darkpy_network(cfg, threads, precision)
     x = random_images(net.config.net.optimiser.batch, net.layers[0].input_shape)
-    labels = itertools.cycle(random_labels(len(x), net.outputs))
+    labels = itertools.cycle(random_labels(len(x), *net.layers[-1].shape))
     return lambda: net.train_step(x, next(labels))
 
 
@@ -110,7 +116,7 @@ def torch_train(threads, description, mode):
     trainer = Trainer(model, mode)
     x = torch.from_numpy(random_images(model.net.batch, model.input_shape))
     x = x.contiguous(memory_format=trainer.layout)
-    labels = itertools.cycle(torch.from_numpy(random_labels(len(x), model.outputs)))
+    labels = itertools.cycle(torch.from_numpy(random_labels(len(x), *model.layers[-1].spec.shape)))
     return lambda: trainer.step(x, next(labels))
 
 
