@@ -9,6 +9,8 @@ from pathlib import Path
 
 from darkpy import exports
 from darkpy.data.discover import Data
+from darkpy.data.pictures.cache import Cache
+from darkpy.data.splits.windows import in_windows
 from darkpy.errors import DarkpyError, Progress, check_paths, check_type, log
 from darkpy.model.loading import PathLike, load_model
 from darkpy.model.model import Model
@@ -158,4 +160,11 @@ def quantiser(net: Model, data: Data | None, progress: Progress) -> Callable[[by
     for split in ("validation", "test"):
         with suppress(NoSuchSplit):
             judged = judged or images_to_test(net, data, split, progress)[0]
+    if (options := net.config.net).input.tile:
+        log.info("the exported net sees one window, so it is measured and scored on windows")
+        cache = Cache(train.view, net.threads, progress)
+        train, judged = (
+            in_windows(train, options, cache),
+            judged and in_windows(judged, options, cache),
+        )
     return partial(quantise, task=net.task, train=train, judged=judged)

@@ -45,6 +45,7 @@ def read_thresholds(
     "--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."
 )
 @click.option("--track", is_flag=True, help="Number the objects in a video, and count them.")
+@options.input_settings
 @options.invert
 @options.folder("--explain", help="Write a picture for each image that shows where the net looked.")
 @options.folder(
@@ -65,6 +66,7 @@ def predict(
     classes: tuple[str, ...],
     every: int,
     track: bool,
+    settings: dict[str, str],
     invert: bool,
     explain: Path | None,
     draw: Path | None,
@@ -97,7 +99,7 @@ def predict(
     for path in videos:
         check_video_support(path)
     labels = read_names(names) if names else None
-    net = load_model(model, weights, names=labels, threads=threads, plain=plain)
+    net = load_model(model, weights, names=labels, overrides=settings, threads=threads, plain=plain)
     if names and net.labels != labels:
         raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
     if explain and not net.task.can_explain:

@@ -108,13 +108,14 @@ weights = click.option(
     help="A .weights or .safetensors file, a run folder, or hf:OWNER/NAME.",
 )
 invert = click.option("--invert", is_flag=True, help="Swap dark and light in the picture first.")
-settings = click.option(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=read_settings,
-    help="Override a key of the cfg, as in epochs=3, or 0.filters=8 for layer 0. May be repeated.",
+settings, input_settings = (
+    click.option(
+        "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=read_settings, help=help
+    )
+    for help in (
+        "Override a key of the cfg, as in epochs=3, or 0.filters=8 for layer 0. May be repeated.",
+        "Use another input size, as in width=640, or windows, as in tile=640. May be repeated.",
+    )
 )
 seed = number(
     "--seed",

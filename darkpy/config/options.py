@@ -18,6 +18,7 @@ PerChannel = tuple[float, ...] | Literal["auto"]
 MAX_SIDE, MAX_CHANNELS, MAX_BATCH = 65_536, 65_536, 1_048_576
 SOLVING_FOLDS = 50  # they cost a solved head nothing, and each lacks only 2% of the images
 MAX_FOLDS = 100
+LEAST_TILE = 32
 ASSUMED_SIDE, ASSUMED_EPOCHS = 512, 24  # what `auto` stands for until there is data to size it by
 
 # Each learning-rate policy, with the keys that only some policies read.
@@ -61,6 +62,7 @@ class InputOptions:
     resize: str
     mean: PerChannel
     std: PerChannel
+    tile: int  # the side of a window, in the picture's own pixels; 0 for the whole picture
     rounds_down: bool  # a letterbox's sides, as Darknet's detectors do. It is not a key
     crop_fraction: float = key(number, 1, 0.1, 1)
     interpolation: str = key(choice, "bilinear", ["bilinear", "bicubic"])
@@ -71,6 +73,14 @@ class InputOptions:
 
 def read_side(net: Section, key: str) -> int:
     return ASSUMED_SIDE if net.text(key, "") == "auto" else net.integer(key, None, 1, MAX_SIDE)
+
+
+def read_tile(net: Section) -> int:
+    tile = 0 if net.text("tile", "") == "auto" else net.integer("tile", 0, 0, MAX_SIDE)
+    if 0 < tile < LEAST_TILE:
+        message = f"`tile` is a window's side in pixels, and at least {LEAST_TILE}"
+        raise net.error(message, "tile", "write a side such as 640, or 0 for whole pictures")
+    return tile
 
 
 def read_input(net: Section, head: HeadOptions) -> InputOptions:
@@ -88,7 +98,7 @@ def read_input(net: Section, head: HeadOptions) -> InputOptions:
     return read_keys(
         InputOptions, net, width=width, height=height, channels=channels, resize=read_resize(net),
         mean=per_channel(net, "mean", 0, channels), std=std,
-        rounds_down=head.rounds_down and not antialias,
+        tile=read_tile(net), rounds_down=head.rounds_down and not antialias,
     )  # fmt: skip
 
 

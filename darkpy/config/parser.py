@@ -39,8 +39,8 @@ class Config:
 
     @property
     def auto_sizes(self) -> list[str]:
-        """Those of `width`, `height` and `epochs` that a new run is to take from its data."""
-        keys = "width", "height", "epochs"
+        """The keys for the size and the length that a new run is to take from its data."""
+        keys = "width", "height", "tile", "epochs"
         return [key for key in keys if self.net_section.text(key, "") == "auto"]
 
     def folder_for(self, key: str) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import platformdirs
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -41,6 +41,17 @@ class Member:
 
 
 File = str | Member  # a string is a path on a disk
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Window:
+    """A part of an upright picture, which is decoded as if it were a picture of its own."""
+
+    picture: Any  # a File, or an array
+    left: int
+    top: int
+    right: int
+    bottom: int
 
 
 def open_image(file: IO[bytes]) -> Image.Image:

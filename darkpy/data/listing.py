@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.data.files import GARBLED, File, read_header
+from darkpy.data.files import GARBLED, File, Window, read_header
 from darkpy.errors import DarkpyError, log
 from darkpy.tasks.targets import Classes, Targets
 
@@ -35,7 +35,7 @@ class Numbered(Sequence[str]):
 @dataclass(frozen=True)
 class Listing:
     origin: str  # where it comes from, for messages and as its name in the cache
-    images: list[File] | np.ndarray  # files; or pixels, as (n, H, W, C) or in flat rows
+    images: list[Any] | np.ndarray  # Files or Windows; or pixels, as (n, H, W, C) or in flat rows
     names: Sequence[str]  # the same wherever the data set is moved to
     targets: Targets
     how: str = ""  # in words, which folder or column gave what
@@ -67,6 +67,9 @@ class Listing:
         if isinstance(self.images, np.ndarray):
             size = self.images.shape[2:0:-1] if self.images.ndim == 4 else (1, 1)
             return rows, np.tile(size, (len(rows), 1))
+        if isinstance(self.images[0], Window):
+            windows = (self.images[row] for row in rows)
+            return rows, np.array([(x.right - x.left, x.bottom - x.top) for x in windows])
         sizes = {row: header[1] for row in rows if (header := read_header(self.images[row]))}
         return np.fromiter(sizes, int), np.array([*sizes.values()], int).reshape(-1, 2)
 

@@ -60,6 +60,7 @@ def write_onnx(
     view = View.for_answers(net.config.net)
     metadata = {key: str(value) for key, value in asdict(view).items()}
     metadata["jpeg_side"] = str(least_side(view))
+    metadata["tile"] = str(net.config.net.input.tile)
     metadata |= {"task": task.name, "output": name}
     metadata |= {key: json.dumps(value) for key, value in task.metadata().items()}
     if names:

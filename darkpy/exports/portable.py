@@ -167,6 +167,8 @@ def write_portable(
     check_support(net, portable.sections, portable.origins, program)
 
     sections = [("net", net_keys(net, names, ends_in_yolo(portable.sections))), *portable.sections]
+    if tile := net.config.net.input.tile:
+        log.warning("other programs ignore `tile`, so give them windows of %d pixels", tile)
     heading = HEADING + f"# {SINGLE_VIEW}\n" * net.config.net.input.test_flip
     text = "\n".join([heading, *(render_section(*section) for section in sections)])
     files = {out.name: encode(portable.arrays, net.seen), cfg.name: text.encode()}
@@ -182,6 +184,7 @@ def net_keys(net: Network, names: list[str] | None, has_yolo_section: bool) -> d
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
     options |= {} if view.antialias else {"antialias": 0}
     options |= {"crop_fraction": view.crop_fraction} if view.crop_fraction < 1 else {}
+    options |= {"tile": tile} if (tile := net.config.net.input.tile) else {}
     options |= {"names": "imagenet"} if names == imagenet_names() else {}
     return options
 

@@ -74,6 +74,8 @@ class Answers:
             if count < 1:
                 raise DarkpyError(f"{name} must be at least 1, not {count}")
         self.model, self.options, self.view = model, options, View.for_answers(model.config.net)
+        self.tile = model.config.net.input.tile
+        self.view = self.view.unresized if self.tile else self.view
         self.invert = options.invert and not self.view.prepare  # which finds the ground by itself
         threshold = tracker.threshold if (tracker := self._new_tracker()) else options.threshold
         self.decode = model.task.decoder(options.top, threshold)
@@ -148,7 +150,7 @@ class Answers:
 
     def _run(self, prepared: Iterator[tuple[Any, Decoded]], length: int) -> Iterator[Any]:
         """Each picture with its pixels and result. The net takes `length` at a time."""
-        while chunk := list(itertools.islice(prepared, length)):
+        while chunk := list(itertools.islice(prepared, 1 if self.tile else length)):
             readable = [decoded for _, decoded in chunk if isinstance(decoded, tuple)]
             answers = self.model.answer(readable, self.decode, self.invert)
             for picture, decoded in chunk:

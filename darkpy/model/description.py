@@ -29,7 +29,7 @@ from darkpy.model.migration import DESCRIPTION_FORMAT, DESCRIPTION_KEY, upgraded
 SUFFIX = ".json"
 INPUT_KEYS = (
     "width", "height", "channels", "resize", "crop_fraction", "interpolation", "antialias",
-    "mean", "std",
+    "mean", "std", "tile",
 )  # fmt: skip
 
 

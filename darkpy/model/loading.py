@@ -5,7 +5,7 @@ is named with described weights gives the layers, and the input keys changed in 
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -15,7 +15,7 @@ from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.names import imagenet_names
 from darkpy.data.plan import Plan
 from darkpy.engine.runtime.threads import default_threads
-from darkpy.errors import DarkpyError, check_paths, counted, log
+from darkpy.errors import DarkpyError, check_paths, check_type, counted, log
 from darkpy.layers import build_layers
 from darkpy.model.model import Model
 from darkpy.model.novelty import NoveltyCheck
@@ -35,6 +35,9 @@ from darkpy.tasks import for_task, tasks_for
 PathLike = str | os.PathLike[str]
 
 ASSUMED_CLASSES = 10
+FREE_KEYS = (
+    "width", "height", "tile", "resize", "crop_fraction", "interpolation", "antialias", "test_flip",
+)  # fmt: skip
 
 
 def load(
@@ -43,12 +46,18 @@ def load(
     seed: int = 0,
     threads: int | None = None,
     plain: bool = False,
+    *,
+    overrides: Mapping[str, object] = {},
 ) -> Model:
     """A run folder's best model, or a cfg with `weights`.
 
     A cfg alone has its `pretrained` weights, and is newly initialised where those do not reach.
+
+    overrides  other keys for the input, as with `predict --set`: {"tile": 640}
     """
-    return load_model(model, weights, trained=False, seed=seed, threads=threads, plain=plain)
+    return load_model(
+        model, weights, trained=False, overrides=overrides, seed=seed, threads=threads, plain=plain
+    )
 
 
 def load_model(
@@ -59,6 +68,7 @@ def load_model(
     names: list[str] | None = None,
     data: Data | None = None,
     defaults: Callable[[Config], Config] = lambda config: config,
+    overrides: Mapping[str, object] = {},
     seed: int = 0,
     threads: int | None = None,
     plain: bool = False,
@@ -79,7 +89,8 @@ def load_model(
     if names is None:
         names = _class_names(config, found, data)
 
-    net = Model(config, class_count(config, names, path), seed, threads, plain)
+    classes = class_count(config, names, path)
+    net = Model(with_other_input(config, overrides, classes), classes, seed, threads, plain)
     if path:
         (start_from_weights if is_start else load_weights)(net, path)
         # The outputs of weights with a calibration mean nothing without it, even as a start.
@@ -94,11 +105,41 @@ def load_model(
         count = counted(len(names), "class name")
         log.warning("%s cannot fit %s; using numbers", count, counted(net.outputs, "output"))
     net.weights_path, net.run = path, run
-    net.is_best_of_run = bool(run and config is run.config() and path == run.path / BEST)
-    if run and run.has_state and config.render() == run.config().render():
+    net.is_best_of_run = bool(
+        run and config is run.config() and path == run.path / BEST and not overrides
+    )
+    if run and run.has_state and config.render() == run.config().render() and not overrides:
         stored = run.read_member(FAMILIAR)
         net.novelty = NoveltyCheck.from_bytes(stored) if stored else None
     return net
+
+
+def with_other_input(
+    config: Config, overrides: Mapping[str, object], classes: int | None
+) -> Config:
+    """The cfg with these keys, none of which may change what weights it needs."""
+    check_type("overrides", overrides, Mapping, 'a dict such as {"tile": 640}')
+    if not overrides:
+        return config
+    for key, value in overrides.items():
+        if key not in FREE_KEYS:
+            help = f"these can: {', '.join(FREE_KEYS)}"
+            raise DarkpyError(f"`{key}` cannot be set on a loaded model\nhelp: {help}")
+        if value == "auto":
+            raise DarkpyError(f"`{key}=auto` needs training data\nhelp: give a number")
+    other = config.with_net(inputs=None, **overrides)
+    try:
+        layers = build_layers(other, classes)
+    except DarkpyError as error:
+        raise DarkpyError(f"{error}\nhelp: most nets need sides that are multiples of 32") from None
+    for before, after in zip(build_layers(config, classes), layers):
+        if any(x.shape != after.params[name].shape for name, x in before.params.items()):
+            size = f"{config.net.input.width}x{config.net.input.height}"
+            raise DarkpyError(
+                f"layer {after.index}, [{after.kind}], has weights for an input of {size} only\n"
+                "help: leave `width` and `height` as they are, or train at the new size"
+            )
+    return other
 
 
 def _find_parts(
@@ -233,7 +274,7 @@ def resolve_normalisation(
     net = config.net
     unknown = [key for key in ("mean", "std") if getattr(net.input, key) == "auto"]
     source = own_source(config) if unknown else None
-    sides = [key for key in config.auto_sizes if key != "epochs" and not is_start]
+    sides = [key for key in config.auto_sizes if key in ("width", "height") and not is_start]
     if weights and (sides or (unknown and not (is_start and source))):
         raise config.net_section.error(
             f"{weights} has no description, so nothing tells what `auto` came to",

@@ -26,6 +26,7 @@ from darkpy.network import Diverged, Network
 from darkpy.network.weights import weights_bytes
 from darkpy.tasks import for_task
 from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
+from darkpy.tasks.windows import windows_of
 
 
 class Model(Network):
@@ -98,6 +99,19 @@ class Model(Network):
         """(n, H, W, C) preprocessed images -> (n, outputs), for the task to read."""
         self.task.check_layers()
         return self._checked(self.forward_images(np.ascontiguousarray(images)))
+
+    def output_in_windows(self, picture: np.ndarray) -> np.ndarray:
+        """The same for one (H, W, C) picture at its own size, which is seen window by window."""
+        size, view = (picture.shape[1], picture.shape[0]), View.of(self.config.net)
+        windows = windows_of(size, self.config.net.input.tile, self.task.targets.need_whole_objects)
+        parts = (picture[top:bottom, left:right] for left, top, right, bottom in windows)
+
+        def outputs() -> Iterator[np.ndarray]:
+            while chunk := list(itertools.islice(parts, self.at_once)):
+                images = pictures.stack([pictures.preprocess(part, view) for part in chunk])
+                yield from self.checked_outputs(images)
+
+        return self.task.joined(zip(windows, outputs()), size)[None]
 
     def _checked(self, outputs: np.ndarray) -> np.ndarray:
         if not np.isfinite(outputs).all():
@@ -180,13 +194,18 @@ class Model(Network):
         self, readable: list[tuple[np.ndarray, tuple[int, int]]], decode: Decoder, invert: bool
     ) -> Iterator[tuple[np.ndarray, Prediction]]:
         """From prepared pictures and their original sizes, to what the net saw and its answers."""
-        images = pictures.stack([pixels for pixels, _ in readable])
-        sizes = np.array([size for _, size in readable])
+        prepared, tile = [pixels for pixels, _ in readable], self.config.net.input.tile
+        if tile:  # Each picture then comes by itself, at its own size.
+            (original,) = prepared
+            prepared = [pictures.preprocess(original, View.of(self.config.net))]
+        images, sizes = pictures.stack(prepared), np.array([size for _, size in readable])
         images = pictures.invert(images) if invert else images
         remarks: Iterable[str | None] = itertools.repeat(None)
         if self.description and self.description.trained_on:
             remarks = unlike_training(images, self.description.trained_on.appearance)
-        if self.novelty:
+        if tile:
+            outputs = self.output_in_windows(pictures.invert(original) if invert else original)
+        elif self.novelty:
             features = self.features_of(images)
             outputs = self._checked(self.forward_features(features))
             is_strange = self.novelty.is_strange(features)

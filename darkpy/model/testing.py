@@ -17,6 +17,7 @@ from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, open_dataset
 from darkpy.data.splits.holdout import Division
 from darkpy.data.splits.split import Split, decode_split
+from darkpy.data.splits.windows import original_of
 from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
 from darkpy.model.description import Description
@@ -35,12 +36,16 @@ def evaluate(
 ) -> Evaluation:
     """Run the model over a split, or over some of its images."""
     indices = np.arange(len(split)) if indices is None else indices
-    parts = []
-    for start in range(0, len(indices), model.chunk):
+    parts, tile = [], model.config.net.input.tile
+    step = 1 if tile else model.chunk
+    for start in range(0, len(indices), step):
         progress("testing", start, len(indices))
-        chunk = indices[start : start + model.chunk]
+        chunk = indices[start : start + step]
         images = split.images(chunk)
-        outputs = model.checked_outputs(images)
+        if tile:
+            outputs = model.output_in_windows(original_of(split, chunk[0]))
+        else:
+            outputs = model.checked_outputs(images)
         labels = model.task.labels_of(images, slice(None), split.labels[chunk])
         sizes = split.summaries("size", chunk)
         parts.append(model.task.evaluate(split.name, outputs, labels, sizes))

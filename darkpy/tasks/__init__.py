@@ -74,4 +74,7 @@ def for_task(config: Config, name: str = "") -> tuple[Config, list[str]]:
         message = f"the task `{task.name}` cannot be cross-validated"
         help = "remove it; validation=0.25 gives a firmer figure than the default"
         raise config.net_section.error(message, "folds", help)
+    if config.net.input.tile and not task.targets.have_places:
+        message = f"windows are for boxes and masks, but this net gives {task.meaning}"
+        raise config.net_section.error(message, "tile", "remove it, or raise `width` and `height`")
     return task.adapt(config)

@@ -21,6 +21,7 @@ from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.targets import Targets
 
 if TYPE_CHECKING:
+    from darkpy.config import NetOptions
     from darkpy.data.batches import Samples
 
 IGNORED = 255  # in the place of a class: the pixel is neither learnt nor scored
@@ -144,6 +145,19 @@ class Masks(Targets):
                 warp[:, 2] = warp @ (left, top, 1)
                 self.labels[index].warp_into(label[top:bottom, left:right], warp)
         return labels
+
+    def cut(self, sizes: np.ndarray, windows: list[np.ndarray], net: NetOptions) -> Masks:
+        parts = (
+            Mask.of(pixels[top:bottom, left:right])
+            for pixels, its_windows in zip(map(Mask.array, self.labels), windows)
+            for left, top, right, bottom in its_windows
+        )
+        return Masks.of(self.classes, parts)
+
+    def backgrounds(self) -> np.ndarray:
+        """Whatever it is called, the commonest class is the ground on which the others lie."""
+        pixels = self._pixels()
+        return np.flatnonzero(pixels.sum(axis=1) == pixels[:, pixels.sum(axis=0).argmax()])
 
     def check_learnable(self, origin: str) -> None:
         """A list of names may have more classes than the data uses."""

@@ -1,4 +1,4 @@
-"""What `width=auto`, `height=auto` and `epochs=auto` come to, for a new run's pictures."""
+"""What `auto` comes to in `tile`, `width`, `height` and `epochs`, for a new run's pictures."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from darkpy.config import Config
+from darkpy.config.options import InputOptions
 from darkpy.errors import counted, log
+from darkpy.tasks.windows import REPEATS
 
 STEP = 32  # Usual nets halve their maps five times, so a side is a multiple of this.
 # The side of a square input of the same area. A smaller one learns less, and a larger is slow.
@@ -14,6 +16,8 @@ SMALLEST, LARGEST = 256, 544
 # The input pixels across a small object: with fewer it is missed, and more are of little use.
 FEWEST_ACROSS, ENOUGH_ACROSS = 12, 24
 MOST_EPOCHS = 40
+WINDOW = 448  # the input's side where there are windows
+WORTH_WINDOWS = 1.5  # Pictures that shrink less than this have little more to show.
 
 
 class Budget(NamedTuple):
@@ -31,15 +35,46 @@ class Budget(NamedTuple):
         return max(round(min(usual, self.most_pixels / pixels)), fewest, 1)
 
 
+def with_tile(config: Config, sizes: np.ndarray, detail: float | None) -> Config:
+    """The cfg with a number for `tile=auto`. The arguments are those of `sized`."""
+    if "tile" not in config.auto_sizes:
+        return config
+    input, own = config.net.input, float(np.median(side(sizes)))
+    is_open = {"width", "height"} <= set(config.auto_sizes)
+    window = WINDOW if is_open else math.sqrt(input.width * input.height)
+    largest = max(window, LARGEST)
+    if not detail or detail * largest >= FEWEST_ACROSS or own < WORTH_WINDOWS * largest:
+        return config.with_net(tile=0)
+    tile = STEP * math.ceil(window * max(1, detail * own / ENOUGH_ACROSS) / STEP)
+    log.info(
+        f"in whole pictures the small objects would shrink to {detail * largest:.2g} pixels, so "
+        f"darkpy chose tile={tile}: the net sees windows of that side; tile=0 turns this off"
+    )
+    return config.with_net(tile=tile)
+
+
+def windows_to_try(sizes: np.ndarray, input: InputOptions) -> str:
+    """The end of the advice to enlarge the input, if these pictures or windows shrink much."""
+    own, inner = float(np.median(side(sizes))), math.sqrt(input.width * input.height)
+    tile = STEP * math.ceil(max(inner, own / 4) / STEP)
+    return f", or windows, with tile={tile}" if own >= WORTH_WINDOWS * inner else ""
+
+
 def sized(
     config: Config, pictures: int, sizes: np.ndarray, detail: float | None, budget: Budget
 ) -> Config:
     """The cfg with a number for each of those keys that is `auto`.
 
-    sizes   (n, 2): the width and height of some of the pictures
-    detail  the width of the small objects in them, as a share of their picture's `side`
+    pictures  how many there are to learn from; with a tile, how many windows
+    sizes     (n, 2): the width and height of some of the pictures
+    detail    the width of the small objects in them, as a share of their picture's `side`
     """
-    keys, input = config.auto_sizes, config.net.input
+    if not (keys := [key for key in config.auto_sizes if key != "tile"]):
+        return config
+    input, noun, repeats = config.net.input, "picture", 1
+    if input.tile:
+        whole, sizes, noun, repeats = sizes, np.minimum(sizes, input.tile), "window", REPEATS
+        detail = detail and detail * float(np.median(side(whole) / side(sizes)))
     own = float(np.median(side(sizes)))
     aspect = math.exp(np.mean(np.log(sizes[:, 0] / sizes[:, 1])))
     chosen = min(input_side(own, detail), math.inf if budget.may_enlarge else own)
@@ -50,11 +85,13 @@ def sized(
         "height": STEP * max(2, round(height / STEP)),
     }
     pixels = math.prod(values[key] if key in keys else getattr(input, key) for key in values)
-    values["epochs"] = budget.epochs(pictures, pixels, config.net.optimiser.batch)
+    # One epoch of overlapping windows teaches about as much as several of pictures.
+    epochs = budget.epochs(math.ceil(pictures / repeats), pixels, config.net.optimiser.batch)
+    values["epochs"] = math.ceil(epochs / repeats)
     values = {key: values[key] for key in keys}
     typical = f"{own * math.sqrt(aspect):.0f}x{own / math.sqrt(aspect):.0f}"
     settings = ", ".join(f"{key}={value}" for key, value in values.items())
-    note = f"for {counted(pictures, 'picture')} of about {typical}, darkpy chose {settings}"
+    note = f"for {counted(pictures, noun)} of about {typical}, darkpy chose {settings}"
     log.info("%s; --set gives others", note)
     return config.with_net(**values)
 

@@ -17,8 +17,10 @@ import numpy as np
 from darkpy import boxes
 from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.evaluation import Mark
+from darkpy.tasks.windows import is_too_small, place_of
 
 if TYPE_CHECKING:
+    from darkpy.config import NetOptions
     from darkpy.data.batches import Samples
 
 T = TypeVar("T", bound="Targets")
@@ -33,6 +35,7 @@ class Targets:
 
     task: ClassVar[str]  # the one that learns this kind, unless the cfg names another
     have_places: ClassVar[bool] = False  # whether the labels say where in the picture things are
+    need_whole_objects: ClassVar[bool] = False  # whether a window must show all of what it finds
     lists_its_classes: ClassVar[bool] = False  # The data numbers its classes in a list of its own.
     format: ClassVar[str] = ""  # as a Plan calls the one in which `file` writes a label,
     endings: ClassVar[tuple[str, ...]] = ()  # and what may follow the picture's stem in its name
@@ -110,6 +113,10 @@ class Targets:
     def _mixed(self, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """(n, classes) floats, from `labels` and `shares` that begin with the axes (n, tiles)."""
         return (labels * shares[..., None]).sum(axis=1, dtype=np.result_type(labels, np.float32))
+
+    def cut(self: T, sizes: np.ndarray, windows: list[np.ndarray], net: NetOptions) -> T:
+        """The targets of each picture's windows in turn, for labels that have places."""
+        raise NotImplementedError
 
     def check_learnable(self, origin: str) -> None:
         """Refuse training images from which these targets cannot be learnt."""
@@ -240,7 +247,7 @@ class Shapes(Targets):
     """
 
     task, format, endings = "detect", "yolo", (".txt",)
-    have_places = lists_its_classes = True
+    have_places = need_whole_objects = lists_its_classes = True
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         return np.repeat(np.arange(len(self)), self._lengths()), self._boxes()[:, 0].astype(int)
@@ -285,11 +292,22 @@ class Shapes(Targets):
         area = samples.tiles["area"][owners, numbers] / (frame + frame)
         low, high = np.tile(area[:, :2], 2), np.tile(area[:, 2:], 2)
         cut = boxes.from_corners(boxes.to_corners(whole).clip(low, high))
-        slack = 1 - 1e-6  # for rounding
-        least_area = slack * samples.net.augmentation.min_visible * boxes.area(whole)
-        is_kept = (cut[:, 2:] * frame >= slack).all(axis=1) & (boxes.area(cut) >= least_area)
-        is_kept &= rows[:, 5] != boxes.CROWD
+        is_kept = is_in_sight(cut, whole, frame, samples.net) & (rows[:, 5] != boxes.CROWD)
         return owners[is_kept], np.c_[rows[:, 0], cut][is_kept]
+
+    def cut(self, sizes: np.ndarray, windows: list[np.ndarray], net: NetOptions) -> Shapes:
+        """A box is cut by a window's edge as it is by a sample's."""
+
+        def within(rows: np.ndarray, size: np.ndarray, window: np.ndarray) -> np.ndarray:
+            whole = boxes.to_original(rows[:, 1:5], place_of(window, size))
+            cut = boxes.from_corners(boxes.to_corners(whole).clip(0, 1))
+            is_kept = is_in_sight(cut, whole, window[2:] - window[:2], net)
+            is_kept &= ~is_too_small(cut, window, net.input.tile)
+            return np.c_[rows[:, 0], cut, rows[:, 5]][is_kept].astype(np.float32)
+
+        pictures = zip(self.labels, sizes, windows)
+        labels = (within(rows, size, each) for rows, size, its_own in pictures for each in its_own)
+        return replace(self, labels=np.fromiter(labels, object))
 
     @cached_property
     def _most_boxes(self) -> int:
@@ -319,6 +337,13 @@ class Shapes(Targets):
     def _boxes(self) -> np.ndarray:
         """(boxes, 6): a copy of those of all images."""
         return np.concatenate([np.empty((0, 6), np.float32), *self.labels])
+
+
+def is_in_sight(cut: np.ndarray, whole: np.ndarray, frame: Any, net: NetOptions) -> np.ndarray:
+    """Whether enough is left of each box. Both arrays are in fractions of `frame`."""
+    slack = 1 - 1e-6  # for rounding
+    least_area = slack * net.augmentation.min_visible * boxes.area(whole)
+    return (cut[:, 2:] * frame >= slack).all(axis=1) & (boxes.area(cut) >= least_area)
 
 
 class NoTargets(Targets):

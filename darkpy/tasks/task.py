@@ -103,6 +103,7 @@ class Prediction(ABC):
 
 # From the net's (images, outputs), and the upright originals' width and height as (images, 2).
 Decoder = Callable[[np.ndarray, np.ndarray], list[Prediction]]
+Outputs = Iterable[tuple[np.ndarray, np.ndarray]]  # each window, with the net's output for it
 
 
 class Tracker(Protocol):
@@ -198,6 +199,13 @@ class Task(ABC):
         return ()
 
     # From outputs to answers
+
+    def joined(self, windows: Outputs, size: tuple[int, int]) -> np.ndarray:
+        """One output for a picture of this size, from those for its windows; see windows.py.
+
+        Only a task whose targets have places needs it, and only that task need read the result.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def evaluate(

@@ -72,6 +72,7 @@ def short_summary(dataset: Dataset, source: str, keys: DatasetOptions) -> str:
     """How the data was understood, for the opening of training."""
     task, folds = TASKS[keys.task or dataset.task], keys.folds
     sizes = f"{counted(len(dataset.train), 'image')} to train on"
+    sizes += f" in {len(dataset.windows):,} windows" if dataset.windows else ""
     if folds and dataset.folds is not None:  # some may be empty, or have nothing to score
         folds = len(set(dataset.folds.tolist()) - {-1})
     if folds:

@@ -70,6 +70,8 @@ def obstacle(session: Session, body_end: Layer) -> str | None:
         return f"the augmentation ({', '.join(augmentation)})"
     if session.net.config.net.input.test_flip:
         return "test_flip"
+    if session.dataset.windows:
+        return "the windows"
     if session.team.place.ranks > 1:
         return "MPI"
     images = session.record.train_images + session.record.validation_images

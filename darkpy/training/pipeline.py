@@ -17,6 +17,7 @@ from darkpy.data.pictures.digits import are_like_mnist
 from darkpy.data.plan import Keys, Plan
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
+from darkpy.data.splits.windows import list_windows
 from darkpy.errors import DarkpyError, Progress, check_type, log
 from darkpy.files import read_text
 from darkpy.model.description import INPUT_KEYS, TrainingData
@@ -40,7 +41,7 @@ from darkpy.network.weights import load_weights
 from darkpy.shell import command
 from darkpy.tasks import TASKS, for_task, task_of, tasks_for
 from darkpy.tasks.evaluation import Epoch
-from darkpy.tasks.sizing import sized
+from darkpy.tasks.sizing import sized, with_tile
 from darkpy.tasks.task import Task
 from darkpy.training import checks
 from darkpy.training.checkpoints import Backup, Checkpoints, advice_to_resume
@@ -233,8 +234,12 @@ def sized_for(train: Listing | None, config: Config) -> Config:
     if not (train and config.auto_sizes and len(train.some_sizes[0])):
         return config
     task, (rows, sizes) = task_of(config), train.some_sizes
-    detail = task.detail(train.targets.select(rows), sizes)
-    return sized(config, len(train), sizes, detail, task.budget)
+    sample, count = train.select(rows, train.origin), len(train)
+    detail = task.detail(sample.targets, sizes)
+    config = with_tile(config, sizes, detail)
+    if config.net.input.tile:
+        count = count * len(list_windows(sample, sizes, config.net)) // len(rows)
+    return sized(config, count, sizes, detail, task.budget)
 
 
 def earlier_run(start: FoundWeights | None, progress: Progress) -> EarlierRun | None:
@@ -256,7 +261,8 @@ def fitted_to(dataset: Dataset, config: Config, start: FoundWeights | None) -> C
         log.info("these images are not like MNIST's, so `prepare` is left out")
     if start and start.description and keeps_head(start.description, dataset):
         config = start.description.anchors_applied_to(config)
-    config, notes = task_of(config).fit(config, len(dataset.classes), train.labels, train.sizes)
+    labels, sizes = dataset.examples.labels, dataset.examples.sizes
+    config, notes = task_of(config).fit(config, len(dataset.classes), labels, sizes)
     for note in notes:
         log.info("%s", note)
     return config
@@ -266,7 +272,7 @@ def build_model(
     config: Config, dataset: Dataset, seed: int, threads: int, plain: bool, place: Place
 ) -> tuple[Model, Batches]:
     classes, share = len(dataset.classes), share_of(config.net, place)
-    batches = Batches(dataset.train, config.net, seed, threads, share.part)
+    batches = Batches(dataset.examples, config.net, seed, threads, share.part)
     if config.net.schedule.epochs:
         config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
     net = Model(config, classes, seed, threads, plain)

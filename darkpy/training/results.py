@@ -45,6 +45,7 @@ def report(session: Session) -> None:
         validation = validation or crossed
 
     count = int(np.clip(SAMPLE_FLOPS / (1 + sum(layer.flops for layer in net.layers)), 32, 2000))
+    count = max(count * len(dataset.train) // len(dataset.examples), 2)  # Each has many windows.
     sample = np.sort(np.random.default_rng(0).permutation(len(dataset.train))[:count])
     train = None if session.trainer.can_overfit else validation
     evidence = Evidence(

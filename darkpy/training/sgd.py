@@ -152,7 +152,7 @@ def save_diverged_batch(session: Session, error: Diverged) -> None:
     """A loss that is not finite stops its iteration before the update; all else shows after it."""
     net, run = session.net, session.run
     iteration = net.trainer.iteration + 1 if error.statistics else net.trainer.iteration
-    whole = Batches(session.dataset.train, net.config.net, net.seed)  # of all ranks
+    whole = Batches(session.dataset.examples, net.config.net, net.seed)  # of all ranks
     images, rows, labels = whole.get(iteration)
     statistics = error.statistics
     if not statistics:

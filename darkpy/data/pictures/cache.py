@@ -25,7 +25,7 @@ from typing import IO
 import numpy as np
 import PIL
 
-from darkpy.data.files import File, Member, cache_folder
+from darkpy.data.files import File, Member, Window, cache_folder
 from darkpy.data.formats.arrays import unflatten
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
@@ -314,10 +314,13 @@ def _map(path: Path, dtype: str, count: int, view: View) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, "r", shape=(count, *view.shape)))
 
 
-def _stamp(picture: File | np.ndarray) -> int:
+def _stamp(picture: File | Window | np.ndarray) -> int:
     """A number that changes whenever the picture does."""
     if isinstance(picture, np.ndarray):
         facts = repr((picture.shape, picture.itemsize)).encode() + picture.tobytes()
+    elif isinstance(picture, Window):
+        corners = picture.left, picture.top, picture.right, picture.bottom
+        facts = repr((_stamp(picture.picture), corners)).encode()
     elif isinstance(picture, Member):
         facts = ascii((picture.path, picture.version)).encode()
     else:

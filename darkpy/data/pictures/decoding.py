@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from darkpy.data.files import Member
+from darkpy.data.files import Member, Window
 from darkpy.data.pictures.images import (
     FileContent,
     Picture,
@@ -21,7 +21,7 @@ from darkpy.data.pictures.images import (
     preprocess_with_size,
 )
 
-P = TypeVar("P", bound=Picture | FileContent | Member)
+P = TypeVar("P", bound=Picture | FileContent | Member | Window)
 T, R = TypeVar("T"), TypeVar("R")
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
 
@@ -38,7 +38,17 @@ def decode_all(
     With `snapshots`, `pictures` may refill one array, PIL image or file for each, as a camera does.
     """
 
-    def start(picture: Picture | FileContent | Member) -> Future[Decoded] | Decoded:
+    source: Any = None  # the picture of the latest window, which is decoded once for all of them
+    whole: Any = None
+
+    def start(picture: Picture | FileContent | Member | Window) -> Future[Decoded] | Decoded:
+        nonlocal source, whole
+        if isinstance(picture, Window):
+            if picture.picture is not source:
+                ((source, whole),) = decode_all([picture.picture], view.unresized, 1)
+            if isinstance(whole, UnreadableImage):
+                return whole
+            picture = whole[0][picture.top : picture.bottom, picture.left : picture.right]
         if isinstance(picture, Member):  # read here, because archives are best read in order
             try:
                 picture = FileContent(picture.path, picture.read())
@@ -50,8 +60,9 @@ def decode_all(
                 return pool.submit(decode, for_thread, view)
         return decode(picture, view)
 
+    room = 1 if view.resize == "none" else 4 * threads  # Those are large, and each takes long.
     with ThreadPoolExecutor(threads) as pool:
-        yield from in_order(((picture, start(picture)) for picture in pictures), 4 * threads)
+        yield from in_order(((picture, start(picture)) for picture in pictures), room)
 
 
 def decode(picture: Picture | FileContent, view: View) -> Decoded:

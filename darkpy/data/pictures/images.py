@@ -65,7 +65,7 @@ class View:
     width: int
     height: int
     channels: int
-    resize: str = "stretch"  # or letterbox, or crop
+    resize: str = "stretch"  # or letterbox, or crop; or none, which keeps each picture's own size
     interpolation: str = "bilinear"  # or bicubic
     crop_fraction: float = 1  # of the largest central region's sides, the part that is kept
     antialias: bool = True  # without it, pictures are resized as Darknet does
@@ -84,6 +84,11 @@ class View:
     def for_answers(cls, net: NetOptions) -> View:
         """For a trained net. Training prepares nothing: its pictures are what others must match."""
         return replace(cls.of(net), prepare=net.input.prepare)
+
+    @property
+    def unresized(self) -> View:
+        """For a picture that is to be cut into windows."""
+        return View(0, 0, self.channels, "none", antialias=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -313,7 +318,7 @@ def _fit(plane: Plane, view: View) -> np.ndarray:
     own, size = _size_of(plane), (view.width, view.height)
     if view.crop_fraction < 1:
         return _resize(plane, size, view, _inner_box(own, view))
-    if own == size:
+    if own == size or view.resize == "none":
         return np.array(plane)
     if view.resize == "stretch":
         return _resize(plane, size, view)

@@ -16,6 +16,7 @@ from darkpy.data.splits.groups import Groups, find_groups, judge_validation
 from darkpy.data.splits.holdout import Division, choose_folds, choose_held_out, is_among
 from darkpy.data.splits.look_alikes import rows_by_value
 from darkpy.data.splits.split import Split, readable_images
+from darkpy.data.splits.windows import in_windows
 from darkpy.errors import DarkpyError, Progress, counted, listed, log, silent
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]
@@ -30,6 +31,12 @@ class Dataset:
     division: Division
     # For a new run that needs them: the fold that scores each training image, or -1 if none can.
     folds: np.ndarray | None = None
+    windows: Split | None = None  # on the training images, if the net has a tile
+
+    @property
+    def examples(self) -> Split:
+        """What the batches are drawn from."""
+        return self.windows or self.train
 
     @property
     def task(self) -> str:
@@ -114,8 +121,9 @@ def open_dataset(
     if validation:
         validation = replace(validation, same_scene=division.same_scene, validated_the_run=True)
     _remark_on(train, net)
-    classes = train.targets.classes
-    return Dataset(classes, train, validation, splits.get("test"), division, fold_numbers)
+    classes, test = train.targets.classes, splits.get("test")
+    windows = in_windows(train, net, cache) if net.input.tile else None
+    return Dataset(classes, train, validation, test, division, fold_numbers, windows)
 
 
 def open_own_splits(
@@ -262,7 +270,7 @@ def _remark_on(train: Split, net: NetOptions) -> None:
     width, height = originals[np.argsort(originals.prod(axis=1))[len(originals) // 2]]
     ratios = width / net.input.width, height / net.input.height
     shrink = min(ratios) if net.input.resize == "crop" else max(ratios)
-    if shrink >= 1.5:
+    if shrink >= 1.5 and not net.input.tile:
         log.info(
             f"pictures shrink {shrink:.3g} times, from a typical {width}x{height} to "
             f"{net.input.width}x{net.input.height}; raise width and height if fine detail matters"

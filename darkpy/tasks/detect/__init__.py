@@ -1,7 +1,7 @@
 """Finding objects. The answer for an image is a list of boxes, each with a class and a score."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
@@ -15,13 +15,21 @@ from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
 from darkpy.files import read_names
 from darkpy.tasks.detect import sizing
-from darkpy.tasks.detect.detections import Rule, candidates, likeliest, match, suppress
+from darkpy.tasks.detect.detections import (
+    MOST_ANSWERS,
+    Rule,
+    candidates,
+    likeliest,
+    match,
+    suppress,
+)
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
 from darkpy.tasks.detect.tracking import BoxTracker
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.targets import Shapes, Targets
-from darkpy.tasks.task import Decoder, Prediction, Task, name_width
+from darkpy.tasks.task import Decoder, Outputs, Prediction, Task, name_width
 from darkpy.tasks.thresholds import THRESHOLDS, Threshold, thresholds_for
+from darkpy.tasks.windows import MARGIN, is_too_small, place_of
 
 GREEDY_BETA = 0.6  # Darknet's `greedynms` is `diounms` with this `beta_nms`
 
@@ -90,7 +98,11 @@ class Detect(Task):
     scores, merit = (MAP50, MAP), MAP50
     default_cfg, scratch_cfg, output_name = "detect", "", "detections"
     can_explain, picture_side = False, 320
-    rule = Rule()
+
+    def __init__(self, config: Config, outputs: int) -> None:
+        super().__init__(config, outputs)
+        # COCO's limit of 100 is meant for pictures that need no windows.
+        self.rule = Rule(most=MOST_ANSWERS) if config.net.input.tile else Rule()
 
     @classmethod
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
@@ -119,7 +131,8 @@ class Detect(Task):
         if not len(box_sizes):
             raise DarkpyError("the training images have no boxes to learn from, apart from crowds")
         config, on_anchors = sizing.with_anchors(sizing.with_classes(config, classes), box_sizes)
-        return config, [*notes, *on_anchors, *sizing.on_small_boxes(box_sizes, config.net.input)]
+        on_small_boxes = sizing.on_small_boxes(labels, sizes, config.net.input)
+        return config, [*notes, *on_anchors, *on_small_boxes]
 
     def check_layers(self) -> None:
         if (last := self.config.layers[-1]).kind != "yolo":
@@ -188,13 +201,34 @@ class Detect(Task):
         return suppress(found, self.rule.overlap, self._nms[1], most, threshold)
 
     def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
-        net = self.config.net.input
-        if net.resize != "stretch":  # which leaves fractions as they are
-            place = boxes.place_in_input(size, net)
-            if self.rule.centres:
-                place[:2] = (1 - place[2:]) / 2
-            found[:, 1:5] = boxes.to_original(found[:, 1:5], place)
+        if self.config.net.input.resize != "stretch":  # which leaves fractions as they are
+            found[:, 1:5] = boxes.to_original(found[:, 1:5], self._place(size))
         return found
+
+    def _place(self, size: Sequence[int]) -> np.ndarray:
+        place = boxes.place_in_input(size, self.config.net.input)
+        if self.rule.centres:
+            place[:2] = (1 - place[2:]) / 2
+        return place
+
+    def joined(self, windows: Outputs, size: tuple[int, int]) -> np.ndarray:
+        """The slots of all windows, as if the net had seen the whole picture at once.
+
+        A box that reaches a seam is dropped, since another window has all of its object. What
+        several windows have found whole, NMS then keeps once.
+        """
+        parts, tile = [], self.config.net.input.tile
+        for window, output in windows:
+            slots = output.reshape(-1, 5 + self.outputs)
+            slots = slots[slots[:, 4] >= min(self.rule.least, slots[:, 4].max())]
+            found = boxes.to_original(slots[:, :4], self._place((window[2:] - window[:2]).tolist()))
+            is_near = np.abs(boxes.to_corners(found).clip(0, 1) - (0, 0, 1, 1)) < MARGIN
+            is_cut = (is_near & (window != (0, 0, *size))).any(axis=1)
+            slots[is_cut | is_too_small(found, window, tile), 4] = 0
+            found = boxes.to_input(found, place_of(window, size))
+            slots[:, :4] = boxes.to_input(found, self._place(size))
+            parts.append(slots)
+        return np.concatenate(parts).ravel()
 
     def _corners(self, found: np.ndarray) -> np.ndarray:
         corners = boxes.to_corners(found[:, 1:5])

@@ -17,7 +17,7 @@ from darkpy.tasks.detect.detections import (
     precision_at_hits,
     precision_by_recall,
 )
-from darkpy.tasks.detect.sizing import input_sizes, on_small_boxes
+from darkpy.tasks.detect.sizing import on_small_boxes
 from darkpy.tasks.evaluation import Chart, Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.thresholds import (
     NOT_FLATTERED,
@@ -207,8 +207,9 @@ class BoxEvaluation(Evaluation):
             for c, cells in zip(self.classes, self.counts(self._thresholds).cells())
         ]
         rule, net = self.rule, self.input
+        size = f"{net.width}x{net.height}" + f", tile={net.tile}" * bool(net.tile)
         title = (
-            f"Input: {net.width}x{net.height}, resize={net.resize}, antialias={net.antialias:d}. "
+            f"Input: {size}, resize={net.resize}, antialias={net.antialias:d}. "
             f"Scores from {rule.least:g}; NMS ({self.nms_kind}) at {rule.overlap:g}.\n"
             f"AP is COCO's: {rule.points} recall points, {rule.most} boxes of a class in an image."
             f"\nThe threshold for precision, recall and F1 is {self.threshold:g}."
@@ -247,7 +248,7 @@ class BoxEvaluation(Evaluation):
                 f"the highest is {best:.2g}. Scores rise with training, so try more `epochs`. "
                 "Until then, give `predict` a lower --threshold."
             )
-        yield from on_small_boxes(input_sizes(self.labels, self.sizes, net.input), net.input)
+        yield from on_small_boxes(self.labels, self.sizes, net.input)
         if (most := max(self._by_class(rows).max() for rows in self.labels)) > self.rule.most:
             yield (
                 f"An image has {most:,} boxes of one class, but AP counts only the likeliest "

@@ -1,7 +1,7 @@
 """Fitting a detector's heads to the data: the number of classes, and the anchors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from darkpy.config import Config
 from darkpy.config.options import InputOptions
 from darkpy.config.parser import override
 from darkpy.layers import Layer, build_layers
-from darkpy.tasks.sizing import side
+from darkpy.tasks.sizing import side, windows_to_try
 
 SMALL_SIDE = 8  # input pixels; the finest usual grid has cells of this size
 NOTABLE_SHARE = 0.1  # of the boxes
@@ -22,7 +22,7 @@ def heads_of(config: Config, classes: int | None = None) -> list[Layer]:
     return [layer for layer in build_layers(config, classes) if layer.kind == "yolo"]
 
 
-def input_sizes(labels: np.ndarray, sizes: np.ndarray, input: InputOptions) -> np.ndarray:
+def input_sizes(labels: Iterable[np.ndarray], sizes: np.ndarray, input: InputOptions) -> np.ndarray:
     """(boxes, 2): the width and height of every box but the crowds, in pixels of the input."""
     parts = [
         rows[rows[:, 5] != boxes.CROWD, 3:5] * boxes.place_in_input(size, input)[2:]
@@ -69,12 +69,16 @@ def with_anchors(config: Config, sizes: np.ndarray) -> tuple[Config, list[str]]:
     return replace(config, layers=layers), notes
 
 
-def on_small_boxes(sizes: np.ndarray, input: InputOptions) -> Iterator[str]:
-    share = np.mean(sizes.min(axis=1) < SMALL_SIDE) if len(sizes) else 0
+def on_small_boxes(labels: np.ndarray, sizes: np.ndarray, input: InputOptions) -> Iterator[str]:
+    """A box counts at its size in the narrowest windows."""
+    seen = np.minimum(sizes, input.tile) if input.tile else sizes
+    zoomed = [rows * (1, 1, 1, *zoom, 1) for rows, zoom in zip(labels, sizes / seen)]
+    box_sizes = input_sizes(zoomed, seen, input)
+    share = np.mean(box_sizes.min(axis=1) < SMALL_SIDE) if len(box_sizes) else 0
     if share >= NOTABLE_SHARE:
         width, height = (32 * math.ceil(1.5 * side / 32) for side in (input.width, input.height))
         yield (
             f"Boxes are too small for the input: at {input.width}x{input.height}, {share:.0%} of "
             f"them are under {SMALL_SIDE} pixels wide or high, and such boxes are mostly missed. "
-            f"Try width={width} and height={height}, or cut the pictures into tiles."
+            f"Try width={width} and height={height}{windows_to_try(seen, input)}."
         )
