@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darkpy.errors import log
@@ -15,6 +16,7 @@ COLOURS = (
     "#c3a1ff", "#3cf0c8", "#ff7568", "#d9f56b", "#8fb0ff",
 )  # fmt: skip
 SMALLEST_TEXT = 10  # pixels
+TINT = 90  # of 255: how opaque a mask is
 # Pillow's own font, "", has little beyond ASCII. It finds the others among the system's.
 FONTS = (
     "", "DejaVuSans.ttf", "NotoSans-Regular.ttf", "NotoSansCJK-Regular.ttc", "wqy-microhei.ttc",
@@ -26,11 +28,14 @@ def draw_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
     """Draw on an RGB image. Lines and letters grow with it, and later marks cover earlier ones."""
     side = max(image.size)
     draw, size = ImageDraw.Draw(image), max(SMALLEST_TEXT, side // 50)
-    for text, box, colour in marks:
+    line = 1 + (side + 180) // 500
+    for text, box, colour, mask in marks:
         fill = colour if isinstance(colour, str) else COLOURS[colour % len(COLOURS)]
         edges = [min(max(x, 0), 1) * (n - 1) for x, n in zip(box or (0, 0), 2 * image.size)]
         if box:
-            draw.rectangle(edges, outline=fill, width=1 + (side + 180) // 500)
+            draw.rectangle(edges, outline=fill, width=line)
+        if mask is not None:
+            edges = _draw_mask(image, mask, fill, (line + 1) // 2)
         if text := " ".join(text.split()):
             if (name := _font_with("".join(x for x in text if not x.isascii()))) is None:
                 text = text.encode("ascii", "backslashreplace").decode()
@@ -40,6 +45,18 @@ def draw_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
             draw.rectangle((left, top, left + width, top + height), fill)
             draw.text((left + 2, top), text, "black", font)
     return image
+
+
+def _draw_mask(image: Image.Image, mask: np.ndarray, colour: str, line: int) -> list[float]:
+    """Outline its regions, and tint it if it is booleans. Returns a point in its widest row."""
+    pixels = np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST))
+    opacity = (pixels if mask.dtype == bool else np.zeros(pixels.shape, bool)) * np.uint8(TINT)
+    opacity[line:][pixels[line:] != pixels[:-line]] = 255
+    opacity[:, line:][pixels[:, line:] != pixels[:, :-line]] = 255
+    image.paste(colour, mask=Image.fromarray(opacity))
+    row = int(np.count_nonzero(pixels, axis=1).argmax())
+    columns = np.flatnonzero(pixels[row])
+    return [int(columns[len(columns) // 2]) if len(columns) else 0, row]
 
 
 @cache

@@ -90,6 +90,7 @@ class Mark(NamedTuple):
     text: str
     box: Sequence[float] | None = None  # left, top, right, bottom, as fractions of the picture
     colour: int | str = 0  # a class's number, or #rrggbb
+    mask: np.ndarray | None = None  # over all the picture: booleans to tint, or numbers to outline
 
 
 @dataclass(frozen=True, repr=False)

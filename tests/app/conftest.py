@@ -2,6 +2,7 @@ import shutil
 
 import detectors
 import pytest
+import segmenters
 
 import darkpy
 
@@ -96,3 +97,15 @@ def detector(project, first_detector):
     """A finished run of cfg/finder.cfg on `scenes`, in the project's weights/finder."""
     (project / "cfg/finder.cfg").write_text(detectors.CFG)
     return darkpy.Run(shutil.copytree(first_detector, project / "weights/finder"))
+
+
+@pytest.fixture(scope="session")
+def masked(tmp_path_factory):
+    return segmenters.write_masked(tmp_path_factory.mktemp("masked"))
+
+
+@pytest.fixture(scope="session")
+def first_segmenter(tmp_path_factory, masked):
+    folder = tmp_path_factory.mktemp("segmenter")
+    (folder / "unet.cfg").write_text(segmenters.CFG)
+    return darkpy.train(folder / "unet.cfg", masked, out=folder / "run", threads=1, quiet=True).path

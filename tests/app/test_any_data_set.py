@@ -6,6 +6,7 @@ import shutil
 import detectors
 import numpy as np
 import pytest
+import segmenters
 from PIL import Image
 from test_resume import Cut, cut_at, outcome
 from test_tasks import CFG
@@ -18,6 +19,10 @@ NAMES = ["red", "green", "blue"]
 def picture(rng, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(rng.integers(0, 256, (*rng.integers(14, 30, 2), 3), np.uint8)).save(path)
+
+
+def pictures_in(root):
+    return [path for path in root.rglob("*.png") if path.parent.name != "masks"]
 
 
 def some(rng, names):
@@ -59,11 +64,24 @@ def write_boxes(rng, root, names, used):
     (root / "classes.txt").write_text("\n".join(names))
 
 
+def write_masks(rng, root, names, used):
+    """The masks have a few stripes, some of which are not counted."""
+    (root / "masks").mkdir(parents=True)
+    for shown in [used, *(some(rng, used) for _ in range(11))]:
+        picture(rng, path := root / f"images/{rng.integers(1 << 60):x}.png")
+        values = np.uint8([0, *(1 + names.index(x) for x in shown), *[255] * (len(names) > 1)])
+        with Image.open(path) as image:
+            mask = Image.fromarray(values[None]).resize(image.size, Image.Resampling.NEAREST)
+        mask.save(root / "masks" / path.name)
+    (root / "classes.txt").write_text("\n".join(["background", *names]))
+
+
 TASKS = {
     "classify": (write_classes, CFG),
     "multilabel": (write_tags, CFG),
     "regress": (write_numbers, CFG),
     "detect": (write_boxes, detectors.CFG),
+    "segment": (write_masks, segmenters.CFG),
 }
 
 
@@ -73,7 +91,9 @@ def test_train_test_predict_export_and_resume(task, seed, tmp_path):
     rng, (write, cfg) = np.random.default_rng(seed), TASKS[task]
     names = NAMES[: max(1 + seed % 3, 2 * (task == "classify"))]
     own, other = tmp_path / "own", tmp_path / "other"
-    write(rng, own, names, names if task != "detect" else some(rng, names) or names[:1])
+    write(
+        rng, own, names, (some(rng, names) or names[:1]) if task in ("detect", "segment") else names
+    )
     write(rng, other, names, some(rng, names) or names[-1:])
     (tmp_path / "net.cfg").write_text(cfg)
     keys = {"task": task, "epochs": 2, "batch": 4, "validation": 0.3}
@@ -82,9 +102,9 @@ def test_train_test_predict_export_and_resume(task, seed, tmp_path):
         arguments = {"out": tmp_path / out, "overrides": keys, "threads": 1, "quiet": True}
         return darkpy.train(tmp_path / "net.cfg", own, **arguments, **more)
 
-    run, pictures = train("whole"), list(other.rglob("*.png"))
+    run, pictures = train("whole"), pictures_in(other)
     validated = darkpy.test(run, quiet=True)
-    assert 0 < validated.images < len(list(own.rglob("*.png")))
+    assert 0 < validated.images < len(pictures_in(own))
     assert darkpy.test(run, other, quiet=True).images == len(pictures)
     moved = shutil.copytree(own, tmp_path / "moved")
     assert darkpy.test(run, moved, quiet=True).to_dict() == validated.to_dict()

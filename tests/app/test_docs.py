@@ -11,6 +11,7 @@ from pathlib import Path
 import detectors
 import numpy as np
 import pytest
+import segmenters
 from click.testing import CliRunner
 from darknet_project import write_darknet_project
 from PIL import Image
@@ -73,6 +74,9 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
         Path("cfg/detect.cfg").write_text(detectors.CFG.replace("epochs=25", "epochs=1"))
         shutil.copy(detector / "model.cfg", "yolov4-tiny.cfg")
         shutil.copy(detector / "best.weights", "yolov4-tiny.weights")
+    if re.search("masks|README", request.node.name):
+        shutil.copytree(request.getfixturevalue("masked"), "masked")
+        Path("cfg/segment.cfg").write_text(segmenters.CFG.replace("epochs=8", "epochs=1"))
     if "darknet" in request.node.name:
         write_darknet_project(".")
         Path("yolo.cfg").write_text(Path("yolo.cfg").read_text().replace("=900", "=6"))

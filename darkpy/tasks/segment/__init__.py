@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +17,10 @@ from darkpy.layers.layer import heads_of
 from darkpy.tasks import task_of_head
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks
-from darkpy.tasks.segment.evaluation import MIOU, MaskEvaluation, compare
+from darkpy.tasks.segment.evaluation import MIOU, MaskEvaluation, compare, thickness
 from darkpy.tasks.segment.kernels import choose_classes
+from darkpy.tasks.sizing import Budget
+from darkpy.tasks.targets import Targets
 from darkpy.tasks.task import Decoder, Prediction, Task, name_width
 from darkpy.tasks.thresholds import Threshold
 
@@ -28,11 +30,12 @@ class MaskPrediction(Prediction):
     areas: dict[str, int]  # each class's pixels, in the upright picture
     width: int
     height: int
+    names: list[str] = field(repr=False)  # of the classes, by their numbers
     encoded: Mask = field(repr=False, compare=False)
 
     @cached_property
     def mask(self) -> np.ndarray:
-        """(height, width) uint8: each pixel's class, by its place in `areas`."""
+        """(height, width) uint8: each pixel's class, by its place in `names`."""
         return self.encoded.array()
 
     def fields(self) -> dict[str, Any]:
@@ -40,17 +43,22 @@ class MaskPrediction(Prediction):
 
     def lines(self, name: str) -> list[str]:
         column, whole = name_width(list(self.areas)), self.width * self.height
-        found = {label: area for label, area in self.areas.items() if area and label != BACKGROUND}
-        lines = [
-            f"{x:{column}}  {n / whole:6.1%}  {n:10,} pixels  {name}" for x, n in found.items()
-        ]
+        form = "{:{column}}  {:6.1%}  {:10,} pixels  {}"
+        areas = [(label, self.areas[label]) for label in self.found()]
+        lines = [form.format(x, area / whole, area, name, column=column) for x, area in areas]
         return lines or [f"nothing in {name}"]
 
     def rows(self) -> list[list[str]]:
         return [[label, str(area)] for label, area in self.areas.items()]
 
     def marks(self) -> Iterator[Mark]:
-        return filled(self.encoded.array(), list(self.areas))
+        return filled(self.encoded.array(), self.names)
+
+    def as_label(self) -> Mask:
+        return self.encoded
+
+    def found(self) -> list[str]:
+        return [label for label, area in self.areas.items() if area and label != BACKGROUND]
 
 
 def filled(mask: np.ndarray, names: list[str]) -> Iterator[Mark]:
@@ -65,6 +73,7 @@ class Segment(Task):
     scores, merit = (MIOU,), MIOU
     default_cfg, scratch_cfg, output_name = "segment", "", "probabilities"
     can_explain, picture_side = False, 320
+    budget = Budget(most_pixels=2.4e6, fewest_steps=200, may_enlarge=False)
 
     @classmethod
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
@@ -75,6 +84,12 @@ class Segment(Task):
             )
         check_keys_for_places(config.net_section, "a net for masks")
         return config, []
+
+    @classmethod
+    def detail(cls, targets: Targets, sizes: np.ndarray) -> float | None:
+        """The thinnest class decides, as mean IoU counts each alike. For a disc, its diameter."""
+        thinnest = float(thickness(targets.labels, len(targets.classes)).min())
+        return 2 * thinnest if math.isfinite(thinnest) else None
 
     @cached_property
     def _heads(self) -> Any:
@@ -140,9 +155,20 @@ class Segment(Task):
         def answer(output: np.ndarray, size: list[int]) -> Prediction:
             mask = self._mask(output, (size[0], size[1]))
             areas = dict(zip(self.names, mask.counts(self.outputs).tolist()))
-            return MaskPrediction(areas, *mask.size, mask)
+            return MaskPrediction(areas, *mask.size, self.names, mask)
 
         return lambda outputs, sizes: list(map(answer, outputs, sizes.tolist()))
+
+    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
+        """The pixels of the other classes are not counted, rather than given to the kept ones."""
+        numbers = np.where(is_kept, np.arange(self.outputs), IGNORED).astype(np.uint8)
+
+        def narrowed(whole: Any) -> Prediction:
+            mask = replace(whole.encoded, values=numbers[whole.encoded.values])
+            areas = {name: area for (name, area), kept in zip(whole.areas.items(), is_kept) if kept}
+            return replace(whole, areas=areas, encoded=mask)
+
+        return lambda outputs, sizes: list(map(narrowed, decode(outputs, sizes)))
 
     def csv_columns(self, top: int) -> list[str]:
         return ["label", "pixels"]

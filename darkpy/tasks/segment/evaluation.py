@@ -1,7 +1,7 @@
 """How well masks are matched: each class's IoU and Dice, over the pixels of the original masks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from darkpy.config import NetOptions
 from darkpy.config.options import InputOptions
 from darkpy.tasks.evaluation import Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.masks import IGNORED, Mask
+from darkpy.tasks.sizing import STEP
 
 MIOU = Score("miou", "mean IoU")
 TRUTH_COLOUR, ANSWER_COLOUR = "#ffd500", "#00e5ff"
@@ -106,34 +107,36 @@ class MaskEvaluation(Evaluation):
         return None
 
     def remarks(self, net: NetOptions) -> Iterator[str]:
-        widths = thickness(self.labels, len(self.names), net.input)
-        thin = {x.name: w for x, w in zip(self.classes, widths) if w < THIN and (x.iou or 0) < 0.7}
+        width, height = self.input.width, self.input.height
+        widths = thickness(self.labels, len(self.names)) * math.sqrt(width * height)
+        thin = [
+            f"`{result.name}` {pixels:.1f}"
+            for result, pixels in zip(self.classes, widths)
+            if pixels < THIN and (result.iou or 0) < 0.7
+        ]
         if thin:
-            width, height = (
-                32 * math.ceil(1.5 * x / 32) for x in (self.input.width, self.input.height)
-            )
-            which = ", ".join(f"`{name}` {pixels:.1f}" for name, pixels in [*thin.items()][:5])
+            wider, higher = (STEP * math.ceil(1.5 * side / STEP) for side in (width, height))
             yield (
-                f"Some structures are too thin for the input: at {self.input.width}x"
-                f"{self.input.height}, their mean width in pixels is {which}, and those under "
-                f"{THIN} are often missed. Try width={width} and height={height}."
+                f"Some structures are too thin for the input, where those under {THIN} pixels wide "
+                f"are often missed. At {width}x{height} the mean width is {', '.join(thin[:5])}. "
+                f"Try width={wider} and height={higher}."
             )
 
     def augmentation_to_try(self, net: NetOptions) -> str:
         return "or more augmentation" if net.augmentation.angle else "or angle=20"
 
 
-def thickness(masks: Sequence[Mask] | np.ndarray, classes: int, input: InputOptions) -> np.ndarray:
-    """(classes,): twice the area over the outline's length, in pixels of the input; or else inf."""
+def thickness(masks: np.ndarray, classes: int) -> np.ndarray:
+    """(classes,): twice the area over the outline's length, as a share of the pictures' `side`.
+
+    That is a line's width, and a disc's radius. It is inf for a class without an outline.
+    """
     areas, outlines = np.zeros((2, classes))
     for mask in masks[:: len(masks) // MEASURED_MASKS + 1]:
         pixels = mask.array()
-        across, down = (
-            place_in_input(mask.size, input)[2:] * (input.width, input.height) / mask.size
-        )
-        areas += mask.counts(classes) * across * down
-        for rows, length in (pixels, across), (pixels.T, down):
+        areas += mask.counts(classes) / pixels.size
+        for rows in pixels, pixels.T:
             differs = rows[1:] != rows[:-1]
             sides = np.concatenate([rows[1:][differs], rows[:-1][differs]])
-            outlines += np.bincount(sides, minlength=classes)[:classes] * length
+            outlines += np.bincount(sides, minlength=classes)[:classes] / math.sqrt(pixels.size)
     return np.divide(2 * areas, outlines, out=np.full(classes, np.inf), where=outlines > 0)
