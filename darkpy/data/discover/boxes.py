@@ -233,14 +233,18 @@ def pair_folders(source: Source, pictures: Iterable[str], suffix: str) -> Folder
     """
     having = dict.fromkeys(folder_of(x) for x in source.files if x.lower().endswith(suffix))
     by_subject = grouped(having, lambda folder: subject_of(f"_/{folder}"))
-    stems = {x: {*map(stem_of, some)} for x, some in grouped(pictures, folder_of).items()}
+    inside = grouped(pictures, folder_of)
 
     def holding(folder: str, others: Iterable[str]) -> list[str]:
         files = {x: label_files_in(source, x, suffix) for x in others}
-        return [x for x in files if not files[x].keys().isdisjoint(stems[folder])]
+        return [
+            x
+            for x in files
+            if files[x] and not files[x].keys().isdisjoint(map(stem_of, inside[folder]))
+        ]
 
     found = {}
-    for folder in (x for x in stems if x in having or not is_for_labels(name_of(x))):
+    for folder in (x for x in inside if x in having or not is_for_labels(name_of(x))):
         own, *apart = map(source.path_to, usual_places(source.place(folder)))
         alike = [x for x in by_subject.get(subject_of(f"_/{folder}"), ()) if x != own]
         # Labels beside the pictures come first for Darknet, and last for all others.

@@ -26,7 +26,10 @@ def find_masks(source: Source) -> dict[str, str]:
     """
     stems = {path: stem_of(path) for path in source.pictures}
     by_stem = grouped(stems, stems.__getitem__)
-    subjects = {path: subject_of(f"{folder_of(path)}/{stem}") for path, stem in stems.items()}
+    subjects = {
+        path: (subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stem}"))
+        for path, stem in stems.items()
+    }
     by_subject = grouped(stems, subjects.__getitem__)
 
     def series_of(path: str) -> tuple[str, str, str]:
