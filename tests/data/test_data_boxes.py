@@ -354,12 +354,13 @@ def test_voc_flags_parts_and_faults(tmp_path, caplog):
     assert "a.xml:4: the box has no area" in caplog.text
 
 
-def test_names_that_look_the_same_are_one_class(tmp_path, caplog):
+def test_names_that_look_the_same_are_one_class(tmp_path):
     for name, label in zip("abc", ["café noir", "cafe\u0301\u00a0noir ", "Café noir"]):
         save(tmp_path / f"{name}.png", photo(0, (WIDTH, HEIGHT)))
         write(tmp_path / f"{name}.xml", voc([(0, 1, 1, 9, 9)]).replace("cat", label))
-    assert read(tmp_path)["train"].classes == ["Café noir", "café noir"]
-    assert "only in their case" in caplog.text
+    with pytest.raises(DarkpyError, match="both `Café noir` and `café noir`"):
+        read(tmp_path)
+    assert read(tmp_path, net(label="voc"))["train"].classes == ["Café noir", "café noir"]
 
 
 @pytest.mark.parametrize("entity", ['"cat"', 'SYSTEM "classes.txt"'])

@@ -125,7 +125,7 @@ def assert_two_boxes_each(box=BOX, data="d", **keys):
 )
 def test_tables_of_boxes(headings, row):
     rows = [row.format(i=i, name=name, bug=bug) for i, name, bug in pictures("images/p{}.jpg")]
-    put("boxes.csv", "\n".join([headings, *rows]))
+    put("boxes.csv", "\n".join([headings, *rows, "Total" * headings.startswith("filename")]))
     assert_two_boxes_each()
     assert_two_boxes_each(data="d/boxes.csv")
 

@@ -36,6 +36,7 @@ from darkpy.data.formats.boxes import (
     listed_in,
     open_catalogue,
 )
+from darkpy.data.formats.columns import spelt_alike
 from darkpy.data.formats.masks import with_background
 from darkpy.data.formats.shapes import UNKNOWN, header_of, same_shape
 from darkpy.data.formats.tables import Table
@@ -43,7 +44,7 @@ from darkpy.data.formats.yolo import YAML_SUFFIXES, usual_places
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, stem_of
 from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named, subject_of, words_of
-from darkpy.errors import DarkpyError, listed, log
+from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.masks import BACKGROUND, Masks
 from darkpy.tasks.targets import Shapes, Targets
 
@@ -177,10 +178,9 @@ class Boxes(Annotated):
             self.note(
                 "the outlines", f"the boxes around them are learnt; task={Masks.task} learns masks"
             )
-        if alike := [
-            x for some in grouped(classes, str.casefold).values() if some[1:] for x in some
-        ]:
-            log.warning(f"these are different classes, though only in their case:{listed(alike)}")
+        is_listed = self.plan.class_lists or self.plan.format in CATALOGUES
+        if not (is_listed or answers.label or answers.like):  # `Cat` beside `cat` is a slip.
+            spelt_alike(classes, {}, lambda _: f"{source.name}:")
 
 
 def _ignores_exif(source: Source, entries: list[Entry]) -> bool:
@@ -341,7 +341,7 @@ def _box_columns(table: Table, answers: Answers) -> dict[str, list[str]]:
     if answers.label not in ("", "box-table"):
         named = [] if answers.label == "none" else [column_named(answers.label, table)]
     elif named and any(
-        len({*zip(c.cells, named[0].cells)}) > len(named[0].values)
+        len({*zip(c.cells, named[0].cells)}) > len({*named[0].cells})
         for c in others
         if c.is_numeric or c in named
     ):

@@ -58,7 +58,7 @@ def propose_arrays(source: Source, answers: Answers) -> Proposal | None:
     if not source.name or source.given.lower().endswith(".npz"):
         return Proposal(tables.propose_arrays(source, answers))
     plan = binary_plan(source, source.files)
-    return plan and Proposal(replace(plan, task=Classes.task), set(source.files))
+    return Proposal(replace(plan, task=Classes.task), set(source.files)) if plan else None
 
 
 def propose_lists(source: Source, answers: Answers) -> Proposal | None:

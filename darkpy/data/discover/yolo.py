@@ -32,7 +32,7 @@ def propose(source: Source, answers: Answers) -> Boxes | None:
             f"{source.place(path)} has no `names`\nhelp: it needs `train` and `names`"
         )
     if path and description and (description.entries or source.given):
-        boxes = _as_described(source, answers, path, description)
+        boxes: Boxes | None = _as_described(source, answers, path, description)
     else:
         boxes = propose_files("yolo", source, answers)
     if not boxes:

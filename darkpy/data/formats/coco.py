@@ -25,7 +25,7 @@ def read_labelme(text: str, path: str) -> Annotation:
     for index, entry in enumerate(entries):
         place = f"shapes[{index}]"
         try:
-            label, kind = tidy(entry["label"]), entry.get("shape_type") or "polygon"
+            label, kind = tidy(entry["label"]), tidy(entry.get("shape_type")).lower() or "polygon"
             points = entry["points"]
             if kind == "circle":  # It has its centre, and a point on it.
                 angles, radius = np.linspace(0, 2 * np.pi, 32, False), math.dist(*points)

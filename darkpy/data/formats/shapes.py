@@ -82,7 +82,7 @@ def rotated(box: Shape, degrees: float) -> Shape:
 
 def tidy(name: object) -> str:
     """A class's name, without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", " ".join(str(name).split()))
+    return unicodedata.normalize("NFC", " ".join(str("" if name is None else name).split()))
 
 
 @once
