@@ -181,8 +181,8 @@ class ScheduleOptions:
     steps: tuple[int, ...]
     scales: tuple[float, ...]
     gamma: float
-    max_batches: int = key(integer, 0, 0)  # 0 if not given, and likewise epochs; never both
     epochs: int
+    max_batches: int = key(integer, 0, 0)  # 0 if not given, and likewise epochs; never both
     patience: int = key(integer, 0, 0)  # epochs without a better validation score; 0 = no limit
     learning_rate: float = key(number, 0.001, 0)
     policy: str = key(choice, "constant", POLICIES)

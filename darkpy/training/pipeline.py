@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darkpy.config import Config, load_config, parse_config
 from darkpy.config.parser import COMMENT, spell
+from darkpy.config.schedule import Place, share_of
 from darkpy.data import formats
 from darkpy.data.batches import Batches
 from darkpy.data.discover import Data, Source, find_plan, open_source
@@ -34,9 +35,7 @@ from darkpy.model.weights import (
     pretrained_of,
 )
 from darkpy.model.writer import RunWriter, check_free, new_run, reopened_run
-from darkpy.network.checkpoint import restore
-from darkpy.network.network import check_arguments
-from darkpy.network.share import Place, share_of
+from darkpy.network import check_arguments, restore
 from darkpy.network.weights import load_weights
 from darkpy.shell import command
 from darkpy.tasks import TASKS, for_task, task_of, tasks_for

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.network import mark_loaded, restore, state_of  # noqa: F401

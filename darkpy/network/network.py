@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.network import check_arguments  # noqa: F401

@@ -1,3 +1,0 @@
-"""FORWARDER"""
-
-from darkpy.config.schedule import ALONE, Place, share_of  # noqa: F401
