@@ -337,14 +337,13 @@ def _box_columns(table: Table, answers: Answers) -> dict[str, list[str]]:
         c for c in candidates(list(rest.values())) if not ABOUT_A_BOX.fullmatch(c.heading.lower())
     ]
     named = [c for c in others if c.words & {*CLASS_WORDS, "label", "name", "target"}]
-    named = sorted(named or others, key=lambda column: column.is_numeric)
+    named = sorted(named or [c for c in others if not c.is_numeric], key=lambda c: c.is_numeric)
+    # Another column is harmless if it only numbers the classes, or has words that are not those.
+    cells = named[0].cells if named else [""] * len(table.lines)
+    rivals = [column for column in others if column.is_numeric or column in named]
     if answers.label not in ("", "box-table"):
         named = [] if answers.label == "none" else [column_named(answers.label, table)]
-    elif named and any(
-        len({*zip(c.cells, named[0].cells)}) > len({*named[0].cells})
-        for c in others
-        if c.is_numeric or c in named
-    ):
+    elif any(len({*zip(column.cells, cells)}) > len({*cells}) for column in rivals):
         choices = {f"--set label={c.heading}": f"the classes are {spell(c.values)}" for c in others}
         choices["--set label=none"] = "all boxes are of one class"
         answers.ask(f"{table.origin}: cannot tell which column holds the classes", choices)
