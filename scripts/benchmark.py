@@ -32,6 +32,7 @@ SUITES = {
     "startup": commands.startup,
     "stock": steps.train_stock,
     "augment": steps.augmentation,
+    "predict": commands.predict,
     "folder": commands.folders,
     "ranks": scaling.ranks,
     "growth": scaling.growth,

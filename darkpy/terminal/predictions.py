@@ -137,12 +137,13 @@ class Drawings(Output):
         if rendered:
             made["drawing"] = str(self.folder.save(rendered, Path(str(result.path)).stem, ".jpg"))
         elif isinstance(frame, Frame) and isinstance(result, Prediction):
+            drawn = frame._replace(pixels=np.asarray(result.draw()))
             if answer.is_first:
                 self.video.close()
                 name = "stream" if is_stream(result.path) else Path(str(result.path)).stem
                 self.target, file = self.video.enter_context(self.folder.new_file(name, ".mp4"))
                 self.writer = self.video.enter_context(closing(VideoWriter(file)))
-            self.writer.write(frame._replace(pixels=np.asarray(result.draw())))
+            self.writer.write(drawn)
             made["drawing"] = str(self.target)
         self.count += "drawing" in made
 

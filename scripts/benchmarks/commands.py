@@ -6,18 +6,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from benchmarks import cfgs
-from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, in_turns
+from benchmarks.detectors import PHOTO
+from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, in_turns, race
 from benchmarks.steps import darkpy_entry, write_noise
 from benchmarks.tables import Table
 from darkpy.config import Config, bundled_cfgs
+from darkpy.data.pictures.video import Frame, VideoWriter
+from darkpy.model.model import Model
 
 TORCH_SCRIPT = Path(__file__).with_name("torch_folder.py")
+FRAMES = 1000
 TWO_ITERATIONS = ["--set", "max_batches=2"]
 
 
@@ -142,6 +148,48 @@ def folder_times(settings: Settings, config: Config, folder: Path) -> dict[str, 
         ours, *theirs = in_turns(settings, measurements).values()
         times["one epoch" if job == "train" else job] = [ours, min(theirs)]
     return times
+
+
+def predict(settings: Settings) -> None:
+    """Against `forward` at its best. A cfg with weights beside it finds real objects."""
+    columns = "cfg", "source", "predict --csv", "with its start", "forward", "ratio", "with start"
+    table = Table(f"`predict` on {FRAMES:,} pictures of 768×432, images/s", *columns)
+    sources = write_pan(settings)
+    for config in cfgs.chosen(settings, ["tiny-detector"]):
+        weights = config.path.resolve().with_suffix(".weights")
+        if not weights.is_file():
+            weights = Path(empty_folder(settings), "random.weights")
+            Model(config).save_weights(weights)
+        model = "--model", config.path.resolve(), "--weights", weights
+        forward = {"job": "darkpy_forward", "cfg": str(config.path)}
+        times = race(settings, {n: forward | {"batch": n} for n in (1, 8)}, 0.15)
+        alone = max(batch / seconds for batch, seconds in times.items())
+        seconds = in_turns(
+            settings,
+            {
+                name: lambda a=(source, *model): darkpy(settings, "predict", *a, "--csv")[0]
+                for name, source in sources.items()
+            },
+        )
+        start = seconds.pop("one")
+        for name, whole in seconds.items():
+            rates = FRAMES / (whole - start), FRAMES / whole
+            table.add(cfgs.title(config), name, *rates, alone, ratio=[x / alone for x in rates])
+
+
+def write_pan(settings: Settings) -> dict[str, Path]:
+    """A camera that sways over a photo, as a video and as JPEGs; and the first picture alone."""
+    folder, video = Path(empty_folder(settings)), settings.scratch / "pan.mp4"
+    noise = np.random.default_rng(0).integers(256, size=(36, 48, 3), dtype=np.uint8)
+    photo = Image.open(PHOTO) if PHOTO.is_file() else Image.fromarray(noise)
+    pixels = np.asarray(photo.resize((1024, 768)))
+    with video.open("wb") as file, closing(VideoWriter(file)) as writer:
+        for number in range(FRAMES):
+            left = abs(number % 512 - 256)
+            frame = np.ascontiguousarray(pixels[160:592, left : left + 768])
+            writer.write(Frame(number, number / 25, frame, Fraction(25)))
+            Image.fromarray(frame).save(folder / f"{number}.jpg", quality=85)
+    return {"one": folder / "0.jpg", "video": video, "JPEGs": folder}
 
 
 def write_jpegs(settings: Settings, count: int, size: tuple[int, int]) -> Path:

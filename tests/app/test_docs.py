@@ -128,6 +128,13 @@ def test_the_detection_pages_python_runs(stand_ins, first_detector, capsys):
     assert "green.png green" in capsys.readouterr().out
 
 
+def test_the_video_pages_python_runs(project, first_detector, capsys):
+    shutil.copytree(first_detector, "weights/detect")
+    write_video("street.mp4", [detectors.scene((1, 56, 24, 88, 56))], [0])
+    exec("\n".join(blocks("docs/video.md", "python")), {})
+    assert capsys.readouterr().out == "0.0 green 1\n"
+
+
 def test_the_tape_example_runs():
     names = {}
     exec("\n".join(blocks("docs/why-it-is-fast.md", "python")), names)

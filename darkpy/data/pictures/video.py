@@ -60,7 +60,7 @@ def name_of(source: str) -> str:
     login, _, place = address[2].rpartition("@")
     if re.search("[/?].*=", login):  # The @ may be within a password that follows the host.
         return f"{address[1]}://***"
-    plain = re.match(r"([\w.:\[\]-]*(/[\w.-]*)*(?=[/?]|$))?", place)
+    plain = re.match(r"(([\w.-]*|\[[\w:]*\])(:\d+)?(/[\w.-]*)*(?=[/?]|$))?", place)
     assert plain
     return f"{address[1]}://{'***@' * bool(login)}{plain[0]}{'/***' * (plain[0] != place)}"
 
@@ -69,7 +69,7 @@ def check_video_support(source: str) -> None:
     name, address = name_of(source), ADDRESS.match(source)
     if not find_spec("av"):
         raise DarkpyError(f"{name} is a video, which needs PyAV\nhelp: pip install av")
-    help = "help: pipe it in, as in `ffmpeg -i SOURCE -f nut - | darkpy predict -`"
+    help = "help: pipe it in, as in `ffmpeg -i SOURCE -c:v rawvideo -f nut - | darkpy predict -`"
     if address and address[1] not in SCHEMES:
         raise DarkpyError(f"{name} is not an address of {', '.join(SCHEMES)}\n{help}")
     if source == STDIN and sys.stdin.isatty():
@@ -87,7 +87,7 @@ def read_frames(
         with _opened(source) as container:
             # An address may also lead to a recording, which has a size and a length.
             is_live = bool(ADDRESS.match(source)) and not (
-                container.size > 0 and container.duration
+                (container.size or 0) > 0 and container.duration
             )
             for stream in container.streams.video[:1]:
                 if not is_stream(source):  # Each of these threads holds back a frame.
@@ -129,9 +129,12 @@ def _opened(source: str) -> Iterator[Any]:
         if source == STDIN:  # A buffer would wait until it is full.
             file = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
         elif is_stream(source):
-            from requests.certs import where
+            if source.startswith("rtsp"):  # UDP loses packets, and firewalls stop it.
+                options["rtsp_flags"] = "prefer_tcp"
+            if source.startswith(("https", "rtsps")):
+                from requests.certs import where
 
-            options |= {"rtsp_flags": "prefer_tcp", "tls_verify": "1", "ca_file": where()}
+                options |= {"tls_verify": "1", "ca_file": where()}
             keywords["timeout"] = PATIENCE
         else:
             file = stack.enter_context(open(source, "rb"))

@@ -1,12 +1,13 @@
 """Following objects through a video, by their boxes alone.
 
-Each track expects its next box by moving its last at a steady speed, and takes the detection of its
-class that overlaps that most. As in ByteTrack (Zhang et al., 2022), boxes below the threshold then
-get their turn: they start no track, but carry one on while its object is blurred or half hidden.
+As in SORT (Bewley et al., 2016), a Kalman filter for each track says where its next box is due, and
+the track takes the detection of its class that overlaps that most. As in ByteTrack (Zhang et al.,
+2022), boxes below the threshold then get their turn: they start no track, but carry one on while
+its object is blurred or half hidden. Times are in seconds, since frames may be skipped.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,30 +16,47 @@ from darkpy import boxes
 from darkpy.tasks.thresholds import Threshold
 
 WEAK = 0.4  # of the threshold: the least score that carries a track on
-LEAST_IOU = 0.25  # between the expected box and a detection
-CONFIRMING = 3  # detections that a track needs to get its number
+LEAST_IOU = 0.3  # between the box that is due and a detection
+CONFIRMING = 0.15  # seconds for which a track must last without a gap, to get its number
 LONGEST_GAP = 1.0  # seconds for which a track outlives its last box
-# The share of a surprise by which the centre and the size follow it; and the same for the speed.
-GAIN, SPEED_GAIN = np.array([0.6, 0.6, 0.4, 0.4]), 0.15
+# What a second adds to the variance of a place, a speed and a size. A detection's variance is 1.
+PLACE_DRIFT, SPEED_DRIFT, SIZE_DRIFT = 10, 100, 5
+UNKNOWN_SPEED = 400  # the variance of a new track's
 
 
 @dataclass
 class Track:
-    label: int
-    box: np.ndarray  # x, y, w, h in pixels
-    seconds: float  # when it was there
-    speed: np.ndarray = field(default_factory=lambda: np.zeros(4))  # of the box, a second
-    steps: int = 0  # boxes since the first
-    hits: int = 1  # boxes that reached the threshold
-    number: int | None = None
+    """An object that moves at a steady speed and keeps its size, but for drift."""
 
-    def move(self, expected: np.ndarray, box: np.ndarray, seconds: float) -> None:
-        """An alpha-beta filter: what a Kalman filter settles to. A young track follows closely."""
-        self.steps += 1
-        surprise, elapsed = box - expected, max(seconds - self.seconds, 1e-6)
-        self.box = expected + surprise * np.maximum(GAIN, 1 / self.steps)
-        self.speed[:2] += surprise[:2] * (max(SPEED_GAIN, 1 / (self.steps + 1)) / elapsed)
-        self.seconds = seconds
+    label: int
+    box: list[float]  # x, y, w, h in pixels
+    began: float
+    seen: float  # when it had that box
+    number: int | None = None
+    speed: tuple[float, float] = (0, 0)
+    # Of the place, of place and speed together, of the speed and of the size, along either axis.
+    variances: tuple[float, float, float, float] = (1, 0, UNKNOWN_SPEED, 1)
+
+    def due(self, now: float) -> list[float]:
+        (x, y, w, h), elapsed = self.box, now - self.seen
+        return [x + self.speed[0] * elapsed, y + self.speed[1] * elapsed, w, h]
+
+    def correct(self, box: list[float], now: float) -> None:
+        """Follow a detection: the more closely, the less sure the track has become."""
+        (place, both, speed, size), t, due = self.variances, now - self.seen, self.due(now)
+        place += t * (2 * both + t * speed + PLACE_DRIFT)
+        both, speed, size = both + t * speed, speed + t * SPEED_DRIFT, size + t * SIZE_DRIFT
+        place_gain, speed_gain, size_gain = (
+            place / (place + 1),
+            both / (place + 1),
+            size / (size + 1),
+        )
+        errors = [found - expected for found, expected in zip(box, due)]
+        gains = place_gain, place_gain, size_gain, size_gain
+        self.box = [x + gain * error for x, gain, error in zip(due, gains, errors)]
+        self.speed = self.speed[0] + speed_gain * errors[0], self.speed[1] + speed_gain * errors[1]
+        self.variances = place_gain, speed_gain, speed - speed_gain * both, size_gain
+        self.seen = now
 
 
 class BoxTracker:
@@ -47,47 +65,52 @@ class BoxTracker:
         self.threshold: Threshold = dict(zip(names, (WEAK * thresholds).tolist()))
         self.seen: dict[str, int] = Counter()
         self.tracks: list[Track] = []
+        self.is_opening = True  # In the first frame, boxes get their numbers at once.
 
     def follow(self, found: Any, seconds: float) -> Any:
-        """From a BoxPrediction at the weak threshold, to the one at the real threshold."""
+        """From a BoxPrediction at the weak threshold to one at the real one, with steady boxes."""
         pairs = zip(found.detections, found.classes)
         is_strong = [each.probability >= self.thresholds[label] for each, label in pairs]
         corners = np.reshape([each.box for each in found.detections], (-1, 4))
-        numbers = self.step(boxes.from_corners(corners), found.classes, is_strong, seconds)
-        detections, classes, tracks = (
-            [x for x, is_kept in zip(values, is_strong) if is_kept]
-            for values in (found.detections, found.classes, numbers)
+        tracks = self._step(boxes.from_corners(corners), found.classes, is_strong, seconds)
+        steady = boxes.to_corners(np.reshape([track.box for track in tracks], (-1, 4)))
+        steady = steady.clip(0, 2 * [found.width, found.height]).tolist()
+        strong = (each for each, is_kept in zip(found.detections, is_strong) if is_kept)
+        return replace(
+            found,
+            detections=[each._replace(box=tuple(box)) for each, box in zip(strong, steady)],
+            best=None if tracks else found.best or found.detections[0],
+            classes=[track.label for track in tracks],
+            tracks=[track.number for track in tracks],
         )
-        best = None if detections else found.best or found.detections[0]
-        return replace(found, detections=detections, best=best, classes=classes, tracks=tracks)
 
-    def step(
-        self, found: np.ndarray, labels: list[int], is_strong: list[bool], seconds: float
-    ) -> list[int | None]:
-        """The track's number for each of a frame's boxes (k, 4)."""
-        owners = self._match(found, labels, is_strong, seconds) if self.tracks and labels else {}
-        self.tracks = [
-            track
-            for track in self.tracks  # One that is not confirmed ends at its first gap.
-            if seconds - track.seconds <= (LONGEST_GAP if track.number else 0)
-        ]
-        for row, label in enumerate(labels):
-            if is_strong[row] and row not in owners:
-                self.tracks.append(Track(label, found[row], seconds))
-            elif is_strong[row]:
-                owners[row].hits += 1
-                if owners[row].hits == CONFIRMING:
-                    self.seen[self.names[label]] += 1
-                    owners[row].number = sum(self.seen.values())
-        return [owners[row].number if row in owners else None for row in range(len(labels))]
+    def _step(
+        self, found: np.ndarray, labels: list[int], is_strong: list[bool], now: float
+    ) -> list[Track]:
+        """The track of each strong one among a frame's boxes (k, 4)."""
+        owners, rows = self._match(found, labels, is_strong, now), found.tolist()
+        for row, track in owners.items():
+            track.correct(rows[row], now)
+        self.tracks = [x for x in self.tracks if now - x.seen <= (LONGEST_GAP if x.number else 0)]
+        strong = [row for row in range(len(rows)) if is_strong[row]]
+        for row in strong:
+            if row not in owners:
+                owners[row] = Track(labels[row], rows[row], now, now)
+                self.tracks.append(owners[row])
+            if not owners[row].number and (now - owners[row].began > CONFIRMING or self.is_opening):
+                self.seen[self.names[labels[row]]] += 1
+                owners[row].number = sum(self.seen.values())
+        self.is_opening = False
+        return [owners[row] for row in strong]
 
     def _match(
-        self, found: np.ndarray, labels: list[int], is_strong: list[bool], seconds: float
+        self, found: np.ndarray, labels: list[int], is_strong: list[bool], now: float
     ) -> dict[int, Track]:
-        """Give boxes to tracks, and move those. Strong boxes and confirmed tracks choose first."""
+        """The track for some of the boxes. Strong boxes choose first, and confirmed tracks."""
+        if not (self.tracks and labels):
+            return {}
         tracks, owners, taken = self.tracks, {}, set()
-        expected = np.array([x.box + x.speed * (seconds - x.seconds) for x in tracks])
-        overlaps = boxes.iou(expected[:, None], found)
+        overlaps = boxes.iou(np.array([track.due(now) for track in tracks])[:, None], found)
         pairs = [
             (not is_strong[row], not tracks[i].number, -overlaps[i, row], i, row)
             for i, row in np.argwhere(overlaps >= LEAST_IOU).tolist()
@@ -97,5 +120,4 @@ class BoxTracker:
             if i not in taken and row not in owners:
                 taken.add(i)
                 owners[row] = tracks[i]
-                tracks[i].move(expected[i], found[row], seconds)
         return owners
