@@ -59,7 +59,7 @@ def three_loops(a, b, c):
                 c[m, n] += element * b[k, n]
 
 
-im2col = ops.products._im2col.args[0]  # the kernel behind ops.im2col, to be recorded
+im2col = ops.windows._im2col.args[0]  # the kernel behind ops.im2col, to be recorded
 
 # Each rung records its kernel calls, and returns the array that running them will fill.
 

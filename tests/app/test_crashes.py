@@ -20,6 +20,7 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.files import write_atomically
 from darkpy.model.run import FILES
+from darkpy.model.writer import RunWriter
 
 posix = pytest.mark.skipif(os.name == "nt", reason="forks, or syncs folders")
 
@@ -114,7 +115,7 @@ def test_the_file_is_synced_before_its_name_and_the_folder_after(tmp_path, monke
 
 
 def test_a_state_with_nan_is_refused(trained):
-    run = Run(trained)
+    run = RunWriter(trained)
     state, best = run.read_state()
     state["0.weights.velocity"].flat[3] = np.nan
     run.write_state(state, best)

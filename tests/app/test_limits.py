@@ -143,7 +143,7 @@ def test_refusals_under_a_cap_of_4_gib(trained, project):
         file.truncate(5 << 30)
     expected = {
         "train tiny --set batch=1000000": "`subdivisions=",
-        "train tiny --set width=60000 --set height=60000": "this net needs about",
+        "train tiny --set width=60000 --set height=60000": "no `subdivisions` would fit",
         "bench tiny --set batch=1000000": "`subdivisions=",
         "bench wide.cfg": "layer 0 the most",
         "train huge.cfg": "the limit",

@@ -31,7 +31,7 @@ MISTAKES = [
     (lambda net: net.predict(PICTURE, threshold=("down",)), "must be a number"),
     (lambda net: net.train_step(BATCH, [[0], [1, 2]]), "not all one shape"),
     (lambda net: net.save_weights(None), "must be a path"),
-    (lambda net: net.save_weights(""), "cannot write"),
+    (lambda net: net.save_weights(""), "not an ordinary file"),
 ]
 
 
