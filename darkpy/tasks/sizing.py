@@ -53,9 +53,15 @@ def with_tile(config: Config, sizes: np.ndarray, detail: float | None) -> Config
     return config.with_net(tile=tile)
 
 
+def zoom_of_windows(sizes: np.ndarray, input: InputOptions) -> float:
+    """How much larger things are in a window than in its typical picture, at one input size."""
+    return float(np.median(side(sizes) / side(sizes.clip(max=input.tile or None, min=1))))
+
+
 def windows_to_try(sizes: np.ndarray, input: InputOptions) -> str:
     """The end of the advice to enlarge the input, if these pictures or windows shrink much."""
-    own, inner = float(np.median(side(sizes))), math.sqrt(input.width * input.height)
+    own = float(np.median(side(sizes))) / zoom_of_windows(sizes, input)
+    inner = math.sqrt(input.width * input.height)
     tile = STEP * math.ceil(max(inner, own / 4) / STEP)
     return f", or windows, with tile={tile}" if own >= WORTH_WINDOWS * inner else ""
 
@@ -73,8 +79,8 @@ def sized(
         return config
     input, noun, repeats = config.net.input, "picture", 1
     if input.tile:
-        whole, sizes, noun, repeats = sizes, np.minimum(sizes, input.tile), "window", REPEATS
-        detail = detail and detail * float(np.median(side(whole) / side(sizes)))
+        detail = detail and detail * zoom_of_windows(sizes, input)
+        sizes, noun, repeats = np.minimum(sizes, input.tile), "window", REPEATS
     own = float(np.median(side(sizes)))
     aspect = math.exp(np.mean(np.log(sizes[:, 0] / sizes[:, 1])))
     chosen = min(input_side(own, detail), math.inf if budget.may_enlarge else own)

@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import segmenters
 from detectors import BLOCK, CFG, HEAD, NAMES, scene
 from PIL import Image
 
@@ -19,6 +20,7 @@ from darkpy.data.splits.split import decode_split
 from darkpy.data.splits.windows import in_windows, list_windows
 from darkpy.tasks.detect import Detect
 from darkpy.tasks.detect.sizing import on_small_boxes
+from darkpy.tasks.masks import Mask, Masks
 from darkpy.tasks.sizing import Budget, sized, with_tile
 from darkpy.tasks.targets import Shapes
 from darkpy.tasks.windows import cores_of, place_of, windows_of
@@ -167,7 +169,7 @@ def test_a_run_on_windows_is_scored_and_answers_on_whole_pictures(run):
     for name, rectangle in zip(NAMES, (on_a_seam, larger_than_a_window)):
         found = np.array([x.box for x in answer.detections if x.label == name])
         overlaps = boxes.iou(boxes.from_corners(found), boxes.from_corners(np.array(rectangle[1:])))
-        assert overlaps[0] > 0.5 and (overlaps[1:] < 0.5).all(), answer.detections
+        assert overlaps[0] > 0.5 and (overlaps[1:] < 0.5).all()
 
 
 def test_resuming_gives_the_same_bytes(run, large_scenes, tmp_path):
@@ -230,3 +232,28 @@ def test_any_detector_can_be_given_a_tile_or_another_size(detector, cli):
 def test_what_a_model_cannot_take_is_refused(overrides, message):
     with pytest.raises(DarkpyError, match=message):
         darkpy.load("lenet", overrides=overrides)
+
+
+def test_masks_are_learnt_and_joined_in_windows(masked, tmp_path):
+    (cfg := tmp_path / "unet.cfg").write_text(segmenters.CFG)
+    keys = {"tile": 48, "width": 32, "epochs": 3}
+    run = darkpy.train(cfg, masked, out=tmp_path / "run", overrides=keys, threads=1, quiet=True)
+    result = darkpy.test(run, threads=1, quiet=True)
+    assert result.images == 6 and result.miou > 0.85
+    picture = scene((0, 20, 30, 150, 120), (1, 190, 40, 205, 55), size=SIZE)
+    (answer,) = darkpy.load(run, threads=1).predict(picture)
+    truth = (picture[..., :2] > 100) @ np.array([1, 2])
+    assert (answer.mask == truth).mean() > 0.98 and answer.areas["green"] > 150
+
+
+def test_windows_on_masks_favour_what_is_not_the_ground():
+    pixels, net = (
+        np.ones((600, 1000), np.uint8),
+        parse_config(segmenters.CFG, overrides={"tile": 64}).net,
+    )
+    pixels[300:302, 500:502] = 0
+    pictures = Listing("cracks", ["a"] * 4, list("abcd"), Masks.of(NAMES, [Mask.of(pixels)] * 4))
+    windows = list_windows(pictures, np.tile((1000, 600), (4, 1)), net)
+    assert len(windows.targets.backgrounds()) == len(windows) / 5
+    for part, mask in zip(windows.images, windows.labels):
+        assert (mask.array() == pixels[part.top : part.bottom, part.left : part.right]).all()

@@ -21,8 +21,9 @@ from darkpy.tasks.segment.evaluation import MIOU, MaskEvaluation, compare, thick
 from darkpy.tasks.segment.kernels import choose_classes
 from darkpy.tasks.sizing import Budget
 from darkpy.tasks.targets import Targets
-from darkpy.tasks.task import Decoder, Prediction, Task, name_width
+from darkpy.tasks.task import Decoder, Outputs, Prediction, Task, name_width
 from darkpy.tasks.thresholds import Threshold
+from darkpy.tasks.windows import cores_of
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,19 @@ class Segment(Task):
 
     # From scores to masks
 
+    def joined(self, windows: Outputs, size: tuple[int, int]) -> np.ndarray:
+        """(H, W) uint8. Each pixel has its class from the window in which it lies furthest in."""
+        mask, cores = np.empty(size[::-1], np.uint8), cores_of(size, self.config.net.input.tile)
+        for ((left, top, right, bottom), output), (x0, y0, x1, y1) in zip(windows, cores):
+            classes = self._classes(output, (right - left, bottom - top))
+            mask[y0:y1, x0:x1] = classes[y0 - top : y1 - top, x0 - left : x1 - left]
+        return mask
+
     def _mask(self, output: np.ndarray, size: tuple[int, int]) -> Mask:
+        is_joined = output.dtype == np.uint8
+        return Mask.of(output if is_joined else self._classes(output, size))
+
+    def _classes(self, output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """One image's scores are enlarged to its original's size before the best is taken."""
         shape = self._heads.for_task.shape  # An exported net gives its last maps instead.
         shape = shape if math.prod(shape) == output.size else self._heads.shape
@@ -133,7 +146,7 @@ class Segment(Task):
         )
         mask = np.empty(size[::-1], np.uint8)
         choose_classes.run_now(scores, scores.argmax(axis=2), across, down, mask)
-        return Mask.of(mask)
+        return mask
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray

@@ -12,7 +12,7 @@ from darkpy.config import NetOptions
 from darkpy.config.options import InputOptions
 from darkpy.tasks.evaluation import Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.masks import IGNORED, Mask
-from darkpy.tasks.sizing import STEP
+from darkpy.tasks.sizing import STEP, windows_to_try, zoom_of_windows
 
 MIOU = Score("miou", "mean IoU")
 TRUTH_COLOUR, ANSWER_COLOUR = "#ffd500", "#00e5ff"
@@ -109,6 +109,8 @@ class MaskEvaluation(Evaluation):
     def remarks(self, net: NetOptions) -> Iterator[str]:
         width, height = self.input.width, self.input.height
         widths = thickness(self.labels, len(self.names)) * math.sqrt(width * height)
+        sizes = np.array([mask.size for mask in self.labels])
+        widths *= zoom_of_windows(sizes, self.input)
         thin = [
             f"`{result.name}` {pixels:.1f}"
             for result, pixels in zip(self.classes, widths)
@@ -119,7 +121,7 @@ class MaskEvaluation(Evaluation):
             yield (
                 f"Some structures are too thin for the input, where those under {THIN} pixels wide "
                 f"are often missed. At {width}x{height} the mean width is {', '.join(thin[:5])}. "
-                f"Try width={wider} and height={higher}."
+                f"Try width={wider} and height={higher}{windows_to_try(sizes, self.input)}."
             )
 
     def augmentation_to_try(self, net: NetOptions) -> str:
