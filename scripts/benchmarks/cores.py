@@ -57,7 +57,7 @@ class SharedScratch(dict):
 
 
 def measure(config, workers: int) -> list[list[list[tuple[int, float]]]]:
-    """For each stage and worker, the (words, seconds) of each call."""
+    """For each stage and worker, the (bytes, seconds) of each call."""
     net = Network(config, threads=workers)
     with patch.object(memory, "_scratch", SharedScratch()):
         passes = net.trainer.prepare()
@@ -78,7 +78,7 @@ def measure(config, workers: int) -> list[list[list[tuple[int, float]]]]:
         time_calls.run_now(tape.code.ctypes.data + 8 * places, row)
         tick = (time.perf_counter() - start) / row.sum()
     seconds = dict(zip(places, tick * ticks[1:].min(axis=0)))
-    lists = [[(2 + int(tape.code[at + 1]), seconds[at]) for at in calls] for calls in lists]
+    lists = [[(16 + 8 * int(tape.code[at + 1]), seconds[at]) for at in calls] for calls in lists]
     return [lists[first : first + workers] for first in range(0, len(lists), workers)]
 
 
@@ -86,7 +86,7 @@ def stage_seconds(lists: list[list[tuple[int, float]]], speeds: list[float]) -> 
     if not any(lists[1:]):
         return sum(seconds for _, seconds in lists[0])
     left = [calls[::-1] for calls in lists]
-    rest, done = [sum(words for words, _ in calls) for calls in lists], [0] * len(lists)
+    rest, done = [sum(size for size, _ in calls) for calls in lists], [0] * len(lists)
     events, end = [(0.0, thread) for thread, calls in enumerate(lists) if calls], 0.0
     free_at = {thread: now for now, thread in events}
     while events:
@@ -105,8 +105,8 @@ def stage_seconds(lists: list[list[tuple[int, float]]], speeds: list[float]) -> 
                 now = max(now, free_at[other]) + TRADE
                 break
         if left[me]:
-            words, seconds = left[me].pop()
-            rest[me], done[me] = rest[me] - words, done[me] + words
+            size, seconds = left[me].pop()
+            rest[me], done[me] = rest[me] - size, done[me] + size
             free_at[me] = now + seconds / speeds[me]
             heapq.heappush(events, (free_at[me], me))
         else:

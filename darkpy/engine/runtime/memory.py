@@ -51,7 +51,9 @@ def borrow(*shape: int) -> Floats:
         blocks.append(block)
     lease = np.frombuffer(block[0].data, np.float32)  # views keep this alive, not the block
     block[1] = weakref.ref(lease)
-    return lease[:size].reshape(shape)
+    # Threads share maps in order. So about a common middle, a line tends to stay with one core.
+    start = (len(lease) - size) // (2 * LINE) * LINE
+    return lease[start : start + size].reshape(shape)
 
 
 def scratch(name: str, *shape: int) -> Floats:

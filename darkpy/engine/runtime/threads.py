@@ -38,6 +38,9 @@ MAILBOX = 16  # words, so that no two mailboxes share a cache line
 STATE, NEXT, END, DONE, THREADS = range(5)
 EMPTY, POSTED, RUNNING, TRADING, OFFERED = range(5)  # OFFERED is added to the offering mailbox
 LOOKS = 32  # at other threads, in the length of a list
+# Bytes of calls, or about four calls. A thread that is less far behind may only have started later,
+# and would wait out a whole call of the other for nothing.
+LEAST_GAP = 1536
 PEERS = 7  # that a thread looks at each time
 SPINS_PER_YIELD, SPINS_BEFORE_SLEEP = 1 << 10, 1 << 16
 FLUSH_DENORMALS = 0x8040  # x86's FTZ and DAZ flags: denormal floats can slow a step many times
@@ -106,7 +109,7 @@ def change_float_mode(keep: Int, add: Int) -> Int | None:
 @inline
 def is_worth_trading(fast_done: int, fast_rest: int, slow_done: int, slow_rest: int) -> bool:
     """What a thread has done in this stage shows its speed."""
-    is_faster = 5 * fast_done > 6 * slow_done and slow_rest > fast_rest
+    is_faster = 5 * fast_done > 6 * slow_done and slow_rest > fast_rest + LEAST_GAP
     return is_faster and fast_rest * fast_done <= slow_rest * slow_done
 
 

@@ -60,6 +60,8 @@ def _multiply(
             for y, c in rows_and_channels():
                 prefetcher.refill()
                 sums = [Variable(ZERO) for _ in range(count)]
+                for i in range(count):
+                    out.at(n, y, x + i + count).skip(c).prefetch_to_write()
                 for ky in loop(height):
                     prefetcher.step()
                     corner = _corner(strip, n, y * down + ky, x * across, c)
