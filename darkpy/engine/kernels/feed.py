@@ -63,6 +63,6 @@ class Feeder:
         out, like = maps.reshape(count, -1), np.zeros(1, dtype)
         layout = {"channels": affine.shape[1], "pitch": pitch, "planar": int(planar)}
         with replay.record(self.threads) as self.tapes[dtype, planar]:
-            for mine in tape.parallel_slices(count * height * width, LINE):
+            for mine in tape.parallel_slices(count * height * width, 64 * LINE):
                 feed(self.address, like, self.rows, affine, mine.start, mine.stop, out, **layout)
         return self.tapes[dtype, planar]
