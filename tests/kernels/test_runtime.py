@@ -270,3 +270,11 @@ def test_hyperthreads_get_no_thread_of_their_own(usable, physical, threads, monk
     monkeypatch.setattr("loky.cpu_count", lambda: usable)
     monkeypatch.setattr("psutil.cpu_count", lambda logical: physical)
     assert default_threads.__wrapped__() == threads
+
+
+def test_a_thread_that_only_started_later_does_not_trade():
+    from darkpy.engine.runtime.threads import is_worth_trading
+
+    call = 400  # bytes
+    assert not is_worth_trading(3 * call, 0, call, 2 * call)
+    assert is_worth_trading(60 * call, 30 * call, 30 * call, 60 * call)

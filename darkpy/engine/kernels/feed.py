@@ -8,7 +8,9 @@ from numba.extending import intrinsic
 
 from darkpy.engine.runtime import replay, tape
 from darkpy.engine.runtime.jit import kernel
-from darkpy.engine.runtime.memory import LINE, Floats
+from darkpy.engine.runtime.memory import Floats
+
+FEWEST_PIXELS = 1 << 10  # that are worth another thread
 
 
 def _type_pointer(_: Any, address: Any, like: Any) -> Any:
@@ -63,6 +65,6 @@ class Feeder:
         out, like = maps.reshape(count, -1), np.zeros(1, dtype)
         layout = {"channels": affine.shape[1], "pitch": pitch, "planar": int(planar)}
         with replay.record(self.threads) as self.tapes[dtype, planar]:
-            for mine in tape.parallel_slices(count * height * width, 64 * LINE):
+            for mine in tape.parallel_slices(count * height * width, FEWEST_PIXELS):
                 feed(self.address, like, self.rows, affine, mine.start, mine.stop, out, **layout)
         return self.tapes[dtype, planar]

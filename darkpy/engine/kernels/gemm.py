@@ -64,7 +64,7 @@ def _record_block(a: Floats, b: Floats, c: Floats, ALPHA: float, add: bool) -> N
     by way of scratch."""
     (depth, columns), whole = b.shape, b.shape[1] // LANES * LANES
     runs = panel_runs(whole) + [(slice(whole, columns), LANES)] * (whole < columns)
-    packed = []
+    packed: list[Floats] = []
     for run, width in runs:
         count, size = whole_vectors(run.stop - run.start) // width, depth * width
         panels = scratch(f"b {len(packed)}", count, staggered(size))[:, :size]
@@ -92,16 +92,18 @@ def _record_share(a: Floats, b: Floats, c: Floats, ALPHA: float, BETA: float) ->
     # With one tile's worth of rows, B is read only once, so packing it cannot pay.
     if M <= MR and K and ALPHA == 1 and b.strides[1] == b.itemsize and b.shape[1] >= NR:
         first = b.shape[1] // NR * NR
-        steps, out = [step // 4 for step in a.strides], as_panels(c[None, :, :first], NR)
+        (down, across), out = a.strides, as_panels(c[None, :, :first], NR)
         for k in range(0, K, STREAMED_ROWS):
             some_b = as_panels(b[None, k : k + STREAMED_ROWS, :first], NR)
-            multiply(a[:1, k:], *steps, some_b, out, BETA != 0 or k > 0, max_depth=0)
+            multiply(
+                a[:1, k:], down // 4, across // 4, some_b, out, BETA != 0 or k > 0, max_depth=0
+            )
     blocks = -(-K // KC)
     for n in range(first, b.shape[1], NC):
         for block in range(blocks):
             depths = tape.share(range(0, K, LANES), block, blocks)
-            k, some = slice(depths.start, depths.stop), slice(n, n + NC)
-            _record_block(a[:, k], b[k, some], c[:, some], ALPHA, BETA != 0 or block > 0)
+            terms, some = slice(depths.start, depths.stop), slice(n, n + NC)
+            _record_block(a[:, terms], b[terms, some], c[:, some], ALPHA, BETA != 0 or block > 0)
 
 
 @cache
@@ -138,9 +140,8 @@ def record_gemm(
         rows = tape.share(range(M), cell // across, down)
         panels = tape.share(range(0, N, NR), cell % across, across)
         if layer < deep and rows and panels:
-            m, n, k = (
-                slice(x.start, x.stop) for x in (rows, panels, tape.share(range(K), layer, deep))
-            )
+            depths = tape.share(range(K), layer, deep)
+            m, n, k = (slice(x.start, x.stop) for x in (rows, panels, depths))
             _record_share(a[m, k], b[k, n], sums[layer][m, n], ALPHA, 0.0 if layer else BETA)
     for mine in tape.parallel_slices(M) if deep > 1 else ():
         for partial_sum in sums[1:]:

@@ -153,10 +153,8 @@ def cut_strips(units: range, height: int, step: int, rows: int) -> Iterator[tupl
         else:
             rest = range(row, min(per_image, row + units.stop - at))
             for some in _even_pieces(rest, per_strip):
-                yield (
-                    slice(image, image + 1),
-                    slice(some.start * step, min(some.stop * step, height)),
-                )
+                stop = min(some.stop * step, height)
+                yield slice(image, image + 1), slice(some.start * step, stop)
             at += len(rest)
 
 

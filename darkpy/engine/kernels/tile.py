@@ -158,8 +158,8 @@ def _write_tile(
         for m, row in enumerate(a):
             element = row.skip(column).repeat(form.packing)
             for v in range(vectors):
-                total = multiply_add(element, b_row[v], totals[m, v].value)
-                totals[m, v].value = total.pinned() if form.is_quantised else total.pinned(element)
+                new = multiply_add(element, b_row[v], totals[m, v].value)
+                totals[m, v].value = new.pinned() if form.is_quantised else new.pinned(element)
     for (m, v), total in totals.items():
         if form.is_quantised:
             last = b.shape[0] - 1  # the k of the factors

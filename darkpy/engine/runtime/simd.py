@@ -238,11 +238,6 @@ class View:
             view = View(view._move(position * view.strides[0]), view.shape[1:], view.strides[1:])
         return view
 
-    def part(self, first: Int, most: Int) -> View:
-        """The part that numpy would call array[first : first + most]."""
-        shape = at_most(self.shape[0] - first, most), *self.shape[1:]
-        return View(self._move(first * self.strides[0]), shape, self.strides)
-
     def skip(self, elements: Index) -> View:
         return View(self._move(elements), self.shape, self.strides)
 

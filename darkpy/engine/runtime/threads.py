@@ -269,11 +269,8 @@ class NativeCalls:
         with crew.lock:
             if crew is not self.crew:
                 address, words = lead.bind(crew.mail, self.bounds, self.threads, _OS_YIELD, 0, 0)
-                self.lead, self.words = (
-                    NativeFunction(address),
-                    (ctypes.c_int64 * len(words))(*words),
-                )
-                self.crew = crew
+                self.words = (ctypes.c_int64 * len(words))(*words)
+                self.lead, self.crew = NativeFunction(address), crew
             self.words[-2], self.words[-1] = start, stop
             try:
                 crew.wake(self.threads)

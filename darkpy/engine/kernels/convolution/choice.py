@@ -29,9 +29,8 @@ def _cycles(method: Method, work: ChannelShare, pixels: int, training: bool) -> 
     floats = method.packed_size * work.weights
     per_pixel = method.cycles(inputs, outputs, work.weights) + STAGING_CYCLES * inputs / LANES
     if training:
-        return pixels * per_pixel + floats * (
-            PACKING_CYCLES + ROUNDING_CYCLES * method.is_quantised
-        )
+        per_float = PACKING_CYCLES + ROUNDING_CYCLES * method.is_quantised
+        return pixels * per_pixel + floats * per_float
     fetching = FETCHING_CYCLES * floats / (1 + method.is_quantised) * (floats > CACHED_FLOATS)
     return math.hypot(pixels * per_pixel, fetching)  # the two mostly overlap
 
@@ -50,10 +49,10 @@ def choose_methods(
     is_dense = filters.groups == 1 and filters.sides[0] >= LANES
     if tape.current().precision == 16 and quantise.IS_FASTER and is_dense:
         options += [[replace(method, is_quantised=True) for method in each] for each in options]
-    packing = LANES >> (filters.sides[1] - 1).bit_length()
-    fewest = filters.sides[0] * min(math.prod(subconv.geometry[:2]) for subconv in subconvs)
-    if filters.groups == 1 and (packing := min(packing, 1 << fewest.bit_length() - 1, 4)) > 1:
-        options.append([Narrow(*subconv.geometry, packing=packing) for subconv in subconvs])
+    terms = filters.sides[0] * min(math.prod(subconv.geometry[:2]) for subconv in subconvs)
+    for packing in (2, 4):
+        if filters.groups == 1 and packing * filters.sides[1] <= LANES and packing <= terms:
+            options.append([Narrow(*subconv.geometry, packing=packing) for subconv in subconvs])
     (images, rows, columns), work = size, filters.share(filters.vectors)
 
     def cycles(method: Method) -> float:

@@ -93,18 +93,15 @@ class PackedWeights:
     ) -> Iterator[PackedBlock]:
         matrices, taps = self.method.layout
         balance = None if self.balance is None else self.balance[0]
-        is_streamed = (
-            not self.on_the_fly
-            and self.method.packed_size * self.channels.weights > STREAMED_FLOATS
-        )
+        is_heavy = self.method.packed_size * self.channels.weights > STREAMED_FLOATS
+        is_streamed = is_heavy and not self.on_the_fly
         for dense in self.channels.blocks:
             inputs = _moved(dense.inputs, -self.channels.inputs.start)
             outputs = _moved(dense.outputs, -self.channels.outputs.start)
             depth, step = self.filters.depth(inputs), length(outputs)
             if self.on_the_fly:
-                step = round_up(
-                    max(1, ON_THE_FLY_FLOATS // (matrices * taps * depth)), PANEL_VECTORS * LANES
-                )
+                fitting = max(1, ON_THE_FLY_FLOATS // (matrices * taps * depth))
+                step = round_up(fitting, PANEL_VECTORS * LANES)
             for first in range(outputs.start, outputs.stop, step):
                 for run, width in self.method.panel_runs(min(step, outputs.stop - first)):
                     rows = taps, depth
