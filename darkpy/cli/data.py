@@ -118,7 +118,7 @@ def write_labels(listing: Listing, folder: Path, progress: Progress) -> None:
 
 def draw_labels(listing: Listing, folder: Path, net: NetOptions, progress: Progress) -> None:
     from darkpy.data.files import Member
-    from darkpy.data.formats.arrays import unflatten
+    from darkpy.data.pictures.cache import unflatten
     from darkpy.data.pictures.images import FileContent, in_full
     from darkpy.tasks.drawing import draw_marks
     from darkpy.terminal.predictions import PictureFolder, as_jpeg

@@ -1,6 +1,5 @@
 """Images and labels held in arrays: from Python, from .npz files and from tables of pixels."""
 
-import math
 import re
 import zipfile
 from typing import Any
@@ -105,20 +104,6 @@ def _role(key: str) -> tuple[str, str] | None:
         "".join(words - set(PLAIN_SPLIT_NAMES))
     )
     return (split, part) if part else None
-
-
-def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:
-    """Flat rows of pixels as (n, H, W, 1): of the net's size if that fits, or else square."""
-    rows = np.asarray(listing.images)
-    count = rows.shape[1]
-    for height, width in [(net_height, net_width), (math.isqrt(count),) * 2]:
-        if height * width == count:
-            return rows.reshape(-1, height, width, 1)
-    raise DarkpyError(
-        f"{listing.origin} has {count:,} values an image, which is neither a square nor the net's "
-        f"{net_width}x{net_height} in grey\n"
-        "help: set width and height to fit; for colour, save an .npz of shape (n, H, W, 3)"
-    )
 
 
 def white_of(images: np.ndarray, origin: str) -> int:

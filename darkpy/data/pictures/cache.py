@@ -26,7 +26,6 @@ import numpy as np
 import PIL
 
 from darkpy.data.files import File, Member, Window, cache_folder
-from darkpy.data.formats.arrays import unflatten
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
@@ -350,3 +349,17 @@ def _file_facts(path: str) -> bytes:
 
 def _digest(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=8).digest()
+
+
+def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:
+    """Flat rows of pixels as (n, H, W, 1): of the net's size if that fits, or else square."""
+    rows = np.asarray(listing.images)
+    count = rows.shape[1]
+    for height, width in [(net_height, net_width), (math.isqrt(count),) * 2]:
+        if height * width == count:
+            return rows.reshape(-1, height, width, 1)
+    raise DarkpyError(
+        f"{listing.origin} has {count:,} values an image, which is neither a square nor the net's "
+        f"{net_width}x{net_height} in grey\n"
+        "help: set width and height to fit; for colour, save an .npz of shape (n, H, W, 3)"
+    )
