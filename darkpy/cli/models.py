@@ -51,6 +51,7 @@ def read_thresholds(
 @options.folder(
     "--draw", help="Write each picture or video with its boxes, or its answer, drawn on it."
 )
+@options.folder("--labels", help="Write the boxes or masks as labels, to correct and train on.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @options.as_json
 @options.threads
@@ -70,6 +71,7 @@ def predict(
     invert: bool,
     explain: Path | None,
     draw: Path | None,
+    labels: Path | None,
     as_csv: bool,
     as_json: bool,
     threads: int | None,
@@ -84,6 +86,7 @@ def predict(
     darkpy predict photos/ --model weights/small --csv > labels.csv
     darkpy predict street.mp4 --model weights/detect --track --draw drawn/
     """
+    from darkpy.data.label_files import LabelFiles
     from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.source import list_images
     from darkpy.files import read_names
@@ -94,13 +97,13 @@ def predict(
     if as_csv and as_json:
         raise click.UsageError("choose one of --csv and --json")
     videos = [path for path in paths if is_video(path) and not os.path.isdir(path)]
-    if videos and explain:
-        raise click.UsageError("--explain takes no videos")
+    if videos and (explain or labels):
+        raise click.UsageError(f"--{'explain' if explain else 'labels'} takes no videos")
     for path in videos:
         check_video_support(path)
-    labels = read_names(names) if names else None
-    net = load_model(model, weights, names=labels, overrides=settings, threads=threads, plain=plain)
-    if names and net.labels != labels:
+    given = read_names(names) if names else None
+    net = load_model(model, weights, names=given, overrides=settings, threads=threads, plain=plain)
+    if names and net.labels != given:
         raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
     if explain and not net.task.can_explain:
         raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
@@ -116,6 +119,10 @@ def predict(
     remarks = predictions.Remarks()
     summaries = predictions.Summaries(every) if videos or track else None
     outputs: list[predictions.Output] = [remarks]
+    if labels:
+        files = LabelFiles.of_answers(labels, net.task.targets, net.labels, sources, paths)
+        sources = [path for path in sources if path in files.places]
+        outputs.append(predictions.Labels(files))
     if explanations:
         outputs.append(predictions.Explanations(explanations, net))
     if drawings:

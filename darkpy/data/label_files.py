@@ -19,6 +19,7 @@ from darkpy.ledger import Ledger
 from darkpy.tasks.targets import Targets
 
 CLASSES = "classes.txt"  # labelImg looks for it in each folder of labels
+PREDICTED = "predict --labels"  # the job whose files a later model may replace
 
 
 class LabelFiles:
@@ -51,6 +52,30 @@ class LabelFiles:
         self.ledgers = {parent: Ledger(parent, job) for parent, _ in owners}
         usual = self._numbering(folder, classes)
         self.numberings = {parent: self._numbering(parent, usual) for parent in self.ledgers}
+
+    @classmethod
+    def of_answers(
+        cls, folder: Path, kind: type[Targets], classes: list[str], pictures: Iterable[str],
+        named: Iterable[str],
+    ) -> "LabelFiles":  # fmt: skip
+        """For a model's answers. A picture's name starts below the `named` folder that holds it."""
+        from darkpy.data.discover import find_plan, open_source
+
+        starts = [os.path.join(path, "") for path in named if os.path.isdir(path)]
+        names = {
+            x: next((x.removeprefix(y) for y in starts if x.startswith(y)), Path(x).name)
+            for x in pictures
+        }
+        files, found = cls(folder, PREDICTED, kind, classes, names), kind.format
+        with suppress(DarkpyError):  # The folder has no labels so far.
+            found = find_plan(open_source(folder), Keys(kind.task, unlabelled="skip")).format
+        if found != kind.format:  # Of two formats `train` reads the fuller, which would be ours.
+            raise DarkpyError(
+                f"{folder} has {found} labels, which new ones in another format would hide\n"
+                "help: choose another folder; or first put the files that "
+                "`darkpy data DATA --labels DIR` makes of them in their place"
+            )
+        return files
 
     def _places(self, picture: str, name: str) -> list[Path]:
         """Where a picture's label is to go, and then the other places that it may be in already."""
@@ -94,29 +119,6 @@ class LabelFiles:
         if self.kept:
             count = counted(len(self.kept), "picture")
             log.info("kept your own labels of %s:%s", count, listed(self.kept, 3))
-
-
-def names_below(pictures: Iterable[str], folders: Iterable[str]) -> dict[str, str]:
-    """Each picture's path from the first of these folders that holds it, or else its bare name."""
-    starts = [os.path.join(folder, "") for folder in folders if os.path.isdir(folder)]
-    return {
-        path: next((path.removeprefix(x) for x in starts if path.startswith(x)), Path(path).name)
-        for path in pictures
-    }
-
-
-def check_one_format(folder: Path, kind: type[Targets]) -> None:
-    """Of two formats in a folder `train` reads the fuller, which might not be the person's."""
-    from darkpy.data.discover import find_plan, open_source
-
-    found = kind.format
-    with suppress(DarkpyError):  # It has no labels so far.
-        found = find_plan(open_source(folder), Keys(kind.task, unlabelled="skip")).format
-    if found != kind.format:
-        raise DarkpyError(
-            f"{folder} has {found} labels, which new ones in another format would hide\n"
-            "help: choose another folder, or put what `darkpy data --labels` makes in their place"
-        )
 
 
 def _resolved(picture: str) -> Path:

@@ -93,6 +93,12 @@ class Mark(NamedTuple):
     mask: np.ndarray | None = None  # over all the picture: booleans to tint, or numbers to outline
 
 
+class Dispute(NamedTuple):
+    strength: float  # from 0 to 1
+    label: int  # the class that the net finds
+    reason: str  # It starts with missing, misplaced or misnamed.
+
+
 @dataclass(frozen=True, repr=False)
 class Evaluation(ABC):
     """A model's answers on one split. Every field that is an array has one entry per image."""
@@ -184,12 +190,8 @@ class Evaluation(ABC):
         """The mistakes in which the label, and not the net, is likely to be wrong."""
         return {}
 
-    def doubts(self) -> Iterator[tuple[float, int, str]]:
-        """Suspects where labels have places: how likely a fault is, its image, and the reason.
-
-        These images may have been trained on. A net learns what most objects teach it long before
-        it learns one wrong label, so it still disagrees with that one.
-        """
+    def disputes(self, image: int) -> Iterator[Dispute]:
+        """Where labels have places: those in this image at which the net finds something else."""
         yield from ()
 
     def marks(self, image: int) -> Iterable[Mark]:

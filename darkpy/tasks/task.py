@@ -96,6 +96,10 @@ class Prediction(ABC):
         """What `predict --draw` draws on the original picture."""
         return [Mark(" ".join(self.lines("")))]
 
+    def as_label(self) -> Any:
+        """The answer as one of the `labels` of its task's Targets, if those have a `format`."""
+        raise NotImplementedError
+
     def found(self) -> list[str] | None:
         """The classes that the picture shows, for a video's summary. None if the task has none."""
         return None

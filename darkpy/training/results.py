@@ -10,13 +10,11 @@ from darkpy.report.drawing import first_filters, thumbnail
 from darkpy.report.page import describe, figure, pictures_on_a_sheet, write_report
 from darkpy.tasks.findings import Evidence, diagnose
 from darkpy.training.checkpoints import advice_to_resume, once_free
-from darkpy.training.folds import SUSPECTS, Folds
+from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 
 FEW_PHOTOS, PHOTO_SIDE = 5000, 32  # smaller pictures, such as MNIST's, are taken for no photos
 SAMPLE_FLOPS = 2e10  # to spend on judging training images: a fraction of a second
-FEWEST_PASSES = 2  # In a shorter run, to check the training labels would take too large a share.
-PIECE = 2000  # images whose answers are held at a time
 
 
 def is_complete(run: Run) -> bool:
@@ -56,8 +54,7 @@ def report(session: Session) -> None:
         lacks_pretraining=not run.record.start_weights and is_a_few_photos(dataset),
         has_own_validation=dataset.division.own_validation,
     )
-    if dataset.train.targets.have_places:
-        results["suspects"] = find_suspects(session, evidence)
+    results["suspects"] = suspects_shown(session)
     results["findings"] = list(diagnose(evidence, net.task))
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
@@ -65,24 +62,18 @@ def report(session: Session) -> None:
         once_free(lambda: write_report(run, results))
 
 
-def find_suspects(session: Session, evidence: Evidence) -> list[dict[str, str]]:
-    """Note in the record which labels the net disputes. Returns the first few, for the report."""
-    run, net, dataset = session.run, session.net, session.dataset
-    found, validation = [], evidence.validation
-    if dataset.validation and validation:
-        found += [(doubt, dataset.validation, i, why) for doubt, i, why in validation.doubts()]
-    if run.record.step_images >= FEWEST_PASSES * len(dataset.train):
-        for rows in np.array_split(np.arange(len(dataset.train)), len(dataset.train) // PIECE + 1):
-            doubts = evaluate(net, dataset.train, rows, session.watcher.progress).doubts()
-            found += [(doubt, dataset.train, rows[i], why) for doubt, i, why in doubts]
-    found = sorted(found, key=lambda suspect: -suspect[0])[:SUSPECTS]
-    run.record.suspects = [{"path": split.path(i), "reason": why} for _, split, i, why in found]
-    with advice_to_resume(run):  # The net now has the best weights, and the state the last.
-        once_free(lambda: run.write_state(*run.read_state()))
-    side = net.task.picture_side
+def suspects_shown(session: Session) -> list[dict[str, str]]:
+    """The first suspects that have a reason, with what the best weights make of them."""
+    net, dataset, side = session.net, session.dataset, session.net.task.picture_side
+    first = [x for x in session.record.suspects[: pictures_on_a_sheet(side)] if "reason" in x]
+    splits = filter(None, (dataset.train, dataset.validation) if first else ())
+    places = {split.path(i): (split, i) for split in splits for i in range(len(split))}
     return [
-        figure(split, i, side, evaluate(net, split, np.array([i])).marks(0)) | {"reason": why}
-        for _, split, i, why in found[: pictures_on_a_sheet(side)]
+        figure(split, i, side, evaluate(net, split, np.array([i])).marks(0))
+        | {"reason": x["reason"]}
+        for x in first
+        if x["path"] in places  # The data may have moved since.
+        for split, i in [places[x["path"]]]
     ]
 
 

@@ -24,6 +24,7 @@ from darkpy.shell import command
 from darkpy.training.features import on_features, reusable_layers
 from darkpy.training.folds import Folds
 from darkpy.training.session import Session, Team, Trainer, current_team
+from darkpy.training.suspects import check_labels
 
 
 def take_step(net: Network, batches: Batches, team: Team) -> float:
@@ -52,6 +53,7 @@ def take_steps(session: Session) -> None:
             epoch = session.end_epoch() if session.at_end_of_epoch else None
             if epoch:
                 watcher.ended_epoch(epoch)
+                check_labels(session, epoch.epoch)
             if not signals and (session.checkpoints.due or (epoch and session.on_epoch)):
                 session.checkpoints.save()
             if signals:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darkpy.cli import darknet, options
-from darkpy.errors import DarkpyError, counted, log
+from darkpy.errors import DarkpyError, counted
 from darkpy.files import make_folder
 from darkpy.terminal.messages import printable, say
 
@@ -180,7 +179,7 @@ def test(
                 continue
             here.write({picture: jpeg.getvalue()}, force)
             if save_labels:
-                write_new_labels(path, outputs.label_lines(found))
+                save_label(net, path, found)
             frames.append(outputs.json_frame(len(frames) + 1, found))
             lines = outputs.test_lines(net.heads.layers, found, seconds, with_boxes)
             click.echo("\n".join(lines))
@@ -199,19 +198,15 @@ def prompted_paths() -> Iterator[str]:
     click.echo()
 
 
-def write_new_labels(image: str, lines: list[str]) -> None:
-    """Darknet would write over the ground truth."""
-    from darkpy.data.formats.yolo import label_paths
-    from darkpy.files import write_atomically
+def save_label(net: Model, image: str, found: Any) -> None:
+    """Beside the picture, or in the `labels` for its `JPEGImages`, as Darknet does."""
+    from darkpy.data.label_files import PREDICTED, LabelFiles
 
-    places = label_paths(os.path.abspath(image))
-    target = Path(*("labels" if part == "JPEGImages" else part for part in Path(places[0]).parts))
-    if taken := next((x for x in [*places, str(target)] if os.path.lexists(x)), None):
-        log.warning("%s is there already, so no labels are saved for that image", taken)
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with write_atomically(target) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
+    parts = Path(image).absolute().parent.parts
+    folder = Path(*("labels" if part == "JPEGImages" else part for part in parts))
+    files = LabelFiles(folder, PREDICTED, net.task.targets, net.labels, {image: Path(image).name})
+    files.write(image, found.as_label())
+    files.close()
 
 
 def valid(net: Model, data: Path, listed: DataFile, name: str | None, force: bool) -> None:

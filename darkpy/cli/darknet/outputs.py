@@ -91,16 +91,6 @@ def json_list(entries: list[str]) -> bytes:
     return ("[\n" + ",\n".join(entries) + "\n]\n").encode()
 
 
-def label_lines(found: Any) -> list[str]:
-    """A box gets only its likeliest class, and ends at the picture's edges, as a label must."""
-    lines: dict[tuple[float, ...], str] = {}
-    for number, each in zip(found.classes, found.detections):
-        box = from_corners(np.divide(each.box, 2 * [found.width, found.height]).clip(0, 1))
-        if box[2:].min() >= 1e-4:
-            lines.setdefault(each.box, " ".join([str(number), *(f"{x:.4f}" for x in box)]))
-    return list(lines.values())
-
-
 # detector valid. Each row comes with the number of the file that it belongs in.
 
 

@@ -85,6 +85,14 @@ class BoxPrediction(Prediction):
             box = np.divide(found.box, 2 * [self.width, self.height]).tolist()
             yield Mark(f"{title} {found.probability:.0%}", box, number)
 
+    def as_label(self) -> np.ndarray:
+        """A box gets only its likeliest class, and ends at the picture's edges, as a label must."""
+        classes = {each.box: x for each, x in reversed([*zip(self.detections, self.classes)])}
+        corners = np.reshape([*classes], (-1, 4)) / (2 * [self.width, self.height])
+        rows = np.c_[[*classes.values()], boxes.from_corners(corners.clip(0, 1))][::-1]
+        rows = rows[(rows[:, 3:] * (self.width, self.height) >= 1).all(axis=1)]
+        return np.c_[rows, np.full(len(rows), boxes.ORDINARY)]
+
     def found(self) -> list[str]:
         return [each.label for each in self.detections]
 
@@ -182,9 +190,7 @@ class Detect(Task):
         return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "no boxes"
 
     def marks(self, label: np.ndarray) -> Iterator[Mark]:
-        rows = label[label[:, 3] > 0]
-        for number, box in zip(rows[:, 0].astype(int), boxes.to_corners(rows[:, 1:5]).tolist()):
-            yield Mark(self.names[number], box, int(number))
+        return Shapes(self.names, label[None]).marks(0)
 
     # From slots to detections
 

@@ -1,5 +1,6 @@
 """How well objects are found: average precision, and the hits and errors at a threshold."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -18,7 +19,7 @@ from darkpy.tasks.detect.detections import (
     precision_by_recall,
 )
 from darkpy.tasks.detect.sizing import on_small_boxes
-from darkpy.tasks.evaluation import Chart, Evaluation, Mark, Score, Table, highest
+from darkpy.tasks.evaluation import Chart, Dispute, Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.thresholds import (
     NOT_FLATTERED,
     THRESHOLDS,
@@ -31,6 +32,7 @@ from darkpy.tasks.thresholds import (
 MAP50, MAP = Score("map50", "mAP50"), Score("map", "mAP50-95")
 USUAL_THRESHOLD = 0.25  # Darknet's, for a model that has none of its own
 FEW_BOXES = 10  # A threshold chosen on fewer would be an accident.
+FAINTEST, NEAR = 0.03, 0.1  # the least score that disputes a label, and the least IoU with it
 CHARTED_CLASSES, CHART_POINTS = 7, 101
 HIT_COLOUR, MISS_COLOUR, FALSE_COLOUR = "#ffffff", "#ffd500", "#ff4d6d"
 
@@ -277,6 +279,36 @@ class BoxEvaluation(Evaluation):
         errors, keys = self.losses(), ("hits", "false", "missed")
         worst = highest(errors, count, errors > 0)
         return {i: dict(zip(keys, map(len, self._outcomes(i)))) for i in worst}
+
+    def disputes(self, image: int) -> Iterator[Dispute]:
+        """Each false box, weighed against the net's score for the true box that is nearest."""
+        found, truths = self.detections[image], self.labels[image]
+        overlaps, is_same = (
+            boxes.iou(found[:, None, 1:5], truths[:, 1:5]),
+            found[:, :1] == truths[:, 0],
+        )
+        support = (found[:, 5:] * (is_same & (overlaps >= 0.5))).max(axis=0, initial=0)
+        for row in np.flatnonzero((self.picks[image][:, 0] == FALSE) & (found[:, 5] >= FAINTEST)):
+            label, score, overlap = int(found[row, 0]), found[row, 5], overlaps[row].max(initial=0)
+            what = "{} at ({:.0f}, {:.0f})".format(
+                self.names[label], *found[row, 1:3] * self.sizes[image]
+            )
+            if overlap < NEAR:
+                yield Dispute(score * (1 - overlap), label, f"missing: the {what} has no box")
+                continue
+            near = overlaps[row].argmax()
+            share = score / (score + support[near])
+            if overlap >= 0.5 and not is_same[row, near]:  # A learnt name leaves a faint rival.
+                reason = f"misnamed: the {what} is labelled {self.names[int(truths[near, 0])]}"
+                yield Dispute(math.sqrt(score * share), label, reason)
+                continue
+            is_moved = is_same[row, near] and share > 0.5
+            reason = (
+                f"misplaced: the {what} is off its box"
+                if is_moved
+                else f"missing: the {what} has no box"
+            )
+            yield Dispute(score * share * (1 - overlap), label, reason)
 
     def marks(self, image: int) -> Iterator[Mark]:
         hits, false, missed = self._outcomes(image)

@@ -1,0 +1,59 @@
+"""Suspects among boxes and masks: the labels that the net disputes while it trains on them.
+
+A net learns what most objects teach it before it learns one wrong label by heart. So it is asked
+twice early on, and again at the end, when it sees best. Each look costs a third of an epoch.
+"""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from darkpy.data.splits.split import Split
+from darkpy.model.testing import evaluate
+from darkpy.tasks.evaluation import Dispute
+from darkpy.training.folds import SUSPECTS
+from darkpy.training.session import Session
+
+DOUBTS = "doubts.json"  # inside state.zip: the number of looks, and what they found in each image
+EARLY_LOOKS = 8, 3  # after an eighth of the epochs, and after a third
+FEWEST_EPOCHS = 3  # Before that a net has learnt nothing by heart, and a look would cost too much.
+PIECE = 2000  # images whose answers are held at a time
+LEAST_DOUBT = 0.2  # of a suspect, on average over the looks
+
+
+def check_labels(session: Session, epoch: int) -> None:
+    """After an epoch: take a look if one is due, and bring the record's suspects up to date."""
+    record, dataset = session.record, session.dataset
+    epochs = record.last_iteration // session.batches.per_epoch
+    is_early = epoch >= FEWEST_EPOCHS and epoch in (epochs // part for part in EARLY_LOOKS)
+    if not (dataset.train.targets.have_places and (is_early or record.finished)):
+        return
+    has_features = session.batches.split is not dataset.examples
+    train = session.batches.split if has_features else dataset.train
+    parts = [(dataset.validation, session.validation)]
+    parts += [(dataset.train, train)] * (record.iteration >= session.batches.per_epoch)
+
+    looks, doubts = json.loads(session.members.get(DOUBTS, "[0, {}]"))
+    for split, as_given in parts:
+        for image, (strength, _, reason) in disputed(session, as_given) if split else ():
+            total, peak, earlier = doubts.get(key := f"{split.name} {image}", (0, 0, ""))
+            doubts[key] = total + strength, *max((peak, earlier), (strength, reason))
+    session.members[DOUBTS] = json.dumps([looks := looks + 1, doubts]).encode()
+
+    record.suspects = []
+    for key in sorted(doubts, key=lambda key: -doubts[key][0])[:SUSPECTS]:
+        (name, image), (total, _, reason) = key.split(), doubts[key]
+        if total >= LEAST_DOUBT * looks:
+            record.suspects.append(
+                {"path": getattr(dataset, name).path(int(image)), "reason": reason}
+            )
+
+
+def disputed(session: Session, split: Split) -> Iterator[tuple[int, Dispute]]:
+    """Each image's strongest dispute. A net that has learnt nothing has no say."""
+    for rows in np.array_split(np.arange(len(split)), len(split) // PIECE + 1):
+        result = evaluate(session.net, split, rows)
+        for image, row in enumerate([] if result.failure() else rows.tolist()):
+            if dispute := max(result.disputes(image), default=None):
+                yield row, dispute
