@@ -71,6 +71,10 @@ def stand_ins(project, trained, shapes, monkeypatch, request):
     if re.search("detection|README", request.node.name):
         detector = request.getfixturevalue("first_detector")
         shutil.copytree(request.getfixturevalue("scenes"), "labelled")
+        shutil.copytree("labelled/train/images", "pictures")
+        for label in sorted(Path("labelled/train/labels").iterdir())[:40]:
+            shutil.copy(label, "pictures")
+        Path("pictures/classes.txt").write_text("\n".join(detectors.NAMES))
         Path("cfg/detect.cfg").write_text(detectors.CFG.replace("epochs=25", "epochs=1"))
         shutil.copy(detector / "model.cfg", "yolov4-tiny.cfg")
         shutil.copy(detector / "best.weights", "yolov4-tiny.weights")
