@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 Pictures = Picture | bytes | Iterable[Picture | bytes]
 
+MOST_FRAMES = 8  # that the net takes at once, since they are held at their full size
 KEPT_BYTES = 1 << 26  # of a model's latest pictures that are not files, for `draw`
 
 
@@ -130,9 +131,9 @@ class Answers:
             ahead: Any = read_ahead(frames, 1, lambda x: isinstance(x, Frame) and x.is_live)
             answers = self._run(map(prepare, ahead), 1)
         else:
-            ahead = (prepare(frame) for frame in frames)
-            ahead = read_ahead(ahead, threads) if threads > 1 else ahead
-            answers = self._run(ahead, threads)
+            ahead, length = (prepare(frame) for frame in frames), min(2 * threads, MOST_FRAMES)
+            ahead = read_ahead(ahead, length) if threads > 1 else ahead
+            answers = self._run(ahead, length)
         tracker = self._new_tracker()
         with closing(ahead):
             for number, (frame, pixels, result) in enumerate(answers):

@@ -133,13 +133,14 @@ def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(project, turns, is_
     assert [np.array_equal(x.pixels > 128, shown > 128) for x in frames_of("clip.mp4")] == [1, 1]
 
 
-def test_the_frames_after_a_bad_packet_get_their_answers(trained, cli):
-    write_video("clip.mp4", [scene(seed=n) for n in range(20)], np.arange(20) / 25, g="1")
+@pytest.mark.parametrize("size", [(96, 64), (1024, 576)])  # The larger is decoded by threads.
+def test_the_frames_after_a_bad_packet_get_their_answers(trained, cli, size):
+    write_video("clip.mp4", [np.zeros((*size[::-1], 3), np.uint8)] * 20, np.arange(20) / 25, g="1")
     with av.open("clip.mp4") as container:
         at = list(container.demux(video=0))[3].pos
     content = Path("clip.mp4").read_bytes()
     Path("clip.mp4").write_bytes(content[:at] + b"\xff" * 16 + content[at + 16 :])
-    *answers, last = cli.json("predict", "clip.mp4", status=1)
+    *answers, last = cli.json("predict", "clip.mp4", "--threads", "3", status=1)
     assert [round(25 * x["seconds"]) for x in answers] == [n for n in range(20) if n != 3]
     assert last["error"] == "1 damaged frame could not be decoded"
 

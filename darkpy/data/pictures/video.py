@@ -26,6 +26,7 @@ STDIN = "-"
 ADDRESS = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 PATIENCE = 10  # seconds for which a stream may be silent
+WORTH_THREADS = 1 << 19  # pixels; for smaller frames, threads cost more than they gain
 TICK = Fraction(1, 90_000)  # of a second: the unit of time in the videos that are written
 USUAL_RATE = Fraction(25)  # frames a second, for a file that does not tell
 LONGEST_STEP = 10  # seconds. In a stream whose clock may jump, FFmpeg takes more for such a jump.
@@ -90,9 +91,10 @@ def read_frames(
                 (container.size or 0) > 0 and container.duration
             )
             for stream in container.streams.video[:1]:
-                if not is_stream(source):  # Each of these threads holds back a frame.
-                    stream.codec_context.thread_type = "AUTO"
-                stream.codec_context.thread_count = min(threads, 16)
+                decoder = stream.codec_context
+                decoder.thread_count = min(threads, 16)
+                if decoder.width * decoder.height > WORTH_THREADS and not is_stream(source):
+                    decoder.thread_type = "AUTO"  # Each thread then holds back a frame.
                 for frame in _as_played(_decoded(name, stream, is_live), stream, every):
                     yield frame._replace(is_live=is_live)
                     count = frame.number + 1
