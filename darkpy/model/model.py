@@ -74,11 +74,12 @@ class Model(Network):
 
     @property
     def chunk(self) -> int:
-        """How many images to read before running the network on them."""
-        net = self.config.net
-        return int(
-            np.clip(2**22 // (net.input.width * net.input.height * net.input.channels), 1, 512)
-        )
+        """How many images to read before running the network on them.
+
+        They make whole passes, since a pass of any other size would need a program of its own.
+        """
+        passes = min(2**22 // self.layers[0].input_shape.size, 512) // self.at_once
+        return max(passes, 1) * self.at_once
 
     def save_weights(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write Darknet's format, and beside it the description of this model.
