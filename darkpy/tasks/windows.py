@@ -54,7 +54,7 @@ def cores_of(size: Sequence[int], tile: int) -> np.ndarray:
     return np.array([(x0, y0, x1, y1) for y0, y1 in cores(size[1]) for x0, x1 in cores(size[0])])
 
 
-def place_of(window: np.ndarray, size: Sequence[int]) -> np.ndarray:
+def place_of(window: np.ndarray, size: Sequence[int] | np.ndarray) -> np.ndarray:
     """The window's left, top, width and height, as fractions of the picture."""
     return np.concatenate([window[:2], window[2:] - window[:2]]) / np.tile(size, 2)
 

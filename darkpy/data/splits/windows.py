@@ -35,8 +35,8 @@ def list_windows(pictures: Listing, sizes: np.ndarray, net: NetOptions) -> Listi
         for picture, its_windows in zip(pictures.images, windows)
         for window in its_windows.tolist()
     ]
-    owners = np.repeat(np.arange(len(pictures)), [len(x) for x in windows])
-    names = [f"{pictures.names[row]} at {x.left},{x.top}" for row, x in zip(owners, images)]
+    owners = [name for name, its_windows in zip(pictures.names, windows) for _ in its_windows]
+    names = [f"{name} at {x.left},{x.top}" for name, x in zip(owners, images)]
     origin = f"the windows of {tile} pixels on {pictures.origin}"
     listing = Listing(origin, images, names, targets.cut(sizes, windows, net))
     empty = np.random.default_rng(0).permutation(listing.targets.backgrounds())
