@@ -58,9 +58,10 @@ class Mask:
 
     def warp_into(self, out: np.ndarray, warp: np.ndarray) -> None:
         """out[y, x] becomes the class at warp @ (x, y, 1), in fractions of the picture."""
-        from darkpy.tasks.segment.kernels import read_runs
+        from darkpy.tasks.mask_kernels import read_runs
 
         in_pixels = warp * np.reshape(self.size, (2, 1)).astype(np.float64)
+        out[:] = IGNORED
         read_runs.run_now(self.runs, self.values.astype(np.uint8), *self.size, in_pixels, out)
 
     def resized(self, width: int, height: int, place: Iterable[float] = (0, 0, 1, 1)) -> np.ndarray:
@@ -83,6 +84,13 @@ class Mask:
         tags[ExifTags.Base.Orientation] = 1
         image.save(file, "png", exif=tags)
         return file.getvalue()
+
+
+def filled(mask: np.ndarray, names: list[str]) -> Iterator[Mark]:
+    """Each class of an (H, W) mask in its colour, one at a time."""
+    for number, name in enumerate(names):
+        if name != BACKGROUND and (region := mask == number).any():
+            yield Mark(name, colour=number, mask=region)
 
 
 def spooled(masks: Iterable[Mask]) -> list[Mask]:
@@ -139,11 +147,10 @@ class Masks(Targets):
         """uint8 (n, H, W). What a warp brings in from outside a picture is IGNORED."""
         labels = np.empty((len(samples.tiles), *samples.images.shape[1:3]), np.uint8)
         for label, tiles, warps in zip(labels, samples.tiles, samples.to_picture()):
-            for index, (left, top, right, bottom), warp in zip(
-                tiles["index"], tiles["area"], warps
-            ):
+            for tile, warp in zip(tiles, warps):
+                left, top, right, bottom = tile["area"]
                 warp[:, 2] = warp @ (left, top, 1)
-                self.labels[index].warp_into(label[top:bottom, left:right], warp)
+                self.labels[tile["index"]].warp_into(label[top:bottom, left:right], warp)
         return labels
 
     def cut(self, sizes: np.ndarray, windows: list[np.ndarray], net: NetOptions) -> Masks:
@@ -173,8 +180,6 @@ class Masks(Targets):
         return {"counts": dict(zip(self.classes, counts)), "unit": "pixels", "ignored": ignored}
 
     def marks(self, row: int) -> Iterator[Mark]:
-        from darkpy.tasks.segment import filled
-
         return filled(self.labels[row].array(), self.classes)
 
     def file(self, row: int) -> bytes:

@@ -56,9 +56,9 @@ def _decode(file: File, picture: File) -> tuple[Mask, bool]:
         image = upright(stored).copy()
     if image.mode == "P":
         mask, palette = Mask.of(np.asarray(image)), np.array([*image.getpalette(), *[0] * 768])
-        return replace(
-            mask, colours=colour(*palette[:768].reshape(-1, 3)[mask.values].T)
-        ), is_tagged
+        colours = colour(*palette[:768].reshape(-1, 3)[mask.values].T)
+        if len(colours) <= FEW_VALUES or colours.max() >= COLOURED:  # Many greys may be a blur.
+            return replace(mask, colours=colours), is_tagged
     if image.mode.startswith(("I", "F")):
         mask = Mask.of(np.asarray(image))
         if not 0 <= mask.values[0] <= mask.values[-1] <= 65535 or (mask.values % 1).any():
@@ -99,24 +99,31 @@ def _without_picture(mask: Mask, picture: File) -> Mask:
 def _sharpened(mask: Mask, is_jpeg: bool) -> Mask:
     """Resizing or JPEG leaves values between those of the classes. Each takes the nearest of those.
 
-    Such values fill no area: hardly a pixel of theirs is the same as its four neighbours.
+    Such values fill no area. Nor do thin lines, but those have the same value on both sides.
     """
     if len(mask.values) < 5 and not is_jpeg:
         return mask
     values, pixels = mask.values.astype(np.int32), mask.array()
-    inner = pixels[1:-1, 1:-1]
-    is_flat = (inner == pixels[:-2, 1:-1]) & (inner == pixels[2:, 1:-1])
-    is_flat &= (inner == pixels[1:-1, :-2]) & (inner == pixels[1:-1, 2:])
-    flat = np.bincount(values.searchsorted(inner[is_flat]), minlength=len(values))
-    is_solid = flat > mask.areas / 10
-    between = np.count_nonzero(~is_solid & (values >= SMALL) & (values != 255))
-    if not is_jpeg and between < max(3, len(values) // 3):
+    inner, is_flat, is_between = pixels[1:-1, 1:-1], True, False
+    for before, after in (
+        (pixels[:-2, 1:-1], pixels[2:, 1:-1]),
+        (pixels[1:-1, :-2], pixels[1:-1, 2:]),
+    ):
+        is_flat &= (inner == before) & (inner == after)
+        is_between |= (inner != before) & (inner != after) & (before != after)
+    flat, between = (
+        np.bincount(values.searchsorted(inner[x]), minlength=len(values))
+        for x in (is_flat, is_between)
+    )
+    is_blend = (between > mask.areas / 2) & (values >= SMALL)
+    if not is_jpeg and is_blend.sum() < max(3, len(values) // 3):
         return mask
     levels, kept = _rgb(values), np.empty((0, 3), np.int32)
     if np.ptp(levels, axis=1).max() < DISTINCT:  # A thin white line may have no solid pixel.
         kept = np.array([[0] * 3, [255] * 3], np.int32)
     for place in np.argsort(-flat, kind="stable"):
-        if is_solid[place] and (np.abs(kept - levels[place]).max(axis=1) > DISTINCT).all():
+        is_solid = flat[place] > mask.areas[place] / 10
+        if is_solid and (np.abs(kept - levels[place]).max(axis=1) > DISTINCT).all():
             kept = np.vstack([kept, levels[place]])
     if not 0 < len(kept) <= SMALL:
         raise ValueError("it looks like a photo, with no areas of a few even colours")
@@ -206,7 +213,9 @@ def find_legend(
             values = [[x, IGNORED if x in ignore else number] for x, number in like["values"]]
             return like | {"values": values}
 
-    by_colour = _goes_by_colour(masks.values()) or max(_by_value(names), default=0) >= COLOURED
+    by_colour = (
+        _goes_by_colour(masks.values(), bool(names)) or max(_by_value(names), default=0) >= COLOURED
+    )
     found = {picture: set(_values(x, by_colour)) - set(ignore) for picture, x in masks.items()}
     values = sorted(set().union(*found.values()))
     highest = max((x for x in values if x != 255), default=0)
@@ -267,12 +276,13 @@ def _spell(value: int, as_colour: bool = False) -> str:
     return "#{:02x}{:02x}{:02x}".format(*_rgb(np.array(value))) if is_colour else str(value)
 
 
-def _goes_by_colour(masks: Collection[Mask]) -> bool:
+def _goes_by_colour(masks: Collection[Mask], has_names: bool) -> bool:
     """Places in palettes are class numbers, unless those are grey or a program has packed each."""
     pairs = {(a, b) for x in masks if x.colours is not None for a, b in zip(x.values, x.colours)}
     has_colours = any(x.colours is None and x.values.max() >= COLOURED for x in masks)
-    is_packed = len({place for place, _ in pairs}) < len(pairs)
-    return has_colours or is_packed or all(value < COLOURED for _, value in pairs)
+    places, colours = ({pair[k] for pair in pairs} for k in (0, 1))
+    is_packed = len(colours) < len(pairs) or (len(places) < len(pairs) and not has_names)
+    return has_colours or is_packed or max(colours, default=0) < COLOURED
 
 
 def _refuse_strays(strays: list[int], found: Mapping[str, Collection[int]]) -> NoReturn:

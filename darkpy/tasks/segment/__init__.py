@@ -1,7 +1,7 @@
 """Semantic segmentation. The answer for an image is a mask, with a class for each of its pixels."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,9 @@ from darkpy.layers import build_layers
 from darkpy.layers.layer import heads_of
 from darkpy.tasks import task_of_head
 from darkpy.tasks.evaluation import Mark
-from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks
+from darkpy.tasks.mask_kernels import choose_classes
+from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks, filled
 from darkpy.tasks.segment.evaluation import MIOU, MaskEvaluation, compare, thickness
-from darkpy.tasks.segment.kernels import choose_classes
 from darkpy.tasks.sizing import Budget
 from darkpy.tasks.targets import Targets
 from darkpy.tasks.task import Decoder, Outputs, Prediction, Task, name_width
@@ -60,13 +60,6 @@ class MaskPrediction(Prediction):
 
     def found(self) -> list[str]:
         return [label for label, area in self.areas.items() if area and label != BACKGROUND]
-
-
-def filled(mask: np.ndarray, names: list[str]) -> Iterator[Mark]:
-    """Each class of an (H, W) mask in its colour, one at a time."""
-    for number, name in enumerate(names):
-        if name != BACKGROUND and (region := mask == number).any():
-            yield Mark(name, colour=number, mask=region)
 
 
 class Segment(Task):
@@ -151,11 +144,9 @@ class Segment(Task):
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
     ) -> MaskEvaluation:
-        return self.judge(split, map(self._mask, outputs, (x.size for x in labels)), labels)
-
-    def judge(self, split: str, answers: Iterable[Mask], labels: np.ndarray) -> MaskEvaluation:
         input, kept, pixels = self.config.net.input, np.empty(len(labels), object), []
-        for i, (answer, truth) in enumerate(zip(answers, labels)):
+        for i, (output, truth) in enumerate(zip(outputs, labels)):
+            answer = self._mask(output, truth.size)
             pixels.append(compare(truth, answer, self.outputs))
             small = letterbox_place(answer.size, (input.width, input.height))[2:]
             kept[i] = Mask.of(answer.resized(*small)) if small[0] < answer.size[0] else answer

@@ -3,14 +3,13 @@
 import numpy as np
 
 from darkpy.engine.runtime.jit import kernel
-from darkpy.tasks.masks import IGNORED
 
 
 @kernel
 def read_runs(
     runs: np.ndarray, values: np.ndarray, width: int, height: int, warp: np.ndarray, out: np.ndarray
 ) -> None:
-    """out[y, x] = the value of the mask's pixel that holds warp @ (x, y, 1); IGNORED if none does.
+    """out[y, x] = the value of the mask's pixel that holds warp @ (x, y, 1), if one does.
 
     Most pixels lie in the same run as the one before, and only the others need a search.
     """
@@ -20,7 +19,6 @@ def read_runs(
         for x in range(out.shape[1]):
             u, v = warp[0, 0] * x + u0, warp[1, 0] * x + v0
             if not (0 <= u < width and 0 <= v < height):
-                out[y, x] = IGNORED
                 continue
             position = int(v) * width + int(u)
             if not start <= position < end:
