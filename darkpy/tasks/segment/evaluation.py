@@ -3,20 +3,23 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageFilter
 
 from darkpy.boxes import place_in_input
 from darkpy.config import NetOptions
 from darkpy.config.options import InputOptions
-from darkpy.tasks.evaluation import Evaluation, Mark, Score, Table, highest
+from darkpy.tasks.evaluation import Dispute, Evaluation, Mark, Score, Table, highest
 from darkpy.tasks.masks import IGNORED, Mask
 from darkpy.tasks.sizing import STEP, windows_to_try, zoom_of_windows
 
 MIOU = Score("miou", "mean IoU")
 TRUTH_COLOUR, ANSWER_COLOUR = "#ffd500", "#00e5ff"
 THIN = 4  # input pixels; the usual net scores cells of this size
+GRID = 96  # cells along a picture, in which a disputed region must be three thick
 MEASURED_MASKS = 32  # for how thick each class is
 
 
@@ -92,6 +95,39 @@ class MaskEvaluation(Evaluation):
 
         losses, worst = self.losses(), self._errors().argmax(axis=1)
         return {i: facts(i, worst[i]) for i in highest(losses, count, losses > 0)}
+
+    def disputes(self, image: int) -> Iterator[Dispute]:
+        """For each class, the share of it that is in dispute. Slivers along its outline are not."""
+        size = np.ceil(np.divide(self.answers[image].size, max(self.answers[image].size)) * GRID)
+        true, found = (x[image].resized(*size.astype(int)) for x in (self.labels, self.answers))
+        differs = Image.fromarray(np.uint8((true != found) & (true != IGNORED)))
+        is_wrong = np.asarray(differs.filter(ImageFilter.MinFilter(3)), bool)
+        was, now, background = true[is_wrong], found[is_wrong], self._usual_shares.argmax()
+        for label in np.setdiff1d([was, now], background).tolist():
+            lacking, extra = np.count_nonzero(now == label), np.count_nonzero(was == label)
+            whole = np.count_nonzero((true == label) | (found == label))
+            share = (lacking + extra) / (whole + self._usual_shares[label] * true.size / 2)
+            y, x = np.median(
+                np.argwhere(is_wrong & ((found if lacking else true) == label)), axis=0
+            )
+            place = (np.array([x, y]) + 0.5) / size * self.labels[image].size
+            what = "the {} at ({:.0f}, {:.0f})".format(self.names[label], *place)
+            other = np.bincount(np.r_[was[now == label], now[was == label]]).argmax()
+            if other != background and lacking:
+                reason = f"misnamed: {what} is labelled {self.names[other]}"
+            elif other != background:
+                reason = f"misnamed: {what} looks like {self.names[other]}"
+            elif 3 * extra > lacking:
+                reason = f"misplaced: {what} and its mask do not cover each other"
+            else:
+                reason = f"missing: {what} has no mask"
+            yield Dispute(math.sqrt(share), label, reason)
+
+    @cached_property
+    def _usual_shares(self) -> np.ndarray:
+        """(classes,): how much of a picture each takes, in the pictures that have it."""
+        true = self.pixels[:, 1] / self.pixels[:, 1].sum(axis=1, keepdims=True).clip(1)
+        return true.sum(axis=0) / np.count_nonzero(true, axis=0).clip(1)
 
     def marks(self, image: int) -> Iterator[Mark]:
         truth, answer = self.labels[image], self.answers[image]
