@@ -40,7 +40,7 @@ def gemm(settings: Settings) -> None:
 
 
 def train(settings: Settings) -> None:
-    compare_training(settings, "train_step", cfgs.chosen(settings, cfgs.WORKLOADS))
+    compare_training(settings, "train_step", cfgs.chosen(settings, [*cfgs.WORKLOADS, "segment"]))
 
 
 def train_random(settings: Settings) -> None:
