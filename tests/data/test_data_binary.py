@@ -127,7 +127,7 @@ def test_cifar(tmp_path, hundred, form):
         ({"data_batch_1.bin": bytes(3072)}, "whole number"),
         ({"../data_batch_1.bin": bytes(3073)}, "outside"),
         ({"padding": bytes(200_000)}, "limit"),
-        ({"notes.txt": b"x"}, "not a data set"),
+        ({"notes.txt": b"x"}, "no pictures with labels"),
     ],
 )
 def test_bad_cifar_archives(tmp_path, monkeypatch, files, message):

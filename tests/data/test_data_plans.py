@@ -120,14 +120,26 @@ def assert_two_boxes_each(box=BOX, data="d", **keys):
         ),
         ("image_id,width,height,bbox,species", 'p{i},40,20,"[4.0, 5.0, 12.0, 10.0]",{bug}'),
         ("image;x_center;y_center;w;h;label", "{name};0,25;0,5;0,3;0,5;{bug}"),
+        ("image,label,x,y,w,h", "{name},{bug},0.25,0.5,0.3,0.5"),
     ],
-    ids=["roboflow", "make-sense", "open images", "kaggle", "centres"],
+    ids=["roboflow", "make-sense", "open images", "kaggle", "centres", "fractions"],
 )
 def test_tables_of_boxes(headings, row):
     rows = [row.format(i=i, name=name, bug=bug) for i, name, bug in pictures("images/p{}.jpg")]
     put("boxes.csv", "\n".join([headings, *rows, "Total" * headings.startswith("filename")]))
     assert_two_boxes_each()
     assert_two_boxes_each(data="d/boxes.csv")
+
+
+def test_a_list_in_a_table_has_corners_if_only_those_fit():
+    rows = [f'{name},{bug},"[20, 10, 36, 18]"' for _, name, bug in pictures("p{}.jpg")]
+    put("boxes.csv", "\n".join(["image,class,bbox", *rows]))
+    assert_two_boxes_each((0.7, 0.7, 0.4, 0.4))
+
+
+def test_a_class_folder_without_readable_pictures_is_no_less_a_class():
+    pictures("ant/{}.jpg"), pictures("bee/{}.jpg"), put("fly/0.dcm", "")
+    assert reading()[0].classes == ["ant", "bee", "fly"]  # Training refuses it as empty.
 
 
 def test_a_table_of_boxes_with_one_class_a_background_and_an_unknown_number():
@@ -309,6 +321,22 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
         "one class, good",
         {"label": "name"},
     ),
+    "two sets of labels": (
+        lambda: (labelled("images/p{}.jpg", "labels/p{}.txt"), put("images/p0.txt", "1 " + YOLO)),
+        "disagree",
+        {"label": "yolo"},
+    ),
+    "unpaired masks": (
+        lambda: (pictures("images/a{}.png"), masks("masks/b{}.png")),
+        "images is no class",
+        None,
+    ),
+    "no training masks": (
+        lambda: (pictures("train/a{}.png"), pictures("test/{}.png"), masks("test/{}_mask.png")),
+        "train have no labels",
+        {"unlabelled": "skip"},
+    ),
+    "still zipped": (lambda: (pictures("IMG_{}.png"), put("labels.zip", "")), r"labels\.zip", None),
     "ages": (ages, "task=regress", {"task": "regress"}),
     "ignored numbers": (numbers_beside_the_class, "label=class", {"label": "class"}),
 }

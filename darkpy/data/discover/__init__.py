@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 from darkpy.config.options import DatasetOptions
 from darkpy.data.discover import boxes, classes, masks, yolo
-from darkpy.data.discover.proposal import WHAT_IS_READ, Answers, Proposal, label_files
+from darkpy.data.discover.proposal import (
+    UNOPENED,
+    WHAT_IS_READ,
+    Answers,
+    NoLabels,
+    Proposal,
+    Question,
+    label_files,
+)
 from darkpy.data.formats import NO_DATA, read_split
 from darkpy.data.formats.boxes import CATALOGUES, LABEL_FILES
 from darkpy.data.formats.columns import kind_of
@@ -88,6 +96,7 @@ def find_plan(
     best.leave_out(
         [] if source.given else source.pictures, "image", "no split has them with labels"
     )
+    best.leave_out(_unopened(source), "file", "darkpy reads no pictures out of such files")
     best.leave_out(source.files, "file", NO_DATA)
     return _complete(source, best.plan, answers)
 
@@ -158,18 +167,29 @@ def _refusal(
         for one in others
         if not one.is_wanted and not _gives_way(one, others)
     ][:1]
-    lines += [str(fault) for fault in faults[:1] if not lines]
-    if leftovers := [path for path in leftovers if not any(path in x.explained for x in others)]:
-        files = counted(len(leftovers), "file")
-        lines.append(
-            f"{source.name} has {files} of labels that nothing reads:{listed(leftovers, 5)}"
-        )
-    if leftovers or not lines:
-        lines = lines or [f"{source.name} is not a data set: it has no pictures with labels"]
-        lines.append(f"help: {WHAT_IS_READ}")
+    fault = faults[0] if faults and not lines else None
+    if isinstance(fault, Question) and not best:
+        return fault
+    unknown = [path for path in leftovers if not any(path in x.explained for x in others)]
+    if not (unknown or lines or best) and isinstance(fault, NoLabels | None):
+        unknown = _unopened(source) or source.files * (not source.pictures or bool(source.given))
+    if fault and not (unknown and isinstance(fault, NoLabels)):
+        lines.append(str(fault))
+    if unknown or not lines:
+        has = f"{counted(len(unknown), 'file')} that nothing reads:{listed(unknown, 5)}"
+        if source.given or not (best or source.pictures):
+            has = "no pictures with labels" + f", only {has}" * bool(unknown and not source.given)
+        lines += [f"{source.name} has {has}", f"help: {WHAT_IS_READ}"]
+        lines += [
+            "help: unpack an archive that lies in the data, and give an .npz by itself"
+        ] * bool(_unopened(source))
     if best:
         lines.append(f"help: to read only {best.summary}, add --set label={best.name}")
     return DarkpyError("\n".join(lines))
+
+
+def _unopened(source: Source) -> list[str]:
+    return [path for path in source.files if path.lower().endswith(UNOPENED)]
 
 
 def _complete(source: Source, plan: Plan, answers: Answers) -> Plan:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
+
+import numpy as np
 
 from darkpy.data.discover.pairs import find_masks
 from darkpy.data.discover.proposal import (
@@ -38,7 +40,7 @@ from darkpy.data.formats.boxes import (
 )
 from darkpy.data.formats.columns import spelt_alike
 from darkpy.data.formats.masks import with_background
-from darkpy.data.formats.shapes import UNKNOWN, header_of, same_shape
+from darkpy.data.formats.shapes import UNKNOWN, Annotation, header_of, same_shape
 from darkpy.data.formats.tables import Table
 from darkpy.data.formats.yolo import YAML_SUFFIXES, usual_places
 from darkpy.data.plan import Plan
@@ -54,6 +56,8 @@ CATALOGUE_WORDS = {"coco": r'"(images|annotations|categories)"\s*:\s*\[', "cvat"
 OTHER_ANNOTATIONS = {"keypoints", "captions", "panoptic", "stuff"}  # beside COCO's `instances`
 BOX_HEADINGS = (  # as they are without marks, and without `bbox` before them
     ("corners", ("xmin", "ymin", "xmax", "ymax")),
+    ("corners", ("minx", "miny", "maxx", "maxy")),
+    ("corners", ("x0", "y0", "x1", "y1")),
     ("corners", ("x1", "y1", "x2", "y2")),
     ("corners", ("left", "top", "right", "bottom")),
     *(
@@ -144,11 +148,34 @@ class Boxes(Annotated):
                 "--set unlabelled=background": "they show no object",
             }
             answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
+        training = (
+            []
+            if source.given
+            else [x for x in grouped(source.pictures, folder_of) if source.split_of(x) == "train"]
+        )
+        if (
+            training
+            and {*training}.isdisjoint(map(folder_of, self.labelled))
+            and not (answers.unlabelled or answers.like)
+        ):
+            choices = {"--set unlabelled=skip": f"train on the others, which have {self.summary}"}
+            answers.ask(f"the images in {source.place(training[0])} have no labels", choices)
         self.change(unlabelled=answers.unlabelled)
         if (answers.unlabelled or default) == "skip":
             self.leave_out(bare, "image", "they have no label file")
         else:
             self.leave_out(bare, "absent label file", "their images count as showing nothing")
+
+    def _compare_copies(self, source: Source, answers: Answers, entries: list[Entry]) -> None:
+        """A picture may have a label file in two folders, if both say the same."""
+        suffix, read = LABEL_FILES[self.plan.format]
+        for picture, file, annotation, _ in entries:
+            for folder in self.plan.label_folders.get(folder_of(picture), [])[1:]:
+                other = label_files_in(source, folder, suffix).get(stem_of(picture), file)
+                theirs = annotation_in(source, other, read).shapes if other else []
+                if theirs and {x[1:3] for x in theirs} != {x[1:3] for x in annotation.shapes}:
+                    choices = {f"--set label={self.name}": file, f"move {file}'s folder": other}
+                    answers.ask(f"{source.place(picture)} has label files that disagree", choices)
 
     def finish(self, source: Source, answers: Answers) -> None:
         """Decide what holds for the whole data set."""
@@ -161,6 +188,8 @@ class Boxes(Annotated):
             question = f"pictures in {source.name} share a label file:{listed(shared, 3)}"
             choices = {"rename them": "they differ", f"--set label={self.name}": "they are copies"}
             answers.ask(question, choices)
+        if self.plan.format in LABEL_FILES and not (answers.label or answers.like):
+            self._compare_copies(source, answers, entries)
         self.decide_unlabelled(source, answers, entries, "background")
         numbered = any(isinstance(s.label, int) for x in entries for s in x.annotation.shapes[:1])
         self.change(
@@ -219,11 +248,23 @@ def propose_files(format: str, source: Source, answers: Answers) -> Boxes | None
     )
     # A line of many numbers is a box with keypoints, although it cannot be read as it stands.
     telling = islice((x for x in paired if x.shapes or x.faults), SAMPLE)
-    if not any(x.shapes or re.search(r"has (8|\d\d+) values", x.faults[0]) for x in telling):
+    if not any(
+        _may_be_its_format(x) or x.faults and re.search(r"has (8|\d\d+) values", x.faults[0])
+        for x in telling
+    ):
         return None
     boxes = _boxes(source, answers, format)
     boxes.divide(source, folders, "Main")
     return boxes.read_splits(source)
+
+
+def _may_be_its_format(annotation: Annotation) -> bool:
+    """Lines of a name and pixels, as KITTI has, are not YOLO's."""
+    is_in_fractions = annotation.size is None
+    return any(
+        not is_in_fractions or isinstance(x.label, int) or x.corners[2] < 2
+        for x in annotation.shapes
+    )
 
 
 def pair_folders(source: Source, pictures: Iterable[str], suffix: str) -> Folders:
@@ -282,11 +323,39 @@ def propose_catalogues(format: str, source: Source, answers: Answers) -> Boxes |
 
 
 def propose_tables(source: Source, answers: Answers) -> Boxes | None:
-    if not (tables := [x for x in find_tables(source, answers.images)[0] if _box_in(x)]):
+    if not (tables := [x for x in find_tables(source, answers.images)[0] if box_in(x)]):
         return None
     boxes = _boxes(source, answers, "box-table")
     boxes.change(columns=_box_columns(tables[0], answers))
+    _choose_form(source, boxes, tables[0])
     return _divide(source, boxes, [table.path for table in tables])
+
+
+def _choose_form(source: Source, boxes: Boxes, table: Table) -> None:
+    """`x,y,w,h` may have a centre, and `bbox` corners. The form under which most boxes fit wins."""
+    columns = dict(boxes.plan.columns)
+    if not (headings := columns.pop("corner and size", None)):
+        return
+
+    def fitting(form: str) -> int:
+        plan, count = replace(boxes.plan, columns=columns | {form: headings}), 0
+        for picture, annotation in catalogued(source, plan, table.path)[: 10 * SAMPLE]:
+            header = header_of(source, picture) if picture and annotation.size else None
+            limit = np.multiply(header[1] if header else (1, 1), 1.02)
+            for low, high in (np.reshape(shape.corners, (2, 2)) for shape in annotation.shapes):
+                count += bool(((-0.02 * limit <= low) & (low < high) & (high <= limit)).all())
+        return count
+
+    forms = ["corner and size", "corners"]
+    if len(headings) == 1 and len(table.lines) >= SAMPLE:  # So many are no corners by chance.
+        forms.reverse()
+    elif len(headings) > 1:  # In fractions, a plain x is YOLO's centre.
+        is_yolos = (
+            headings[0].lower() == "x"
+            and max(table.column(headings[2]).numbers.values(), default=0) <= 1
+        )
+        forms = ["centre and size"] * is_yolos + forms[:1]
+    boxes.change(columns=columns | {max(forms, key=fitting): headings})
 
 
 def _divide(source: Source, boxes: Boxes, paths: list[str]) -> Boxes | None:
@@ -308,7 +377,7 @@ def _divide(source: Source, boxes: Boxes, paths: list[str]) -> Boxes | None:
     return boxes.read_splits(source)
 
 
-def _box_in(table: Table) -> dict[str, list[str]]:
+def box_in(table: Table) -> dict[str, list[str]]:
     """The form of the table's boxes, with their columns' headings. It is empty if it has none."""
     columns = sorted(table.columns, key=lambda column: "box" in column.heading.lower())
     plain = {
@@ -321,7 +390,7 @@ def _box_in(table: Table) -> dict[str, list[str]]:
 
 
 def _box_columns(table: Table, answers: Answers) -> dict[str, list[str]]:
-    roles = {"picture": [table.picture.heading]} | _box_in(table)
+    roles = {"picture": [table.picture.heading]} | box_in(table)
     roles["split"] = list(dividing_columns(table))
     used = {heading for headings in roles.values() for heading in headings}
     rest = {

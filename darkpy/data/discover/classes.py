@@ -9,8 +9,18 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from darkpy.data.discover import tables
+from darkpy.data.discover.boxes import box_in
 from darkpy.data.discover.pairs import find_masks
-from darkpy.data.discover.proposal import Annotated, Answers, Folders, Proposal, divide, spell
+from darkpy.data.discover.proposal import (
+    UNOPENED,
+    Annotated,
+    Answers,
+    Folders,
+    NoLabels,
+    Proposal,
+    divide,
+    spell,
+)
 from darkpy.data.downloads import CLASSES
 from darkpy.data.formats.binary import binary_plan
 from darkpy.data.formats.darknet import file_on, is_data_file, open_data_file, read_darknet
@@ -22,7 +32,10 @@ from darkpy.data.words import PICTURE_WORDS, split_named, words_of
 from darkpy.errors import DarkpyError
 from darkpy.tasks.targets import Classes, NoTargets, Shapes
 
-CAMERA_WORDS = re.compile(r"(img|image|photo|pic|picture|dsc[nf]?|pxl|screenshot|frame)s?", re.I)
+CAMERA_WORDS = re.compile(
+    r"(img|image|photo|pic|picture|dsc[nf]?|pxl|dji|gopr|screenshot|frame)s?", re.I
+)
+NO_CLASSES = {"image", "images", "img", "imgs", "jpegimages", "masks", "labels", "annotations"}
 NUMBERED_TWICE = re.compile(r"[^\W\d_]\d+\D+\d")  # B52_7 may be of the class B or B52.
 
 
@@ -87,6 +100,8 @@ def propose_lists(source: Source, answers: Answers) -> Proposal | None:
 def propose_table(source: Source, answers: Answers) -> Proposal | None:
     found, faults = tables.find_tables(source, answers.images)
     found = [x for x in found if source.given or x.held is not None or tables.candidates(x.columns)]
+    if not answers.task:  # A table with boxes gives classes only if the task asks for them.
+        found = [table for table in found if not box_in(table)]
     if faults and not found and not is_data_file(source.name):
         raise faults[0]
     own = replace(answers, label="") if answers.label == "table" else answers
@@ -124,7 +139,7 @@ def propose_folders(source: Source, answers: Answers) -> Proposal | None:
             labels = {folder: path[:1] for folder, path in level.items()}
             for parent in {folder_of(path[0]) for path in level.values() if is_first}:
                 inside = source.entries(parent)  # An empty class is a fault, to be reported.
-                labels |= {x: [x] for x in inside if inside[x] and not source.entries(x)}
+                labels |= {x: [x] for x in inside if inside[x] and _is_an_empty_class(source, x)}
             proposal.classes = list(names) if is_first else proposal.classes
             proposal.explained.update(path for folder in level for path in folders[folder])
             proposal.plan.splits[split] = list(labels)
@@ -141,6 +156,11 @@ def propose_folders(source: Source, answers: Answers) -> Proposal | None:
         ) in splits.keys() - proposal.plan.splits.keys():
             _add_table(source, proposal, table, split)
     return _with_masks(source, proposal)
+
+
+def _is_an_empty_class(source: Source, folder: str) -> bool:
+    """Whether it has nothing, or only what might have been meant as pictures."""
+    return all(path.lower().endswith(UNOPENED) for path in source.entries(folder))
 
 
 def _add_table(source: Source, proposal: Proposal, table: Table, split: str) -> None:
@@ -188,7 +208,7 @@ def _check_names(source: Source, answers: Answers, folder: str, found: list[str]
     elif may_be_class:
         fault = f"{source.place(folder_of(folder))} has only one class, {name}"
         advice = "take the classes from the names with --set label=name" if any(found) else advice
-    raise DarkpyError(f"{fault}\nhelp: put each class's images in a folder of its own, or {advice}")
+    raise NoLabels(f"{fault}\nhelp: put each class's images in a folder of its own, or {advice}")
 
 
 def _evident_classes(paths: list[str], known: Collection[str]) -> list[str]:
@@ -254,6 +274,8 @@ def _ask_if_in_doubt(source: Source, level: Folders, folders: Folders, answers: 
             choices["--set label=name"] = f"the classes are {spell(shared)}"
     if len(names) > 2 and (odd := {"val", "valid", "test"} & set(map(str.lower, names))):
         choices["move it elsewhere"] = f"{min(odd)} is no class"
+    if kinds := NO_CLASSES & set(map(str.lower, names)):
+        choices["give each mask the name of its picture"] = f"{min(kinds)} is no class"
     if len(choices) > 1:
         place = source.place(folder_of(next(iter(subfolders))))
         answers.ask(f"cannot tell whether the folders in {place} are classes", choices)

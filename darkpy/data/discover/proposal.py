@@ -29,11 +29,23 @@ Folders = dict[str, list[str]]  # each folder's pictures
 
 HEAD = 65_536  # bytes, within which a file shows what it is
 NOTES = re.compile(r"read_?me|licen[cs]e|copying|change(s|log)|requirements|notes?\b|.*submission")
+UNOPENED = (  # These may hold pictures, in a form that is not read where it lies.
+    *(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z", ".npz", ".dcm", ".nii", ".dng", ".cr2", ".nef"),
+    *(".arw", ".mp4", ".mov", ".avi"),
+)
 NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy")
 WHAT_IS_READ = (
     "darkpy reads classes from folders, file names and tables (CSV, JSON Lines, parquet), and "
     "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks"
 )
+
+
+class Question(DarkpyError):
+    """The data has several readings, and the message says how to choose."""
+
+
+class NoLabels(DarkpyError):
+    """Nothing gives the pictures labels. Files of an unknown format are a likelier cause."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class Answers(Keys):
         """Refuse data that has several readings. `choices` maps each key to its meaning."""
         lines = [f"{meaning}: {how}" for how, meaning in choices.items()]
         where = " (for a trained model, write the key under [net] in its cfg)" * bool(self.like)
-        raise DarkpyError(f"{question}\nhelp: choose a reading{where}:{listed(lines, 20)}")
+        raise Question(f"{question}\nhelp: choose a reading{where}:{listed(lines, 20)}")
 
 
 @dataclass(eq=False)

@@ -17,7 +17,9 @@ from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS
 from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.targets import Shapes
 
-CLASS_LIST = re.compile(r"_?(classes|labels|names|class_names)\.(txt|list)|.*\.(names|labels)")
+CLASS_LIST = re.compile(
+    r"_?(classes|labels|names|class_?(names|list))\.(txt|list)|.*\.(names|labels)"
+)
 DESCRIPTION = re.compile(r"^\s*(names|nc)\s*[:=]", re.IGNORECASE | re.MULTILINE)
 
 
