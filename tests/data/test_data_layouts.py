@@ -45,7 +45,7 @@ def write(path, text, encoding="utf-8"):
 
 def read(source="d", **keys):
     """As in `train ant 3 bee 3, test ant 1`, after the task unless that is classify."""
-    found = survey(source, net(**keys), silent)
+    found = survey(source, net(**keys), silent)[0]
     splits = [
         " ".join([name, *(f"{c} {n}" for c, n in split["counts"].items() if n)])
         for name, split in found["splits"].items()
@@ -87,7 +87,7 @@ def test_layouts(paths, expected, left_out, packed):
     make(paths)
     source = shutil.make_archive("packed", packed, "d") if packed else "d"
     assert read(source) == expected
-    reported = survey(source, net(), silent)["left_out"]
+    reported = survey(source, net(), silent)[0]["left_out"]
     assert sum(int(entry["what"].split()[0]) for entry in reported) == left_out
 
 
@@ -148,7 +148,7 @@ def test_a_list_that_would_divide_class_folders_is_refused_until_a_key_leaves_it
     write("meta/test.txt", "ant/1.png / bee/2.png")
     with pytest.raises(DarkpyError, match="meta/test.txt"):
         read()
-    (unread,) = survey("d", net(label="folder"), silent)["left_out"]
+    (unread,) = survey("d", net(label="folder"), silent)[0]["left_out"]
     assert "meta/test.txt" in unread["what"]
 
 

@@ -337,6 +337,13 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
         {"unlabelled": "skip"},
     ),
     "still zipped": (lambda: (pictures("IMG_{}.png"), put("labels.zip", "")), r"labels\.zip", None),
+    "boxes without headings": (
+        lambda: put(
+            "t.csv", "\n".join(f"{x},4,5,16,15,{bug}" for _, x, bug in pictures("p{}.jpg"))
+        ),
+        "which column",
+        {"label": "6"},
+    ),
     "ages": (ages, "task=regress", {"task": "regress"}),
     "ignored numbers": (numbers_beside_the_class, "label=class", {"label": "class"}),
 }

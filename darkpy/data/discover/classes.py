@@ -44,7 +44,8 @@ class ClassFolders(Proposal):
         """Folders are no classes if most pictures are annotated: in one, or by boxes elsewhere."""
         class_of = self.plan.label_folders
         classes = {name_of(x) for path in other.labelled for x in class_of.get(folder_of(path), ())}
-        is_apart = other.kind is Shapes and class_of.keys().isdisjoint(map(folder_of, other.files))
+        beside = other.plan.label_folders.items()
+        is_apart = other.kind is Shapes and not any(x in its_labels for x, its_labels in beside)
         is_most = isinstance(other, Annotated) and 2 * len(other.labelled) >= len(self.labelled)
         return is_most and (is_apart or len(classes) < 2)
 

@@ -233,7 +233,9 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
         ids = [c for c in filled if "id" in c.words and 1 < len(c.values) <= len(c.cells) / 2]
         possible = [column for column in filled if column in possible or column in ids]
     fitting = _with_classes(filled, set(answers.classes))
-    if chosen := _evident(fitting or possible, table.has_open_ends, answers, bool(fitting)):
+    chosen = _evident(fitting or possible, table.has_open_ends, answers, bool(fitting))
+    may_be_boxes = sum(c.is_numeric and c not in chosen for c in possible) >= 4  # even if all alike
+    if chosen and (fitting or not may_be_boxes):
         return chosen
     names = {column: column.heading.removeprefix("column ") for column in possible or filled}
     choices = {f"--set label={name}": spell(column.values) for column, name in names.items()}
