@@ -361,6 +361,10 @@ def _choose_form(source: Source, boxes: Boxes, table: Table) -> None:
 def _divide(source: Source, boxes: Boxes, paths: list[str]) -> Boxes | None:
     """A split has one catalogue for its pictures, and perhaps also one that joins all splits."""
     owners: dict[tuple, str] = {}
+    if any(source.split_of(path) == "train" for path in paths):  # Another may be a misspelt `val`.
+        unnamed = [path for path in paths if not source.split_of(path)]
+        boxes.leave_out(unnamed, "label file", "they name no split, and others do")
+        paths = [path for path in paths if path not in unnamed]
     for path in sorted(paths, key=joins_splits):
         boxes.found_in(path, [picture for picture, _ in catalogued(source, boxes.plan, path)])
         for entry in entries_at(source, boxes.plan, path, ""):
