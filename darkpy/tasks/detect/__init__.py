@@ -139,8 +139,10 @@ class Detect(Task):
         if not len(box_sizes):
             raise DarkpyError("the training images have no boxes to learn from, apart from crowds")
         config, on_anchors = sizing.with_anchors(sizing.with_classes(config, classes), box_sizes)
-        on_small_boxes = sizing.on_small_boxes(labels, sizes, config.net.input)
-        return config, [*notes, *on_anchors, *on_small_boxes]
+        notes += on_anchors
+        if not config.net.input.tile:  # Windows have slivers of boxes, which would be counted.
+            notes += sizing.on_small_boxes(labels, sizes, config.net.input)
+        return config, notes
 
     def check_layers(self) -> None:
         if (last := self.config.layers[-1]).kind != "yolo":
