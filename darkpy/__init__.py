@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from darkpy.tasks.task import Evaluation as Evaluation
     from darkpy.tasks.task import Prediction as Prediction
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "train": "api",
