@@ -34,7 +34,16 @@ def test_every_kind_of_picture_is_drawn_as_it_was_when_it_was_given(detector):
     array[:] = 0
     image.paste(0, (0, 0, 96, 64))
     for result in [*results, *pickle.loads(pickle.dumps(results))]:
-        assert result.draw() == result.draw() == expected and "path" not in result.to_dict()
+        assert result.draw().tobytes() == result.draw().tobytes() == expected.tobytes()
+        assert "path" not in result.to_dict()
+
+
+def test_a_drawing_is_upright_and_is_not_turned_again(detector):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.rot90(scene(RED))).save("turned.jpg", exif=exif)
+    net = darkpy.load(detector)
+    drawing = net.predict("turned.jpg")[0].draw()
+    assert drawing.size == net.predict(drawing)[0].draw().size == (96, 64)
 
 
 def test_kept_results_do_not_keep_all_their_pictures(detector, monkeypatch):

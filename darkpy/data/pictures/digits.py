@@ -11,7 +11,9 @@ LEAST_INK = 0.1  # of the digit's area: a pen's thin line is thickened until it 
 
 
 def has_black_ground(pixels: np.ndarray) -> bool:
-    return bool(np.median(pixels) <= np.iinfo(pixels.dtype).max / 16)
+    """Whether the median is dark. Counting is much quicker, and mostly decides."""
+    dark = np.iinfo(pixels.dtype).max // 16
+    return bool(2 * np.count_nonzero(pixels <= dark) > pixels.size or np.median(pixels) <= dark)
 
 
 def are_like_mnist(images: np.ndarray) -> bool:

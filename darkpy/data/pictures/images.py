@@ -132,7 +132,11 @@ def in_full(picture: Picture | FileContent) -> Image.Image:
         raise _unreadable(picture, error) from None
     if more:
         return to_image(np.rint(np.dstack([plane, *more])).astype(np.uint16))
-    return Image.fromarray(plane) if isinstance(plane, np.ndarray) else plane.copy()
+    if isinstance(plane, np.ndarray):
+        return Image.fromarray(plane)
+    image = plane.copy() if plane is picture else plane
+    image.info = {}  # Its EXIF tag would have it turned a second time.
+    return image
 
 
 def to_image(pixels: np.ndarray) -> Image.Image:
@@ -198,6 +202,9 @@ def _decode(picture: Picture | FileContent, view: View) -> Upright:
 def _decode_digit(picture: Picture | FileContent, view: View) -> Upright:
     side, wanted = digits.WORKING_SIDE, (view.width, view.height)
     decoded, size = _decode(picture, View(side // 2, side // 2, 1))
+    is_ready = isinstance(decoded, np.ndarray) and decoded.shape == (*wanted[::-1], 1)
+    if is_ready and size == wanted and digits.has_black_ground(np.asarray(decoded)):
+        return decoded, size  # The test below gives the same, but takes longer than the net.
     (plane,) = to_planes(decoded, 1)
     assert isinstance(plane, Image.Image)
     grey = plane.point(lambda x: x / 257).convert("L") if plane.mode == "F" else plane

@@ -216,7 +216,8 @@ class VideoWriter:
         if self.stream is None:
             if max(width, height) > LARGEST_SIDE:  # The encoder scales frames to its own size.
                 _, _, width, height = letterbox_place((width, height), (LARGEST_SIDE,) * 2)
-            self.stream = self.container.add_stream("libx264", frame.rate, {"preset": "veryfast"})
+            effort = {"preset": "ultrafast"}  # `veryfast` halves the file, in thrice the time.
+            self.stream = self.container.add_stream("libx264", frame.rate, effort)
             encoder = self.stream.codec_context
             encoder.width, encoder.height = width + width % 2, height + height % 2
             encoder.pix_fmt, encoder.time_base = "yuv420p", TICK
