@@ -19,7 +19,7 @@ DOUBTS = "doubts.json"  # inside state.zip: the number of looks, and what they f
 EARLY_LOOKS = 8, 3  # after an eighth of the epochs, and after a third
 FEWEST_EPOCHS = 3  # Before that a net has learnt nothing by heart, and a look would cost too much.
 PIECE = 2000  # images whose answers are held at a time
-LEAST_DOUBT = 0.2  # of a suspect, on average over the looks
+LEAST_DOUBT = 0.25  # of a suspect, on average over the looks
 
 
 def check_labels(session: Session, epoch: int) -> None:
