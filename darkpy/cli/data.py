@@ -111,7 +111,8 @@ def write_labels(listing: Listing, folder: Path, progress: Progress) -> None:
     pictures = dict(zip(paths, short_names(listing)))
     files = LabelFiles(folder, "data --labels", type(listing.targets), listing.classes, pictures)
     for row, path in enumerate(paths):
-        files.write(path, listing.labels[row])
+        if path in files.places:
+            files.write(path, listing.labels[row])
         progress("writing labels", row + 1, len(listing))
     files.close()
 

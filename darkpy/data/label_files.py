@@ -81,8 +81,7 @@ class LabelFiles:
         """Where a picture's label is to go, and then the other places that it may be in already."""
         from darkpy.data.formats.yolo import usual_places
 
-        own, root = _resolved(picture), self.folder.resolve()
-        folders = [own.parent if own.is_relative_to(root) else root / Path(name).parent]
+        own, folders = _resolved(picture), [self.folder.resolve() / Path(name).parent]
         usual = list(map(Path, usual_places(str(own.parent))))
         folders += usual if folders[0] in usual else []
         places = (x / f"{Path(name).stem}{ending}" for x in folders for ending in self.kind.endings)

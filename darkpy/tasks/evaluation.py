@@ -95,7 +95,6 @@ class Mark(NamedTuple):
 
 class Dispute(NamedTuple):
     strength: float  # from 0 to 1
-    label: int  # the class that the net finds
     reason: str  # It starts with missing, misplaced or misnamed.
 
 

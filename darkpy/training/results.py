@@ -65,16 +65,13 @@ def report(session: Session) -> None:
 def suspects_shown(session: Session) -> list[dict[str, str]]:
     """The first suspects that have a reason, with what the best weights make of them."""
     net, dataset, side = session.net, session.dataset, session.net.task.picture_side
-    first = [x for x in session.record.suspects[: pictures_on_a_sheet(side)] if "reason" in x]
-    splits = filter(None, (dataset.train, dataset.validation) if first else ())
-    places = {split.path(i): (split, i) for split in splits for i in range(len(split))}
-    return [
-        figure(split, i, side, evaluate(net, split, np.array([i])).marks(0))
-        | {"reason": x["reason"]}
-        for x in first
-        if x["path"] in places  # The data may have moved since.
-        for split, i in [places[x["path"]]]
-    ]
+    first = session.record.suspects[: pictures_on_a_sheet(side)]
+    shown = {x["path"]: {"reason": x["reason"]} for x in first if "reason" in x}
+    for split in filter(None, (dataset.train, dataset.validation) if shown else ()):
+        for i in range(len(split)):
+            if facts := shown.get(split.path(i)):
+                facts |= figure(split, i, side, evaluate(net, split, np.array([i])).marks(0))
+    return [facts for facts in shown.values() if "picture" in facts]  # The data may have moved.
 
 
 def is_a_few_photos(dataset: Dataset) -> bool:

@@ -18,7 +18,7 @@ from darkpy.training.session import Session
 DOUBTS = "doubts.json"  # inside state.zip: the number of looks, and what they found in each image
 EARLY_LOOKS = 8, 3  # after an eighth of the epochs, and after a third
 FEWEST_EPOCHS = 3  # Before that a net has learnt nothing by heart, and a look would cost too much.
-PIECE = 2000  # images whose answers are held at a time
+PIECE = 2000  # images whose answers, or doubts, are held at a time
 LEAST_DOUBT = 0.25  # of a suspect, on average over the looks
 
 
@@ -36,18 +36,18 @@ def check_labels(session: Session, epoch: int) -> None:
 
     looks, doubts = json.loads(session.members.get(DOUBTS, "[0, {}]"))
     for split, as_given in parts:
-        for image, (strength, _, reason) in disputed(session, as_given) if split else ():
+        for image, (strength, reason) in disputed(session, as_given) if split else ():
             total, peak, earlier = doubts.get(key := f"{split.name} {image}", (0, 0, ""))
             doubts[key] = total + strength, *max((peak, earlier), (strength, reason))
-    session.members[DOUBTS] = json.dumps([looks := looks + 1, doubts]).encode()
+    ranked, looks = sorted(doubts.items(), key=lambda item: -item[1][0])[:PIECE], looks + 1
+    session.members[DOUBTS] = json.dumps([looks, dict(ranked)]).encode()
 
     record.suspects = []
-    for key in sorted(doubts, key=lambda key: -doubts[key][0])[:SUSPECTS]:
-        (name, image), (total, _, reason) = key.split(), doubts[key]
+    for key, (total, _, reason) in ranked[:SUSPECTS]:
         if total >= LEAST_DOUBT * looks:
-            record.suspects.append(
-                {"path": getattr(dataset, name).path(int(image)), "reason": reason}
-            )
+            name, number = key.split()
+            path = getattr(dataset, name).path(int(number))
+            record.suspects.append({"path": path, "reason": reason})
 
 
 def disputed(session: Session, split: Split) -> Iterator[tuple[int, Dispute]]:

@@ -283,32 +283,24 @@ class BoxEvaluation(Evaluation):
     def disputes(self, image: int) -> Iterator[Dispute]:
         """Each false box, weighed against the net's score for the true box that is nearest."""
         found, truths = self.detections[image], self.labels[image]
-        overlaps, is_same = (
-            boxes.iou(found[:, None, 1:5], truths[:, 1:5]),
-            found[:, :1] == truths[:, 0],
-        )
+        overlaps = boxes.iou(found[:, None, 1:5], truths[:, 1:5])
+        is_same = found[:, :1] == truths[:, 0]
         support = (found[:, 5:] * (is_same & (overlaps >= 0.5))).max(axis=0, initial=0)
         for row in np.flatnonzero((self.picks[image][:, 0] == FALSE) & (found[:, 5] >= FAINTEST)):
-            label, score, overlap = int(found[row, 0]), found[row, 5], overlaps[row].max(initial=0)
-            what = "{} at ({:.0f}, {:.0f})".format(
-                self.names[label], *found[row, 1:3] * self.sizes[image]
-            )
-            if overlap < NEAR:
-                yield Dispute(score * (1 - overlap), label, f"missing: the {what} has no box")
-                continue
-            near = overlaps[row].argmax()
-            share = score / (score + support[near])
-            if overlap >= 0.5 and not is_same[row, near]:  # A learnt name leaves a faint rival.
-                reason = f"misnamed: the {what} is labelled {self.names[int(truths[near, 0])]}"
-                yield Dispute(math.sqrt(score * share), label, reason)
-                continue
-            is_moved = is_same[row, near] and share > 0.5
-            reason = (
-                f"misplaced: the {what} is off its box"
-                if is_moved
-                else f"missing: the {what} has no box"
-            )
-            yield Dispute(score * share * (1 - overlap), label, reason)
+            x, y = found[row, 1:3] * self.sizes[image]
+            what = f"the {self.names[int(found[row, 0])]} at ({x:.0f}, {y:.0f})"
+            score, overlap = found[row, 5], overlaps[row].max(initial=0)
+            strength, reason = score * (1 - overlap), f"missing: {what} has no box"
+            if overlap >= NEAR:
+                near = overlaps[row].argmax()
+                share = score / (score + support[near])
+                strength *= share
+                if is_same[row, near] and share > 0.5:
+                    reason = f"misplaced: {what} is off its box"
+                elif not is_same[row, near] and overlap >= 0.5:
+                    strength = math.sqrt(score * share)  # A learnt name leaves only a faint rival.
+                    reason = f"misnamed: {what} is labelled {self.names[int(truths[near, 0])]}"
+            yield Dispute(strength, reason)
 
     def marks(self, image: int) -> Iterator[Mark]:
         hits, false, missed = self._outcomes(image)

@@ -121,7 +121,7 @@ class MaskEvaluation(Evaluation):
                 reason = f"misplaced: {what} and its mask do not cover each other"
             else:
                 reason = f"missing: {what} has no mask"
-            yield Dispute(math.sqrt(share), label, reason)
+            yield Dispute(math.sqrt(share), reason)
 
     @cached_property
     def _usual_shares(self) -> np.ndarray:
