@@ -13,7 +13,7 @@ def read_runs(
 
     Most pixels lie in the same run as the one before, and only the others need a search.
     """
-    start, end, value = 0, 0, values[0]  # of the latest run
+    start, end, value = np.int64(0), np.int64(0), values[0]  # of the latest run
     for y in range(out.shape[0]):
         u0, v0 = warp[0, 1] * y + warp[0, 2], warp[1, 1] * y + warp[1, 2]
         for x in range(out.shape[1]):
@@ -26,7 +26,7 @@ def read_runs(
                 while low < high:
                     middle = (low + high) // 2
                     low, high = (low, middle) if position < runs[middle, 0] else (middle + 1, high)
-                start, end = np.int64(runs[low - 1, 0]) if low else 0, np.int64(runs[low, 0])
+                start, end = np.int64(runs[low - 1, 0] if low else 0), np.int64(runs[low, 0])
                 value = values[runs[low, 1]]
             out[y, x] = value
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NoReturn, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -55,8 +55,8 @@ def _decode(file: File, picture: File) -> tuple[Mask, bool]:
         is_tagged, is_jpeg = ExifTags.Base.Orientation in stored.getexif(), stored.format == "JPEG"
         image = upright(stored).copy()
     if image.mode == "P":
-        mask, palette = Mask.of(np.asarray(image)), np.array([*image.getpalette(), *[0] * 768])
-        colours = colour(*palette[:768].reshape(-1, 3)[mask.values].T)
+        mask, palette = Mask.of(np.asarray(image)), np.reshape(image.getpalette() or [], (-1, 3))
+        colours = colour(*np.pad(palette, ((0, 256), (0, 0)))[mask.values].astype(int).T)
         if len(colours) <= FEW_VALUES or colours.max() >= COLOURED:  # Many greys may be a blur.
             return replace(mask, colours=colours), is_tagged
     if image.mode.startswith(("I", "F")):
@@ -207,43 +207,19 @@ def find_legend(
 
     `like` is a trained model's legend. It holds if it knows every value, and nothing names others.
     """
-    if like and (not names or [*_by_value(names).values()] == like["classes"]):
+    by_value = names if isinstance(names, Mapping) else dict(enumerate(names))
+    if like and [*by_value.values()] in ([], like["classes"]):
         known = {value for value, _ in like["values"]}
         if all(known.issuperset(_values(mask, like["by_colour"])) for mask in masks.values()):
-            values = [[x, IGNORED if x in ignore else number] for x, number in like["values"]]
-            return like | {"values": values}
+            pairs = [[x, IGNORED if x in ignore else number] for x, number in like["values"]]
+            return like | {"values": pairs}
 
-    by_colour = (
-        _goes_by_colour(masks.values(), bool(names)) or max(_by_value(names), default=0) >= COLOURED
-    )
+    by_colour = max(by_value, default=0) >= COLOURED or _goes_by_colour(masks.values(), bool(names))
     found = {picture: set(_values(x, by_colour)) - set(ignore) for picture, x in masks.items()}
-    values = sorted(set().union(*found.values()))
-    highest = max((x for x in values if x != 255), default=0)
-    # Black and white may be saved as 0 and 1 here, and as 0 and 255 there.
-    is_binary = (
-        len(set(values) - {0}) < 2
-        or values == [0, 1, 255]
-        and not any({1, 255} <= own for own in found.values())
-    )
     if not names:
         _refuse_object_numbers(found)
-    if isinstance(names, Mapping):
-        named = {255: ""} | dict(names)
-    elif is_binary and len(names) <= 2:
-        background, thing = [BACKGROUND, *(names or ["object"])][-2:]
-        named = {0: background} | dict.fromkeys([x for x in values if x] or [1], thing)
-    elif highest < max(SMALL, len(names), 3 * len(values)) and highest < IGNORED:
-        named = dict(enumerate(names or map(str, range(highest + 1)))) | {255: ""}
-    else:  # Grey levels, or colours.
-        spelt = [_spell(x, values[-1] >= COLOURED) if x else BACKGROUND for x in values]
-        named = dict(zip(values, [*names] or spelt))
-        if len(names) > len(values):
-            raise DarkpyError(
-                f"there are {len(names)} names, but the masks have {counted(len(values), 'value')}:"
-                f"{listed(spelt)}\nhelp: give a name for each of these, in this order"
-            )
-    if strays := [x for x in values if x not in named]:
-        _refuse_strays(strays, found)
+    named = {255: "", **names} if isinstance(names, Mapping) else _named(found.values(), names)
+    _refuse_strays(found, named)
     classes = list(dict.fromkeys(filter(None, named.values())))
     used = {name for value, name in named.items() if value not in ignore}
     while classes and classes[-1] not in used:  # An ignored class before others keeps its number.
@@ -253,11 +229,30 @@ def find_legend(
     return Legend(classes=classes, values=pairs, by_colour=by_colour)
 
 
+def _named(found: Collection[set[int]], names: Sequence[str]) -> dict[int, str]:
+    """The class of each value, or "" if it is not counted. `found` has each mask's values."""
+    values = sorted(set(chain(*found)))
+    marks, highest = [x for x in values if x], max(set(values) - {255}, default=0)
+    # White may be saved as 1 here, and as 255 there.
+    are_white = marks == [1, 255] and not any({1, 255} <= own for own in found)
+    if (len(marks) < 2 or are_white) and len(names) <= 2:
+        background, thing = [BACKGROUND, *(names or ["object"])][-2:]
+        return {0: background} | dict.fromkeys(marks or [1], thing)
+    if highest < min(max(SMALL, len(names), 3 * len(values)), IGNORED):  # class numbers
+        return dict(enumerate(names or map(str, range(highest + 1)))) | {255: ""}
+    spelt = [_spell(x, values[-1] >= COLOURED) if x else BACKGROUND for x in values]
+    if len(names) > len(values):
+        raise DarkpyError(
+            f"there are {len(names)} names, but the masks have {counted(len(values), 'value')}:"
+            f"{listed(spelt)}\nhelp: give a name for each of these, in this order"
+        )
+    return dict(zip(values, names or spelt))
+
+
 def to_targets(masks: Mapping[str, Mask], legend: Legend) -> Masks:
     numbers = {pair[0]: pair[1] for pair in legend["values"]}
     found = {picture: _values(mask, legend["by_colour"]) for picture, mask in masks.items()}
-    if strays := sorted({x for own in found.values() for x in own} - set(numbers)):
-        _refuse_strays(strays, found)
+    _refuse_strays(found, numbers)
     classes = (np.array([numbers[x] for x in own], np.uint8) for own in found.values())
     mapped = (replace(x, values=own, colours=None) for x, own in zip(masks.values(), classes))
     return Masks.of(legend["classes"], mapped)
@@ -265,10 +260,6 @@ def to_targets(masks: Mapping[str, Mask], legend: Legend) -> Masks:
 
 def _values(mask: Mask, by_colour: bool) -> list[int]:
     return (mask.colours if by_colour and mask.colours is not None else mask.values).tolist()
-
-
-def _by_value(names: Sequence[str] | Mapping[int, str]) -> Mapping[int, str]:
-    return names if isinstance(names, Mapping) else dict(enumerate(names))
 
 
 def _spell(value: int, as_colour: bool = False) -> str:
@@ -285,7 +276,9 @@ def _goes_by_colour(masks: Collection[Mask], has_names: bool) -> bool:
     return has_colours or is_packed or max(colours, default=0) < COLOURED
 
 
-def _refuse_strays(strays: list[int], found: Mapping[str, Collection[int]]) -> NoReturn:
+def _refuse_strays(found: Mapping[str, Collection[int]], known: Collection[int]) -> None:
+    if not (strays := sorted(set(chain(*found.values())) - set(known))):
+        return
     lines = [
         f"{_spell(x)}, as in the mask of {next(name for name in found if x in found[name])}"
         for x in strays[:11]

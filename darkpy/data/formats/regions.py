@@ -12,10 +12,6 @@ from darkpy.tasks.masks import Mask
 Region = Sequence[np.ndarray] | Mapping[str, Any]  # one object's outlines, or its run-length code
 
 
-def blank(size: tuple[int, int]) -> Mask:
-    return Mask.of(np.zeros(size[::-1], np.uint8))
-
-
 def draw_mask(
     size: tuple[int, int], regions: Iterable[tuple[int, Region]], orientation: int = 1
 ) -> Mask:
