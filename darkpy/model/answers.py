@@ -124,8 +124,7 @@ class Answers:
         frames = video.read_frames(source, self.options.every, threads)
 
         def prepare(frame: Frame | UnreadableImage) -> tuple[Any, Decoded]:
-            is_frame = isinstance(frame, Frame)
-            return frame, decode(frame.pixels, self.view) if is_frame else frame  # type: ignore
+            return frame, decode(frame.pixels, self.view) if isinstance(frame, Frame) else frame
 
         if video.is_stream(source):  # No frame waits for another, and a stale one is not resized.
             ahead: Any = read_ahead(frames, 1, lambda x: isinstance(x, Frame) and x.is_live)
@@ -138,16 +137,16 @@ class Answers:
         with closing(ahead):
             for number, (frame, pixels, result) in enumerate(answers):
                 if isinstance(result, UnreadableImage):
-                    yield Answer(
-                        name, None, UnreadableImage(name, result.reason), tracker, number == 0
-                    )
-                    return
+                    result = UnreadableImage(name, result.reason)
+                    yield Answer(name, None, result, tracker, number == 0)
+                    break
                 if tracker:
                     result = tracker.follow(result, frame.seconds)
                 replay.latest, original = frame, FrameOf(replay, frame.number)
                 when = {"frame": frame.number, "seconds": frame.seconds}
                 vars(result).update(when, path=name, original=original)
                 yield Answer(frame, pixels, result, tracker, number == 0)
+        replay.latest = None  # or the results would keep a frame of every video
 
     def _run(self, prepared: Iterator[tuple[Any, Decoded]], length: int) -> Iterator[Any]:
         """Each picture with its pixels and result. The net takes `length` at a time."""
@@ -236,10 +235,8 @@ class Originals:
         elif isinstance(picture, Image.Image):
             size = 4 * picture.width * picture.height
             with suppress(Exception):  # decoding will report it
-                content = file_of(picture) if copies else None  # The file may soon be closed.
-                picture = (
-                    FileContent("", content) if content else picture.copy() if copies else picture
-                )
+                if copies:  # An image's file may soon be closed.
+                    picture = FileContent("", x) if (x := file_of(picture)) else picture.copy()
         else:
             size = len(getattr(picture, "content", b""))
         if copies:

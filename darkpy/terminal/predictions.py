@@ -27,6 +27,7 @@ from darkpy.model.answers import Answer
 from darkpy.model.inspection import draw_explanation
 from darkpy.model.model import Model
 from darkpy.report.summary import spell_seconds
+from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.task import Prediction
 from darkpy.terminal.messages import printable, say
 
@@ -137,13 +138,13 @@ class Drawings(Output):
         if rendered:
             made["drawing"] = str(self.folder.save(rendered, Path(str(result.path)).stem, ".jpg"))
         elif isinstance(frame, Frame) and isinstance(result, Prediction):
-            drawn = frame._replace(pixels=np.asarray(result.draw()))
+            drawn = np.asarray(draw_marks(Image.fromarray(frame.pixels), result.marks()))
             if answer.is_first:
                 self.video.close()
                 name = "stream" if is_stream(result.path) else Path(str(result.path)).stem
                 self.target, file = self.video.enter_context(self.folder.new_file(name, ".mp4"))
                 self.writer = self.video.enter_context(closing(VideoWriter(file)))
-            self.writer.write(drawn)
+            self.writer.write(frame._replace(pixels=drawn))
             made["drawing"] = str(self.target)
         self.count += "drawing" in made
 

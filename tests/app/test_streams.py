@@ -183,6 +183,18 @@ def test_standard_input_gives_every_frame(trained, name):
     assert [(x["path"], x["frame"]) for x in entries] == [("-", n) for n in range(12)]
 
 
+def test_a_pipe_that_gives_no_frame_names_the_usual_cause(trained):
+    result = CliRunner().invoke(main, ["predict", "-"], b"\0" * 100)
+    assert result.exit_code == 1 and "MP4 or MOV often cannot be piped" in result.stderr
+
+
+def test_motion_jpeg_is_timed_as_it_arrives(monkeypatch):
+    monkeypatch.setattr(video, "monotonic", iter(range(100)).__next__)
+    with camera(over_http(range(5))) as host:
+        *frames, _ = video.read_frames(f"http://{host}/")
+    assert [frame.seconds for frame in frames] == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows sends Ctrl-C to a whole console")
 def test_a_pipe_is_answered_while_it_is_open_and_ctrl_c_leaves_all_whole(trained):
     write_video("clip.mkv", [scene(seed=n) for n in range(30)], np.arange(30) / 25)

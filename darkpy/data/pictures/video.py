@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from importlib.util import find_spec
+from time import monotonic
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -87,33 +88,33 @@ def read_frames(
     try:
         with _opened(source) as container:
             # An address may also lead to a recording, which has a size and a length.
-            is_live = bool(ADDRESS.match(source)) and not (
-                (container.size or 0) > 0 and container.duration
-            )
+            is_recording = (container.size or 0) > 0 and container.duration
+            is_live = bool(ADDRESS.match(source)) and not is_recording
             for stream in container.streams.video[:1]:
                 decoder = stream.codec_context
                 decoder.thread_count = min(threads, 16)
                 if decoder.width * decoder.height > WORTH_THREADS and not is_stream(source):
                     decoder.thread_type = "AUTO"  # Each thread then holds back a frame.
-                for frame in _as_played(_decoded(name, stream, is_live), stream, every):
-                    yield frame._replace(is_live=is_live)
+                for frame in _as_played(_decoded(name, stream, is_live), stream, every, is_live):
+                    yield frame
                     count = frame.number + 1
-        if is_live or not count:
-            ending = f"the stream ended after {counted(count, 'frame')}"
-            yield UnreadableImage(name, ending if count else "it has no frames")
+        if count and not is_live:
+            return
+        reason = "the stream ended" if count else "it has no frames"
     except UnreadableImage as damage:
         yield damage
+        return
+    except av.ExitError:
+        reason = f"nothing came for {PATIENCE} seconds"
     except (av.FFmpegError, OSError) as error:  # Its own text would hold the whole address.
-        reason = error.strerror or "not a video, or damaged"
-        is_about_content = isinstance(error, ValueError | EOFError) or not ADDRESS.match(source)
-        if isinstance(error, av.ExitError):
-            reason = f"nothing came for {PATIENCE} seconds"
-        elif isinstance(error, av.FFmpegError) and is_about_content:
+        reason = f"the stream broke off ({error.strerror})" if is_live else error.strerror or ""
+        if not reason or (isinstance(error, av.FFmpegError) and not ADDRESS.match(source)):
             reason = "it is damaged" if count else "not a video, or damaged"
-        if count:
-            reason = f"the stream broke off ({reason})" if is_live else reason
-            reason += f" after {counted(count, 'frame')}"
-        yield UnreadableImage(name, reason)
+    if count:
+        reason += f" after {counted(count, 'frame')}"
+    elif source == STDIN:
+        reason += "; an MP4 or MOV often cannot be piped, so name its file"
+    yield UnreadableImage(name, reason)
 
 
 @contextmanager
@@ -160,7 +161,7 @@ def _decoded(name: str, stream: Any, is_live: bool) -> Iterator[Any]:
         raise UnreadableImage(name, f"{counted(damaged, 'damaged frame')} could not be decoded")
 
 
-def _as_played(decoded: Iterator[Any], stream: Any, every: int) -> Iterator[Frame]:
+def _as_played(decoded: Iterator[Any], stream: Any, every: int, is_live: bool) -> Iterator[Frame]:
     """The frames as a player shows them: upright, and at times that never go back.
 
     The clock jumps where recordings were joined. The frame there simply follows the one before.
@@ -178,13 +179,16 @@ def _as_played(decoded: Iterator[Any], stream: Any, every: int) -> Iterator[Fram
         time = (
             frame.dts and float(frame.dts * stream.time_base) if form.name == "avi" else frame.time
         )
+        if is_live and form.flags & av.format.Flags.no_timestamps.value:  # as in Motion JPEG
+            time = monotonic()
         step = 0 if time is None or previous is None else time - previous
         seconds, previous = seconds + (step if 0 < step <= longest else 1 / rate), time
         if number == 0:
             matrix = frame.side_data.get("DISPLAYMATRIX")
         if number % every == 0:
             pixels = _upright(converter.reformat(frame, format="rgb24").to_ndarray(), matrix)
-            yield Frame(number, round(seconds, 6), np.ascontiguousarray(pixels), rate, total)
+            pixels = np.ascontiguousarray(pixels)
+            yield Frame(number, round(seconds, 6), pixels, rate, total, is_live)
 
 
 def _upright(pixels: np.ndarray, matrix: Any) -> np.ndarray:
