@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+UNLESS_MOST = "background, unless most"  # an `unlabelled` that only migrated plans have
+
 
 @dataclass(frozen=True)
 class Keys:

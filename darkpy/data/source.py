@@ -296,6 +296,7 @@ def open_source(data: Data, base: Path = Path()) -> Source:
             return Source(os.path.abspath(path))
     nearest = difflib.get_close_matches(str(data), NAMES, 1)
     advice = f"give a folder, an archive, a file of labels, or one of {', '.join(NAMES)}"
+    advice = "if it has moved, give its new place with --data" if os.path.isabs(data) else advice
     advice = f"did you mean `{nearest[0]}`?" if nearest else advice
     raise DarkpyError(f"there is no data at {base / data}\nhelp: {advice}")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from darkpy.config.parser import COMMENT, read_sections
 from darkpy.data.names import name_checksum
+from darkpy.data.plan import UNLESS_MOST
 
 RUN_FORMAT = 4
 DESCRIPTION_KEY, DESCRIPTION_FORMAT = "darkpy_description", 2
@@ -91,21 +92,26 @@ def _training_data(
 ) -> Fields:
     """Before there were plans, a run's cfg had every key that its data needed.
 
-    A classifier's had no `task`, and a picture without a label file always showed nothing.
+    A classifier's had no `task`. Pictures without a label file showed nothing, unless they were
+    most and no list named them. Boxes still had their repeats, so their checksums are of no use.
     """
     plan: Fields = {
         "task": keys.get("task", "classify"),
         "classes": classes,
         "label": keys.get("label", ""),
         "images": keys.get("images", ""),
-        "unlabelled": "background",
+        "unlabelled": UNLESS_MOST,
     }
     if (data or "").lower().endswith(TABLES):  # Its pictures' folders did not divide a given table.
         plan["columns"] = {"split": []}
     fingerprint = old.pop("fingerprint")
     for split in ("train", "validation"):  # A detector's backgrounds were counted as a class.
-        if plan["task"] == "detect" and "no class" in fingerprint.get(split, ()):
-            fingerprint[f"{split} backgrounds"] = {"": fingerprint[split].pop("no class")}
+        if plan["task"] == "detect" and (counts := fingerprint.get(split)):
+            del fingerprint[f"{split} order"]
+            if split == "train" and max(counts, key=counts.get) == "no class":
+                plan["unlabelled"] = "background"
+            if "no class" in counts:
+                fingerprint[f"{split} backgrounds"] = {"": counts.pop("no class")}
     return {"plan": plan, "fingerprint": fingerprint, "appearance": old.pop("appearance")}
 
 

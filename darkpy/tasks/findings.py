@@ -89,7 +89,7 @@ def on_splits(evidence: Evidence, has_folds: bool) -> Iterator[str]:
         remedy = "validation=0.1" if keys.validation == 0 else remedy
         yield f"No images were held out, so how it does on new ones is unknown. Try {remedy}."
     elif validation.images < FEW_IMAGES:
-        firmer = ", validation=0.25 or folds=5" if has_folds else " or validation=0.25"
+        firmer = " or validation=0.25" * ((keys.validation or 0) < 0.25) + " or folds=5" * has_folds
         firmer = "" if keys.folds or evidence.has_own_validation else firmer
         yield (
             f"With only {counted(validation.images, 'validation image')}, this is a rough figure. "

@@ -22,7 +22,7 @@ from darkpy.training.session import Trainer, current_team
 # A run's weights, optimiser state, split and history depend on these, so they stay as they are.
 FIXED_KEYS = (
     "width height tile channels resize crop_fraction interpolation antialias prepare mean std "
-    "freeze solve folds batch adam adamw data validation group task label images unlabelled ignore"
+    "freeze solve folds batch adam adamw data validation group task ignore"
 )
 
 

@@ -20,6 +20,7 @@ from darkpy.tasks.thresholds import NOT_FLATTERED
 
 ARCHIVE = FIXTURES / "format-3-tasks.zip"
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
+DOUBTFUL = FIXTURES / "format-3-doubtful-data.zip"  # data that a new run is asked about
 HOW = {"threads": 1, "quiet": True}
 
 
@@ -96,3 +97,30 @@ def test_a_threshold_is_not_scored_on_the_pictures_that_chose_it(case):
             result = darkpy.test(model, data, plain=True, **HOW)
             has_threshold = expected["task"] in ("detect", "multilabel")
             assert (NOT_FLATTERED in result.tables()[0].title) == has_threshold
+
+
+@pytest.mark.parametrize(
+    "name", ["unfinished", "repeated", "shared", "mixed", "turned", "columns", "tags", "paths"]
+)
+def test_a_run_on_data_that_is_now_in_doubt_resumes_and_is_tested(name, tmp_path, monkeypatch):
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads(Path("expected.json").read_text())[name]
+    run = darkpy.resume(f"runs/{name}", expected["data"], overrides={"epochs": 2}, **HOW)
+    result = darkpy.test(run, plain=True, **HOW)
+    assert (len(run.history), result.split, result.images) == (2, "validation", expected["images"])
+
+
+def test_a_key_for_reading_may_be_given_on_resuming_if_the_data_stays(tmp_path, monkeypatch):
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(darkpy.DarkpyError, match="the data has changed"):
+        darkpy.resume("runs/mixed", "mixed", overrides={"unlabelled": "skip"}, **HOW)
+    keys = {"label": "yolo", "epochs": 2}
+    assert len(darkpy.resume("runs/mixed", "mixed", overrides=keys, **HOW).history) == 2
+
+
+def test_a_run_whose_data_is_gone_says_how_to_find_it(tmp_path):
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    with pytest.raises(darkpy.DarkpyError, match="if it has moved, give its new place with --data"):
+        darkpy.test(tmp_path / "runs/paths", plain=True, **HOW)

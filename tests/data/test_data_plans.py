@@ -137,6 +137,22 @@ def test_a_list_in_a_table_has_corners_if_only_those_fit():
     assert_two_boxes_each((0.7, 0.7, 0.4, 0.4))
 
 
+def test_a_list_that_fits_both_ways_is_cocos_and_the_plan_says_so_unless_its_heading_does():
+    rows = "\n".join(f'{x},{bug},"[4, 5, 16, 15]"' for _, x, bug in pictures("p{}.jpg", 24))
+    for heading, width, notes in ("bbox", 0.4, 1), ("bbox_xyxy", 0.3, 0):
+        put("boxes.csv", f"image,class,{heading}\n{rows}")
+        plan, listings = reading()
+        assert listings["train"].labels[0][0, 3] == pytest.approx(width)
+        assert len(plan.left_out) == notes
+
+
+def test_four_columns_of_numbers_under_unknown_headings_may_be_boxes():
+    rows = [f"{name},{bug},4,5,16,15" for _, name, bug in pictures("p{}.jpg")]
+    put("boxes.csv", "\n".join(["image,class,west,north,east,south", *rows]))
+    with pytest.raises(DarkpyError, match="boxes: head four of them xmin"):
+        reading()
+
+
 def test_a_class_folder_without_readable_pictures_is_no_less_a_class():
     pictures("ant/{}.jpg"), pictures("bee/{}.jpg"), put("fly/0.dcm", "")
     assert reading()[0].classes == ["ant", "bee", "fly"]  # Training refuses it as empty.
@@ -441,6 +457,7 @@ def test_a_run_follows_its_plan_wherever_its_data_goes_and_whatever_joins_it():
     source = open_source(shutil.move("d", "moved"))
     after = read(source, find_plan(source, Keys(), plan, is_own=True))["train"]
     assert (after.names, after.classes) == (before["train"].names, list(BUGS))
+    assert find_plan(source, Keys(unlabelled="skip"), plan, is_own=True).unlabelled == "skip"
 
 
 def is_readable(file):

@@ -40,9 +40,11 @@ def test_a_class_that_no_row_has_is_named(plan_of):
     assert plan.classes == ["ant", "bee"] and "wasp" in plan.left_out[0]["what"]
 
 
-def test_several_columns_of_names_are_refused(plan_of):
+def test_several_columns_of_names_are_refused_unless_they_are_tags(plan_of):
     with pytest.raises(DarkpyError, match="--set label=hue"):
         plan_of("hue,cut", ["red,long", "blue,short"], label="hue,cut")
+    plan = plan_of("hue,cut", ["dark red,long", "blue,"], label="hue,cut", task="multilabel")
+    assert plan.classes == ["blue", "dark red", "long"]
 
 
 def test_a_comma_under_tags_is_not_taken_for_a_decimal_mark(plan_of):

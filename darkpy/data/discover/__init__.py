@@ -67,26 +67,27 @@ def find_plan(
 ) -> Plan:
     """The one way to read `source`. `tasks` are those that the cfg can learn; by default, all.
 
-    `like` is a trained model's plan. If the data `is_own` and all its places are still there, it
-    is followed as it stands. Otherwise it answers what it can.
+    `like` is a trained model's plan. If the data `is_own`, all its places are still there and no
+    key says otherwise, it is followed as it stands. Otherwise it answers what it can.
     """
-    if is_own and like and like.format and all(map(source.has, chain(*like.splits.values()))):
-        return like
     given = {x.name: getattr(keys, x.name) or getattr(like, x.name, "") for x in fields(Keys)}
+    is_settled = is_own and like and like.format and like == replace(like, **given)
+    if like and is_settled and all(map(source.has, chain(*like.splits.values()))):
+        return like
     given["task"] = given["task"] or "".join(tasks if len(tasks) == 1 else ())
     if like and not source.find_folder(given["images"]):  # It was meant for the model's own data.
         given["images"] = ""
-    answers = Answers(**given, like=like)
+    answers = Answers(**given, like=like, is_own=is_own)
     kinds = set(map(kind_of, [answers.task] if answers.task else tasks))
 
     proposals, faults = _propose(source, answers, kinds)
     wanted = _prefer([one for one in proposals if one.is_wanted], answers)
     rivals = [one for one in wanted if not _gives_way(one, wanted)]
-    if len(rivals) > 1:
+    if len(rivals) > 1 and not is_own:
         answers.ask(f"{source.name} can be read in several ways", _choices(rivals))
     if not rivals:
         raise _refusal(source, faults, proposals, label_files(source, source.files, []))
-    (best,) = rivals
+    best = max(rivals, key=lambda one: len(one.labelled))
 
     leftovers = best.leave_out_others(source, proposals, answers)
     if leftovers and not (is_own or answers.label or (answers.task and best.kind is not Shapes)):
@@ -180,9 +181,6 @@ def _refusal(
         if source.given or not (best or source.pictures):
             has = "no pictures with labels" + f", only {has}" * bool(unknown and not source.given)
         lines += [f"{source.name} has {has}", f"help: {WHAT_IS_READ}"]
-        lines += [
-            "help: unpack an archive that lies in the data, and give an .npz by itself"
-        ] * bool(_unopened(source))
     if best:
         lines.append(f"help: to read only {best.summary}, add --set label={best.name}")
     return DarkpyError("\n".join(lines))
@@ -199,6 +197,7 @@ def _complete(source: Source, plan: Plan, answers: Answers) -> Plan:
     keeps_classes = kind_of(task) in (plan.task, Tags.task)
     plan = replace(plan, task=task, splits=splits, classes=plan.classes * keeps_classes)
     plan = replace(plan, label=answers.label, images=answers.images, ignore=answers.ignore)
+    plan = replace(plan, unlabelled=plan.unlabelled or answers.unlabelled)
     if plan.classes or kind_of(task) == NoTargets.task:
         return plan
     return replace(plan, classes=read_split(source, plan, next(iter(splits))).classes)

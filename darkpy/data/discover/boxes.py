@@ -43,7 +43,7 @@ from darkpy.data.formats.masks import with_background
 from darkpy.data.formats.shapes import UNKNOWN, Annotation, header_of, same_shape
 from darkpy.data.formats.tables import Table
 from darkpy.data.formats.yolo import YAML_SUFFIXES, usual_places
-from darkpy.data.plan import Plan
+from darkpy.data.plan import UNLESS_MOST, Plan
 from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, stem_of
 from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named, subject_of, words_of
 from darkpy.errors import DarkpyError, listed
@@ -54,6 +54,7 @@ SAMPLE = 20  # Of this many label files that tell anything, one must hold a shap
 SPLIT_LIST = re.compile(r"([a-z]+)[-_]?(20[0-3]\d)?\.(txt|list)")  # as val.txt and train2017.txt
 CATALOGUE_WORDS = {"coco": r'"(images|annotations|categories)"\s*:\s*\[', "cvat": "<annotations>"}
 OTHER_ANNOTATIONS = {"keypoints", "captions", "panoptic", "stuff"}  # beside COCO's `instances`
+USUAL_FORM = "corner and size"
 BOX_HEADINGS = (  # as they are without marks, and without `bbox` before them
     ("corners", ("xmin", "ymin", "xmax", "ymax")),
     ("corners", ("minx", "miny", "maxx", "maxy")),
@@ -64,12 +65,13 @@ BOX_HEADINGS = (  # as they are without marks, and without `bbox` before them
         (form, (*point, *size))
         for form, points in {
             "centre and size": [("xcenter", "ycenter"), ("centerx", "centery"), ("cx", "cy")],
-            "corner and size": [("x", "y"), ("xmin", "ymin"), ("left", "top")],
+            USUAL_FORM: [("x", "y"), ("xmin", "ymin"), ("left", "top")],
         }.items()
         for point in points
         for size in [("w", "h"), ("width", "height")]
     ),
-    ("corner and size", ("",)),  # a column `bbox` of lists, as in COCO
+    ("corners", ("xyxy",)),
+    (USUAL_FORM, ("",)),  # a column `bbox` of lists, as in COCO
 )
 ABOUT_A_BOX = re.compile(r"is_?\w+|.*click.*|confidence|score|area|source|truncated|occluded|pose")
 
@@ -148,20 +150,15 @@ class Boxes(Annotated):
                 "--set unlabelled=background": "they show no object",
             }
             answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
-        training = (
-            []
-            if source.given
-            else [x for x in grouped(source.pictures, folder_of) if source.split_of(x) == "train"]
-        )
-        if (
-            training
-            and {*training}.isdisjoint(map(folder_of, self.labelled))
-            and not (answers.unlabelled or answers.like)
-        ):
+        folders = [] if source.given else grouped(source.pictures, folder_of)
+        training = [folder for folder in folders if source.split_of(folder) == "train"]
+        is_bare = training and {*training}.isdisjoint(map(folder_of, self.labelled))
+        if is_bare and not (answers.unlabelled or answers.like):
             choices = {"--set unlabelled=skip": f"train on the others, which have {self.summary}"}
             answers.ask(f"the images in {source.place(training[0])} have no labels", choices)
-        self.change(unlabelled=answers.unlabelled)
-        if (answers.unlabelled or default) == "skip":
+        are_most = answers.unlabelled == UNLESS_MOST and len(bare) > len(entries) / 2
+        self.change(unlabelled="skip" if are_most else answers.unlabelled)
+        if (self.plan.unlabelled or default) == "skip":
             self.leave_out(bare, "image", "they have no label file")
         else:
             self.leave_out(bare, "absent label file", "their images count as showing nothing")
@@ -184,11 +181,12 @@ class Boxes(Annotated):
         self.change(masks=[x.picture for x in self.entries if x.picture in masks])
         by_file = grouped((x for x in entries if x.label_file), lambda x: x.label_file).values()
         shared = [" and ".join(x.picture for x in some[:3]) for some in by_file if len(some) > 1]
-        if shared and self.plan.format in LABEL_FILES and not answers.label:
+        is_open = self.plan.format in LABEL_FILES and not (answers.label or answers.is_own)
+        if shared and is_open:
             question = f"pictures in {source.name} share a label file:{listed(shared, 3)}"
             choices = {"rename them": "they differ", f"--set label={self.name}": "they are copies"}
             answers.ask(question, choices)
-        if self.plan.format in LABEL_FILES and not (answers.label or answers.like):
+        if is_open and not answers.like:
             self._compare_copies(source, answers, entries)
         self.decide_unlabelled(source, answers, entries, "background")
         numbered = any(isinstance(s.label, int) for x in entries for s in x.annotation.shapes[:1])
@@ -200,7 +198,7 @@ class Boxes(Annotated):
             ]
         )
         classes = classes_of(source, self.plan, entries)
-        self.change(classes=classes, ignores_exif=_ignores_exif(source, entries))
+        self.change(classes=classes, ignores_exif=_ignores_exif(source, answers, entries))
         if answers.kind == Masks.task:
             self.change(task=Masks.task, classes=with_background(classes))
         elif self.has_outlines and not answers.like:
@@ -212,7 +210,7 @@ class Boxes(Annotated):
             spelt_alike(classes, {}, lambda _: f"{source.name}:")
 
 
-def _ignores_exif(source: Source, entries: list[Entry]) -> bool:
+def _ignores_exif(source: Source, answers: Answers, entries: list[Entry]) -> bool:
     """Pictures that EXIF turns on their side tell: by where their boxes fit, or by their sizes."""
     by_fit: list[bool] = []
     by_size: dict[bool, list[str]] = {True: [], False: []}
@@ -227,7 +225,7 @@ def _ignores_exif(source: Source, entries: list[Entry]) -> bool:
             by_fit.append(annotation.fits(stored))
         if same_shape(size, stored) != same_shape(size, upright):
             by_size[same_shape(size, stored)].append(picture)
-    if all(by_size.values()):
+    if all(by_size.values()) and not answers.is_own:
         raise DarkpyError(
             f"{source.name}: {by_size[True][0]} was labelled without the turn of its EXIF tag, "
             f"and {by_size[False][0]} with it\nhelp: label all pictures with one program"
@@ -334,7 +332,7 @@ def propose_tables(source: Source, answers: Answers) -> Boxes | None:
 def _choose_form(source: Source, boxes: Boxes, table: Table) -> None:
     """`x,y,w,h` may have a centre, and `bbox` corners. The form under which most boxes fit wins."""
     columns = dict(boxes.plan.columns)
-    if not (headings := columns.pop("corner and size", None)):
+    if not (headings := columns.pop(USUAL_FORM, None)):
         return
 
     def fitting(form: str) -> int:
@@ -346,15 +344,14 @@ def _choose_form(source: Source, boxes: Boxes, table: Table) -> None:
                 count += bool(((-0.02 * limit <= low) & (low < high) & (high <= limit)).all())
         return count
 
-    forms = ["corner and size", "corners"]
-    if len(headings) == 1 and len(table.lines) >= SAMPLE:  # So many are no corners by chance.
-        forms.reverse()
-    elif len(headings) > 1:  # In fractions, a plain x is YOLO's centre.
-        is_yolos = (
-            headings[0].lower() == "x"
-            and max(table.column(headings[2]).numbers.values(), default=0) <= 1
-        )
-        forms = ["centre and size"] * is_yolos + forms[:1]
+    if len(headings) > 1:  # In fractions, a plain x is YOLO's centre.
+        widest = max(table.column(headings[2]).numbers.values(), default=0)
+        forms = ["centre and size"] * (headings[0].lower() == "x" and widest <= 1) + [USUAL_FORM]
+    else:
+        forms = [USUAL_FORM, "corners"]
+        if fitting(USUAL_FORM) == fitting("corners"):
+            why = "it is read as COCO's x, y, w, h; if it has corners, head it `xyxy`"
+            boxes.note(f"another reading of `{headings[0]}`", why)
     boxes.change(columns=columns | {max(forms, key=fitting): headings})
 
 
@@ -388,7 +385,7 @@ def box_in(table: Table) -> dict[str, list[str]]:
         re.sub(r"^b?box|[^a-z\d]", "", c.heading.lower()): c for c in columns if c.heading.isascii()
     }
     for form, names in BOX_HEADINGS:
-        if all(name in plain and (name or plain[name].lists) for name in names):
+        if all(name in plain and (names[1:] or plain[name].lists) for name in names):
             return {form: [plain[name].heading for name in names]}
     return {}
 

@@ -36,7 +36,8 @@ UNOPENED = (  # These may hold pictures, in a form that is not read where it lie
 NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy")
 WHAT_IS_READ = (
     "darkpy reads classes from folders, file names and tables (CSV, JSON Lines, parquet), and "
-    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks"
+    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks. An archive "
+    "or an .npz must be given by itself"
 )
 
 
@@ -53,6 +54,7 @@ class Answers(Keys):
     """What is known before the data is looked at."""
 
     like: Plan | None = None  # that of the model for which the data is read
+    is_own: bool = False  # whether that model has already been trained on this data, as it is
 
     @property
     def kind(self) -> str:
@@ -66,7 +68,7 @@ class Answers(Keys):
     def ask(self, question: str, choices: Mapping[str, str]) -> NoReturn:
         """Refuse data that has several readings. `choices` maps each key to its meaning."""
         lines = [f"{meaning}: {how}" for how, meaning in choices.items()]
-        where = " (for a trained model, write the key under [net] in its cfg)" * bool(self.like)
+        where = " (for `test`, write the key under [net] in the model's cfg)" * bool(self.like)
         raise Question(f"{question}\nhelp: choose a reading{where}:{listed(lines, 20)}")
 
 

@@ -224,6 +224,8 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
     if answers.label:
         return [column_named(name, table) for name in answers.label.split(",")]
     if not (filled := [column for column in table.columns if column.values]):
+        if set(table.folders.cells) <= set(answers.classes):
+            return []  # The pictures lie in the folders of the model's classes.
         raise _no_labels(table)
     for stored in (answers.like.columns.get("target"), answers.classes) if answers.like else ():
         if stored and len(found := [c for c in filled if c.heading in stored]) == len(stored):
@@ -241,6 +243,7 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
     choices = {f"--set label={name}": spell(column.values) for column, name in names.items()}
     if len(numeric := [name for column, name in names.items() if column.is_numeric]) > 1:
         choices[f"--set label={','.join(numeric)}"] = "several columns together"
+    choices |= {"head four of them xmin, ymin, xmax and ymax": "boxes"} if may_be_boxes else {}
     answers.ask(f"{table.origin}: cannot tell which column holds the labels", choices)
 
 
@@ -248,7 +251,8 @@ def _with_classes(columns: list[Column], classes: set[str]) -> list[Column]:
     """Those that hold a model's classes, unless a heading says that the labels are elsewhere."""
     fitting = [c for c in columns if classes >= {*c.values} or classes >= {*c.tag_counts}]
     headed = [column for column in columns if column.words & TARGET_WORDS]
-    return [] if headed and set(headed).isdisjoint(fitting) else fitting
+    whole = [c for c in fitting if c in headed or classes in ({*c.values}, {*c.tag_counts})]
+    return [] if headed and set(headed).isdisjoint(fitting) else whole or fitting
 
 
 def _evident(

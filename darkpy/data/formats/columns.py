@@ -130,10 +130,13 @@ def read_targets(columns: list[Column], task: str, place: Place) -> Targets:
         return _from_numbers(columns, place)
     if len(columns) > 1 and all(column.truth for column in columns):
         return from_flags(flags_of(columns), [c.heading for c in columns], kind, place)
+    if len(columns) > 1 and kind == Tags.task:  # Each cell is one of its row's tags.
+        rows = zip(*(column.cells for column in columns))
+        columns = [Column("", ["".join(f"{x}|" for x in r if not GAP.fullmatch(x)) for r in rows])]
     if len(columns) > 1:
         raise DarkpyError(
-            f"{place(0)}: several columns of labels must all say yes or no, or all be numbers\n"
-            f"help: name one, as with --set label={columns[0].heading}; it may hold tags, as in a;b"
+            f"{place(0)}: several columns of names are no class\nhelp: name one, as with "
+            f"--set label={columns[0].heading}; or take them as tags with --set task={Tags.task}"
         )
     (column,) = columns
     if kind == Tags.task:

@@ -48,6 +48,12 @@ class Table:
     def path(self) -> str:
         return self.files[0]
 
+    @property
+    def folders(self) -> Column:
+        """It stands in for the targets where the plan names no column."""
+        names = [name_of(folder_of(cell.replace("\\", "/"))) for cell in self.picture.cells]
+        return Column(FOLDER, names or [""] * len(self.lines))
+
     def place(self, row: int) -> str:
         return f"{self.origin}:{self.lines[row]}"
 
@@ -66,7 +72,7 @@ def read_table(source: Source, plan: Plan, split: str) -> Listing:
     origin, headings = f"{table.origin} ({split})", plan.columns.get("target", [])
     if not (rows := [row for row, own in enumerate(splits) if own in (split, "")]):
         raise DarkpyError(f"{table.origin} has no rows for the {split} split")
-    columns = list(map(table.column, headings)) or [Column("", splits)]
+    columns = list(map(table.column, headings)) or [table.folders]
     chosen = [column.select(rows) for column in columns]
     targets = read_targets(chosen, plan.task, lambda index: table.place(rows[index]))
     if not isinstance(targets, Numbers):

@@ -80,7 +80,7 @@ class Dataset:
                     changes.append(f"{what} had {counted(before[0], 'image')}, now {after[0]:,}")
                 elif before != after:
                     changes.append(f"images of {what} were edited, replaced or renamed")
-        if changes or now == earlier:
+        if changes or all(now.get(part) == earlier[part] for part in earlier):
             return changes
         return ["the labels were edited, or the images or classes are in another order"]
 
