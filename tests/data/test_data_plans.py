@@ -153,6 +153,12 @@ def test_four_columns_of_numbers_under_unknown_headings_may_be_boxes():
         reading()
 
 
+def test_data_without_the_labels_that_a_task_needs_is_said_to_have_none():
+    pictures("scans/{}.jpg"), pictures("images/a{}.jpg")
+    with pytest.raises(DarkpyError, match="has no pictures with labels"):
+        reading(task="segment")
+
+
 def test_a_class_folder_without_readable_pictures_is_no_less_a_class():
     pictures("ant/{}.jpg"), pictures("bee/{}.jpg"), put("fly/0.dcm", "")
     assert reading()[0].classes == ["ant", "bee", "fly"]  # Training refuses it as empty.

@@ -178,7 +178,7 @@ def _refusal(
         lines.append(str(fault))
     if unknown or not lines:
         has = f"{counted(len(unknown), 'file')} that nothing reads:{listed(unknown, 5)}"
-        if source.given or not (best or source.pictures):
+        if source.given or not (unknown and source.pictures):
             has = "no pictures with labels" + f", only {has}" * bool(unknown and not source.given)
         lines += [f"{source.name} has {has}", f"help: {WHAT_IS_READ}"]
     if best:
@@ -196,8 +196,8 @@ def _complete(source: Source, plan: Plan, answers: Answers) -> Plan:
     task = answers.task or plan.task
     keeps_classes = kind_of(task) in (plan.task, Tags.task)
     plan = replace(plan, task=task, splits=splits, classes=plan.classes * keeps_classes)
-    plan = replace(plan, label=answers.label, images=answers.images, ignore=answers.ignore)
-    plan = replace(plan, unlabelled=plan.unlabelled or answers.unlabelled)
+    keys = {x.name: getattr(plan, x.name) or getattr(answers, x.name) for x in fields(Keys)}
+    plan = replace(plan, **keys)
     if plan.classes or kind_of(task) == NoTargets.task:
         return plan
     return replace(plan, classes=read_split(source, plan, next(iter(splits))).classes)

@@ -15,6 +15,7 @@ from darkpy.data.discover.proposal import (
     Folders,
     head_of,
     may_hold_labels,
+    only_one,
     spell,
 )
 from darkpy.data.discover.tables import (
@@ -366,8 +367,7 @@ def _divide(source: Source, boxes: Boxes, paths: list[str]) -> Boxes | None:
         boxes.found_in(path, [picture for picture, _ in catalogued(source, boxes.plan, path)])
         for entry in entries_at(source, boxes.plan, path, ""):
             owner = owners.setdefault((entry.picture, entry.split, joins_splits(path)), path)
-            if owner != path:
-                raise several(source, [owner, path])
+            only_one(source, sorted({owner, path}))
             if entry.split in SPLITS and path not in boxes.plan.splits.setdefault(entry.split, []):
                 boxes.plan.splits[entry.split].append(path)
     if not owners:
@@ -419,10 +419,3 @@ def _box_columns(table: Table, answers: Answers) -> dict[str, list[str]]:
         answers.ask(f"{table.origin}: cannot tell which column holds the classes", choices)
     roles["target"] = [column.heading for column in named[:1]]
     return {role: headings for role, headings in roles.items() if headings}
-
-
-def several(source: Source, paths: list[str]) -> DarkpyError:
-    return DarkpyError(
-        f"several files in {source.name} could describe the boxes:{listed(paths)}\n"
-        "help: give the right one as the data"
-    )

@@ -213,6 +213,15 @@ def _tokens(source: Source, path: str) -> tuple[list[str], int]:
     return words, len(tokens) - len(words)
 
 
+def only_one(source: Source, paths: list[str]) -> str:
+    if len(paths) > 1:
+        raise DarkpyError(
+            f"several files in {source.name} could hold the same labels:{listed(paths)}\n"
+            "help: give the right one as the data"
+        )
+    return paths[0]
+
+
 def head_of(source: Source, path: str) -> str:
     try:
         return read_text(source.file(path), HEAD)

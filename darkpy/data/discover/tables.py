@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from darkpy.config.section import suggest
-from darkpy.data.discover.proposal import Answers, Proposal, may_hold_labels, spell
+from darkpy.data.discover.proposal import Answers, Proposal, may_hold_labels, only_one, spell
 from darkpy.data.files import IMAGE_SUFFIXES
 from darkpy.data.formats import NO_DATA
 from darkpy.data.formats.arrays import are_flags, columns_of, open_arrays
@@ -86,14 +86,8 @@ def propose_tables(source: Source, answers: Answers, tables: list[Table]) -> Pro
 
 def _one_of(source: Source, tables: list[Table]) -> Table:
     named = [table for table in tables if split_named(name_of(table.path))]
-    first, *others = [t for t in named or tables if candidates(t.columns)] or tables[:1]
-    if others:
-        raise DarkpyError(
-            f"several tables in {source.name} could hold the same split's labels:"
-            f"{listed([table.path for table in (first, *others)])}\n"
-            "help: give the right one as the data"
-        )
-    return first
+    rivals = {t.path: t for t in named or tables if candidates(t.columns)}
+    return rivals[only_one(source, list(rivals))] if rivals else tables[0]
 
 
 def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal:

@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from darkpy.data.discover.boxes import SAMPLE, Boxes, pair_folders, propose_files, several
-from darkpy.data.discover.proposal import Answers, head_of, spell
+from darkpy.data.discover.boxes import SAMPLE, Boxes, pair_folders, propose_files
+from darkpy.data.discover.proposal import Answers, head_of, only_one, spell
 from darkpy.data.formats.boxes import label_files_in
 from darkpy.data.formats.darknet import find_entry, is_data_file, open_data_file
 from darkpy.data.formats.yolo import YAML_SUFFIXES, Description, label_paths, open_description
@@ -59,9 +59,7 @@ def _find_description(source: Source, answers: Answers) -> str:
     paths = [x for x in paths if source.given or DESCRIPTION.search(head_of(source, x))]
     paths = [x for x in paths if not (x.endswith(".data") and open_data_file(source, x).has_labels)]
     ranks = grouped(paths, lambda path: (path.count("/"), name_of(path) != "data.yaml"))
-    if len(best := ranks[min(ranks)] if ranks else [""]) > 1:
-        raise several(source, best)
-    return best[0]
+    return only_one(source, ranks[min(ranks)]) if ranks else ""
 
 
 def _as_described(source: Source, answers: Answers, path: str, description: Description) -> Boxes:
