@@ -159,6 +159,13 @@ def test_data_without_the_labels_that_a_task_needs_is_said_to_have_none():
         reading(task="segment")
 
 
+def test_one_split_given_by_itself_has_the_classes_of_its_data_set_and_not_the_models():
+    labelled("valid/images/p{}.jpg", "valid/labels/p{}.txt", "0 " + YOLO, names="")
+    put("data.yaml", "val: valid/images\nnames: [bee, ant]")
+    source, model = open_source("d/valid"), Plan(task="detect", classes=list(BUGS))
+    assert counts(read(source, find_plan(source, Keys(), model))) == {"bee": 4, "ant": 0}
+
+
 def test_a_class_folder_without_readable_pictures_is_no_less_a_class():
     pictures("ant/{}.jpg"), pictures("bee/{}.jpg"), put("fly/0.dcm", "")
     assert reading()[0].classes == ["ant", "bee", "fly"]  # Training refuses it as empty.

@@ -1,5 +1,6 @@
 """Proposing YOLO's labels, whose splits and classes a data.yaml or a .data file may name."""
 
+import os
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -13,13 +14,14 @@ from darkpy.data.formats.darknet import find_entry, is_data_file, open_data_file
 from darkpy.data.formats.yolo import YAML_SUFFIXES, Description, label_paths, open_description
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, ancestors, below, folder_of, grouped, name_of
-from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS
+from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
 from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.targets import Shapes
 
 CLASS_LIST = re.compile(
     r"_?(classes|labels|names|class_?(names|list))\.(txt|list)|.*\.(names|labels)"
 )
+LISTS_ABOVE = [up + name for up in ("../", "../../") for name in ("data.yaml", "classes.txt")]
 DESCRIPTION = re.compile(r"^\s*(names|nc)\s*[:=]", re.IGNORECASE | re.MULTILINE)
 
 
@@ -116,6 +118,8 @@ def _name_classes(
         return [path for path in paths if CLASS_LIST.fullmatch(name_of(path).lower())]
 
     anywhere = [] if description else lists_in(source.files)
+    if not (description or anywhere) and split_named(os.path.basename(source.folder)):
+        anywhere = list(filter(source.has, LISTS_ABOVE))[:1]
     for folder in folders:
         above = [x for x in ["", *ancestors(folder)] if x.startswith(boxes.plan.top)][::-1]
         nearest = next(filter(None, (lists_in(source.walk(x, 0)) for x in above)), anywhere)
