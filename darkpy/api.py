@@ -41,7 +41,7 @@ def train(
 ) -> Run:
     """Train a cfg, as `darkpy train` does, and return its run folder.
 
-    cfg        by default the bundled one for a few hundred photos, or for data with boxes
+    cfg        by default the bundled one for the data: `photos`, `detect` or `segment`
     data       a name, a path, or (images, labels) with uint8 images of (n, H, W) or (n, H, W, C)
     overrides  keys, as with --set: {"epochs": 3, "0.filters": 8}
     on_epoch   called with each Epoch, once its checkpoint is saved

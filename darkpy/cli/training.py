@@ -57,7 +57,7 @@ def train(
     """Train a network, on your own data or from a cfg.
 
     CFG is a file, or a name such as `mnist` or `small`. Without it, darkpy fits a pretrained net
-    to your data: `photos`, or `detect` if the data has boxes.
+    to your data: `photos`, or `detect` for boxes, or `segment` for masks.
 
     \b
     darkpy train --data photos/

@@ -50,8 +50,12 @@ def evaluate(
         sizes = split.summaries("size", chunk)
         parts.append(model.task.evaluate(split.name, outputs, labels, sizes))
     progress("testing", len(indices), len(indices))
-    facts = {"same_scene": split.same_scene, "chose_thresholds": split.validated_the_run}
-    return replace(Evaluation.joined(parts), unreadable=len(split.unreadable), **facts)
+    return replace(
+        Evaluation.joined(parts),
+        unreadable=len(split.unreadable),
+        same_scene=split.same_scene,
+        chose_thresholds=split.validated_the_run,
+    )
 
 
 def images_to_test(

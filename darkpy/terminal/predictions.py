@@ -58,6 +58,7 @@ def put_out(answers: Iterable[Answer], outputs: list[Output], threads: int) -> N
     with ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
         for output in reversed(outputs):
             stack.callback(output.close)
+        rendered: list[Any]
         for answer, rendered in in_order(((x, start(x.result)) for x in answers), 4 * threads):
             made: dict[str, str] = {}
             for output, own in zip(outputs, rendered):

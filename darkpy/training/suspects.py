@@ -31,12 +31,11 @@ def check_labels(session: Session, epoch: int) -> None:
         return
     has_features = session.batches.split is not dataset.examples
     train = session.batches.split if has_features else dataset.train
-    parts = [(dataset.validation, session.validation)]
-    parts += [(dataset.train, train)] * (record.iteration >= session.batches.per_epoch)
+    splits = [session.validation, train if record.iteration >= session.batches.per_epoch else None]
 
     looks, doubts = json.loads(session.members.get(DOUBTS, "[0, {}]"))
-    for split, as_given in parts:
-        for image, (strength, reason) in disputed(session, as_given) if split else ():
+    for split in filter(None, splits):
+        for image, (strength, reason) in disputed(session, split):
             total, peak, earlier = doubts.get(key := f"{split.name} {image}", (0, 0, ""))
             doubts[key] = total + strength, *max((peak, earlier), (strength, reason))
     ranked, looks = sorted(doubts.items(), key=lambda item: -item[1][0])[:PIECE], looks + 1

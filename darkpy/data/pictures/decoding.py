@@ -22,7 +22,8 @@ from darkpy.data.pictures.images import (
 )
 
 P = TypeVar("P", bound=Picture | FileContent | Member | Window)
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Decoded = tuple[np.ndarray, tuple[int, int]] | UnreadableImage  # pixels and the original size
 
 # Bytes. Decoders release the GIL, but for a smaller file so briefly that threads gain nothing.

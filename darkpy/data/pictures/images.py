@@ -131,7 +131,9 @@ def in_full(picture: Picture | FileContent) -> Image.Image:
     except Exception as error:
         raise _unreadable(picture, error) from None
     if more:
-        return to_image(np.rint(np.dstack([plane, *more])).astype(np.uint16))
+        return to_image(
+            np.rint(np.dstack([np.asarray(x) for x in (plane, *more)])).astype(np.uint16)
+        )
     if isinstance(plane, np.ndarray):
         return Image.fromarray(plane)
     image = plane.copy() if plane is picture else plane

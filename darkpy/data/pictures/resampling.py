@@ -18,10 +18,10 @@ U = np.uintp  # Unsigned indices spare numba the test for negative ones.
 
 
 class Taps(NamedTuple):
-    """New pixel i along an axis is the sum of weights[i, k] * old[first[i] + k], k < count[i]."""
+    """New pixel i along an axis is the sum of weights[i, k] * old[first[i] + k], k < counts[i]."""
 
     first: np.ndarray
-    count: np.ndarray
+    counts: np.ndarray
     weights: np.ndarray
 
 
@@ -72,7 +72,7 @@ def resample_rows(
     out: np.ndarray,
 ) -> None:
     """Pictures are (rows, 3 * columns). All between `down` and `out` is scratch."""
-    bottom = down.first[len(out) - 1] + down.count[len(out) - 1]
+    bottom = down.first[len(out) - 1] + down.counts[len(out) - 1]
     for top in range(down.first[0], bottom, STRIP):
         rows = min(STRIP, bottom - top)
         _transpose(source[top:], rows, len(strip), strip)
@@ -97,7 +97,7 @@ def _sum_rows(old: np.ndarray, taps: Taps, sums: np.ndarray, new: np.ndarray) ->
     for i in range(len(new)):
         for j in range(length):
             sums[U(j)] = 1 << (BITS - 1)  # a half, to round
-        for k in range(taps.count[i]):
+        for k in range(taps.counts[i]):
             row, weight = U(taps.first[i] + k), taps.weights[i, k]
             for j in range(length):
                 sums[U(j)] += weight * old[row, U(j)]
