@@ -200,7 +200,11 @@ def test_a_pipe_is_answered_while_it_is_open_and_ctrl_c_leaves_all_whole(trained
     write_video("clip.mkv", [scene(seed=n) for n in range(30)], np.arange(30) / 25)
     command = [sys.executable, "-m", "darkpy", "predict", "-", "--json", "--draw", "out"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+
+    def heed_ctrl_c():  # A shell's background job ignores it, and so would this child.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, bufsize=0, preexec_fn=heed_ctrl_c, **pipes) as process:
         process.stdin.write(Path("clip.mkv").read_bytes())
         start = b"".join(process.stdout.readline() for _ in range(3))
         process.send_signal(signal.SIGINT)
