@@ -86,7 +86,7 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     darkpy summary cfg/mnist.cfg
     """
     from darkpy.layers import build_layers
-    from darkpy.network.footprint import check_training_fits, spell_bytes, training_bytes
+    from darkpy.network.footprint import check_training_fits, format_bytes, training_bytes
     from darkpy.report.summary import summarise
     from darkpy.terminal.tables import layer_table
 
@@ -96,7 +96,9 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     if as_json:
         options.print_json(summarise(layers) | {"training_memory": need})
     else:
-        click.echo(f"{layer_table(summarise(layers))}\n\nTraining needs about {spell_bytes(need)}.")
+        click.echo(
+            f"{layer_table(summarise(layers))}\n\nTraining needs about {format_bytes(need)}."
+        )
     try:
         check_training_fits(config, layers)
     except DarkpyError as error:  # the table is still of use, perhaps for another machine

@@ -205,7 +205,7 @@ def runs(folder: Path, as_json: bool) -> None:
     """
     from darkpy.model.run import list_runs
     from darkpy.report.comparison import compare
-    from darkpy.report.summary import spell_seconds
+    from darkpy.report.summary import format_seconds
     from darkpy.tasks import TASKS
     from darkpy.terminal.tables import table
 
@@ -213,7 +213,7 @@ def runs(folder: Path, as_json: bool) -> None:
         score = TASKS[row["task"]].scores[0]
         value = row[f"{split}_{score.key}"]
         is_named = value is not None and score.key != "accuracy"
-        return f"{score.title} " * is_named + score.spell(value)
+        return f"{score.title} " * is_named + score.format(value)
 
     found = compare(list_runs(folder))
     if as_json:
@@ -226,7 +226,7 @@ def runs(folder: Path, as_json: bool) -> None:
                 row["run"] + ("" if row["finished"] else " (unfinished)"),
                 spell(row, "validation"),
                 spell(row, "test") + (f" on {row['test_data']}" if row["test_data"] else ""),
-                spell_seconds(row["seconds"]),
+                format_seconds(row["seconds"]),
                 " ".join(f"{key}={value}" for key, value in row["settings"].items()),
             )
             for row in found

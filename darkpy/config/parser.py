@@ -145,7 +145,7 @@ def parse_config(
         elif (number := int(match[1])) < len(layers):
             layers[number] = override(layers[number], {match[2]: value}, f"{number}.")
         else:
-            line = Line(str(path), 0, f"{key}={spell(value)}")
+            line = Line(str(path), 0, f"{key}={format_value(value)}")
             raise line.error(
                 f"the layers are 0 to {len(layers) - 1}", "`darkpy summary` lists them"
             )
@@ -189,7 +189,7 @@ def override(section: Section, changes: Mapping[str, object], prefix: str = "") 
     """A copy of a section with keys replaced. None or an empty value removes a key."""
     entries = dict(section.entries)
     for key, value in changes.items():
-        line = Line(section.header.path, 0, f"{key}={spell(value)}", prefix)
+        line = Line(section.header.path, 0, f"{key}={format_value(value)}", prefix)
         if line.value:
             entries.pop(RIVAL_KEYS.get(line.key, ""), None)
             entries[line.key] = line
@@ -198,12 +198,14 @@ def override(section: Section, changes: Mapping[str, object], prefix: str = "") 
     return replace(section, entries=entries)
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     if isinstance(value, tuple | list):
-        return ",".join(map(spell, value))
+        return ",".join(map(format_value, value))
     return "" if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 def render_section(kind: str, values: Mapping[str, object]) -> str:
-    rows = [f"{CAPITAL_KEYS.get(key, key)}={spell(value)}\n" for key, value in values.items()]
+    rows = [
+        f"{CAPITAL_KEYS.get(key, key)}={format_value(value)}\n" for key, value in values.items()
+    ]
     return f"[{kind}]\n{''.join(rows)}"

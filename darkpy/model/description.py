@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.config import Config, parse_config
-from darkpy.config.parser import override, read_sections, spell
+from darkpy.config.parser import format_value, override, read_sections
 from darkpy.data.names import name_checksum
 from darkpy.data.plan import Plan
 from darkpy.data.splits.holdout import Division
@@ -88,7 +88,7 @@ class Description:
         described: dict[str, Any] = {}
         for key in keys:
             value, asked = getattr(trained, key), getattr(config.net.input, key)
-            remark = f"these weights were trained with `{key}={spell(value)}`"
+            remark = f"these weights were trained with `{key}={format_value(value)}`"
             if asked == value or section.text(key, "auto") == "auto":
                 described[key] = value
             elif not section.is_overridden(key) and section.text(key) == self.written_input.get(

@@ -105,17 +105,17 @@ def check_training_fits(
     for count in divisors(net.optimiser.batch):
         less = _training_bytes(layers, maps, net.with_batch(net.optimiser.batch, count), place)
         if less <= OFFERED * room:
-            help = f"`subdivisions={count}` would fit, in about {spell_bytes(less)}"
+            help = f"`subdivisions={count}` would fit, in about {format_bytes(less)}"
             break
     key = "subdivisions" if "subdivisions" in config.net_section else "batch"
     raise config.net_section.error(f"training needs {_against(need, room)}", key, help)
 
 
 def _against(need: int, room: int) -> str:
-    return f"about {spell_bytes(need)} of memory, but there is room for {spell_bytes(room)}"
+    return f"about {format_bytes(need)} of memory, but there is room for {format_bytes(room)}"
 
 
-def spell_bytes(count: int) -> str:
+def format_bytes(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 

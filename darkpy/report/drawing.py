@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from darkpy.data.pictures.images import scaled, shrunk, to_image
 from darkpy.layers import Layer
 from darkpy.model.inspection import LayerOutput
-from darkpy.report.summary import spell_shape
+from darkpy.report.summary import format_shape
 from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.evaluation import Mark
 from darkpy.tasks.task import Task
@@ -60,7 +60,7 @@ def _band(output: LayerOutput) -> Image.Image:
     maps = np.nan_to_num(output.maps, posinf=0, neginf=0)
     maps = maps / (np.abs(maps).max() or 1)
     caption = (
-        f"{'' if output.index is None else output.index} {output.kind} {spell_shape(maps.shape)}"
+        f"{'' if output.index is None else output.index} {output.kind} {format_shape(maps.shape)}"
     )
     if maps[0].size == 1:  # one number for each channel: a strip of them
         tiles = [_tile(maps.reshape(1, -1), (SHEET_WIDTH - 2 * GAP, MAP_SIDE // 3))]

@@ -82,7 +82,7 @@ def write_report(run: Run, results: dict[str, Any]) -> None:
     page = templates.get_template("report.html").render(
         name=run.path.resolve().name,
         record=run.record,
-        seconds=summary.spell_seconds(run.record.seconds),
+        seconds=summary.format_seconds(run.record.seconds),
         results=results,
         task=task_of(run.config()),
         reproduce=reproducing_command(run),

@@ -37,10 +37,10 @@ def summarise(layers: Sequence[Layer]) -> dict[str, Any]:
 
 def layer_rows(summary: dict[str, Any]) -> list[list[str]]:
     """Cells under COLUMNS: the input, each layer, and the totals."""
-    rows = [["", "input", "", "", spell_shape(summary["input"]), "", "", ""]]
+    rows = [["", "input", "", "", format_shape(summary["input"]), "", "", ""]]
     for layer in summary["layers"]:
         words = [str(layer["index"]), layer["kind"], layer["detail"], layer["activation"] or ""]
-        rows.append([*words, spell_shape(layer["shape"]), *costs(layer)])
+        rows.append([*words, format_shape(layer["shape"]), *costs(layer)])
     return [*rows, ["", "total", "", "", "", *costs(summary)]]
 
 
@@ -49,7 +49,7 @@ def costs(row: dict[str, Any]) -> list[str]:
     return [parameters, with_prefix(row["flops"]), with_prefix(row["memory"], "B")]
 
 
-def spell_shape(shape: Sequence[int]) -> str:
+def format_shape(shape: Sequence[int]) -> str:
     """Width x height x channels, as Darknet prints it."""
     return "x".join(map(str, reversed(shape)))
 
@@ -62,5 +62,5 @@ def with_prefix(number: float, unit: str = "") -> str:
     return f"{number:.0f} {unit}".strip() if number else ""
 
 
-def spell_seconds(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))

@@ -63,7 +63,7 @@ class Score(NamedTuple):
     def of(self, epoch: Epoch | None) -> Any:
         return getattr(epoch, self.column, None)
 
-    def spell(self, value: float | None) -> str:
+    def format(self, value: float | None) -> str:
         return "-" if value is None else self.form(value)
 
 

@@ -62,8 +62,8 @@ def on_learning(evidence: Evidence, merit: Score) -> Iterator[str]:
         yield f"{failure} Check the labels of the training samples in the report.{keys}"
     elif learnt > kept + max(judged.usual_gap, judged.images**-0.5):
         yield (
-            f"It is overfitting: its {merit.title} is {merit.spell(learnt)} on training images, "
-            f"but {merit.spell(kept)} on new ones. More images help most. Or try "
+            f"It is overfitting: its {merit.title} is {merit.format(learnt)} on training images, "
+            f"but {merit.format(kept)} on new ones. More images help most. Or try "
             f"decay={max(4 * net.optimiser.decay, 5e-4):.2g}, {judged.augmentation_to_try(net)}."
         )
     elif is_improving(evidence.history, merit) and not evidence.lacks_pretraining:

@@ -192,7 +192,7 @@ class LabelEvaluation(Evaluation):
 
     def tables(self) -> list[Table]:
         rows = [
-            (c.name, f"{c.images:,}", MAP.spell(c.ap), f"{c.threshold:g}", *cells)
+            (c.name, f"{c.images:,}", MAP.format(c.ap), f"{c.threshold:g}", *cells)
             for c, cells in zip(self.classes, self.counts.cells())
         ]
         columns = ("label", "images", "AP", "threshold", "precision", "recall", "F1")

@@ -31,7 +31,7 @@ PLOTTED_COLUMNS, PLOTTED_IMAGES = 8, 500
 OUTLIER = 3  # A miss of so many times its column's RMSE makes a suspect.
 
 
-def spell_number(number: float, std: float | None = None, digits: int = 4) -> str:
+def format_number(number: float, std: float | None = None, digits: int = 4) -> str:
     """With the decimals that give the column's `std`, or else the number, so many digits."""
     size = std or abs(number) or 1
     if not 1e-9 < size < 1e15:
@@ -39,7 +39,7 @@ def spell_number(number: float, std: float | None = None, digits: int = 4) -> st
     return f"{number:.{max(digits - 1 - math.floor(math.log10(size)), 0)}f}"
 
 
-MAE, RMSE = Score("mae", "MAE", spell_number), Score("rmse", "RMSE", spell_number)
+MAE, RMSE = Score("mae", "MAE", format_number), Score("rmse", "RMSE", format_number)
 R2 = Score("r2", "R²", "{:.4f}".format)
 
 
@@ -96,7 +96,7 @@ class Regress(Task):
         targets[:] = self._scaled(check_rows(rows, targets.shape))
 
     def caption(self, label: np.ndarray) -> str:
-        return ", ".join(map(spell_number, label, self.calibration["std"]))
+        return ", ".join(map(format_number, label, self.calibration["std"]))
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
@@ -146,11 +146,11 @@ class NumberPrediction(Prediction):
         return {"values": self.values}
 
     def lines(self, name: str) -> list[str]:
-        numbers = map(spell_number, self.values.values(), self.std)
+        numbers = map(format_number, self.values.values(), self.std)
         return ["  ".join([name, *(f"{column} {x}" for column, x in zip(self.values, numbers))])]
 
     def rows(self) -> list[list[str]]:
-        return [[spell_number(x, std, 7) for x, std in zip(self.values.values(), self.std)]]
+        return [[format_number(x, std, 7) for x, std in zip(self.values.values(), self.std)]]
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class Errors:
         return cls(float(np.abs(errors).mean()), float(np.sqrt(squares).mean()), r2)
 
     def cells(self) -> list[str]:
-        return [MAE.spell(self.mae), RMSE.spell(self.rmse), R2.spell(self.r2)]
+        return [MAE.format(self.mae), RMSE.format(self.rmse), R2.format(self.r2)]
 
 
 @dataclass(frozen=True)
@@ -234,8 +234,8 @@ class NumberEvaluation(Evaluation):
         return super().to_dict() | asdict(self._errors) | more
 
     def figures(self) -> tuple[str, str]:
-        baseline = f"always guessing the mean: MAE {MAE.spell(self.baseline.mae)}"
-        return f"MAE {MAE.spell(self.mae)} and R² {R2.spell(self.r2)}", baseline
+        baseline = f"always guessing the mean: MAE {MAE.format(self.baseline.mae)}"
+        return f"MAE {MAE.format(self.mae)} and R² {R2.format(self.r2)}", baseline
 
     def tables(self) -> list[Table]:
         rows = []
@@ -255,8 +255,8 @@ class NumberEvaluation(Evaluation):
     def _worst(self, count: int, among: Any) -> dict[int, dict[str, Any]]:
         return {
             i: {
-                "label": ", ".join(map(spell_number, self.labels[i], self.std)),
-                "predicted": ", ".join(map(spell_number, self.predicted[i], self.std)),
+                "label": ", ".join(map(format_number, self.labels[i], self.std)),
+                "predicted": ", ".join(map(format_number, self.predicted[i], self.std)),
             }
             for i in highest(self._misses().max(axis=1), count, among)
         }

@@ -26,7 +26,7 @@ from darkpy.ledger import Ledger
 from darkpy.model.answers import Answer
 from darkpy.model.inspection import draw_explanation
 from darkpy.model.model import Model
-from darkpy.report.summary import spell_seconds
+from darkpy.report.summary import format_seconds
 from darkpy.tasks.drawing import draw_marks
 from darkpy.tasks.task import Prediction
 from darkpy.terminal.messages import printable, say
@@ -228,7 +228,7 @@ class Summaries(Output):
         if not self.frames:
             return
         self.meter.clear()
-        work = f"{counted(self.frames, 'frame')} in {spell_seconds(perf_counter() - self.began)}"
+        work = f"{counted(self.frames, 'frame')} in {format_seconds(perf_counter() - self.began)}"
         say(
             f"{self.name}{work}" + f", and {self.skipped:,} skipped to keep up" * bool(self.skipped)
         )

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from darkpy.errors import counted, log
-from darkpy.report.summary import spell_seconds, summarise
+from darkpy.report.summary import format_seconds, summarise
 from darkpy.shell import command
 from darkpy.tasks.evaluation import Epoch
 from darkpy.terminal.messages import Forgiving, fill_closed_descriptors, printable, printed_log, say
@@ -124,10 +124,10 @@ class Display(Watcher):
             parts = [f"loss {self.loss_sum / self.steps:.4f}"]
             score = self.session.net.task.scores[0]
             if record.history and (value := score.of(record.history[-1])) is not None:
-                parts.append(f"validation {score.title} {score.spell(value)}")
+                parts.append(f"validation {score.title} {score.format(value)}")
             parts.append(f"{rate * self.session.net.config.net.optimiser.batch:,.0f} images/s")
             if record.last_iteration:
-                parts.append(f"{spell_seconds((record.last_iteration - iteration) / rate)} left")
+                parts.append(f"{format_seconds((record.last_iteration - iteration) / rate)} left")
             self.meter.show("  ".join(parts), iteration, record.last_iteration)
             self.loss_sum, self.steps = 0.0, 0
 
@@ -145,8 +145,8 @@ class Display(Watcher):
         score = self.session.net.task.scores[0]
         if (value := score.of(epoch)) is not None:
             split = "validation " * (epoch.validation_loss is None)
-            parts.append(f"{split}{score.title} {score.spell(value):>6}")
-        say("  ".join([*parts, spell_seconds(epoch.seconds)]))
+            parts.append(f"{split}{score.title} {score.format(value):>6}")
+        say("  ".join([*parts, format_seconds(epoch.seconds)]))
         if not self.meter.live:  # the epoch's line stands in for the next line of progress
             self.meter.due = perf_counter() + self.meter.interval
 

@@ -52,7 +52,7 @@ def look_table(looks: list[LayerOutput]) -> str:
         (
             "" if look.index is None else look.index,
             look.kind,
-            summary.spell_shape(look.maps.shape),
+            summary.format_shape(look.maps.shape),
             *("not finite" if x is None else f"{x:#.3g}" for x in (look.mean, look.std)),
             "" if look.dead is None else f"{look.dead:.0%}",
         )

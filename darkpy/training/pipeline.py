@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from darkpy.config import Config, load_config, parse_config
-from darkpy.config.parser import COMMENT, spell
+from darkpy.config.parser import COMMENT, format_value
 from darkpy.config.schedule import Place, share_of
 from darkpy.data import formats
 from darkpy.data.batches import Batches
@@ -196,7 +196,7 @@ def open_request(request: Request) -> tuple[Config | None, Source]:
 def choose_plan(request: Request, config: Config | None, source: Source) -> tuple[Config, Plan]:
     """The plan, and the cfg with the head and the loss of the plan's task."""
     if config is None:
-        given = {str(key).lower(): spell(value) for key, value in request.overrides.items()}
+        given = {str(key).lower(): format_value(value) for key, value in request.overrides.items()}
         keys = {x: given.get(x, "") for x in vars(Keys())}
         plan = find_plan(source, Keys(**keys))
         config = load_config(TASKS[plan.task].default_cfg, request.overrides)

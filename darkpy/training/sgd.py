@@ -19,7 +19,7 @@ from darkpy.model.run import FOLDS, Run
 from darkpy.network import Network, restore, state_of
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.trainer import Diverged, OutputStatistics, output_statistics
-from darkpy.report.summary import spell_seconds
+from darkpy.report.summary import format_seconds
 from darkpy.shell import command
 from darkpy.training.features import on_features, reusable_layers
 from darkpy.training.folds import Folds
@@ -118,7 +118,7 @@ class SgdTrainer(Trainer):
             raise
 
     def outcome(self, run: Run) -> str:
-        steps, took = counted(run.record.iteration, "iteration"), spell_seconds(run.record.seconds)
+        steps, took = counted(run.record.iteration, "iteration"), format_seconds(run.record.seconds)
         return f"Trained {steps} in {took}, at {run.images_per_second:,.0f} images/s."
 
 

@@ -18,8 +18,8 @@ from darkpy.errors import Progress, counted
 from darkpy.layers.layer import Layer, LossLayer, head_of
 from darkpy.model.novelty import NoveltyCheck
 from darkpy.model.run import FAMILIAR, FOLDS, Run
-from darkpy.network.footprint import inference_bytes, spell_bytes, usable_bytes
-from darkpy.report.summary import spell_seconds
+from darkpy.network.footprint import format_bytes, inference_bytes, usable_bytes
+from darkpy.report.summary import format_seconds
 from darkpy.training.features import on_features
 from darkpy.training.folds import Folds
 from darkpy.training.session import Session, Trainer, current_team
@@ -156,8 +156,8 @@ class RidgeTrainer(Trainer):
         need = solving_bytes(images, head.input_shape.size, head.shape.size)
         if (need := need + inference_bytes(layers)) > (room := usable_bytes()):
             raise section.error(
-                f"solving for {counted(images, 'picture')} needs about {spell_bytes(need)} of "
-                f"memory, but there is room for {spell_bytes(room)}",
+                f"solving for {counted(images, 'picture')} needs about {format_bytes(need)} of "
+                f"memory, but there is room for {format_bytes(room)}",
                 "solve",
                 "add --set solve=0, to train the head a batch at a time; or give fewer pictures",
             )
@@ -177,7 +177,7 @@ class RidgeTrainer(Trainer):
             session.on_epoch(epoch)
 
     def outcome(self, run: Run) -> str:
-        return f"Solved for the head in {spell_seconds(run.record.seconds)}."
+        return f"Solved for the head in {format_seconds(run.record.seconds)}."
 
 
 def solve_head(session: Session) -> float:

@@ -13,10 +13,10 @@ from darkpy.data.discover.proposal import (
     Annotated,
     Answers,
     Folders,
+    format_names,
     head_of,
     may_hold_labels,
     only_one,
-    spell,
 )
 from darkpy.data.discover.tables import (
     CLASS_WORDS,
@@ -414,7 +414,9 @@ def _box_columns(table: Table, answers: Answers) -> dict[str, list[str]]:
     if answers.label not in ("", "box-table"):
         named = [] if answers.label == "none" else [column_named(answers.label, table)]
     elif any(len({*zip(column.cells, cells)}) > len({*cells}) for column in rivals):
-        choices = {f"--set label={c.heading}": f"the classes are {spell(c.values)}" for c in others}
+        choices = {
+            f"--set label={c.heading}": f"the classes are {format_names(c.values)}" for c in others
+        }
         choices["--set label=none"] = "all boxes are of one class"
         answers.ask(f"{table.origin}: cannot tell which column holds the classes", choices)
     roles["target"] = [column.heading for column in named[:1]]

@@ -19,7 +19,7 @@ from darkpy.data.discover.proposal import (
     NoLabels,
     Proposal,
     divide,
-    spell,
+    format_names,
 )
 from darkpy.data.downloads import CLASSES
 from darkpy.data.formats.binary import binary_plan
@@ -257,22 +257,22 @@ def _ask_if_in_doubt(source: Source, level: Folders, folders: Folders, answers: 
         below = _first_branching({folder: level[folder][1:] for folder in inside}, folders, [])
         subfolders[parent] = {name_of(path[0]) for path in below.values()}
     names = list(map(name_of, subfolders))
-    choices = {"--set label=folder": f"the classes are {spell(names)}"}
+    choices = {"--set label=folder": f"the classes are {format_names(names)}"}
     # In 2019/cat and 2020/cat the classes may be below. In ill/p7 and well/p7 they are not.
     counts = Counter(name for some in subfolders.values() for name in some)
     repeated = sorted(name for name, count in counts.items() if count > len(subfolders) / 2)
     stems = {name.rstrip(string.digits) for name in repeated}
     if len(repeated) > max(1, len(counts) / 2) and (len(stems) > 1 or stems & {"", "c", "class"}):
-        choices["--set label=subfolder"] = f"the classes are {spell(repeated)}"
+        choices["--set label=subfolder"] = f"the classes are {format_names(repeated)}"
     if len(deep := [parent for parent in subfolders if subfolders[parent]]) == 1:
         size = sum(len(folders[folder]) for folder in level if level[folder][0] == deep[0])
         if 2 * size >= sum(map(len, folders.values())):  # It may be the whole data set.
-            inner = spell(sorted(subfolders[deep[0]]))
+            inner = format_names(sorted(subfolders[deep[0]]))
             choices[f"give {source.place(deep[0])} as the data"] = f"the classes are {inner}"
     if len({name.rstrip(string.digits) for name in names}) == 1:  # as part1/ and part2/ are
         first, last = ({*_evident_classes(folders[x], [])} for x in (min(level), max(level)))
         if len(shared := sorted(first & last - {""})) > 1:
-            choices["--set label=name"] = f"the classes are {spell(shared)}"
+            choices["--set label=name"] = f"the classes are {format_names(shared)}"
     if len(names) > 2 and (odd := {"val", "valid", "test"} & set(map(str.lower, names))):
         choices["move it elsewhere"] = f"{min(odd)} is no class"
     if kinds := NO_CLASSES & set(map(str.lower, names)):

@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from darkpy.data.discover.boxes import Boxes, top_of
 from darkpy.data.discover.pairs import find_masks
-from darkpy.data.discover.proposal import Answers, Proposal, spell
+from darkpy.data.discover.proposal import Answers, Proposal, format_names
 from darkpy.data.formats.mask_values import decode_masks, find_legend
 from darkpy.data.formats.masks import read_class_names
 from darkpy.data.plan import Plan
@@ -50,7 +50,7 @@ class MaskFiles(Boxes):
         lists = {path: read_class_names(source, path) for path in _class_lists(source)}
         names = max(lists.values(), key=lambda one: isinstance(one, dict), default=[])
         if len({(*(x.values() if isinstance(x, dict) else x),) for x in lists.values()}) > 1:
-            choices = {f"keep only {x}": spell(map(str, lists[x])) for x in lists}
+            choices = {f"keep only {x}": format_names(map(str, lists[x])) for x in lists}
             answers.ask(f"several files in {source.name} name the classes, and disagree", choices)
         ignore = list(map(int, filter(None, answers.ignore.split(","))))
         like = answers.like.legend if answers.like else None

@@ -95,7 +95,7 @@ class Proposal:
     @property
     def summary(self) -> str:
         if self.classes:
-            return f"the classes {spell(self.classes)}"
+            return f"the classes {format_names(self.classes)}"
         return f"labels in {min(self.files, default='arrays')}"
 
     def adds_nothing_to(self, other: Proposal) -> bool:
@@ -229,6 +229,6 @@ def head_of(source: Source, path: str) -> str:
         return ""
 
 
-def spell(names: Iterable[str]) -> str:
+def format_names(names: Iterable[str]) -> str:
     names = list(dict.fromkeys(names))
     return ", ".join(names[:5]) + ", ..." * (len(names) > 5)

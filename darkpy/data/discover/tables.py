@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from darkpy.config.section import suggest
-from darkpy.data.discover.proposal import Answers, Proposal, may_hold_labels, only_one, spell
+from darkpy.data.discover.proposal import Answers, Proposal, format_names, may_hold_labels, only_one
 from darkpy.data.files import IMAGE_SUFFIXES
 from darkpy.data.formats import NO_DATA
 from darkpy.data.formats.arrays import are_flags, columns_of, open_arrays
@@ -112,11 +112,12 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
     possible = set(candidates(columns))
     unused = [] if table.has_open_ends else [c for c in columns if c.values and c not in targets]
     for is_possible, some in grouped(unused, possible.__contains__).items():
-        what = f"{counted(len(some), 'column')} of {table.path} ({spell(c.heading for c in some)})"
+        headings = format_names(column.heading for column in some)
+        what = f"{counted(len(some), 'column')} of {table.path} ({headings})"
         proposal.note(what, "the targets are in another" if is_possible else NO_DATA)
     never = [c.heading for c in targets if c.truth and not any(c.truth.values())]
     if never and len(targets) > 1 and answers.kind != Numbers.task:
-        proposal.note(f"{counted(len(never), 'column')} ({spell(never)})", "no row says yes")
+        proposal.note(f"{counted(len(never), 'column')} ({format_names(never)})", "no row says yes")
     return proposal
 
 
@@ -234,7 +235,7 @@ def _targets(table: Table, answers: Answers) -> list[Column]:
     if chosen and (fitting or not may_be_boxes):
         return chosen
     names = {column: column.heading.removeprefix("column ") for column in possible or filled}
-    choices = {f"--set label={name}": spell(column.values) for column, name in names.items()}
+    choices = {f"--set label={name}": format_names(column.values) for column, name in names.items()}
     if len(numeric := [name for column, name in names.items() if column.is_numeric]) > 1:
         choices[f"--set label={','.join(numeric)}"] = "several columns together"
     choices |= {"head four of them xmin, ymin, xmax and ymax": "boxes"} if may_be_boxes else {}
@@ -304,7 +305,7 @@ def task_of_columns(columns: list[Column], answers: Answers, place: Place) -> st
     if len(kinds) > 1:
         odd = next((value for value in column.values if value not in column.numbers), "")
         meanings = {
-            Classes: f"{counted(len(column.values), 'class')} ({spell(column.values)})",
+            Classes: f"{counted(len(column.values), 'class')} ({format_names(column.values)})",
             Tags: "several labels in a cell",
             Numbers: "a quantity" + f", once `{odd}` is written as in 1234.5" * bool(odd),
         }
@@ -357,7 +358,7 @@ def _kind_of_repeats(
             f"--set task={Classes.task}": "a few slips, to be trained on as they stand",
             f"--set task={Tags.task}": "several labels an image",
         }
-        answers.ask(f"{table.origin} has more than one label for {spell(several)}", choices)
+        answers.ask(f"{table.origin} has more than one label for {format_names(several)}", choices)
     return Tags if several else Classes
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from darkpy.data.discover.boxes import SAMPLE, Boxes, pair_folders, propose_files
-from darkpy.data.discover.proposal import Answers, head_of, only_one, spell
+from darkpy.data.discover.proposal import Answers, format_names, head_of, only_one
 from darkpy.data.formats.boxes import label_files_in
 from darkpy.data.formats.darknet import find_entry, is_data_file, open_data_file
 from darkpy.data.formats.yolo import YAML_SUFFIXES, Description, label_paths, open_description
@@ -127,7 +127,7 @@ def _name_classes(
         names = {path: one.names for path in rivals if (one := open_description(source, path))}
         names = {path: some for path, some in names.items() if some == answers.classes} or names
         if any(len(set(column)) > 1 for column in zip(*names.values())):
-            choices = {f"--set label={path}": spell(some) for path, some in names.items()}
+            choices = {f"--set label={path}": format_names(some) for path, some in names.items()}
             answers.ask(f"several files in {source.folder} name the classes, and disagree", choices)
         boxes.explained.update(rivals + nearest)
         if names:

@@ -49,11 +49,11 @@ class Annotation:
     is_damaged: bool = False  # Then nothing is known about the picture.
     split: str = ""  # if the file says
 
-    def spell(self, place: int | str, remark: str) -> str:
+    def format(self, place: int | str, remark: str) -> str:
         return f"{self.path}:{place if isinstance(place, int) else f' {place}'}: {remark}"
 
     def add_fault(self, place: int | str, remark: str) -> None:
-        self.faults.append(self.spell(place, remark))
+        self.faults.append(self.format(place, remark))
 
     def fits(self, size: Sequence[float]) -> bool:
         return all(s.corners[2] <= size[0] + 1 and s.corners[3] <= size[1] + 1 for s in self.shapes)
@@ -120,10 +120,10 @@ class Checker:
                 number = self._class_of(shape, annotation, names)
                 row = (number, *self._clip(shape, frame, annotation), shape.flag)
             except ValueError as fault:
-                self.bad.append(annotation.spell(shape.place, str(fault)))
+                self.bad.append(annotation.format(shape.place, str(fault)))
                 continue
             if row in rows:
-                self.repeated.append(annotation.spell(shape.place, "the same box again"))
+                self.repeated.append(annotation.format(shape.place, "the same box again"))
             rows[row] = shape
         return rows
 
@@ -165,7 +165,7 @@ class Checker:
             return self.numbers[str(name)]
         fault = f"there is no class {label}; the classes are 0 to {len(names) - 1}"
         if label == len(names):
-            self.one_too_high = self.one_too_high or annotation.spell(shape.place, fault)
+            self.one_too_high = self.one_too_high or annotation.format(shape.place, fault)
         raise ValueError(fault)
 
     def _clip(self, shape: Shape, frame: Size, annotation: Annotation) -> tuple[float, ...]:
@@ -193,7 +193,7 @@ class Checker:
                 raise ValueError(f"most of the box lies outside the picture; {reason}")
             if excess > SMALL_EXCESS:
                 share = f"{1 - inside / whole:.0%} of the box is outside"
-                self.clipped.append(annotation.spell(shape.place, share))
+                self.clipped.append(annotation.format(shape.place, share))
         if min(right - left, bottom - top) < THINNEST:
             raise ValueError("the box has next to no area")
         return left, top, right, bottom

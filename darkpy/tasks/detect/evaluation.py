@@ -205,7 +205,7 @@ class BoxEvaluation(Evaluation):
 
     def tables(self) -> list[Table]:
         rows = [
-            (c.name, f"{c.boxes:,}", MAP50.spell(c.ap50), MAP.spell(c.ap), *cells)
+            (c.name, f"{c.boxes:,}", MAP50.format(c.ap50), MAP.format(c.ap), *cells)
             for c, cells in zip(self.classes, self.counts(self._thresholds).cells())
         ]
         rule, net = self.rule, self.input

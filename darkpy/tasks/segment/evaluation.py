@@ -85,7 +85,7 @@ class MaskEvaluation(Evaluation):
         return super().to_dict() | {"miou": self.miou, "classes": list(map(asdict, self.classes))}
 
     def tables(self) -> list[Table]:
-        rows = [(x.name, f"{x.pixels:,}", *map(MIOU.spell, (x.iou, x.dice))) for x in self.classes]
+        rows = [(x.name, f"{x.pixels:,}", *map(MIOU.format, (x.iou, x.dice))) for x in self.classes]
         return [Table(("class", "pixels", "IoU", "Dice"), rows)]
 
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
