@@ -134,8 +134,8 @@ def test_what_cannot_work_is_refused(detector, darknets, scenes, shapes, photo, 
         ("finder", scenes, {"folds": 3}, "cannot be cross-validated"),
         ("finder", scenes, {"freeze": 1, "solve": 1}, "`solve` needs"),
         ("finder", scenes, {"5.classes": 2, "4.filters": 255}, "= 14 channels, not 255"),
-        ("finder", shapes, {}, "boxes"),
-        ("tiny", scenes, {}, "boxes need a detector"),
+        ("finder", shapes, {}, "has the classes .* for task=classify, which the cfg"),
+        ("tiny", scenes, {}, "has boxes.* for task=detect, which the cfg"),
         ("tiny", scenes, {"task": "detect"}, r"has no \[yolo\] layer"),
     ]:
         with pytest.raises(DarkpyError, match=message):

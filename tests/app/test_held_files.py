@@ -110,7 +110,7 @@ def test_another_command_names_the_cause(trained, held):
 
 def test_the_cache_mends_an_entry_that_is_still_mapped(project, shapes, held, monkeypatch, caplog):
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
-    net, read = load_config(Path("tiny")).net, decoding._decode
+    net, read = load_config(Path("tiny")).net, decoding.decode
 
     def outage(picture, *rest):
         if str(picture).endswith(os.path.join("train", "down", "3.png")):
@@ -118,7 +118,7 @@ def test_the_cache_mends_an_entry_that_is_still_mapped(project, shapes, held, mo
         return read(picture, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "_decode", outage)
+        patch.setattr(decoding, "decode", outage)
         during = dataset_of(str(shapes), net)
     for path in project.glob("cache/images/*.pixels"):
         held.open(path)

@@ -25,6 +25,7 @@ from darkpy.data.discover.tables import (
     dividing_columns,
     find_tables,
 )
+from darkpy.data.files import lines_of
 from darkpy.data.formats.boxes import (
     CATALOGUES,
     LABEL_FILES,
@@ -115,13 +116,16 @@ class Boxes(Annotated):
 
     def listed(self, source: Source, path: str, split: str) -> list[str]:
         """The pictures of a list."""
-        return self.found_in(path, listed_in(source, path, split, self.plan.images))
+        found = listed_in(source, path, split, self.plan.images)
+        return self.found_in(path, found, lines_of(source.file(path)) if None in found else [])
 
-    def found_in(self, path: str, found: list[str | None]) -> list[str]:
+    def found_in(self, path: str, found: list[str | None], written: list[str]) -> list[str]:
         if any(found):
             self.explained.add(path)
         if any(found) and (absent := found.count(None)):
-            self.note(f"{absent:,} of the {len(found):,} images of {path}", "they are not there")
+            names = [name for name, picture in zip(written, found) if not picture]
+            why = f"they are not there:{listed(names, 3)}" if names else "they are not there"
+            self.note(f"{absent:,} of the {len(found):,} images of {path}", why)
         return list(filter(None, found))
 
     def divide(self, source: Source, folders: Folders, contest: str) -> None:
@@ -364,7 +368,7 @@ def _divide(source: Source, boxes: Boxes, paths: list[str]) -> Boxes | None:
         boxes.leave_out(unnamed, "label file", "they name no split, and others do")
         paths = [path for path in paths if path not in unnamed]
     for path in sorted(paths, key=joins_splits):
-        boxes.found_in(path, [picture for picture, _ in catalogued(source, boxes.plan, path)])
+        boxes.found_in(path, [picture for picture, _ in catalogued(source, boxes.plan, path)], [])
         for entry in entries_at(source, boxes.plan, path, ""):
             owner = owners.setdefault((entry.picture, entry.split, joins_splits(path)), path)
             only_one(source, sorted({owner, path}))

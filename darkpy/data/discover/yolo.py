@@ -115,7 +115,10 @@ def _name_classes(
     """By the description, or else by the list that is nearest to each folder of labels."""
 
     def lists_in(paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if CLASS_LIST.fullmatch(name_of(path).lower())]
+        """A .data file says which of Darknet's lists is its own, so the others are no rivals."""
+        lists = [path for path in paths if CLASS_LIST.fullmatch(name_of(path).lower())]
+        is_darknets = description and not description.lower().endswith(YAML_SUFFIXES)
+        return [path for path in lists if not is_darknets or name_of(path) == "classes.txt"]
 
     anywhere = [] if description else lists_in(source.files)
     if not (description or anywhere) and split_named(os.path.basename(source.folder)):
