@@ -6,6 +6,7 @@ a step here.
 
 import io
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from darkpy.data.plan import UNLESS_MOST
 RUN_FORMAT = 4
 DESCRIPTION_KEY, DESCRIPTION_FORMAT = "darkpy_description", 2
 COPY = "copy of a training image: "  # Format 3 put it before such a name in `held_out`.
+UNREAD_KEY = re.compile(r"^spatial=.*\n?", re.M)  # It had no effect, and now asks for masks.
 TABLES = (".csv", ".tsv", ".txt", ".list", ".jsonl")
 
 Fields = dict[str, Any]
@@ -31,6 +33,7 @@ def upgraded_record(record: Fields) -> Fields:
         best = max(reversed(judged), key=lambda epoch: epoch["validation_recall"], default=None)
         record["best_iteration"] = best and best["iteration"]
     if record["format"] < 4:
+        record["model_cfg"] = UNREAD_KEY.sub("", record["model_cfg"])
         keys = _net_keys(record["model_cfg"])
         record["trained_on"] = _training_data(record, record.pop("labels"), keys, record["data"])
         record["division"] = _division(record.pop("held_out"), record["trained_on"], str)
@@ -44,6 +47,7 @@ def upgraded_record(record: Fields) -> Fields:
 def upgraded_description(description: Fields) -> Fields:
     if description.pop(DESCRIPTION_KEY) < 2:
         del description["is_partial"]
+        description["cfg"] = UNREAD_KEY.sub("", description["cfg"])
         description |= {"seen": None, "division": None}
         if data := description["trained_on"]:
             keys, source = _net_keys(description["cfg"]), data["source"]

@@ -170,3 +170,14 @@ def test_a_run_of_every_format_opens_and_resumes(format, project):
     first, second, third, fourth = darkpy.resume(run, data).history
     assert [first, second] == Run(fixture).history
     assert fourth.iteration == 20 and fourth.loss < third.loss < second.loss
+
+
+def test_a_classifier_from_before_masks_stays_one_although_its_cfg_has_spatial(project):
+    run = shutil.copytree(FIXTURES / "run-format-3", project / "old")
+    with zipfile.ZipFile(run / "state.zip") as state:
+        members = {name: state.read(name) for name in state.namelist()}
+    members["record.json"] = members["record.json"].replace(b"[softmax]", rb"[softmax]\nspatial=1")
+    with zipfile.ZipFile(run / "state.zip", "w") as state:
+        for name, content in members.items():
+            state.writestr(name, content)
+    assert darkpy.load(run).task.name == "classify"

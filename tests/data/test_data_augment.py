@@ -20,7 +20,7 @@ KINDS = pytest.mark.parametrize(("channels", "dtype"), [(3, np.uint8), (1, np.ui
 
 def batches_of(images, threads=1, seed=0, **keys):
     """Each image is a class of its own, so that labels tell which was drawn."""
-    options = net(validation=0, **keys)
+    options = net(validation=0, task="classify", **keys)
     data = dataset_of((images, np.arange(len(images))), options)
     return Batches(data.train, options, seed, threads)
 

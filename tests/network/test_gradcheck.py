@@ -60,7 +60,8 @@ def test_a_gradient_that_is_a_thousandth_too_large_fails(name, init_scale, plain
 
 
 def test_a_wrong_slope_is_blamed_on_its_own_layer(monkeypatch):
-    monkeypatch.setitem(ops.ACTIVATIONS, "leaky", ops.ACTIVATIONS["relie"])
+    wrong = ops.ACTIVATIONS["leaky"]._replace(slope=ops.ACTIVATIONS["relie"].slope)
+    monkeypatch.setitem(ops.ACTIVATIONS, "leaky", wrong)
     checks = gradcheck(config("[conv] filters=8 activation=linear [activation] activation=leaky"))
     assert [check.index for check in checks if not check.passed] == [1]
 

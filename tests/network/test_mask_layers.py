@@ -102,8 +102,12 @@ def test_the_dice_term_finds_an_object_of_a_hundredth_of_the_pixels():
     assert recalls[0] < 0.2 and recalls[1] > 0.7
 
 
-def test_on_one_pixel_it_is_the_ordinary_softmax():
-    check("[net] batch=3 width=4 height=4 channels=3 [avgpool] [softmax] spatial=1", threads=1)
+def test_on_one_pixel_it_is_the_ordinary_softmax_and_learns_no_masks():
+    body = "[net] batch=3 width=4 height=4 channels=3 [avgpool] [softmax]"
+    net, x = build(f"{body} spatial=1"), np.random.default_rng(0).random((3, 3, 4, 4), np.float32)
+    assert np.array_equal(net.forward(x), build(body).forward(x))
+    with pytest.raises(DarkpyError, match="for a classifier, remove `spatial`"):
+        net.trainer.task.check_layers()
 
 
 @pytest.mark.parametrize("text", [segmenter(ending=""), segmenter().replace("spatial=1", "")])
