@@ -63,7 +63,8 @@ def decode_all(
 
     room = 1 if view.resize == "none" else 4 * threads  # Those are large, and each takes long.
     with ThreadPoolExecutor(threads) as pool:
-        yield from in_order(((picture, start(picture)) for picture in pictures), room)
+        ordered: Iterator[Any] = in_order(((picture, start(picture)) for picture in pictures), room)
+        yield from ordered
 
 
 def decode(picture: Picture | FileContent, view: View) -> Decoded:
