@@ -163,14 +163,13 @@ def bench(
     \b
     darkpy bench cfg/cifar10.cfg --set batch=128
     """
-    from darkpy.model.loading import with_normalisation
     from darkpy.network import Network
     from darkpy.network.profile import profile
     from darkpy.terminal.tables import table
 
     config, classes = read_network(cfg, settings, None)
     config = config.with_net(task="classify")  # the made-up labels are classes, whatever the loss
-    net = Network(with_normalisation(config, 0, 1), classes, threads=threads, plain=plain)
+    net = Network(config, classes, threads=threads, plain=plain)
     timed, batch = profile(net, seconds), config.net.optimiser.batch
     total = timed.update_seconds + sum(t.forward_seconds + t.backward_seconds for t in timed.layers)
     layers = [

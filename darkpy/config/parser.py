@@ -40,8 +40,7 @@ class Config:
     @property
     def auto_sizes(self) -> list[str]:
         """The keys for the size and the length that a new run is to take from its data."""
-        keys = "width", "height", "tile", "epochs"
-        return [key for key in keys if self.net_section.text(key, "") == "auto"]
+        return [key for key in self.net.auto if key not in ("mean", "std")]
 
     def folder_for(self, key: str) -> Path:
         """Where a relative path in [net] starts: where it was written down, or typed."""
@@ -51,6 +50,10 @@ class Config:
         """A copy with other [net] values, checked as if they had been given with --set."""
         section = override(self.net_section, changes)
         return replace(self, net=read_net_options(section, self.layers), net_section=section)
+
+    def with_measured(self, **values: object) -> "Config":
+        """A copy with these values for the keys that are `auto`. Given numbers stay."""
+        return self.with_net(**{key: values[key] for key in self.net.auto if key in values})
 
     def check_trainable(self) -> None:
         for section in (self.net_section, *self.layers):

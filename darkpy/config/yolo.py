@@ -20,32 +20,8 @@ class FramingOptions:
     max_boxes: int = 0  # the key is `max`
 
 
-@dataclass(frozen=True)
-class HeadOptions:
-    """A head's own keys that shape training batches, and its defaults for keys of [net]."""
-
-    framing: FramingOptions = FramingOptions()
-    flip: bool = False
-    rolling_rate: float = 0.01
-    rounds_down: bool = False
-
-
 def head_sections(layers: list[Section]) -> list[Section]:
     return [layer for layer in layers if layer.kind == "yolo"]
-
-
-def read_head_options(net: Section, layers: list[Section]) -> HeadOptions:
-    """Also refuses, or sets aside, the keys of [net] that do not suit the net's heads."""
-    framings = [read_framing(head) for head in head_sections(layers)]
-    if not framings:
-        if net.flag("letter_box"):
-            net.ignore("letter_box", "without [yolo]; see `resize`")
-        net.ignore("min_visible", "without [yolo]")
-        return HeadOptions()
-    check_keys_for_places(net, "a detector")
-    if net.number("angle", 0):
-        net.ignore("angle", "for a detector, as in Darknet")
-    return HeadOptions(framings[-1], flip=True, rolling_rate=0.1, rounds_down=True)
 
 
 def read_framing(head: Section) -> FramingOptions:

@@ -192,7 +192,7 @@ def _with_cfg(
         described.compare_layers(config)
     elif described:  # Training would keep the cfg's input, but for its size.
         trained = described.config(found.path).net.input
-        config = with_normalisation(described.size_applied_to(config), trained.mean, trained.std)
+        config = described.size_applied_to(config).with_measured(mean=trained.mean, std=trained.std)
     return config, found, is_start
 
 
@@ -272,7 +272,7 @@ def resolve_normalisation(
 ) -> Config:
     """Measure `mean=auto` and `std=auto` on the cfg's data, if the net is yet to be trained."""
     net = config.net
-    unknown = [key for key in ("mean", "std") if getattr(net.input, key) == "auto"]
+    unknown = [key for key in ("mean", "std") if key in net.auto]
     source = own_source(config) if unknown else None
     sides = [key for key in config.auto_sizes if key in ("width", "height") and not is_start]
     if weights and (sides or (unknown and not (is_start and source))):
@@ -284,18 +284,11 @@ def resolve_normalisation(
     if not unknown:
         return config
     if source is None:
-        return with_normalisation(config, 0, 1)
+        return config.with_measured(mean=0, std=1)
     from darkpy.data.formats import read
     from darkpy.data.splits.dataset import open_dataset
 
     listings = read(source, find_plan(source, net.dataset))
     dataset = open_dataset(listings, net, threads or default_threads(), is_named=source.is_named)
-    return with_normalisation(config, *dataset.normalisation(net))
-
-
-def with_normalisation(config: Config, mean: object, std: object) -> Config:
-    """Replace each `auto`, and leave given numbers as they are."""
-    found = {"mean": mean, "std": std}
-    return config.with_net(
-        **{key: found[key] for key in found if getattr(config.net.input, key) == "auto"}
-    )
+    mean, std = dataset.normalisation(net)
+    return config.with_measured(mean=mean, std=std)

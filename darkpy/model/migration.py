@@ -8,13 +8,14 @@ import io
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from darkpy.config.parser import COMMENT, read_sections
 from darkpy.data.names import name_checksum
-from darkpy.data.plan import UNLESS_MOST
+from darkpy.data.plan import Plan
 
 RUN_FORMAT = 4
 DESCRIPTION_KEY, DESCRIPTION_FORMAT = "darkpy_description", 2
@@ -87,6 +88,12 @@ def upgraded_member(name: str, content: bytes) -> bytes:
     return file.getvalue()
 
 
+def possible_plans(plan: Plan) -> list[Plan]:
+    """Before there were plans, a run did not store whether its backgrounds had label files."""
+    is_in_doubt = not plan.format and plan.unlabelled == "background"
+    return [plan, replace(plan, unlabelled="skip")] if is_in_doubt else [plan]
+
+
 def _net_keys(cfg: str) -> dict[str, str]:
     return read_sections(cfg, "")[0].values()
 
@@ -96,15 +103,15 @@ def _training_data(
 ) -> Fields:
     """Before there were plans, a run's cfg had every key that its data needed.
 
-    A classifier's had no `task`. Pictures without a label file showed nothing, unless they were
-    most and no list named them. Boxes still had their repeats, so their checksums are of no use.
+    A classifier's had no `task`. Pictures without a label file are taken for backgrounds if the run
+    had any. Boxes still had their repeats, so their checksums are of no use.
     """
     plan: Fields = {
         "task": keys.get("task", "classify"),
         "classes": classes,
         "label": keys.get("label", ""),
         "images": keys.get("images", ""),
-        "unlabelled": UNLESS_MOST,
+        "unlabelled": "skip",
     }
     if (data or "").lower().endswith(TABLES):  # Its pictures' folders did not divide a given table.
         plan["columns"] = {"split": []}
@@ -112,9 +119,8 @@ def _training_data(
     for split in ("train", "validation"):  # A detector's backgrounds were counted as a class.
         if plan["task"] == "detect" and (counts := fingerprint.get(split)):
             del fingerprint[f"{split} order"]
-            if split == "train" and max(counts, key=counts.get) == "no class":
-                plan["unlabelled"] = "background"
             if "no class" in counts:
+                plan["unlabelled"] = "background"
                 fingerprint[f"{split} backgrounds"] = {"": counts.pop("no class")}
     return {"plan": plan, "fingerprint": fingerprint, "appearance": old.pop("appearance")}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -22,8 +23,10 @@ from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
 from darkpy.model.description import Description
 from darkpy.model.loading import data_source, own_source
+from darkpy.model.migration import possible_plans
 from darkpy.model.model import Model
-from darkpy.model.run import Record
+from darkpy.model.run import MODEL_CFG, Record, Run
+from darkpy.shell import command
 from darkpy.tasks.evaluation import Evaluation
 
 
@@ -180,3 +183,29 @@ def reopen_dataset(
     """A run's data, read and split as it was."""
     plan = find_plan(source, net.dataset, record.trained_on.plan, is_own=True)
     return open_dataset(read(source, plan, progress), net, threads, progress, record.division)
+
+
+def unchanged_dataset(
+    run: Run, source: Source, net: NetOptions, threads: int, progress: Progress
+) -> Dataset:
+    """The same, for a run that is to go on, which it can only if the data is as it was."""
+    record, trained = run.record, run.record.trained_on
+    cfg = record.cfg_path if Path(record.cfg_path).is_file() else run.path / MODEL_CFG
+    anew = command("train", cfg, "--data", source.name or "DATA", "--weights", run.path)
+    try:
+        faults = []
+        for plan in possible_plans(trained.plan):
+            record.trained_on = replace(trained, plan=plan)
+            dataset = reopen_dataset(record, source, net, threads, progress)
+            if not (changes := dataset.changes_since(trained.fingerprint)):
+                return dataset
+            faults.append("; ".join(changes))
+        raise DarkpyError(
+            f"the data has changed since {run.path} began: {faults[0]}\nhelp: put it back"
+        )
+    except DarkpyError as error:
+        advice = f"or start a new run from this one with `{anew}`"
+        if not trained.plan.format:
+            cause = "an earlier darkpy may have read this data otherwise"
+            advice = f"{cause}; if so, mend any fault above, and start a new run with `{anew}`"
+        raise DarkpyError(f"{error}\nhelp: {advice}") from None

@@ -22,10 +22,10 @@ from darkpy.data.splits.windows import list_windows
 from darkpy.errors import DarkpyError, Progress, check_type, log
 from darkpy.files import read_text
 from darkpy.model.description import INPUT_KEYS, TrainingData
-from darkpy.model.loading import data_source, with_normalisation
+from darkpy.model.loading import data_source
 from darkpy.model.model import Model
 from darkpy.model.run import FOLDS, MODEL_CFG, SEEN, Record, Run
-from darkpy.model.testing import evaluate, reopen_dataset
+from darkpy.model.testing import evaluate, unchanged_dataset
 from darkpy.model.weights import (
     FoundWeights,
     find_weights,
@@ -135,12 +135,7 @@ def resume(folder: Path, request: Request, watcher: Watcher) -> Run:
 
         # 2 and 3. The stored plan, and the data, which must be as it was.
         trainer = trainer_of(config)
-        dataset = reopen_dataset(record, source, config.net, threads, watcher.progress)
-        if changes := dataset.changes_since(record.trained_on.fingerprint):
-            raise DarkpyError(
-                f"the data has changed since {folder} began: {'; '.join(changes)}\n"
-                f"help: put it back, or start a new run from this one with --weights {folder}"
-            )
+        dataset = unchanged_dataset(run, source, config.net, threads, watcher.progress)
 
         # 4. The model.
         net, batches = build_model(config, dataset, record.seed, threads, record.plain, team.place)
@@ -253,7 +248,8 @@ def fitted_to(dataset: Dataset, config: Config, start: FoundWeights | None) -> C
     """The cfg with numbers for each `auto`. Heads that are loaded keep their anchors."""
     train = dataset.train
     config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
-    config = with_normalisation(config, *dataset.normalisation(config.net))
+    mean, std = dataset.normalisation(config.net)
+    config = config.with_measured(mean=mean, std=std)
     sample = slice(0, None, len(train) // 100 + 1)
     if config.net.input.prepare and not are_like_mnist(train.images(sample)):
         config = config.with_net(prepare=None)
@@ -304,7 +300,7 @@ def begin_record(
         cfg_path=str(asked.path.resolve()),
         cfg_text=read_text(asked.path),
         model_cfg=config.render(),
-        auto_keys=[key for key in ("mean", "std") if getattr(asked.net.input, key) == "auto"],
+        auto_keys=[key for key in ("mean", "std") if key in asked.net.auto],
         data=source.name or None,
         trained_on=TrainingData(plan, dataset.fingerprint(), dataset.appearance()),
         division=dataset.division,

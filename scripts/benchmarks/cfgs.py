@@ -41,9 +41,7 @@ def find(name: str) -> Config:
 def prepare(settings: Settings, config: Config, classes: int = CLASSES) -> Config:
     """A copy on disk that needs no data, with a rate at which random labels do not diverge."""
     net = config.net
-    config = config.with_net(
-        mean=0.5 if net.input.mean == "auto" else net.input.mean,
-        std=0.25 if net.input.std == "auto" else net.input.std,
+    config = config.with_measured(mean=0.5, std=0.25).with_net(
         learning_rate=min(net.schedule.learning_rate, 0.001),
         max_batches=1_000_000,
         pretrained=None,

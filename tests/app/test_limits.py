@@ -18,7 +18,6 @@ from data_helpers import dataset_of
 from darkpy import DarkpyError
 from darkpy.config import load_config
 from darkpy.layers import build_layers
-from darkpy.model.loading import with_normalisation
 from darkpy.network import Network, footprint
 
 NET = "[net]\nwidth=8\nheight=8\nchannels=1\n"
@@ -80,7 +79,7 @@ def test_the_subdivisions_that_are_offered_fit_with_room_to_spare(monkeypatch):
 
 
 def test_the_estimate_is_near_what_training_allocates():
-    net = Network(with_normalisation(load_config("mnist", {"batch": 256}), 0, 1), 10, threads=2)
+    net = Network(load_config("mnist", {"batch": 256}), 10, threads=2)
     Network(net.config, 10, threads=2).trainer.prepare()  # compiling is not part of it
     tracemalloc.start()
     net.trainer.prepare()

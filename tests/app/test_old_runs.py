@@ -5,7 +5,9 @@ about: ages that could be classes, and a quarter of the detector's pictures with
 """
 
 import json
+import os
 import re
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -124,3 +126,26 @@ def test_a_run_whose_data_is_gone_says_how_to_find_it(tmp_path):
     shutil.unpack_archive(DOUBTFUL, tmp_path)
     with pytest.raises(darkpy.DarkpyError, match="if it has moved, give its new place with --data"):
         darkpy.test(tmp_path / "runs/paths", plain=True, **HOW)
+
+
+def test_a_run_with_backgrounds_still_skips_what_was_not_labelled(tmp_path, monkeypatch):
+    """0.3.0 left out the pictures without a label file where they were most."""
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for number in (7, 8):
+        Path(f"mixed/{number}.xml").replace(f"{number}.xml")
+        Path(f"mixed/{number}.txt").touch()
+    for number in range(20):
+        Image.new("L", (16, 16), number).save(f"mixed/new-{number}.png")
+    run = darkpy.resume("runs/mixed", "mixed", overrides={"epochs": 2}, **HOW)
+    assert (len(run.history), run.record.trained_on.plan.unlabelled) == (2, "skip")
+
+
+@pytest.mark.parametrize("case", ["copies"], indirect=True)
+def test_data_that_is_read_otherwise_now_gets_the_command_for_a_new_run(case, cli):
+    name, data, _ = case
+    shutil.copy(next(data.glob("train/down/*.png")), data / "train/down/once-skipped.png")
+    refusal = cli("train", "--resume", f"runs/{name}-unfinished", "--data", data, status=1).stderr
+    (step,) = re.findall("read this data otherwise; .* `darkpy (.*)`", refusal)
+    if os.name != "nt":  # whose quotes are others
+        cli(*shlex.split(step), "--set", "epochs=1", "--plain")

@@ -171,7 +171,7 @@ def test_overrides_replace_keys_and_their_rivals():
 
 def test_resolved_values_survive_rendering_exactly():
     config = parse_config(with_keys("mean=auto").replace("output=3", "output=classes"))
-    assert config.net.input.mean == "auto" and config.has_open_classes
+    assert config.net.auto == ("mean",) and config.has_open_classes
     config = config.with_net(mean=(1 / 3, 1e-9, 0.0), std=0.1 + 0.2)
     again = parse_config(config.render(classes=7))
     assert again.net == config.net and again.net.input.std == (0.1 + 0.2,) * 3

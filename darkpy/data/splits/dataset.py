@@ -46,8 +46,8 @@ class Dataset:
         """The cfg's mean and std, with the training split's in place of `auto`."""
         mean, std = (tuple(float(f"{v:.5g}") for v in part) for part in self.train.mean_and_std())
         return (
-            mean if net.input.mean == "auto" else net.input.mean,
-            std if net.input.std == "auto" else net.input.std,
+            mean if "mean" in net.auto else net.input.mean,
+            std if "std" in net.auto else net.input.std,
         )
 
     def appearance(self) -> Appearance:
