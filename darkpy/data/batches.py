@@ -28,7 +28,7 @@ class Samples:
     images: np.ndarray
     rows: np.ndarray
     indices: np.ndarray  # (n,): each sample's own picture, by its place in the split
-    tiles: np.ndarray  # (n, tiles) of tile_type; empty if nothing moves and no target has a place
+    tiles: np.ndarray  # (n, tiles) of tile_type
 
     @property
     def net(self) -> NetOptions:
@@ -75,10 +75,9 @@ class Batches:
         self._per_block = 1 if net.framing.random else max(1, DRAWN_AT_ONCE // batch)
         self._order = lru_cache(maxsize=1)(self._draw_order)
         self._block = lru_cache(maxsize=1)(self._draw_block)
+        self._augmenter = lru_cache(maxsize=1)(self._new_augmenter)
         self._in_order = np.arange(len(range(batch)[part]))
-        self._sizes = split.sizes
-        self._augments = bool(describe_augmentation(net))
-        self._augmenter: Augmenter | None = None
+        self._sizes, self._augments = split.sizes, bool(describe_augmentation(net))
         self.has_warned = False
         self._source = pixels.held
         if not pixels.complete:  # Then each batch's pictures are decoded into a buffer.
@@ -92,13 +91,17 @@ class Batches:
         """
         epoch, step = divmod(iteration - 1, self.per_epoch)
         block, step = divmod(step, self._per_block)
-        augmenter, all_indices, all_rows, all_tiles = self._block(epoch, block)
-        images, rows, tiles = self._source, all_rows[step], all_tiles[step]
+        augmenter, all_tiles = self._block(epoch, block)
+        images, tiles = self._source, all_tiles[step]
         if images is not self.split.pixels.held:
-            rows, tiles = self._decode(rows, tiles)
+            wanted, tiles = np.unique(tiles["row"]), tiles.copy()
+            images[: len(wanted)] = self.split.pixels.take(wanted)
+            tiles["row"] = wanted.searchsorted(tiles["row"])
         if augmenter:
             images, rows = augmenter.run(tiles), self._in_order
-        samples = Samples(self, iteration, images, rows, all_indices[step], tiles)
+        else:
+            rows = tiles["row"][:, 0].copy()
+        samples = Samples(self, iteration, images, rows, tiles["index"][:, 0], tiles)
         return images, rows, self.split.targets.moved(samples)
 
     def names(self, iteration: int) -> list[str]:
@@ -116,28 +119,15 @@ class Batches:
             order = np.concatenate([np.resize(rng.permutation(rows), share) for rows in classes])
         return np.resize(rng.permutation(order), (self.per_epoch, self.net.optimiser.batch))
 
-    def _draw_block(
-        self, epoch: int, block: int
-    ) -> tuple[Augmenter | None, np.ndarray, np.ndarray, np.ndarray]:
-        """The augmenter for several iterations, and their indices, rows and tiles.
-
-        The arrays begin with the axes (iterations, this process's samples).
-        """
+    def _draw_block(self, epoch: int, block: int) -> tuple[Augmenter | None, np.ndarray]:
+        """The augmenter for several iterations, and their (iterations, own samples, tiles)."""
+        options, pixels, batch = self.net.augmentation, self.split.pixels, self.net.optimiser.batch
         order, step = self._order(epoch), block * self._per_block
-        own, iteration = order[step : step + self._per_block], epoch * self.per_epoch + step + 1
+        iteration = epoch * self.per_epoch + step + 1
         width, height = size_at(self.net, iteration, self._last_iteration, self.seed)
-        view, tiles = replace(View.of(self.net), width=width, height=height), np.empty(0)
-        if self._augments or self.split.targets.have_places:
-            rng = np.random.default_rng([AUGMENT, epoch, block, self.seed])
-            tiles = self._draw_tiles(order, step, iteration, view, rng)
-        own, tiles = own[:, self.part], tiles.reshape(*own.shape, -1)[:, self.part]
-        return self._augmenter_for(view), own, self.split.rows.take(own), tiles
+        view = replace(View.of(self.net), width=width, height=height)
+        rng = np.random.default_rng([AUGMENT, epoch, block, self.seed])
 
-    def _draw_tiles(
-        self, order: np.ndarray, step: int, iteration: int, view: View, rng: np.random.Generator
-    ) -> np.ndarray:
-        """The tiles of the block that starts at `step` of the epoch's `order`, in `iteration`."""
-        options, pixels, batch = self.net.augmentation, self.split.pixels, order.shape[1]
         places = np.arange(step * batch, min((step + self._per_block) * batch, order.size))[:, None]
         mixed = np.zeros(len(places), bool)
         if mixes(options):  # A sample's partners are any others of its epoch.
@@ -145,9 +135,8 @@ class Batches:
             if options.mix_until < 1 and self._last_iteration:
                 iterations = iteration + np.arange(len(places)) // batch
                 mixed &= iterations <= options.mix_until * self._last_iteration
-            onward = rng.integers(
-                1, max(order.size, 2), (len(places), tiles_per_sample(options) - 1)
-            )
+            partners = tiles_per_sample(options) - 1
+            onward = rng.integers(1, max(order.size, 2), (len(places), partners))
             places = np.hstack([places, (places + onward * mixed[:, None]) % order.size])
         indices = order.take(places)
         rows, sizes = self.split.rows.take(indices), self._sizes.take(indices, axis=0)
@@ -156,24 +145,11 @@ class Batches:
         if self._augments and self.split.targets.have_places:  # Otherwise the fill is black.
             fill = BARS / 255 if view.resize == "letterbox" else pixels.summaries["mean"][rows]
             tiles["fill"] = np.rint(fill * np.iinfo(self._source.dtype).max)
-        return tiles
+        augmenter = self._augmenter(view) if self._augments else None
+        return augmenter, tiles.reshape(-1, batch, tiles.shape[1])[:, self.part]
 
-    def _decode(self, rows: np.ndarray, tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Put a batch's pictures into the buffer. Returns the rows and tiles that lead there."""
-        wanted = np.union1d(rows, tiles["row"] if self._augments else rows)
-        self._source[: len(wanted)] = self.split.pixels.take(wanted)
-        if self._augments:
-            tiles = tiles.copy()
-            tiles["row"] = wanted.searchsorted(tiles["row"])
-        return wanted.searchsorted(rows), tiles
-
-    def _augmenter_for(self, view: View) -> Augmenter | None:
-        is_ready = self._augmenter and self._augmenter.images.shape[1:] == view.shape
-        if self._augments and not is_ready:
-            split, mine = self.split, self.net.with_batch(len(self._in_order))
-            # A repeated edge would smear an object beyond the place that its target gives.
-            looks = split.mean_and_std()[0], not split.targets.have_places
-            self._augmenter = Augmenter(
-                mine, view, split.pixels.view, self._source, *looks, self.threads
-            )
-        return self._augmenter
+    def _new_augmenter(self, view: View) -> Augmenter:
+        split, mine = self.split, self.net.with_batch(len(self._in_order))
+        # A repeated edge would smear an object beyond the place that its target gives.
+        looks = split.mean_and_std()[0], not split.targets.have_places
+        return Augmenter(mine, view, split.pixels.view, self._source, *looks, self.threads)

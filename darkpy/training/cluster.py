@@ -33,7 +33,7 @@ from darkpy.model.testing import evaluate, reopen_dataset
 from darkpy.network import Diverged, Network, restore, state_of
 from darkpy.tasks.task import Evaluation
 from darkpy.training.pipeline import build_model
-from darkpy.training.session import TEAM, Team
+from darkpy.training.session import TEAM, Team, batches_for
 from darkpy.training.sgd import take_step
 
 T = TypeVar("T")
@@ -95,16 +95,14 @@ class Cluster(Team):
             dataset = reopen_dataset(record, open_source(record.data), config.net, threads)
             if changes := dataset.changes_since(record.trained_on.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
-            net, batches = build_model(
-                config, dataset, record.seed, threads, record.plain, self.place
-            )
+            net = build_model(config, dataset, record.seed, threads, record.plain, self.place)
             restore(net, state)
             net.task.calibration = record.calibration
             net.trainer.prepare()
         except DarkpyError as error:
             raise DarkpyError(f"{self.name()}: {error}") from None
         self.net: Model = net
-        self.batches: Batches = batches
+        self.batches: Batches = batches_for(net, dataset.examples)
         self.validation = dataset.validation
 
     # All ranks

@@ -2,15 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 import darkpy
 from darkpy.data.augment import describe_augmentation
-from darkpy.data.batches import Batches
-from darkpy.data.pictures.cache import cached_features
+from darkpy.data.pictures.cache import cached_arrays
 from darkpy.data.pictures.images import View
 from darkpy.data.splits.split import Split
 from darkpy.engine.checked import edited
@@ -19,7 +18,7 @@ from darkpy.layers.layer import Layer, LossLayer
 from darkpy.layers.table import KINDS
 from darkpy.model.model import Model
 from darkpy.network.footprint import usable_bytes
-from darkpy.training.session import Session
+from darkpy.training.session import Session, batches_for
 
 
 @contextmanager
@@ -34,8 +33,7 @@ def on_features(session: Session, count: int) -> Iterator[None]:
     with net.only(slice(count)):
         train = as_features(net, body_end, dataset.train, progress)
         validation = dataset.validation and as_features(net, body_end, dataset.validation, progress)
-    session.batches = Batches(train, net.config.net, net.seed)
-    session.validation = validation
+    session.batches, session.validation = batches_for(net, train), validation
     try:
         with net.only(slice(count, None)):
             yield
@@ -81,23 +79,29 @@ def obstacle(session: Session, body_end: Layer) -> str | None:
 
 
 def as_features(net: Model, body_end: Layer, split: Split, progress: Progress) -> Split:
-    """The same split, with the body's float32 output (H, W, C) in the place of each image."""
+    """The same split, with the body's float32 output (H, W, C) in the place of each image.
+
+    Features are cached by their image's pixels, so renaming or relabelling it costs nothing.
+    """
     channels, height, width = body_end.shape
     view, what = View(width, height, channels), f"computing {split.name} features"
-
-    def compute(images: np.ndarray) -> np.ndarray:
-        # Batches of one size round alike, so features do not depend on which others were cached.
-        whole = images[np.resize(np.arange(len(images)), net.at_once)]
-        maps = net.forward_images(whole)[: len(images)].reshape(-1, *body_end.shape)
-        return maps.transpose(0, 2, 3, 1)
-
-    features = np.empty((len(split), *view.shape), np.float32)
-    chunks = (images for images, _ in split.batches(net.at_once))
-    name = f"{split.pixels.listing.origin} {split.name}"
-    with cached_features(body_digest(net, body_end), name, view) as cache:
-        for start, images in zip(range(0, len(split), net.at_once), chunks):
+    features, used = np.empty((len(split), *view.shape), np.float32), set()
+    body, data = body_digest(net, body_end), f"{split.pixels.listing.origin} {split.name}"
+    cache: AbstractContextManager = cached_arrays(f"{body} {data}") if body else nullcontext({})
+    with cache as known:
+        for start in range(0, len(split), net.at_once):
             progress(what, start, len(split))
-            features[start : start + len(images)] = cache.features_of(images, compute)
+            images = split.images(chunk := slice(start, start + net.at_once))
+            digests = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in images]
+            if new := [i for i, digest in enumerate(digests) if digest not in known]:
+                # Batches of one size round alike, whichever other images were cached.
+                maps = net.forward_images(images[np.resize(new, net.at_once)])
+                maps = maps.reshape(-1, *body_end.shape).transpose(0, 2, 3, 1)
+                known.update(zip([digests[i] for i in new], maps))
+            features[chunk] = [known[digest] for digest in digests]
+            used.update(digests)
+        for digest in known.keys() - used:
+            del known[digest]
     progress(what, len(split), len(split))
     listing = split.pixels.listing.select(split.rows, what)
     summaries = split.pixels.summaries[split.rows]
@@ -105,7 +109,7 @@ def as_features(net: Model, body_end: Layer, split: Split, progress: Progress) -
     return Split(split.name, view, pixels, np.arange(len(split)), split.unreadable)
 
 
-def body_digest(net: Model, body_end: Layer) -> bytes | None:
+def body_digest(net: Model, body_end: Layer) -> str | None:
     """Of all that decides an image's features. None if users' code takes part."""
     body, options = net.layers[: body_end.index + 1], net.config.net
     if edited() or any(layer.kind not in KINDS for layer in body):
@@ -116,4 +120,4 @@ def body_digest(net: Model, body_end: Layer) -> bytes | None:
     for param in (param for layer in body for param in layer.params.values()):
         param.initialise()
         digest.update(np.ascontiguousarray(param.array).data)
-    return digest.digest()
+    return digest.hexdigest()

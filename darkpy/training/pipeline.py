@@ -1,5 +1,6 @@
 """`darkpy train`, from top to bottom: request, plan, data, model, train, report."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -7,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from darkpy.config import Config, load_config, parse_config
 from darkpy.config.parser import COMMENT, format_value
 from darkpy.config.schedule import Place, share_of
 from darkpy.data import formats
-from darkpy.data.batches import Batches
 from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.digits import are_like_mnist
@@ -43,10 +45,10 @@ from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.sizing import sized, with_tile
 from darkpy.tasks.task import Task
 from darkpy.training import checks
-from darkpy.training.checkpoints import Backup, Checkpoints, advice_to_resume
+from darkpy.training.checkpoints import prepare_backup
 from darkpy.training.folds import Folds
 from darkpy.training.results import report
-from darkpy.training.session import Session, Trainer, Watcher, current_team
+from darkpy.training.session import Session, Trainer, Watcher, current_team, leader_weights
 from darkpy.training.sgd import SgdTrainer
 from darkpy.training.solving import RidgeTrainer
 
@@ -73,98 +75,46 @@ class Request:
         check_arguments(self.seed, self.threads)
 
 
+@dataclass
+class Job:
+    """What a new run's request has come to, once the data has been looked at."""
+
+    request: Request
+    source: Source
+    plan: Plan
+    config: Config  # `read_data` fills in its sizes.
+    start: FoundWeights | None
+    seen: TrainingChecksums | None  # the images that those weights were trained on
+    threads: int
+
+
 def train(request: Request, watcher: Watcher) -> Run:
     """Nothing is decoded before the request has been checked, and no folder made before the net."""
     watcher.preparing()
-
-    # 1. The request: the cfg, if one is named, and the data's files.
-    named, source = open_request(request)
-    backup = Backup(request.backup) if request.backup else None
-
-    # 2. The plan: how those files are to be read. Its task decides the cfg, and so the weights.
-    config, plan = choose_plan(request, named, source)
-    config, start = choose_start(request, config, source)
-
-    # 3. The data: read the labels, check the cfg against them, and only then decode the pictures.
-    listings = formats.read(source, plan, watcher.progress)
-    config = sized_for(listings.get("train"), config)
-    trainer, team = trainer_of(config), current_team()
-    threads = request.threads or team.default_threads()
-    checks.check_cfg(config, plan, listings, trainer, request.plain, is_new=start is None)
-    dataset = open_dataset(
-        listings, config.net, threads, watcher.progress, is_named=source.is_named,
-        earlier=earlier_run(start, watcher.progress), folds=trainer.folds(config),
-    )  # fmt: skip
-
-    # 4. The model: the cfg with what it takes from the data, and then the starting weights.
-    fitted = fitted_to(dataset, config, start)
-    net, batches = build_model(fitted, dataset, request.seed, threads, request.plain, team.place)
-    start_model(request, net, dataset, start)
-
+    named, source = open_request(request)  # 1. The request: the cfg, if one is named, and the files
+    job = plan_job(request, named, source)  # 2. The plan, whose task decides the cfg and weights
+    dataset = read_data(job, watcher.progress)  # 3. The data
+    config, net = new_model(job, dataset)  # 4. The model
     with new_run(config.name, request.out) as run:
-        # 5. Train. From the first checkpoint on, the run can be resumed.
-        begin_record(run, request, config, fitted, source, plan, dataset, net, start)
-        checkpoints = Checkpoints(run, net, first_members(net, dataset, start), backup)
-        session = Session(
-            run, net, dataset, batches, trainer, checkpoints, watcher, request.on_epoch
-        )
-        watcher.started(session)
-        checkpoints.save()
-        trainer.fit(session)
-
-        # 6. The report.
-        report(session)
+        members = begin_record(run, job, config, dataset, net)
+        session = Session(run, net, dataset, trainer_of(config), members, watcher, request.on_epoch)
+        session.train()  # 5. Training
+        report(session)  # 6. The report
     return Run(run.path)
 
 
 def resume(folder: Path, request: Request, watcher: Watcher) -> Run:
-    """The same six steps, with the cfg, the plan, the split and the weights taken from the run."""
+    """The same, with the cfg, the plan, the split and the weights taken from the run."""
     watcher.preparing()
     with reopened_run(folder) as run:
-        # 1. The request.
-        record, team = run.record, current_team()
-        config = run.config()
-        if request.overrides:
-            config = parse_config(record.model_cfg, config.path, request.overrides)
-            checks.check_amendments(run, config)
-        threads = request.threads or record.asked_threads or team.default_threads()
-        source = data_source(config, record.data if request.data is None else request.data)
-        if source is None:
-            help = "pass them to darkpy.resume(run, data=...)"
-            raise DarkpyError(f"{folder} was trained on arrays\nhelp: {help}")
-
-        # 2 and 3. The stored plan, and the data, which must be as it was.
-        trainer = trainer_of(config)
+        config, source = reopen_request(run, request)
+        threads = request.threads or run.record.asked_threads or current_team().default_threads()
         dataset = unchanged_dataset(run, source, config.net, threads, watcher.progress)
-
-        # 4. The model.
-        net, batches = build_model(config, dataset, record.seed, threads, record.plain, team.place)
-        net.labels, net.task.calibration = run.labels, record.calibration
-        trainer.check(config, net.layers, len(dataset.train), record.plain)
-        state, members = run.read_state()
-        checkpoints = Checkpoints(run, net, members, Backup.resumed(run))
-        session = Session(
-            run, net, dataset, batches, trainer, checkpoints, watcher, request.on_epoch
-        )
-        if dataset.validation and (leader := session.leader_weights):
-            load_weights(net, run.path, leader)  # later epochs are compared with it, image by image
-            session.leader_scores = evaluate(net, dataset.validation).image_scores()
-        restore(net, state)
-
-        # 5. Train.
-        run.keep_edited_cfg()
-        record.data, before = source.name or record.data, run.config()
-        if config.net != before.net:
-            amend(session, config, request.overrides)
-        if not record.finished:
-            checks.check_resumed(run, before, net)
-        watcher.started(session)
-        with advice_to_resume(run):
-            checkpoints.publish()
-        if not record.finished:
-            trainer.fit(session)
-
-        # 6. The report.
+        net, members, leader_scores = resumed_model(run, config, dataset, threads)
+        continue_record(run, request, config, source, net, members)
+        session = Session(run, net, dataset, trainer_of(config), members, watcher, request.on_epoch)
+        session.leader_scores = leader_scores
+        session.train()
         report(session)
     return Run(run.path)
 
@@ -176,6 +126,8 @@ def trainer_of(config: Config) -> Trainer:
 def open_request(request: Request) -> tuple[Config | None, Source]:
     if request.out:
         check_free(request.out)
+    if request.backup:
+        prepare_backup(request.backup.parent)
     data = request.data if request.data is not None else request.overrides.get("data")
     if request.cfg is None and data is not None:
         return None, open_source(data)  # type: ignore[arg-type]  # open_source checks the type
@@ -188,29 +140,20 @@ def open_request(request: Request) -> tuple[Config | None, Source]:
     return config, source
 
 
-def choose_plan(request: Request, config: Config | None, source: Source) -> tuple[Config, Plan]:
-    """The plan, and the cfg with the head and the loss of the plan's task."""
+def plan_job(request: Request, config: Config | None, source: Source) -> Job:
+    """The cfg gets the head and loss of the plan's task, and the starting weights' size."""
+    plan = None
     if config is None:
         given = {str(key).lower(): format_value(value) for key, value in request.overrides.items()}
         keys = {x: given.get(x, "") for x in vars(Keys())}
         plan = find_plan(source, Keys(**keys))
         config = load_config(TASKS[plan.task].default_cfg, request.overrides)
-        # The user's own copy of that cfg may say more about the data.
         if any(getattr(config.net.dataset, key) != value for key, value in keys.items()):
-            plan = find_plan(source, config.net.dataset, tasks=tasks_for(config))
-    else:
-        plan = find_plan(source, config.net.dataset, tasks=tasks_for(config))
-    config, notes = for_task(config, plan.task)
-    for note in notes:
-        log.info("%s", note)
-    return config, plan
+            plan = None  # The user's own copy of that cfg says more about the data.
+    plan = plan or find_plan(source, config.net.dataset, tasks=tasks_for(config))
+    config = noted(*for_task(config, plan.task))
 
-
-def choose_start(
-    request: Request, config: Config, source: Source
-) -> tuple[Config, FoundWeights | None]:
-    """The weights to start from, and the cfg at the size that they were trained for."""
-    origin = request.weights or pretrained_of(config)
+    origin, seen = request.weights or pretrained_of(config), None
     try:
         start = find_weights(origin) if origin else None
     except DarkpyError as error:
@@ -218,9 +161,26 @@ def choose_start(
             raise
         other = command("train", task_of(config).scratch_cfg, "--data", source.name or "DATA")
         raise DarkpyError(f"{error}\nhelp: or run `{other}`, which needs no download") from None
-    if start and start.description:
-        config = start.description.size_applied_to(config)
-    return config, start
+    if start and (described := start.description):
+        config = described.size_applied_to(config)
+        seen = TrainingChecksums.from_bytes(described.seen) if described.seen else None
+    threads = request.threads or current_team().default_threads()
+    return Job(request, source, plan, config, start, seen, threads)
+
+
+def read_data(job: Job, progress: Progress) -> Dataset:
+    """Read the labels, check the cfg against them, and only then decode the pictures."""
+    listings, earlier = formats.read(job.source, job.plan, progress), None
+    job.config = config = sized_for(listings.get("train"), job.config)
+    trainer = trainer_of(config)
+    checks.check_cfg(config, job.plan, listings, trainer, job.request.plain, is_new=not job.start)
+    if job.start and job.seen:
+        trained_on = partial(job.seen.contains, progress=progress, by_label=False)
+        earlier = EarlierRun(trained_on, job.start.held_out)
+    return open_dataset(
+        listings, config.net, job.threads, progress,
+        earlier=earlier, folds=trainer.folds(config), is_named=job.source.is_named,
+    )  # fmt: skip
 
 
 def sized_for(train: Listing | None, config: Config) -> Config:
@@ -236,19 +196,11 @@ def sized_for(train: Listing | None, config: Config) -> Config:
     return sized(config, count, sizes, detail, task.budget)
 
 
-def earlier_run(start: FoundWeights | None, progress: Progress) -> EarlierRun | None:
-    """What the starting weights were trained on, since those images cannot validate."""
-    if not (start and start.description and start.description.seen):
-        return None
-    contains = TrainingChecksums.from_bytes(start.description.seen).contains
-    return EarlierRun(partial(contains, progress=progress, by_label=False), start.held_out)
-
-
-def fitted_to(dataset: Dataset, config: Config, start: FoundWeights | None) -> Config:
-    """The cfg with numbers for each `auto`. Heads that are loaded keep their anchors."""
-    train = dataset.train
-    config = config.with_net(pretrained=None, names=None)  # a run has its own weights and names
-    mean, std = dataset.normalisation(config.net)
+def new_model(job: Job, dataset: Dataset) -> tuple[Config, Model]:
+    """The cfg with numbers for each remaining `auto`, and its net with the starting weights."""
+    request, start, train, examples = job.request, job.start, dataset.train, dataset.examples
+    mean, std = dataset.normalisation(job.config.net)
+    config = job.config.with_net(pretrained=None, names=None)  # A run has its own of both.
     config = config.with_measured(mean=mean, std=std)
     sample = slice(0, None, len(train) // 100 + 1)
     if config.net.input.prepare and not are_like_mnist(train.images(sample)):
@@ -256,27 +208,14 @@ def fitted_to(dataset: Dataset, config: Config, start: FoundWeights | None) -> C
         log.info("these images are not like MNIST's, so `prepare` is left out")
     if start and start.description and keeps_head(start.description, dataset):
         config = start.description.anchors_applied_to(config)
-    labels, sizes = dataset.examples.labels, dataset.examples.sizes
-    config, notes = task_of(config).fit(config, len(dataset.classes), labels, sizes)
-    for note in notes:
-        log.info("%s", note)
-    return config
+    config = noted(
+        *task_of(config).fit(config, len(dataset.classes), examples.labels, examples.sizes)
+    )
 
-
-def build_model(
-    config: Config, dataset: Dataset, seed: int, threads: int, plain: bool, place: Place
-) -> tuple[Model, Batches]:
-    classes, share = len(dataset.classes), share_of(config.net, place)
-    batches = Batches(dataset.examples, config.net, seed, threads, share.part)
-    if config.net.schedule.epochs:
-        config = config.with_net(max_batches=config.net.schedule.epochs * batches.per_epoch)
-    net = Model(config, classes, seed, threads, plain)
-    net.labels, net.trainer.share = dataset.classes, share
-    return net, batches
-
-
-def start_model(request: Request, net: Model, dataset: Dataset, start: FoundWeights | None) -> None:
-    net.task.calibrate(dataset.train.labels)
+    net = build_model(
+        config, dataset, request.seed, job.threads, request.plain, current_team().place
+    )
+    net.task.calibrate(train.labels)
     if start:
         seen, has_head = load_start(net, start, dataset)
         if not has_head:
@@ -284,18 +223,36 @@ def start_model(request: Request, net: Model, dataset: Dataset, start: FoundWeig
         if request.keep_seen and request.weights:
             net.seen = seen
     checks.check_start(net, dataset, start)
+    return config, net
+
+
+def build_model(
+    config: Config, dataset: Dataset, seed: int, threads: int, plain: bool, place: Place
+) -> Model:
+    if epochs := config.net.schedule.epochs:
+        per_epoch = math.ceil(len(dataset.examples) / config.net.optimiser.batch)
+        config = config.with_net(max_batches=epochs * per_epoch)
+    net = Model(config, len(dataset.classes), seed, threads, plain)
+    net.labels, net.trainer.share = dataset.classes, share_of(config.net, place)
+    return net
+
+
+def noted(config: Config, notes: list[str]) -> Config:
+    for note in notes:
+        log.info("%s", note)
+    return config
 
 
 def begin_record(
-    run: RunWriter, request: Request, asked: Config, fitted: Config, source: Source, plan: Plan,
-    dataset: Dataset, net: Model, start: FoundWeights | None,
-) -> None:  # fmt: skip
-    """`asked` is the cfg as it was asked for, and `fitted` has the data's numbers."""
+    run: RunWriter, job: Job, config: Config, dataset: Dataset, net: Model
+) -> dict[str, bytes]:
+    """Returns what else state.zip holds from the start."""
+    request, source, asked, start = job.request, job.source, job.config, job.start
     origin = request.weights or asked.net.start.pretrained
     can_be_written = source.name.isprintable() and not COMMENT.search(source.name)
-    config = fitted.with_net(data=source.name if source.name and can_be_written else None)
+    config = config.with_net(data=source.name if source.name and can_be_written else None)
     config = replace(config.with_classes(net.outputs), path=run.path / MODEL_CFG)
-    plan = replace(plan, classes=dataset.classes)
+    plan = replace(job.plan, classes=dataset.classes)
     record = Record(
         cfg_path=str(asked.path.resolve()),
         cfg_text=read_text(asked.path),
@@ -321,34 +278,65 @@ def begin_record(
     )
     run.begin(record, config)
     run.written_input = {key: asked.written[key] for key in INPUT_KEYS if key in asked.written}
-
-
-def first_members(net: Model, dataset: Dataset, start: FoundWeights | None) -> dict[str, bytes]:
-    """What state.zip holds from the start: the training images' checksums, and their folds."""
-    seen = TrainingChecksums.in_training(dataset)
-    if start and start.description and start.description.seen:
-        seen = seen.including(TrainingChecksums.from_bytes(start.description.seen))
-    members = {SEEN: seen.to_bytes()}
+    members = {SEEN: TrainingChecksums.in_training(dataset).including(job.seen).to_bytes()}
     if dataset.folds is not None:
         members[FOLDS] = Folds.new(dataset.folds, dataset.train.labels, net.outputs).to_bytes()
     return members
 
 
-def amend(session: Session, config: Config, overrides: Mapping[str, object]) -> None:
-    """Take new settings into the record. The schedule is then that of the new length."""
-    record, last = session.record, session.net.config.net.schedule.max_batches
-    if 0 < last <= record.iteration:
-        if record.finished:
-            return
-        raise DarkpyError(f"the run is at iteration {record.iteration}; it cannot end at {last}")
-    settings = ", ".join(f"{key}={value}" for key, value in overrides.items())
-    record.amendments.append(f"{settings} from iteration {record.iteration}")
-    record.model_cfg, record.last_iteration, record.finished = config.render(), last, False
-    session.run.begin(record, config)
-    if FOLDS in session.members:  # only the first weights can train them with the new settings
-        folds = Folds.from_bytes(session.members.pop(FOLDS))
-        record.cross_validation, record.suspects = {}, []
-        if record.iteration == record.start_iteration:
-            session.members[FOLDS] = replace(folds, done=0).to_bytes()
-        else:
-            log.info("the cross-validation was of the earlier settings, so it is dropped")
+# Resuming
+
+
+def reopen_request(run: Run, request: Request) -> tuple[Config, Source]:
+    config = run.config()
+    if request.overrides:
+        config = parse_config(run.record.model_cfg, config.path, request.overrides)
+        checks.check_amendments(run, config)
+    source = data_source(config, run.record.data if request.data is None else request.data)
+    if source is None:
+        help = "pass them to darkpy.resume(run, data=...)"
+        raise DarkpyError(f"{run.path} was trained on arrays\nhelp: {help}")
+    return config, source
+
+
+def resumed_model(
+    run: Run, config: Config, dataset: Dataset, threads: int
+) -> tuple[Model, dict[str, bytes], np.ndarray | None]:
+    """The net as it was saved, the other members of state.zip, and Session.leader_scores."""
+    record, scores = run.record, None
+    net = build_model(config, dataset, record.seed, threads, record.plain, current_team().place)
+    net.labels, net.task.calibration = run.labels, record.calibration
+    trainer_of(config).check(config, net.layers, len(dataset.train), record.plain)
+    state, members = run.read_state()
+    if dataset.validation and (leader := leader_weights(members)):
+        load_weights(net, run.path, leader)
+        scores = evaluate(net, dataset.validation).image_scores()
+    restore(net, state)
+    return net, members, scores
+
+
+def continue_record(
+    run: RunWriter, request: Request, config: Config, source: Source, net: Model,
+    members: dict[str, bytes],
+) -> None:  # fmt: skip
+    """Take any new settings into the record. The schedule is then that of the new length."""
+    record, before, last = run.record, run.config(), net.config.net.schedule.max_batches
+    run.keep_edited_cfg()
+    record.data, is_past_end = source.name or record.data, 0 < last <= record.iteration
+    if config.net != before.net and not (is_past_end and record.finished):
+        if is_past_end:
+            raise DarkpyError(
+                f"the run is at iteration {record.iteration}; it cannot end at {last}"
+            )
+        settings = ", ".join(f"{key}={value}" for key, value in request.overrides.items())
+        record.amendments.append(f"{settings} from iteration {record.iteration}")
+        record.model_cfg, record.last_iteration, record.finished = config.render(), last, False
+        run.begin(record, config)
+        if folds := members.pop(FOLDS, None):  # Only the first weights can train them anew.
+            record.cross_validation, record.suspects = {}, []
+            if record.iteration == record.start_iteration:
+                members[FOLDS] = replace(Folds.from_bytes(folds), done=0).to_bytes()
+            else:
+                log.info("the cross-validation was of the earlier settings, so it is dropped")
+    if not record.finished:
+        checks.check_resumed(run, before, net)

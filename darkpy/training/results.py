@@ -9,7 +9,6 @@ from darkpy.network.weights import load_weights
 from darkpy.report.drawing import first_filters, thumbnail
 from darkpy.report.page import describe, figure, pictures_on_a_sheet, write_report
 from darkpy.tasks.findings import Evidence, diagnose
-from darkpy.training.checkpoints import advice_to_resume, once_free
 from darkpy.training.folds import Folds
 from darkpy.training.session import Session
 
@@ -58,8 +57,7 @@ def report(session: Session) -> None:
     results["findings"] = list(diagnose(evidence, net.task))
     results["samples"] = training_samples(session)
     results["filters"] = first_filters(net.layers)
-    with advice_to_resume(run):
-        once_free(lambda: write_report(run, results))
+    session.checkpoints.attempt(lambda: write_report(run, results), wait=True)
 
 
 def suspects_shown(session: Session) -> list[dict[str, str]]:

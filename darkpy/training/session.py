@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -107,22 +107,29 @@ class Session:
     run: RunWriter
     net: Model
     dataset: Dataset
-    batches: Batches
     trainer: Trainer
-    checkpoints: Checkpoints
+    members: dict[str, bytes]  # of state.zip, beside the record and the net
     watcher: Watcher
     on_epoch: Callable[[Epoch], object] | None  # the user's; called once the epoch is saved
-    team: Team = field(default_factory=current_team)
     best_evaluation: Evaluation | None = None  # on the validation split, where it is at hand
     leader_scores: np.ndarray | None = None  # the leader's Evaluation.image_scores
 
     def __post_init__(self) -> None:
-        self.record, self.members = self.run.record, self.checkpoints.members
-        self.validation = self.dataset.validation  # features.py puts features here and in `batches`
+        self.record, self.team = self.run.record, current_team()
+        self.checkpoints = Checkpoints(self.run, self.net, self.members)
+        # features.py puts features in the place of these two's images.
+        self.batches = batches_for(self.net, self.dataset.examples)
+        self.validation = self.dataset.validation
 
-    @property
-    def leader_weights(self) -> bytes | None:
-        return self.members.get(LEADER, self.members.get(BEST))
+    def train(self) -> None:
+        """From the first checkpoint on, the run can be resumed."""
+        self.watcher.started(self)
+        if self.run.has_state:
+            self.checkpoints.publish()
+        else:
+            self.checkpoints.save()
+        if not self.record.finished:
+            self.trainer.fit(self)
 
     def count_step(self, loss: float, images: int, seconds: float) -> None:
         self.record.iteration = self.net.trainer.iteration
@@ -170,19 +177,22 @@ class Session:
         record, last = self.record, self.record.history[-1]
         scores, calibration = result.image_scores(), result.calibration()
         weights = weights_bytes(self.net)
-        leader, leader_weights = record.leader(self.net.task.merit.column), self.leader_weights
-        if leader is None or leader is last or not leader_weights or self.leader_scores is None:
-            leader, leader_weights, self.leader_scores = last, weights, scores
+        leader, its_weights = (
+            record.leader(self.net.task.merit.column),
+            leader_weights(self.members),
+        )
+        if leader is None or leader is last or not its_weights or self.leader_scores is None:
+            leader, its_weights, self.leader_scores = last, weights, scores
             record.leader_calibration = calibration
         self.members.pop(LEADER, None)
         if is_clearly_better(self.leader_scores, scores):
             record.best_iteration, calibration = leader.iteration, record.leader_calibration
-            self.members[BEST], self.best_evaluation = leader_weights, None
+            self.members[BEST], self.best_evaluation = its_weights, None
         else:
             record.best_iteration, self.members[BEST] = last.iteration, weights
             self.best_evaluation = None if calibration else result  # which was made without it
             if leader is not last:
-                self.members[LEADER] = leader_weights
+                self.members[LEADER] = its_weights
         record.calibration = record.calibration | calibration
 
     def _out_of_patience(self) -> bool:
@@ -196,6 +206,15 @@ class Session:
         message = "stopping early: the validation %s has not risen since epoch %d"
         log.info(message, merit.title, risen.epoch)
         return True
+
+
+def batches_for(net: Model, split: Split) -> Batches:
+    """This process's share of each."""
+    return Batches(split, net.config.net, net.seed, net.threads, net.trainer.share.part)
+
+
+def leader_weights(members: dict[str, bytes]) -> bytes | None:
+    return members.get(LEADER, members.get(BEST))
 
 
 def is_clearly_better(earlier: np.ndarray, last: np.ndarray) -> bool:

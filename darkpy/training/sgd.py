@@ -23,7 +23,7 @@ from darkpy.report.summary import format_seconds
 from darkpy.shell import command
 from darkpy.training.features import on_features, reusable_layers
 from darkpy.training.folds import Folds
-from darkpy.training.session import Session, Team, Trainer, current_team
+from darkpy.training.session import Session, Team, Trainer, batches_for, current_team
 from darkpy.training.suspects import check_labels
 
 
@@ -68,7 +68,7 @@ def cross_validate(session: Session) -> None:
     folds, progress = Folds.from_bytes(session.members[FOLDS]), session.watcher.progress
     parts, start, steps = folds.parts, state_of(net), record.last_iteration
     for number, held in list(enumerate(parts))[folds.done :]:
-        batches = Batches(train.select(~held), net.config.net, net.seed, net.threads)
+        batches = batches_for(net, train.select(~held))
         while net.trainer.iteration < steps:
             progress("cross-validating", number * steps + net.trainer.iteration, len(parts) * steps)
             take_step(net, batches, session.team)

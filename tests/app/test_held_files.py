@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,11 +16,11 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.config import load_config
 from darkpy.data.pictures import decoding
-from darkpy.data.pictures.cache import cached_features
+from darkpy.data.pictures.cache import cached_arrays
 from darkpy.data.pictures.images import UnreadableImage
 from darkpy.files import HeldOpen
 from darkpy.model.run import FILES, HISTORY, REPORT, RESULTS
-from darkpy.training.checkpoints import Backup
+from darkpy.training.checkpoints import write_backup
 
 
 @pytest.fixture
@@ -91,13 +92,13 @@ def test_the_end_waits_for_a_file(trained, held, name, monkeypatch, caplog):
 
 @pytest.mark.parametrize("name", ["net_last.weights", "net_last.weights.json"])
 def test_a_backup_catches_up_without_further_copies(trained, held, name):
-    backup, run = Backup(Path("backup/net")), Run(trained)
-    backup.write(run, "last", b"first")
+    write = partial(write_backup, Path("backup/net"), Run(trained), "last")
+    write(b"first")
     held.open(Path("backup", name))
     with pytest.raises(HeldOpen):
-        backup.write(run, "last", b"second")
+        write(b"second")
     held.close()
-    backup.write(run, "last", b"third")
+    write(b"third")
     assert sorted(os.listdir("backup"))[1:] == ["net_last.weights", "net_last.weights.json"]
 
 
@@ -128,11 +129,11 @@ def test_the_cache_mends_an_entry_that_is_still_mapped(project, shapes, held, mo
     assert after.train.pixels.complete and "without a cache" not in caplog.text
 
 
-def test_features_in_use_do_not_block_their_file(project, shapes, monkeypatch):
+def test_features_in_use_do_not_block_their_file(project, monkeypatch):
     monkeypatch.setenv("DARKPY_CACHE_DIR", str(project / "cache"))
-    view = dataset_of(str(shapes), load_config(Path("tiny")).net).train.pixels.view
-    images, results, computed = np.arange(3.0)[:, None], [], []
+    found = []
     for count in (2, 3, 3):
-        with cached_features(b"body", "data", view) as features:
-            results += features.features_of(images[:count], lambda x: computed.append(len(x)) or x)
-    assert computed == [2, 1] and np.ravel(results).tolist() == [0, 1, 0, 1, 2, 0, 1, 2]
+        with cached_arrays("body and data") as known:
+            found.append(list(known.values()))
+            known.update({str(number): np.float32([number]) for number in range(count)})
+    assert [np.ravel(x).tolist() for x in found] == [[], [0, 1], [0, 1, 2]]

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import darkpy
 from darkpy import DarkpyError
-from darkpy.training.checkpoints import Backup
+from darkpy.training.checkpoints import write_backup
 
 
 def test_partial_replaces_only_its_own_untouched_output(cli, trained):
@@ -56,13 +57,13 @@ def test_another_programs_lock_file_is_not_emptied(project):
 
 
 def test_backup_keeps_a_file_that_was_put_there_during_the_run(trained):
-    backup, run = Backup(Path("backup/net")), darkpy.Run(trained)
-    backup.write(run, "last", b"first")
-    backup.write(run, "last", b"second")
+    write = partial(write_backup, Path("backup/net"), darkpy.Run(trained), "last")
+    write(b"first")
+    write(b"second")
     path = Path("backup/net_last.weights")
     before = path.stat()
     shutil.copy("cfg/tiny.cfg", path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as on a drive with coarse times
-    backup.write(run, "last", b"third")
+    write(b"third")
     assert Path("backup/net_last-2.weights").read_bytes() == Path("cfg/tiny.cfg").read_bytes()
     assert path.read_bytes() == b"third" and not Path("backup/net_last-3.weights").exists()

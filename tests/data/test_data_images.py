@@ -10,7 +10,7 @@ from PIL import Image
 
 from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, invert, preprocess, stack
-from darkpy.data.pictures.pixels import features, measure_appearance, unlike_training
+from darkpy.data.pictures.pixels import measure_appearance, unlike_training
 from darkpy.data.source import list_images
 from darkpy.errors import DarkpyError
 
@@ -194,7 +194,7 @@ def test_dark_on_light_is_unlike_light_on_dark():
     digits = np.zeros((20, 28, 28, 1), np.uint8)
     for i, digit in enumerate(digits):
         digit[6:22, 8 : 10 + i // 2] = 255
-    appearance = measure_appearance([features(digits)])
+    appearance = measure_appearance([digits])
     on_grey_paper = (invert(digits[:1]) * 0.7).astype(np.uint8)
     remarks = unlike_training(
         np.concatenate([invert(digits[:1]), on_grey_paper, digits]), appearance

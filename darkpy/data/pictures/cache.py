@@ -1,14 +1,13 @@
 """Decode each image once, into a file that later runs map into memory.
 
-An entry is two files, named by what was decoded and by the state that its files were in:
-KEY-STATE.pixels has the raw images, as many as fit; KEY-STATE.npz, written last, has the rest.
-A frozen body's features lie in files that are named like the second, and share the entries' limit.
-The folder may hold the user's files too, so files of other names are never counted or deleted.
+An entry is two files. KEY-ID.pixels has the raw images, as many as fit, and KEY-ID.npz, written
+last, has their summaries. KEY says what was decoded. ID is random, so no file is ever replaced,
+which Windows would refuse while it is mapped. The folder may hold the user's files too, so files
+of other names are never counted or deleted.
 """
 
 import hashlib
 import io
-import json
 import math
 import os
 import re
@@ -16,11 +15,11 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import PIL
@@ -29,21 +28,19 @@ from darkpy.data.files import File, Member, Window, cache_folder
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.decoding import Decoded, decode_all
 from darkpy.data.pictures.images import UnreadableImage, View, widen
-from darkpy.data.pictures.pixels import Pixels, chunk_length, summarise, summary_type
-from darkpy.errors import DarkpyError, Progress, counted, log, silent
+from darkpy.data.pictures.pixels import Pixels, summarise, summary_type
+from darkpy.errors import DarkpyError, Progress, counted, log
 from darkpy.files import remove_leftovers, write_atomically
 
-VERSION = 4  # raise it whenever preprocessing or the summaries change
+VERSION = 5  # raise it whenever preprocessing or the summaries change
 DEFAULT_LIMIT_GB = 10
 SUMMARIES_IN_MEMORY = 100_000  # those of more images lie in a mapped file, as the pixels do
+CHUNK = 1 << 17  # values at a time: enough to spare Python, and few enough to stay in cache
 ENTRY_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{16}\.(pixels|npz)")
-CLOCK_TICK_NS = 20_000_000  # two writes within one tick can give a file the same times
+UNREADABLE = 0  # in the place of a stamp, so that the image is tried again
+CLOCK_TICK = 0.02  # seconds. Two writes within one tick can give a file the same times.
 COARSE_TIME_NS = 10_000_000  # FAT, and disks that keep whole seconds, store multiples of this
 SAMPLED_BYTES = 65_536  # of a file whose times are coarse
-
-
-class _NeedsSixteenBits(Exception):
-    """A deep image turned up among 8-bit ones."""
 
 
 class Cache:
@@ -51,260 +48,218 @@ class Cache:
 
     def __init__(self, view: View, threads: int, progress: Progress) -> None:
         self.view, self.threads, self.progress = view, threads, progress
-        self.folder = cache_folder() / "images"
         self.in_use: set[str] = set()
-        remove_leftovers(self.folder)
+        remove_leftovers(_folder())
 
     def load(self, listing: Listing, stored: View | None = None) -> Pixels:
         """The listing's images at the net's size, or at the larger size of the view `stored`."""
         stored = stored or self.view
         if isinstance(listing.images, np.ndarray) and listing.images.ndim == 2:
             listing = replace(listing, images=unflatten(listing, self.view.width, self.view.height))
-        if isinstance(listing.images, np.ndarray) and stored.leaves_alone(listing.images.shape[1:]):
-            return self._without_decoding(listing, listing.images, stored)
+        if isinstance(images := listing.images, np.ndarray) and stored.leaves_alone(
+            images.shape[1:]
+        ):
+            summaries = self._new_summaries(len(images))
+            for chunk in _chunks(len(images), stored):
+                sizes = np.tile((stored.width, stored.height), (chunk.stop - chunk.start, 1))
+                summaries[chunk] = summarise(images[chunk], sizes, self.view)
+            return Pixels(listing, stored, images, summaries, {}, self.threads)
 
-        stamps = np.fromiter(map(_stamp, listing.images), np.uint64, len(listing))
-        key = _digest(
-            repr((VERSION, PIL.__version__, listing.origin, self.view, stored)).encode()
-        ).hex()
-        name = f"{key}-{_digest(stamps.tobytes() + str(cache_limit()).encode()).hex()}"
-        while entry := self._open(name, listing, stored):
-            if not self._has_mended_images(entry[0]):
-                self.in_use.add(name)
-                return entry[0]
-            # The mended entry gets a name of its own, as Windows cannot replace a mapped file.
-            name = f"{key}-{_digest(name.encode()).hex()}"
-        self.in_use.add(name)
-        if isinstance(listing.images, list):
-            # A write during this wait is decoded below, and a later one changes the file's stamp.
-            time.sleep(CLOCK_TICK_NS / 1e9)
-        same_key = {path.stem for path in self._entry_files(key)}
-        earlier = (self._open(other, listing, stored) for other in sorted(same_key))
-        builder = _Builder(self, listing, stored, stamps, next(filter(None, earlier), None))
+        key = _digest(repr((VERSION, PIL.__version__, listing.origin, self.view, stored))).hex()
+        stamps, limit = np.fromiter(map(_stamp, images), np.uint64, len(listing)), cache_limit()
+        outdated, earlier = _entry_files(key), None
+        for name in {path.stem for path in outdated}:
+            if entry := self._open(name, listing, stored):
+                earlier, its_limit = entry
+                if its_limit == limit and (current := _if_current(earlier, stamps)):
+                    self.in_use.add(name)
+                    return current
+        if isinstance(images, list):
+            time.sleep(CLOCK_TICK)  # A write until then is decoded, and a later one is noticed.
         try:
-            pixels = self._write(name, builder)
+            pixels = self._write(key, listing, stored, stamps, earlier)
         except (OSError, DarkpyError) as error:
-            if entry := self._open(name, listing, stored):  # another run wrote and mapped it first
-                return entry[0]
             log.warning(f"images will be decoded again at each use, without a cache: {error}")
-            return builder.build(io.BytesIO(), room=0)
+            return self._decode(listing, stored, stamps, earlier, io.BytesIO(), room=0)
+        entry = earlier = None  # Windows cannot delete a file that is still mapped.
+        for path in outdated:
+            if path.stem not in self.in_use:
+                with suppress(OSError):
+                    path.unlink()
+        return pixels
+
+    def _open(self, name: str, listing: Listing, view: View) -> tuple[Pixels, int] | None:
+        """An entry, and the limit under which it was written; None if it is missing or damaged."""
+        path = _folder() / name
+        try:
+            with path.with_suffix(".npz").open("rb") as file, np.load(file) as index:
+                dtype, count, limit = str(index["dtype"]), int(index["held"]), int(index["limit"])
+                summaries = self._new_summaries(len(saved := index["summaries"]))
+                summaries[:] = saved
+            held = _map(path.with_suffix(".pixels"), dtype, count, view)
+        except Exception:  # on damaged files, zipfile and numpy raise many kinds
+            return None
+        with suppress(OSError):
+            for suffix in (".pixels", ".npz"):
+                os.utime(path.with_suffix(suffix))  # the least recently used entries go first
+        return Pixels(listing, view, held, summaries, {}, self.threads), limit
+
+    def _write(
+        self, key: str, listing: Listing, view: View, stamps: np.ndarray, earlier: Pixels | None
+    ) -> Pixels:
+        path, values = _folder() / f"{key}-{os.urandom(8).hex()}", math.prod(view.shape)
+        index_size = len(listing) * summary_type(view.channels).itemsize + 2048
+        room = _make_room(key, index_size + len(listing) * values, self.in_use) - index_size
+        with write_atomically(path.with_suffix(".pixels")) as file:
+            pixels = self._decode(listing, view, stamps, earlier, file, room)
+            dtype, count = pixels.held.dtype.name, file.tell() // (pixels.held.itemsize * values)
+        pixels = replace(pixels, held=_map(path.with_suffix(".pixels"), dtype, count, view))
+        with write_atomically(path.with_suffix(".npz")) as file:
+            np.savez(file, summaries=pixels.summaries, dtype=dtype, held=count, limit=cache_limit())
+        self.in_use.add(path.name)
         if not pixels.complete:
             log.warning(
-                f"the cache has no room for {counted(len(listing) - len(pixels.held), 'image')} of "
+                f"the cache has no room for {counted(len(listing) - count, 'image')} of "
                 f"{listing.origin}, to be decoded at each use; DARKPY_CACHE_GB sets its size"
             )
         return pixels
 
-    def new_summaries(self, count: int) -> np.ndarray:
+    def _decode(
+        self, listing: Listing, view: View, stamps: np.ndarray, earlier: Pixels | None,
+        file: IO[bytes], room: int, dtype: Any = np.uint8,
+    ) -> Pixels:  # fmt: skip
+        """Write as many images as fit in `room` bytes. The result's `held` is empty."""
+        count, nothing = len(listing), np.empty((0, *view.shape), dtype)
+        capacity = room // (nothing.itemsize * math.prod(view.shape))
+        summaries, problems = self._new_summaries(count), {}
+        results = _reused_or_decoded(listing, view, stamps.tolist(), earlier, self.threads)
+        for chunk in _chunks(count, view):
+            self.progress("decoding images", chunk.start, count)
+            images = np.zeros((chunk.stop - chunk.start, *view.shape), dtype)
+            sizes = np.ones((len(images), 2), np.int32)
+            for i, result in zip(range(len(images)), results):
+                if isinstance(result, UnreadableImage):
+                    problems[chunk.start + i] = result.reason
+                elif result[0].itemsize <= images.itemsize:
+                    images[i], sizes[i] = widen(result[0], images.dtype), result[1]
+                else:  # A deep image has turned up, so all need 16 bits.
+                    file.seek(0)
+                    file.truncate()
+                    return self._decode(listing, view, stamps, earlier, file, room, np.uint16)
+            summaries[chunk] = summarise(images, sizes, self.view)
+            file.write(images[: max(0, capacity - chunk.start)].tobytes())
+        self.progress("decoding images", count, count)
+        summaries["stamp"] = stamps
+        summaries["stamp"][list(problems)] = UNREADABLE
+        return Pixels(listing, view, nothing, summaries, problems, self.threads)
+
+    def _new_summaries(self, count: int) -> np.ndarray:
         kind = summary_type(self.view.channels)
         if count > SUMMARIES_IN_MEMORY:
-            with suppress(OSError):
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=self.folder) as file:
-                    # Really written, because a full disk under a mapped hole ends the process.
-                    file.writelines(bytes(count) for _ in range(kind.itemsize))
-                    file.flush()
-                    return np.asarray(np.memmap(file, kind, "r+", shape=count))
+            with suppress(OSError), tempfile.TemporaryFile(dir=_made_folder()) as file:
+                # Really written, because a full disk under a mapped hole ends the process.
+                file.writelines(bytes(count) for _ in range(kind.itemsize))
+                file.flush()
+                return np.asarray(np.memmap(file, kind, "r+", shape=count))
         return np.empty(count, kind)
 
-    def _entry_files(self, key: str = "") -> dict[Path, os.stat_result]:
-        """The files that darkpy wrote into the folder, or only those of one key."""
-        files = {}
-        for path in self.folder.glob(f"{key}*"):
-            with suppress(OSError):  # another run may have just deleted it
-                if ENTRY_FILE.fullmatch(path.name) and stat.S_ISREG(
-                    (status := path.lstat()).st_mode
-                ):
-                    files[path] = status
-        return files
 
-    def _without_decoding(self, listing: Listing, images: np.ndarray, stored: View) -> Pixels:
-        summaries = self.new_summaries(len(images))
-        step = chunk_length(stored)
-        for start in range(0, len(images), step):
-            chunk = images[start : start + step]
-            sizes = np.tile((stored.width, stored.height), (len(chunk), 1))
-            summaries[start : start + step] = summarise(chunk, sizes, self.view)
-        return Pixels(listing, stored, images, summaries, {}, self.threads)
-
-    def _open(self, name: str, listing: Listing, view: View) -> tuple[Pixels, np.ndarray] | None:
-        """An entry and its images' stamps; None if it is missing or damaged."""
-        index_path, pixels_path = self.folder / f"{name}.npz", self.folder / f"{name}.pixels"
-        try:
-            with index_path.open("rb") as file, np.load(file) as index:
-                facts = json.loads(str(index["facts"]))
-                stamps = index["stamps"]
-                summaries = self.new_summaries(len(stamps))
-                summaries[:] = index["summaries"]
-            held = _map(pixels_path, facts["dtype"], facts["held"], view)
-        except Exception:  # on damaged files, zipfile and numpy raise many kinds
+def _if_current(entry: Pixels, stamps: np.ndarray) -> Pixels | None:
+    """The entry, unless a file has changed, or can be read again, as after a drive's outage."""
+    old = entry.summaries["stamp"]
+    if len(old) != len(stamps) or ((old != stamps) & (old != UNREADABLE)).any():
+        return None
+    rows, problems = np.flatnonzero(old == UNREADABLE).tolist(), {}
+    pictures = (entry.listing.images[row] for row in rows)
+    for row, (_, result) in zip(rows, decode_all(pictures, entry.view, entry.threads)):
+        if not isinstance(result, UnreadableImage):
             return None
-        with suppress(OSError):
-            os.utime(pixels_path)  # the least recently used entries go first
-            os.utime(index_path)
-        return Pixels(listing, view, held, summaries, dict(facts["problems"]), self.threads), stamps
-
-    def _has_mended_images(self, pixels: Pixels) -> bool:
-        """Whether an unreadable image can now be read, as after a network drive's outage."""
-        pictures = (pixels.listing.images[row] for row in pixels.problems)
-        results = decode_all(pictures, pixels.view, self.threads)
-        return any(not isinstance(result, UnreadableImage) for _, result in results)
-
-    def _write(self, name: str, builder: "_Builder") -> Pixels:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the pictures may be private
-        room = self.make_room(name, builder.size)
-        with write_atomically(self.folder / f"{name}.pixels") as file:
-            pixels = builder.build(file, room)
-            held = file.tell() // (pixels.held.itemsize * math.prod(pixels.view.shape))
-        dtype = pixels.held.dtype.name
-        facts = json.dumps({"dtype": dtype, "held": held, "problems": [*pixels.problems.items()]})
-        with write_atomically(self.folder / f"{name}.npz") as file:
-            np.savez(file, facts=facts, stamps=builder.stamps, summaries=pixels.summaries)
-        builder.earlier = None  # Windows cannot delete a file that is still mapped
-        for path in self._entry_files(name.partition("-")[0]):
-            if path.stem not in self.in_use:
-                with suppress(OSError):
-                    path.unlink()
-        return replace(pixels, held=_map(self.folder / f"{name}.pixels", dtype, held, pixels.view))
-
-    def make_room(self, name: str, wanted: int) -> int:
-        """Delete old entries until `wanted` bytes fit, and return how many bytes of pixels may."""
-        key = name.partition("-")[0]  # this key's files are about to be replaced
-        files = {
-            p: status for p, status in self._entry_files().items() if not p.name.startswith(key)
-        }
-        room = cache_limit() - sum(status.st_size for status in files.values())
-        for path in sorted(files, key=lambda p: files[p].st_mtime):
-            if room < wanted and path.stem not in self.in_use:
-                with suppress(OSError):
-                    path.unlink()
-                    room += files[path].st_size
-        return min(room, shutil.disk_usage(self.folder).free // 2)
+        problems[row] = result.reason
+    return replace(entry, problems=problems)
 
 
-class _Builder:
-    """Decodes a listing's images, but copies the unchanged ones from an earlier entry."""
-
-    def __init__(
-        self,
-        cache: Cache,
-        listing: Listing,
-        view: View,
-        stamps: np.ndarray,
-        earlier: tuple[Pixels, np.ndarray] | None,
-    ) -> None:
-        self.cache, self.listing, self.view = cache, listing, view
-        self.stamps, self.earlier = stamps, earlier
-        self.index_size = len(listing) * (summary_type(view.channels).itemsize + 8) + 2048
-        self.size = self.index_size + len(listing) * math.prod(view.shape)
-
-    def build(self, file: IO[bytes], room: int) -> Pixels:
-        """Write as many images as fit in `room` bytes. The result's `held` is empty."""
-        try:
-            return self._build(file, room - self.index_size, np.dtype(np.uint8))
-        except _NeedsSixteenBits:
-            file.seek(0)
-            file.truncate()
-            return self._build(file, room - self.index_size, np.dtype(np.uint16))
-
-    def _build(self, file: IO[bytes], room: int, dtype: np.dtype) -> Pixels:
-        count, step = len(self.listing), chunk_length(self.view)
-        capacity = room // (dtype.itemsize * math.prod(self.view.shape))
-        summaries = self.cache.new_summaries(count)
-        problems, results = {}, self._results()
-        for start in range(0, count, step):
-            images = np.zeros((min(step, count - start), *self.view.shape), dtype)
-            sizes = np.ones((len(images), 2), np.int32)
-            for i, result in zip(range(len(images)), results, strict=False):
-                if isinstance(result, UnreadableImage):
-                    problems[start + i] = result.reason
-                elif result[0].itemsize > dtype.itemsize:
-                    raise _NeedsSixteenBits
-                else:
-                    images[i], sizes[i] = widen(result[0], dtype), result[1]
-                if i % 32 == 0 or sizes[i, 0] > 500:
-                    self.cache.progress("decoding images", start + i, count)
-            summaries[start : start + step] = summarise(images, sizes, self.cache.view)
-            file.write(images[: max(0, capacity - start)].tobytes())
-        self.cache.progress("decoding images", count, count)
-        nothing = np.empty((0, *self.view.shape), dtype)
-        return Pixels(self.listing, self.view, nothing, summaries, problems, self.cache.threads)
-
-    def _results(self) -> Iterator[Decoded]:
-        old_rows = {}
-        if self.earlier:
-            old, old_stamps = self.earlier
-            rows = enumerate(old_stamps[: len(old.held)].tolist())
-            old_rows = {stamp: row for row, stamp in rows if row not in old.problems}
-        stamps = self.stamps.tolist()
-        new = (p for p, s in zip(self.listing.images, stamps, strict=True) if s not in old_rows)
-        decoded = decode_all(new, self.view, self.cache.threads)
-        for stamp in stamps:
-            if (row := old_rows.get(stamp)) is None:
-                yield next(decoded)[1]
-            else:
-                yield _narrowest(old.held[row]), old.summaries["size"][row]
-
-
-class Features:
-    """A frozen body's features, by the digests of their images' pixels.
-
-    So a picture that is renamed, or moved to another class, is not computed again.
-    """
-
-    def __init__(self, stored: dict[str, np.ndarray]) -> None:
-        self.stored = stored
-        self.used: dict[str, np.ndarray] = {}
-
-    def features_of(
-        self, images: np.ndarray, compute: Callable[[np.ndarray], np.ndarray]
-    ) -> list[np.ndarray]:
-        digests = [hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in images]
-        self.used |= {digest: self.stored[digest] for digest in digests if digest in self.stored}
-        if new := [i for i, digest in enumerate(digests) if digest not in self.used]:
-            self.used |= zip([digests[i] for i in new], compute(images[new]))
-        return [self.used[digest] for digest in digests]
+def _reused_or_decoded(
+    listing: Listing, view: View, stamps: list[int], earlier: Pixels | None, threads: int
+) -> Iterator[Decoded]:
+    old = earlier.summaries["stamp"][: len(earlier.held)].tolist() if earlier else []
+    old_rows = {stamp: row for row, stamp in enumerate(old)}
+    new = (picture for picture, stamp in zip(listing.images, stamps) if stamp not in old_rows)
+    decoded = decode_all(new, view, threads)
+    for stamp in stamps:
+        if not (earlier and stamp in old_rows):
+            yield next(decoded)[1]
+            continue
+        image = earlier.held[old_rows[stamp]]
+        if image.itemsize > 1 and not (image % 257).any():  # It was only widened.
+            image = image.astype(np.uint8)
+        yield image, earlier.summaries["size"][old_rows[stamp]]
 
 
 @contextmanager
-def cached_features(body: bytes | None, data: str, view: View) -> Iterator[Features]:
-    """`body` is a digest of the net, or None to keep nothing. `view` is the features' shape."""
-    if body is None:
-        yield Features({})
-        return
-    cache, digest = Cache(view, 1, silent), hashlib.sha256(body + ascii(data).encode()).hexdigest()
-    path, features = cache.folder / f"{digest[:16]}-{digest[16:32]}.npz", Features({})
+def cached_arrays(key: str) -> Iterator[dict[str, np.ndarray]]:
+    """Arrays of one shape by name, as the last block with this key left them, if there is room."""
+    digest, arrays = hashlib.sha256(ascii(key).encode()).hexdigest(), {}
+    path = _folder() / f"{digest[:16]}-{digest[16:32]}.npz"
     # The file may be missing; and on a damaged one, zipfile and numpy raise many kinds.
     with suppress(Exception), path.open("rb") as file, np.load(file) as entry:
-        features.stored = dict(zip(entry["digests"].tolist(), entry["features"]))
-        path.touch()  # the least recently used entries go first
+        arrays = dict(zip(entry["names"].tolist(), entry["values"]))
+        path.touch()
+    saved = set(arrays)
     try:
-        yield features
-    except KeyboardInterrupt:  # the rest is yet to be used
-        features.used |= features.stored
-        raise
+        yield arrays
     finally:
-        with suppress(OSError, DarkpyError):  # without a cache, the next run computes them again
-            if features.used.keys() != features.stored.keys():
-                digests, values = np.array([*features.used]), np.array([*features.used.values()])
-                cache.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                size = digests.nbytes + values.nbytes + 1024
-                if cache.make_room(path.stem, size) >= size:
+        if arrays.keys() != saved:
+            names, values = np.array([*arrays]), np.array([*arrays.values()])
+            size = names.nbytes + values.nbytes + 1024
+            with suppress(OSError, DarkpyError):
+                if _make_room(path.stem, size) >= size:
                     with write_atomically(path) as out:
-                        np.savez(out, digests=digests, features=values)
+                        np.savez(out, names=names, values=values)
 
 
 def cache_limit() -> int:
     text = os.environ.get("DARKPY_CACHE_GB") or DEFAULT_LIMIT_GB
     try:
-        return max(0, int(float(text) * 1e9))
+        return min(max(0, int(float(text) * 1e9)), 2**62)
     except (ValueError, OverflowError):
         raise DarkpyError(f"DARKPY_CACHE_GB must be a number of gigabytes, not {text}") from None
 
 
-def _narrowest(image: np.ndarray) -> np.ndarray:
-    """Undo `widen`, so that an entry does not stay deep after its deep images have gone."""
-    return image if image.itemsize == 1 or (image % 257).any() else image.astype(np.uint8)
+def _folder() -> Path:
+    return cache_folder() / "images"
+
+
+def _made_folder() -> Path:
+    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)  # The pictures may be private.
+    return _folder()
+
+
+def _entry_files(key: str = "") -> dict[Path, os.stat_result]:
+    """The files that darkpy wrote into the folder, or only those of one key."""
+    files = {}
+    for path in _folder().glob(f"{key}*"):
+        with suppress(OSError):  # another run may have just deleted it
+            status = path.lstat()
+            if ENTRY_FILE.fullmatch(path.name) and stat.S_ISREG(status.st_mode):
+                files[path] = status
+    return files
+
+
+def _make_room(key: str, wanted: int, in_use: Collection[str] = ()) -> int:
+    """Delete old entries until `wanted` bytes fit in the place of `key`'s. Returns how many may."""
+    files = {path: x for path, x in _entry_files().items() if not path.name.startswith(key)}
+    room = cache_limit() - sum(status.st_size for status in files.values())
+    for path in sorted(files, key=lambda path: files[path].st_mtime):
+        if room < wanted and path.stem not in in_use:
+            with suppress(OSError):
+                path.unlink()
+                room += files[path].st_size
+    return min(room, shutil.disk_usage(_made_folder()).free // 2)
+
+
+def _chunks(count: int, view: View) -> Iterator[slice]:
+    step = max(1, CHUNK // math.prod(view.shape))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def _map(path: Path, dtype: str, count: int, view: View) -> np.ndarray:
@@ -315,40 +270,32 @@ def _map(path: Path, dtype: str, count: int, view: View) -> np.ndarray:
 
 def _stamp(picture: File | Window | np.ndarray) -> int:
     """A number that changes whenever the picture does."""
+    content = b""
+    if isinstance(picture, Window) and isinstance(picture.picture, np.ndarray):
+        picture = picture.picture[picture.top : picture.bottom, picture.left : picture.right]
     if isinstance(picture, np.ndarray):
-        facts = repr((picture.shape, picture.itemsize)).encode() + picture.tobytes()
+        facts, content = f"{picture.shape} {picture.itemsize}", picture.tobytes()
     elif isinstance(picture, Window):
-        corners = picture.left, picture.top, picture.right, picture.bottom
-        facts = repr((_stamp(picture.picture), corners)).encode()
+        facts = repr(replace(picture, picture=_stamp(picture.picture)))
     elif isinstance(picture, Member):
-        facts = ascii((picture.path, picture.version)).encode()
+        facts = repr((picture.path, picture.version))
     else:
-        try:
-            facts = _file_facts(picture)
-        except (OSError, ValueError):
-            facts = b"missing"
-    return int.from_bytes(_digest(facts), "little")
+        facts = "missing"
+        with suppress(OSError, ValueError):
+            # Renaming a folder changes no file's times, so the inode number counts too.
+            status = os.stat(picture)
+            times = status.st_mtime_ns, status.st_ctime_ns
+            facts = f"{picture!r} {status.st_ino} {status.st_size} {times}"
+            # Coarse times miss a quick edit, and such disks often make up their inode numbers.
+            is_coarse = not (times[0] % COARSE_TIME_NS or times[1] % COARSE_TIME_NS)
+            if is_coarse and stat.S_ISREG(status.st_mode):
+                with open(picture, "rb") as file:
+                    content = file.read(SAMPLED_BYTES)
+    return int.from_bytes(_digest(facts, content), "little")
 
 
-def _file_facts(path: str) -> bytes:
-    """What tells a file from any other that has had its path, without reading all of it.
-
-    Renaming a folder or redirecting a link changes no file's times, so the inode number counts too.
-    """
-    status = os.stat(path)
-    times = status.st_mtime_ns, status.st_ctime_ns
-    facts = f"{path!r} {status.st_ino} {status.st_size} {times}".encode()
-    # Coarse times miss a quick edit, and such disks often make up their inode numbers.
-    if not (times[0] % COARSE_TIME_NS or times[1] % COARSE_TIME_NS) and stat.S_ISREG(
-        status.st_mode
-    ):
-        with open(path, "rb") as file:
-            facts += file.read(SAMPLED_BYTES)
-    return facts
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=8).digest()
+def _digest(facts: str, content: bytes = b"") -> bytes:
+    return hashlib.blake2b(facts.encode() + content, digest_size=8).digest()
 
 
 def unflatten(listing: Listing, net_width: int, net_height: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Preparing many pictures while the net works: in order, and with only a few in memory."""
 
 import os
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from darkpy.data.files import Member, Window
 from darkpy.data.pictures.images import (
@@ -38,7 +38,6 @@ def decode_all(
 
     With `snapshots`, `pictures` may refill one array, PIL image or file for each, as a camera does.
     """
-
     source: Any = None  # the picture of the latest window, which is decoded once for all of them
     whole: Any = None
 
@@ -55,10 +54,8 @@ def decode_all(
                 picture = FileContent(picture.path, picture.read())
             except Exception as error:  # on damaged archives, their libraries raise many kinds
                 return UnreadableImage(picture.path, str(error))
-        if threads > 1 and _is_worth_a_thread(picture):
-            for_thread = _snapshot(picture) if snapshots else picture
-            if for_thread is not None:
-                return pool.submit(decode, for_thread, view)
+        if threads > 1 and (for_thread := _for_a_thread(picture, snapshots)) is not None:
+            return pool.submit(decode, for_thread, view)
         return decode(picture, view)
 
     room = 1 if view.resize == "none" else 4 * threads  # Those are large, and each takes long.
@@ -72,6 +69,14 @@ def decode(picture: Picture | FileContent, view: View) -> Decoded:
         return preprocess_with_size(picture, view)
     except UnreadableImage as problem:
         return problem
+
+
+def pixels_of(pictures: Iterable[P], view: View, threads: int = 1) -> Iterator[np.ndarray]:
+    """For pictures that were readable before, so that one which no longer is, is an error."""
+    for _, decoded in decode_all(pictures, view, threads):
+        if isinstance(decoded, UnreadableImage):
+            raise decoded
+        yield decoded[0]
 
 
 def in_order(started: Iterable[tuple[T, Future[R] | R]], room: int) -> Iterator[tuple[T, R]]:
@@ -93,69 +98,60 @@ def in_order(started: Iterable[tuple[T, Future[R] | R]], room: int) -> Iterator[
 def read_ahead(
     items: Generator[T, None, None], room: int, is_live: Callable[[T], bool] = lambda _: False
 ) -> Iterator[T]:
-    """The items, of which a thread keeps up to `room` ready. A live one replaces the others."""
-    ready: deque[Any] = deque()  # lists of one item; and last an empty one, or an exception
-    changed, is_wanted = threading.Condition(), True
+    """The items, of which a thread keeps up to `room` ready. A live one ousts the oldest."""
+    ready: queue.Queue[Any] = queue.Queue(room)  # lists of one item; last an empty one, or an error
+    is_left = threading.Event()
 
-    def put(entry: Any, replaces: bool = False) -> bool:
-        with changed:
-            if replaces:
-                ready.clear()
-            changed.wait_for(lambda: len(ready) < room or not is_wanted)
-            ready.append(entry)
-            changed.notify()
-            return is_wanted
+    def drop_oldest() -> None:
+        with suppress(queue.Empty):
+            ready.get_nowait()
 
     def read() -> None:
         try:
             with closing(items):
-                if all(put([item], is_live(item)) for item in items):
-                    put([])
+                for item in items:
+                    if is_live(item):
+                        drop_oldest()
+                    ready.put([item])
+                    if is_left.is_set():
+                        return
+            ready.put([])
         except BaseException as error:
-            put(error)
+            ready.put(error)
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
         while True:
-            with changed:
-                changed.wait_for(lambda: ready, timeout=0.5)  # Windows would not pass on Ctrl-C.
-                if not ready:
-                    continue
-                entry = ready.popleft()
-                changed.notify()
+            try:
+                entry = ready.get(timeout=0.5)  # Without one, Windows would not pass on Ctrl-C.
+            except queue.Empty:
+                continue
             if isinstance(entry, BaseException):
                 raise entry
             if not entry:
                 return
             yield entry[0]
     finally:
-        with changed:
-            is_wanted = False
-            changed.notify()
-        reader.join(1)  # It may be waiting for a camera that has stopped.
+        is_left.set()
+        drop_oldest()  # The reader may be waiting for room,
+        reader.join(1)  # or for a camera that has stopped.
 
 
-def _snapshot(picture: Picture | FileContent) -> Picture | FileContent | None:
-    """A copy that a thread can decode later, or None if the picture must be decoded now."""
-    if isinstance(picture, np.ndarray | Image.Image):
-        return picture.copy()
-    if isinstance(picture, FileContent):
-        return picture
-    with suppress(OSError):  # decoding will report it
-        if os.path.getsize(picture) <= LARGEST_SNAPSHOT:
-            return FileContent(os.fspath(picture), Path(picture).read_bytes())
-    return None
-
-
-def _is_worth_a_thread(picture: Picture | FileContent) -> bool:
+def _for_a_thread(picture: Picture | FileContent, copies: bool) -> Picture | FileContent | None:
+    """What a thread may decode later, or None if the picture is better decoded now."""
     if isinstance(picture, np.ndarray):
-        return picture.size > 16 * WORTH_A_THREAD
-    if isinstance(picture, FileContent):
-        return len(picture.content) > WORTH_A_THREAD
-    if isinstance(picture, Image.Image):  # One PIL image must not meet two threads.
-        return False
-    try:
-        return os.stat(picture).st_size > WORTH_A_THREAD
-    except (OSError, ValueError, TypeError):
-        return False
+        if picture.size > 16 * WORTH_A_THREAD:
+            return picture.copy() if copies else picture
+    elif isinstance(picture, FileContent):
+        return picture if len(picture.content) > WORTH_A_THREAD else None
+    elif isinstance(picture, str | os.PathLike):  # A PIL image must not meet two threads.
+        with suppress(OSError, ValueError):  # Decoding will report it.
+            if (
+                WORTH_A_THREAD
+                < os.path.getsize(picture)
+                <= (LARGEST_SNAPSHOT if copies else np.inf)
+            ):
+                path = os.fspath(picture)
+                return FileContent(path, Path(path).read_bytes()) if copies else picture
+    return None

@@ -118,10 +118,12 @@ def preprocess_with_size(
         planes = [_fit(plane, view) for plane in to_planes(decoded, view.channels)]
     except Exception as error:  # on damaged files, Pillow's decoders raise many kinds
         raise _unreadable(picture, error) from None
-    pixels = planes[0] if len(planes) == 1 else np.dstack(planes)
-    if pixels.dtype != np.uint8:
-        pixels = np.rint(pixels).clip(0, 65535).astype(np.uint16)
-    return np.atleast_3d(pixels), size
+    return _joined(planes), size
+
+
+def _joined(planes: list[np.ndarray]) -> np.ndarray:
+    pixels = np.atleast_3d(planes[0]) if len(planes) == 1 else np.dstack(planes)
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels).clip(0, 65535).astype(np.uint16)
 
 
 def in_full(picture: Picture | FileContent) -> Image.Image:
@@ -131,9 +133,7 @@ def in_full(picture: Picture | FileContent) -> Image.Image:
     except Exception as error:
         raise _unreadable(picture, error) from None
     if more:
-        return to_image(
-            np.rint(np.dstack([np.asarray(x) for x in (plane, *more)])).astype(np.uint16)
-        )
+        return to_image(_joined([np.asarray(x) for x in (plane, *more)]))
     if isinstance(plane, np.ndarray):
         return Image.fromarray(plane)
     image = plane.copy() if plane is picture else plane
@@ -182,23 +182,15 @@ def _decode(picture: Picture | FileContent, view: View) -> Upright:
             raise ValueError(f"the array is empty, of shape {picture.shape}")
         return np.atleast_3d(picture), (picture.shape[1], picture.shape[0])
     if isinstance(picture, Image.Image):
-        if content := file_of(picture):
-            return _decode_bytes(content, view)  # the same pixels as for the file's path
-        turned = upright(picture)
-        return turned, turned.size
+        if not (content := file_of(picture)):
+            return (turned := upright(picture)), turned.size
+        picture = FileContent("", content)  # for the same pixels as from the file's path
     if isinstance(picture, FileContent):
-        if not picture.content:
-            raise ValueError("the file is empty")
-        return _decode_bytes(picture.content, view)
-
-    status = os.stat(picture)
-    if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
-        raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "not a file")
-    if status.st_size > SMALL_FILE:
-        with open(picture, "rb") as file:
-            return _decode_file(file, status.st_size, view)
-    with open(picture, "rb", buffering=0) as small_file:
-        return _decode_bytes(small_file.read(status.st_size), view)
+        return _decode_file(io.BytesIO(picture.content), len(picture.content), view)
+    if not stat.S_ISREG((status := os.stat(picture)).st_mode):
+        raise ValueError("not a file")
+    with open(picture, "rb", buffering=-1 if status.st_size > SMALL_FILE else 0) as file:
+        return _decode_file(file, status.st_size, view)
 
 
 def _decode_digit(picture: Picture | FileContent, view: View) -> Upright:
@@ -246,13 +238,13 @@ def file_of(image: Image.Image) -> bytes | None:
     return None
 
 
-def _decode_bytes(content: bytes, view: View) -> Upright:
-    if len(content) <= SMALL_FILE and (pixels := _decode_plain_jpeg(content, view)) is not None:
-        return pixels, (pixels.shape[1], pixels.shape[0])
-    return _decode_file(io.BytesIO(content), len(content), view)
-
-
-def _decode_file(file: io.BufferedReader | io.BytesIO, length: int, view: View) -> Upright:
+def _decode_file(file: IO[bytes], length: int, view: View) -> Upright:
+    if not length:
+        raise ValueError("the file is empty")
+    if length <= SMALL_FILE:
+        file = io.BytesIO(content := file.read(length))
+        if (pixels := _decode_plain_jpeg(content, view)) is not None:
+            return pixels, (pixels.shape[1], pixels.shape[0])
     image = open_image(file)
     width, height = image.size
     # libjpeg would paint the rest grey. Each 8x8 block takes at least a bit.
@@ -260,8 +252,8 @@ def _decode_file(file: io.BufferedReader | io.BytesIO, length: int, view: View) 
         raise ValueError(f"its header says {width}x{height}, which {length:,} bytes cannot hold")
     # A JPEG can be decoded at 1/2, 1/4 or 1/8 of its size, for much less work.
     reduced = image.draft(None, (least_side(view),) * 2)
-    for pixels, limit in (width * height, MAX_JPEG_PIXELS), (math.prod(image.size), MAX_PIXELS):
-        if pixels > limit:
+    for count, limit in (width * height, MAX_JPEG_PIXELS), (math.prod(image.size), MAX_PIXELS):
+        if count > limit:
             raise ValueError(f"{width}x{height} is over the limit of {limit:,} pixels")
     if (deep := deep_pixels(image, file)) is not None:
         return deep, (deep.shape[1], deep.shape[0])

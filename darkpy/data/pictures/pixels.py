@@ -5,6 +5,7 @@ which a new image is noticed to be unlike them, such as dark on light for light 
 """
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from darkpy.boxes import letterbox_place
 from darkpy.data.listing import Listing
-from darkpy.data.pictures.decoding import decode_all
-from darkpy.data.pictures.images import UnreadableImage, View, invert, preprocess, widen
+from darkpy.data.pictures.decoding import pixels_of
+from darkpy.data.pictures.images import View, invert, preprocess, widen
 
 Appearance = dict[str, list[float]]  # each feature's lowest and highest usual value
 
@@ -45,19 +46,18 @@ class Pixels:
         return images
 
     def decode(self, rows: np.ndarray, view: View) -> np.ndarray:
-        """Decode the images in `rows` anew. One that has become unreadable is an error."""
+        """Decode the images in `rows` anew."""
         images = np.empty((len(rows), *view.shape), self.held.dtype)
         pictures = (self.listing.images[row] for row in rows)
-        for i, (_, decoded) in enumerate(decode_all(pictures, view, self.threads)):
-            if isinstance(decoded, UnreadableImage):
-                raise decoded
-            images[i] = widen(decoded[0], images.dtype)
+        for i, pixels in enumerate(pixels_of(pictures, view, self.threads)):
+            images[i] = widen(pixels, images.dtype)
         return images
 
 
 def summary_type(channels: int) -> np.dtype:
     return np.dtype(
         [
+            ("stamp", np.uint64),  # by which the cache knows that the picture has not changed
             ("size", np.int32, 2),  # the original's width and height
             ("checksum", np.uint32, 2),
             ("mean", np.float32, (channels,)),  # of pixels in 0..1
@@ -65,11 +65,6 @@ def summary_type(channels: int) -> np.dtype:
             ("thumbnail", np.uint8, THUMBNAIL**2),  # grey, spread over 0..255
         ]
     )
-
-
-def chunk_length(view: View) -> int:
-    """How many images to work on at once: enough to spare Python, few enough to stay in cache."""
-    return max(1, (1 << 17) // (view.width * view.height * view.channels))
 
 
 def summarise(images: np.ndarray, sizes: np.ndarray, view: View) -> np.ndarray:
@@ -122,8 +117,9 @@ def _centre(whole: np.ndarray, size: np.ndarray, view: View) -> np.ndarray:
     return preprocess(whole[top : height - top, left : width - left], View(width, height, channels))
 
 
-def measure_appearance(samples: list[dict[str, np.ndarray]]) -> Appearance:
-    """From the `features` of some batches of training images."""
+def measure_appearance(batches: Iterable[np.ndarray]) -> Appearance:
+    """From some batches of training images."""
+    samples = list(map(features, batches))
     merged = {name: np.concatenate([sample[name] for sample in samples]) for name in samples[0]}
     return {name: np.quantile(v, (0.001, 0.999)).round(4).tolist() for name, v in merged.items()}
 

@@ -34,9 +34,9 @@ class TrainingChecksums:
         album = album_of(train) if len(train) <= MOST_THUMBNAILS else None
         return cls(train.summaries("checksum"), train.pixels.view, others, album)
 
-    def including(self, earlier: "TrainingChecksums") -> "TrainingChecksums":
+    def including(self, earlier: "TrainingChecksums | None") -> "TrainingChecksums":
         """With the images that the starting weights were trained on, if they were stored alike."""
-        if earlier.view != self.view:
+        if not earlier or earlier.view != self.view:
             return self
         more = earlier.checksums[~self._has_checksums(earlier.checksums)]
         return replace(self, checksums=np.concatenate([self.checksums, more]))

@@ -11,7 +11,7 @@ from darkpy.data.augment import stored_view
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View
-from darkpy.data.pictures.pixels import Appearance, features, measure_appearance
+from darkpy.data.pictures.pixels import Appearance, measure_appearance
 from darkpy.data.splits.groups import Groups, find_groups, judge_validation
 from darkpy.data.splits.holdout import Division, choose_folds, choose_held_out, is_among
 from darkpy.data.splits.look_alikes import rows_by_value
@@ -54,9 +54,7 @@ class Dataset:
         """What training images look like, for `unlike_training`."""
         pixels, rows = self.train.pixels, self.train.rows
         sample = rows[:: -(-len(rows) // (2000 if pixels.complete else 100))]
-        return measure_appearance(
-            [features(pixels.take(sample[i : i + 32])) for i in range(0, len(sample), 32)]
-        )
+        return measure_appearance(map(pixels.take, np.array_split(sample, 1 + len(sample) // 32)))
 
     def fingerprint(self) -> Fingerprint:
         """Checksums of the training and validation images, and of their labels in order."""

@@ -217,7 +217,7 @@ class _Alphabet:
     def __init__(self, names: list[list[str]]) -> None:
         keys = ["".join([chr(len(word)) + word for word in name]) for name in names]
         order = sorted(range(len(keys)), key=keys.__getitem__)
-        shared = [_shared_words(names[a], names[b]) for a, b in pairwise(order)]
+        shared = [len(os.path.commonprefix([names[a], names[b]])) for a, b in pairwise(order)]
         self.order, self.shared_words = np.array(order), np.array([0, *shared])
 
     def proposals(self) -> Iterator[np.ndarray]:
@@ -226,13 +226,6 @@ class _Alphabet:
         """
         for count in np.unique(self.shared_words[self.shared_words > 0])[::-1]:
             yield np.cumsum(self.shared_words < count)[np.argsort(self.order)]
-
-
-def _shared_words(a: list[str], b: list[str]) -> int:
-    for count, (mine, theirs) in enumerate(zip(a, b)):
-        if mine != theirs:
-            return count
-    return min(len(a), len(b))
 
 
 def _shares(proposed: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ The distance between two thumbnails is 1 minus their correlation.
 """
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
@@ -24,6 +23,9 @@ SORTS_IF_TURNED = 2
 NEIGHBOURS = 4
 MOST_DIFFERENT_BITS = 11  # of the farthest look-alikes, about 6 differ
 PIECE = 256  # how many thumbnails are held in floats at a time
+GRID = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
+# (8, 256): the order of a thumbnail's pixels in each quarter turn, plain and mirrored
+ORIENTATIONS = np.array([np.rot90(x, k).ravel() for x in (GRID, np.fliplr(GRID)) for k in range(4)])
 
 
 def exact_copies(checksums: np.ndarray) -> np.ndarray:
@@ -111,7 +113,7 @@ def _distance_limits(thumbnails: np.ndarray) -> np.ndarray:
 def _compare_all_pairs(thumbnails: np.ndarray, ceiling: float) -> np.ndarray:
     """The groups of look-alikes among a few thumbnails."""
     x, limits = standardise(thumbnails), _distance_limits(thumbnails).clip(max=ceiling)
-    turned = x.take(_orientations().ravel(), axis=1).reshape(-1, THUMBNAIL**2)  # (n * 8, 256)
+    turned = x.take(ORIENTATIONS.ravel(), axis=1).reshape(-1, THUMBNAIL**2)  # (n * 8, 256)
     distances = 1 - (turned @ x.T).reshape(len(x), 8, len(x))
     pair_limits = np.minimum.outer(limits, limits)
     alike = distances[:, 0] < pair_limits
@@ -124,7 +126,9 @@ def _compare_likely_pairs(thumbnails: np.ndarray, ceiling: float) -> np.ndarray:
     limits = _distance_limits(thumbnails).clip(max=ceiling)
     groups = _compare_neighbours(thumbnails, limits, np.arange(len(thumbnails)), SORTS)
     limits = limits.clip(max=NEAR_IF_TURNED)
-    for template in _templates():
+    # The templates are patterns of 4x4 blocks, so coarse that noise hardly alters a fit.
+    for blocks in np.random.default_rng(1).standard_normal((TEMPLATES, 4, 4), np.float32):
+        template = blocks.repeat(THUMBNAIL // 4, axis=0).repeat(THUMBNAIL // 4, axis=1).ravel()
         groups = _compare_neighbours(_orient(thumbnails, template), limits, groups, SORTS_IF_TURNED)
     return groups
 
@@ -134,10 +138,10 @@ def _orient(thumbnails: np.ndarray, template: np.ndarray) -> np.ndarray:
 
     A picture and its turned copy then lie the same way, unless two ways fit about equally well.
     """
-    turned_templates = template[np.argsort(_orientations())].T  # (256, 8): each turned back
+    turned_templates = template[np.argsort(ORIENTATIONS)].T  # (256, 8): each turned back
     ways = np.concatenate([(x @ turned_templates).argmax(axis=1) for x in _in_pieces(thumbnails)])
     oriented = np.empty_like(thumbnails)
-    for way, pixel_order in enumerate(_orientations()):
+    for way, pixel_order in enumerate(ORIENTATIONS):
         oriented[ways == way] = thumbnails[ways == way].take(pixel_order, axis=1)
     return oriented
 
@@ -147,7 +151,8 @@ def _compare_neighbours(
 ) -> np.ndarray:
     """`groups`, further joined by the look-alikes that sorting by SimHash brings together."""
     count, mean = len(thumbnails), _mean(thumbnails)
-    sides = [np.packbits((x - mean) @ _planes() > 0, axis=1) for x in _in_pieces(thumbnails)]
+    planes = np.random.default_rng(0).standard_normal((THUMBNAIL**2, 64), np.float32)
+    sides = [np.packbits((x - mean) @ planes > 0, axis=1) for x in _in_pieces(thumbnails)]
     bits = np.concatenate(sides).view(np.uint64).ravel()
 
     refuted = np.full(count, 65)  # the fewest different bits of any candidate that was no copy
@@ -176,28 +181,6 @@ def distances_between(thumbnails: np.ndarray, a: np.ndarray, b: np.ndarray) -> n
         x, y = standardise(thumbnails[a[some]]), standardise(thumbnails[b[some]])
         distances[some] = 1 - np.einsum("np,np->n", x, y)
     return distances
-
-
-@cache
-def _orientations() -> np.ndarray:
-    """(8, 256): the order of a thumbnail's pixels in each quarter turn, plain and mirrored."""
-    upright = np.arange(THUMBNAIL**2).reshape(THUMBNAIL, THUMBNAIL)
-    sides = upright, np.fliplr(upright)
-    return np.array([np.rot90(side, turns).ravel() for side in sides for turns in range(4)])
-
-
-@cache
-def _templates() -> np.ndarray:
-    """(TEMPLATES, 256): random patterns of 4x4 blocks, so coarse that noise hardly alters a fit."""
-    blocks = np.random.default_rng(1).standard_normal((TEMPLATES, 4, 4), np.float32)
-    return (
-        blocks.repeat(THUMBNAIL // 4, axis=1).repeat(THUMBNAIL // 4, axis=2).reshape(TEMPLATES, -1)
-    )
-
-
-@cache
-def _planes() -> np.ndarray:
-    return np.random.default_rng(0).standard_normal((THUMBNAIL**2, 64), np.float32)
 
 
 def connect(count: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -12,8 +12,7 @@ from darkpy.data.augment import stored_view
 from darkpy.data.files import Window
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.cache import Cache
-from darkpy.data.pictures.decoding import decode_all
-from darkpy.data.pictures.images import UnreadableImage
+from darkpy.data.pictures.decoding import pixels_of
 from darkpy.data.splits.split import Split, readable_images
 from darkpy.tasks.windows import windows_of
 
@@ -47,7 +46,5 @@ def list_windows(pictures: Listing, sizes: np.ndarray, net: NetOptions) -> Listi
 def original_of(split: Split, index: int) -> np.ndarray:
     """One of the split's images as (H, W, C), at its own size."""
     picture = split.pixels.listing.images[split.rows[index]]
-    ((_, decoded),) = decode_all([picture], split.view.unresized, 1)
-    if isinstance(decoded, UnreadableImage):
-        raise decoded
-    return decoded[0]
+    (pixels,) = pixels_of([picture], split.view.unresized)
+    return pixels
