@@ -5,6 +5,9 @@ from pkgutil import resolve_name
 
 from darkpy.config import Config
 from darkpy.config.section import suggest
+from darkpy.errors import DarkpyError
+from darkpy.tasks.masks import Masks
+from darkpy.tasks.targets import Classes, Numbers, Shapes, Tags, Targets
 from darkpy.tasks.task import Task
 
 HOMES = {
@@ -30,6 +33,14 @@ class Tasks(Mapping[str, type[Task]]):
 
 
 TASKS = Tasks()
+
+
+def targets_of(name: str) -> type[Targets]:
+    """The kind of label that a task needs. One that a kind names need not be imported for that."""
+    if name not in HOMES:
+        raise DarkpyError(f"there is no task `{name}`\nhelp: {suggest(name, TASKS)}")
+    named = {kind.task: kind for kind in (Classes, Tags, Numbers, Shapes, Masks)}
+    return named.get(name) or TASKS[name].targets
 
 
 def task_of(config: Config) -> type[Task]:
