@@ -95,12 +95,12 @@ def test(
             images, own_data = images_to_test(net, data, split, watcher.progress)
         except NoSuchSplit:
             run = net.run if net.is_best_of_run and data is None and split != "test" else None
-            if not (run and run.has_state and run.record.cross_validation):
+            if not (run and run.record.cross_validation):
                 raise
             log.info("no images were held out, so this is the run's cross-validation")
             return Folds.from_bytes(run.read_member(FOLDS) or b"").evaluation(net.task, run.record)
         result = evaluate(net, images, progress=watcher.progress)
-        if net.run and net.run.has_state and net.is_best_of_run:
+        if net.run and net.is_best_of_run:
             name = data if isinstance(data, str | Path) else "arrays"
             results = net.run.read_results()
             title = images.name if own_data else f"{name} ({images.name})"

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from darkpy import __version__
-from darkpy.cli import data, models, networks, options, training
-from darkpy.cli.darknet import classifier, detector
+from darkpy.cli import darknet, data, models, networks, options, training
 from darkpy.errors import DarkpyError
 from darkpy.terminal.messages import guarded_streams, printed_log, say
 
@@ -15,14 +14,11 @@ GROUPS = {
     "Start here": (training.train, training.test, models.predict, models.export),
     "Look closer": (data.data, training.runs, models.inspect),
     "Design a network": (networks.new, networks.summary, networks.gradcheck, networks.bench),
-    "Darknet's spelling": (classifier.classifier, detector.detector, classifier.partial),
+    "Darknet's spelling": (darknet.classifier, darknet.detector, darknet.partial),
 }
 
 
 class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of GROUPS
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         widest = max(map(len, self.commands))
         for title, commands in GROUPS.items():

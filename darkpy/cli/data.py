@@ -25,19 +25,12 @@ NET = {"width": 32, "height": 32, "channels": 3}
 
 @click.command()
 @click.argument("source", metavar="DATA", shell_complete=options.complete_data)
-@click.option(
-    "--set",
-    "settings",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=options.read_settings,
-    help="Say how to read it, by the cfg key task, label, images, unlabelled or ignore.",
-)
+@options.settings(help="Say how to read it, by the key task, label, images, unlabelled or ignore.")
 @options.folder("--draw", help="Write each picture with its label drawn on it.")
 @options.folder("--labels", help="Write the boxes as YOLO's files, or the masks as PNG files.")
 @options.as_json
 def data(
-    source: str, settings: dict[str, str], draw: Path | None, labels: Path | None, as_json: bool
+    source: str, overrides: dict[str, str], draw: Path | None, labels: Path | None, as_json: bool
 ) -> None:
     """Show how a data set is read, and what is left out.
 
@@ -52,7 +45,7 @@ def data(
     from darkpy.terminal.progress import watching
     from darkpy.terminal.tables import long_summary
 
-    net = parse_config("[net]\n[softmax]", "data", NET | settings).net
+    net = parse_config("[net]\n[softmax]", "data", NET | overrides).net
     with watching() as watcher:
         overview, listings = survey(source, net, watcher.progress)
         for split, listing in listings.items():

@@ -2,6 +2,8 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace as Flags
+from typing import Any
 
 import click
 
@@ -19,19 +21,11 @@ def read_thresholds(
 
 
 @click.command()
-@click.argument(
-    "paths",
-    metavar="SOURCE...",
-    nargs=-1,
-    required=True,
-    shell_complete=options.complete_path,
-)
+@click.argument("paths", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
 @options.model
 @options.weights
 @options.file("--names", help="The classes' names, one on each line, as in Darknet's coco.names.")
-@options.number(
-    "--top", type=click.IntRange(min=1), metavar="K", help="Show the K likeliest classes."
-)
+@options.whole("--top", "Show the N likeliest classes.")
 @click.option(
     "--threshold",
     metavar="[CLASS=]P",
@@ -41,42 +35,17 @@ def read_thresholds(
     "or for the second of two classes. May be repeated.",
 )
 @click.option("--classes", metavar="A,B", multiple=True, help="Find only these classes.")
-@options.number(
-    "--every", type=click.IntRange(min=1), default=1, metavar="N", help="Take every Nth frame."
-)
+@options.whole("--every", "Take every Nth frame.", default=1)
 @click.option("--track", is_flag=True, help="Number the objects in a video, and count them.")
-@options.input_settings
+@options.settings(help="Use another input size, as in width=640, or windows, as in tile=640.")
 @options.invert
 @options.folder("--explain", help="Write a picture for each image that shows where the net looked.")
-@options.folder(
-    "--draw", help="Write each picture or video with its boxes, or its answer, drawn on it."
-)
+@options.folder("--draw", help="Write each picture or video with its answer drawn on it.")
 @options.folder("--labels", help="Write the boxes or masks as labels, to correct and train on.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @options.as_json
-@options.threads
-@options.plain
-@options.layers
-def predict(
-    paths: tuple[str, ...],
-    model: str | None,
-    weights: str | None,
-    names: Path | None,
-    top: int | None,
-    threshold: list[tuple[str | None, float]],
-    classes: tuple[str, ...],
-    every: int,
-    track: bool,
-    settings: dict[str, str],
-    invert: bool,
-    explain: Path | None,
-    draw: Path | None,
-    labels: Path | None,
-    as_csv: bool,
-    as_json: bool,
-    threads: int | None,
-    plain: bool,
-) -> None:
+@options.running
+def predict(paths: tuple[str, ...], **given: Any) -> None:
     """Give a model's answers for pictures, folders and videos.
 
     SOURCE may also be `-`, for a video on standard input, or a camera's RTSP or HTTP address.
@@ -90,25 +59,29 @@ def predict(
     from darkpy.data.pictures.video import check_video_support, is_video
     from darkpy.data.source import list_images
     from darkpy.files import read_names
-    from darkpy.model.answers import Answers, Options
+    from darkpy.model.answers import Answers
     from darkpy.model.loading import load_model
     from darkpy.terminal import predictions
 
-    if as_csv and as_json:
+    flags = Flags(**given)
+    explain, draw, labels, track = flags.explain, flags.draw, flags.labels, flags.track
+    if flags.as_csv and flags.as_json:
         raise click.UsageError("choose one of --csv and --json")
     videos = [path for path in paths if is_video(path) and not os.path.isdir(path)]
     if videos and (explain or labels):
         raise click.UsageError(f"--{'explain' if explain else 'labels'} takes no videos")
     for path in videos:
         check_video_support(path)
-    given = read_names(names) if names else None
-    net = load_model(model, weights, names=given, overrides=settings, threads=threads, plain=plain)
-    if names and net.labels != given:
-        raise DarkpyError(f"{names} must have {counted(net.outputs, 'name')}, one on each line")
+    names = read_names(flags.names) if flags.names else None
+    how = {key: given[key] for key in ("model", "weights", "overrides", "threads", "plain")}
+    net = load_model(**how, names=names)
+    if flags.names and net.labels != names:
+        count = counted(net.outputs, "name")
+        raise DarkpyError(f"{flags.names} must have {count}, one on each line")
     if explain and not net.task.can_explain:
         raise DarkpyError("--explain cannot explain this model's answers\nhelp: try --draw")
-    top = min(top or (5 if as_json else 1), net.outputs)
-    answers = Answers(net, Options(top, threshold, invert, classes or None, every, track))
+    top, classes = min(flags.top or (5 if flags.as_json else 1), net.outputs), flags.classes or None
+    answers = Answers(net, top, flags.threshold, flags.invert, classes, flags.every, track)
 
     sources, named = list(list_images(paths)), set(paths)
     explanations, drawings = (predictions.PictureFolder(x) if x else None for x in (explain, draw))
@@ -117,7 +90,7 @@ def predict(
         sources = [path for path in sources if path in named or not folder.holds(path)]
 
     remarks = predictions.Remarks()
-    summaries = predictions.Summaries(every) if videos or track else None
+    summaries = predictions.Summaries(flags.every) if videos or track else None
     outputs: list[predictions.Output] = [remarks]
     if labels:
         files = LabelFiles.of_answers(labels, net.task.targets, net.labels, sources, paths)
@@ -127,11 +100,12 @@ def predict(
         outputs.append(predictions.Explanations(explanations, net))
     if drawings:
         outputs.append(predictions.Drawings(drawings))
-    if as_csv:  # A printer comes after the outputs that write files, since it may name those.
+    if flags.as_csv:  # A printer comes after the outputs that write files, since it names those.
         columns = net.task.csv_columns(top) + ["track"] * track
         outputs.append(predictions.CsvPrinter(summaries, columns, bool(videos)))
     else:
-        outputs.append((predictions.JsonPrinter if as_json else predictions.Printer)(summaries))
+        printer = predictions.JsonPrinter if flags.as_json else predictions.Printer
+        outputs.append(printer(summaries))
     if summaries:
         outputs.append(summaries)
     predictions.put_out(answers.of(sources), outputs, net.threads)
@@ -152,24 +126,11 @@ def predict(
     help="What is to read a .weights export: darknet (the default) or opencv.",
 )
 @click.option("--int8", is_flag=True, help="Make the ONNX file smaller, with 8-bit numbers.")
-@click.option(
-    "--data",
-    metavar="DATA",
-    shell_complete=options.complete_data,
-    help="The pictures that --int8 measures on. Default: the run's data.",
-)
+@options.data_option(help="The pictures that --int8 measures on. Default: the run's data.")
 @options.weights
 @options.force
 @options.layers
-def export(
-    model: str | None,
-    out: Path,
-    program: str | None,
-    int8: bool,
-    data: str | None,
-    weights: str | None,
-    force: bool,
-) -> None:
+def export(**given: Any) -> None:
     """Write a model for ONNX Runtime, OpenCV or Darknet.
 
     MODEL is a run folder or a cfg, by default the latest run.
@@ -178,37 +139,21 @@ def export(
     darkpy export --out model.onnx
     darkpy export weights/small --out small.weights
     """
-    for path in darkpy.export(
-        model, out, weights=weights, program=program, force=force, int8=int8, data=data
-    ):
+    for path in darkpy.export(**given):
         click.echo(printable(str(path)))
 
 
 @click.command()
-@click.argument("image", shell_complete=options.complete_path)
+@click.argument("image", type=options.PATH)
 @options.model
 @options.weights
 @click.option("--untrained", is_flag=True, help="Take the cfg MODEL as training would start it.")
-@options.file(
-    "--out",
-    metavar="FILE.png",
-    help="Where to draw the feature maps. Default: NAME-maps.png. No file is replaced.",
-)
+@options.file("--out", help="A new .png file for the feature maps. Default: NAME-maps.png.")
 @options.invert
-@options.threads
-@options.plain
 @options.as_json
-@options.layers
+@options.running
 def inspect(
-    image: str,
-    model: str | None,
-    weights: str | None,
-    untrained: bool,
-    out: Path | None,
-    invert: bool,
-    threads: int | None,
-    plain: bool,
-    as_json: bool,
+    image: str, untrained: bool, out: Path | None, invert: bool, as_json: bool, **how: Any
 ) -> None:
     """Show and draw what each layer makes of an image.
 
@@ -225,13 +170,13 @@ def inspect(
     from darkpy.report.drawing import draw_feature_maps
     from darkpy.terminal.tables import look_table
 
-    if untrained and (weights or not model):
+    if untrained and (how["weights"] or not how["model"]):
         raise click.UsageError("--untrained needs a cfg as --model, and no --weights")
     if out and out.suffix.lower() != ".png":
         raise click.BadParameter("expected a name that ends in .png", param_hint="--out")
-    net = load_model(model, weights, trained=not untrained, threads=threads, plain=plain)
-    if untrained and net.is_best_of_run:
-        raise DarkpyError(f"{model} is a trained run\nhelp: with --untrained, name a cfg")
+    net = load_model(**how, trained=not untrained)
+    if untrained and net.run and not net.config.net.start.pretrained:
+        raise DarkpyError(f"{net.run.path} is a trained run\nhelp: with --untrained, name a cfg")
     pixels = images.preprocess(image, images.View.for_answers(net.config.net))
     invert = invert and not net.config.net.input.prepare
     looks = list(look_inside(net, images.invert(pixels) if invert else pixels))

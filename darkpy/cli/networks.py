@@ -1,10 +1,8 @@
 """new, summary, gradcheck and bench: working on a cfg before it is trained."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
@@ -12,23 +10,6 @@ from darkpy.cli import options
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
-
-if TYPE_CHECKING:
-    from darkpy.config import Config
-
-
-def read_network(cfg: str, settings: dict[str, str], data: str | None) -> tuple[Config, int | None]:
-    """The cfg that CFG names, and the number of classes if the data or `classes` gives one."""
-    from darkpy.config import load_config
-    from darkpy.model.loading import class_count, data_plan, find_cfg_or_run
-    from darkpy.model.run import MODEL_CFG
-    from darkpy.tasks import for_task
-
-    found = find_cfg_or_run(cfg)
-    config = load_config(found if isinstance(found, Path) else found.path / MODEL_CFG, settings)
-    plan = data_plan(config, data) if data or config.has_open_classes else None
-    config = for_task(config, plan.task if plan else "")[0]
-    return config, class_count(config, None) if not (plan and plan.classes) else len(plan.classes)
 
 
 @click.command()
@@ -74,10 +55,10 @@ def new(name: str, source: str | None) -> None:
 @click.command()
 @click.argument("cfg", shell_complete=options.complete_cfg)
 @options.data
-@options.settings
+@options.overrides
 @options.as_json
 @options.layers
-def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool) -> None:
+def summary(cfg: str, data: str | None, overrides: dict[str, str], as_json: bool) -> None:
     """Show each layer's shape, parameters, FLOPs and memory.
 
     FLOPs are for one image's forward pass. Memory is for that image's outputs and the parameters.
@@ -86,19 +67,18 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
     darkpy summary cfg/mnist.cfg
     """
     from darkpy.layers import build_layers
+    from darkpy.model.loading import read_network
     from darkpy.network.footprint import check_training_fits, format_bytes, training_bytes
     from darkpy.report.summary import summarise
     from darkpy.terminal.tables import layer_table
 
-    config, classes = read_network(cfg, settings, data)
+    config, classes = read_network(cfg, overrides, data)
     layers = build_layers(config, classes)
-    need = training_bytes(layers, config.net)
+    figures, need = summarise(layers), training_bytes(layers, config.net)
     if as_json:
-        options.print_json(summarise(layers) | {"training_memory": need})
+        options.print_json(figures | {"training_memory": need})
     else:
-        click.echo(
-            f"{layer_table(summarise(layers))}\n\nTraining needs about {format_bytes(need)}."
-        )
+        click.echo(f"{layer_table(figures)}\n\nTraining needs about {format_bytes(need)}.")
     try:
         check_training_fits(config, layers)
     except DarkpyError as error:  # the table is still of use, perhaps for another machine
@@ -107,14 +87,10 @@ def summary(cfg: str, data: str | None, settings: dict[str, str], as_json: bool)
 
 @click.command()
 @click.argument("cfg", required=False, shell_complete=options.complete_cfg)
-@options.settings
+@options.overrides
 @options.seed
-@options.threads
-@options.plain
-@options.layers
-def gradcheck(
-    cfg: str | None, settings: dict[str, str], seed: int, threads: int | None, plain: bool
-) -> None:
+@options.running
+def gradcheck(cfg: str | None, overrides: dict[str, str], **how: Any) -> None:
     """Check the backward pass against finite differences.
 
     Without CFG, it checks a net that has every kind of layer.
@@ -122,13 +98,14 @@ def gradcheck(
     \b
     darkpy gradcheck cfg/lenet.cfg
     """
+    from darkpy.model.loading import read_network
     from darkpy.network.gradcheck import TOLERANCE, gradcheck
     from darkpy.terminal.tables import table
 
-    if settings and not cfg:
+    if overrides and not cfg:
         raise click.UsageError("--set needs a CFG")
-    config, classes = read_network(cfg, settings, None) if cfg else (None, None)
-    checks = gradcheck(config, classes, seed, threads, plain)
+    config, classes = read_network(cfg, overrides) if cfg else (None, None)
+    checks = gradcheck(config, classes, **how)
     rows = [(c.index, c.kind, f"{c.error:.1e}", "ok" if c.passed else "WRONG") for c in checks]
     click.echo(table(("#", "layer", "relative error", ""), rows, left=(1, 3)))
     if wrong := [str(check.index) for check in checks if not check.passed]:
@@ -138,38 +115,24 @@ def gradcheck(
 
 @click.command()
 @click.argument("cfg", shell_complete=options.complete_cfg)
-@options.settings
-@options.number(
-    "--seconds",
-    type=click.FloatRange(min=0),
-    default=2.0,
-    metavar="S",
-    help="How long to time. Default: 2.",
-)
-@options.threads
-@options.plain
+@options.overrides
+@options.number("--seconds", "How long to time.", click.FloatRange(min=0), "S", default=2)
 @options.as_json
-@options.layers
-def bench(
-    cfg: str,
-    settings: dict[str, str],
-    seconds: float,
-    threads: int | None,
-    plain: bool,
-    as_json: bool,
-) -> None:
+@options.running
+def bench(cfg: str, overrides: dict[str, str], seconds: float, as_json: bool, **how: Any) -> None:
     """Time training steps, and show where the time goes.
 
     \b
     darkpy bench cfg/cifar10.cfg --set batch=128
     """
+    from darkpy.model.loading import read_network
     from darkpy.network import Network
     from darkpy.network.profile import profile
     from darkpy.terminal.tables import table
 
-    config, classes = read_network(cfg, settings, None)
+    config, classes = read_network(cfg, overrides)
     config = config.with_net(task="classify")  # the made-up labels are classes, whatever the loss
-    net = Network(config, classes, threads=threads, plain=plain)
+    net = Network(config, classes, **how)
     timed, batch = profile(net, seconds), config.net.optimiser.batch
     total = timed.update_seconds + sum(t.forward_seconds + t.backward_seconds for t in timed.layers)
     layers = [
@@ -177,10 +140,8 @@ def bench(
         for t in timed.layers
     ]
     if as_json:
-        options.print_json(
-            asdict(timed) | {"layers": layers, "batch": batch, "threads": net.threads}
-        )
-        return
+        figures = {"layers": layers, "batch": batch, "threads": net.threads}
+        return options.print_json(asdict(timed) | figures)
     rows: list[tuple[object, ...]] = [
         (
             *(t["index"], t["kind"], t["algorithm"]),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -45,8 +46,7 @@ def load_layers(context: click.Context, _: click.Parameter, files: tuple[str, ..
 # What the Tab key offers for an argument. click completes commands and options by itself.
 
 
-def complete_path(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
-    return _paths_or((), typed)
+PATH = click.Path(readable=False)  # A command words the faults of its files by itself.
 
 
 def complete_cfg(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -73,27 +73,35 @@ class Number(click.Option):
     """An option whose limits show in its errors, but do not crowd its help."""
 
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
-        return {}
+        return {} if self.default is None else {"default": str(self.default)}
 
 
-number = partial(click.option, cls=Number)
+def number(name: str, help: str, kind: Any, metavar: str, default: float | None = None) -> Any:
+    return click.option(name, cls=Number, type=kind, metavar=metavar, default=default, help=help)
+
+
+def whole(name: str, help: str, low: int = 1, high: int | None = None, **default: int) -> Any:
+    return number(name, help, click.IntRange(low, high), "N", **default)
+
+
+def share(name: str, help: str, default: float) -> Any:
+    return number(name, help, click.FloatRange(0, 1), "P", default)
+
+
 file = partial(click.option, metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
 folder = partial(click.option, metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-layers = click.option(
-    "--layers",
-    "layer_files",
-    metavar="FILE.py",
-    multiple=True,
-    expose_value=False,
-    callback=load_layers,
-    shell_complete=complete_path,
-    help="A Python file with your own layer types.",
+settings = partial(
+    click.option, "--set", "overrides", metavar="KEY=VALUE", multiple=True, callback=read_settings
 )
-data = click.option(
-    "--data",
-    metavar="DATA",
-    shell_complete=complete_data,
-    help="A folder, archive, table, .npz or .data file; or mnist, fashion-mnist or cifar10.",
+data_option = partial(click.option, "--data", metavar="DATA", shell_complete=complete_data)
+
+# An option that Python's functions have too takes the name of their argument, and is passed on.
+
+overrides = settings(
+    help="Override a key of the cfg, as in epochs=3, or 0.filters=8 for layer 0. May be repeated."
+)
+data = data_option(
+    help="A folder, archive, table, .npz or .data file; or mnist, fashion-mnist or cifar10."
 )
 model = click.option(
     "--model",
@@ -104,37 +112,30 @@ model = click.option(
 weights = click.option(
     "--weights",
     metavar="WEIGHTS",
-    shell_complete=complete_path,
+    type=PATH,
     help="A .weights or .safetensors file, a run folder, or hf:OWNER/NAME.",
 )
+layers = click.option(
+    "--layers",
+    "layer_files",
+    metavar="FILE.py",
+    multiple=True,
+    expose_value=False,
+    callback=load_layers,
+    type=PATH,
+    help="A Python file with your own layer types.",
+)
+seed = whole("--seed", "Decides all that is random.", low=0, default=0)
 invert = click.option("--invert", is_flag=True, help="Swap dark and light in the picture first.")
-settings, input_settings = (
-    click.option(
-        "--set", "settings", metavar="KEY=VALUE", multiple=True, callback=read_settings, help=help
-    )
-    for help in (
-        "Override a key of the cfg, as in epochs=3, or 0.filters=8 for layer 0. May be repeated.",
-        "Use another input size, as in width=640, or windows, as in tile=640. May be repeated.",
-    )
-)
-seed = number(
-    "--seed",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="N",
-    help="Decides all that is random. Default: 0.",
-)
-threads = number(
-    "--threads",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="How many threads to use. Default: one a core.",
-)
-plain = click.option(
-    "--plain", is_flag=True, help="Run the layers as plain Python, for a debugger."
-)
 force = click.option("--force", is_flag=True, help="Replace a file that is there.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def running(command: Any) -> Any:
+    """The options of every command that runs a net."""
+    threads = whole("--threads", "How many threads to use. Default: one a core.")
+    plain = click.option("--plain", is_flag=True, help="Run the layers as Python, for a debugger.")
+    return threads(plain(layers(command)))
 
 
 def print_json(value: object) -> None:

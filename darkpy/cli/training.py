@@ -1,12 +1,10 @@
 """train, test and runs."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -17,9 +15,6 @@ from darkpy.errors import DarkpyError, log
 from darkpy.shell import command
 from darkpy.terminal.messages import printable
 
-if TYPE_CHECKING:
-    from darkpy.model.run import Run
-
 
 @click.command()
 @click.argument(
@@ -28,32 +23,14 @@ if TYPE_CHECKING:
 @options.data
 @options.weights
 @click.option(
-    "--out",
-    metavar="DIR",
-    shell_complete=options.complete_path,
-    help="The run's folder. Default: weights/NAME.",
+    "--out", metavar="DIR", type=options.PATH, help="The run's folder. Default: weights/NAME."
 )
-@options.settings
+@options.overrides
 @options.seed
 @click.option("--resume", is_flag=True, help="Go on with RUN, by default the latest.")
-@options.threads
-@options.plain
 @options.as_json
-@options.layers
-@click.pass_context
-def train(
-    context: click.Context,
-    target: str | None,
-    data: str | None,
-    weights: str | None,
-    out: str | None,
-    settings: dict[str, str],
-    seed: int,
-    resume: bool,
-    threads: int | None,
-    plain: bool,
-    as_json: bool,
-) -> None:
+@options.running
+def train(target: str | None, resume: bool, as_json: bool, **given: Any) -> None:
     """Train a network, on your own data or from a cfg.
 
     CFG is a file, or a name such as `mnist` or `small`. Without it, darkpy fits a pretrained net
@@ -65,23 +42,15 @@ def train(
     darkpy train small --data photos/ --set epochs=60
     darkpy train --resume
     """
-    context.with_resource(as_one_team())
+    (context := click.get_current_context()).with_resource(as_one_team())
     if resume:
         for name in ("weights", "out", "seed", "plain"):
             if context.get_parameter_source(name) != ParameterSource.DEFAULT:
                 raise click.UsageError(f"--resume keeps the run's own settings; leave out --{name}")
-        run = darkpy.resume(target, data, overrides=settings, threads=threads)
-    elif target or data:
-        run = darkpy.train(
-            target,
-            data,
-            weights=weights,
-            out=out,
-            overrides=settings,
-            seed=seed,
-            threads=threads,
-            plain=plain,
-        )
+            del given[name]
+        run = darkpy.resume(target, **given)
+    elif target or given["data"]:
+        run = darkpy.train(target, **given)
     else:
         raise click.UsageError("name a cfg, as in `darkpy train mnist`, or give --data or --resume")
     print_outcome(run, as_json)
@@ -104,7 +73,7 @@ def as_one_team() -> AbstractContextManager[None]:
     return joined(ranks)
 
 
-def print_outcome(run: Run, as_json: bool = False) -> None:
+def print_outcome(run: "darkpy.Run", as_json: bool = False) -> None:
     from darkpy.model.run import REPORT
     from darkpy.report.page import relative_form
     from darkpy.tasks import task_of
@@ -112,23 +81,21 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
 
     record, results = run.record, run.read_results()
     if as_json:
-        options.print_json(
-            {
-                "run": str(run.path),
-                "iterations": record.iteration,
-                "seconds": record.seconds,
-                "images_per_second": run.images_per_second,
-                "train_images": record.train_images,
-                "validation_images": record.validation_images
-                or record.cross_validation.get("images", 0),
-                "validation_accuracy": run.validation_accuracy,
-                **{x.column: record.score(x.column) for x in task_of(run.config()).scores},
-                "same_scene": record.division.same_scene,
-                "findings": results["findings"],
-                "suspects": record.suspects,
-            }
-        )
-        return
+        crossed = record.cross_validation.get("images", 0)
+        figures = {
+            "run": str(run.path),
+            "iterations": record.iteration,
+            "seconds": record.seconds,
+            "images_per_second": run.images_per_second,
+            "train_images": record.train_images,
+            "validation_images": record.validation_images or crossed,
+            "validation_accuracy": run.validation_accuracy,
+            **{x.column: record.score(x.column) for x in task_of(run.config()).scores},
+            "same_scene": record.division.same_scene,
+            "findings": results["findings"],
+            "suspects": record.suspects,
+        }
+        return options.print_json(figures)
     lines, measured = ["", trainer_of(run.config()).outcome(run)], results["evaluations"]
     if record.best:
         epoch = f"Best epoch, {record.best.epoch}: " if len(record.history) > 1 else ""
@@ -161,19 +128,9 @@ def print_outcome(run: Run, as_json: bool = False) -> None:
     metavar="NAME",
     help="test, validation or train. Default: test, or else validation.",
 )
-@options.threads
-@options.plain
 @options.as_json
-@options.layers
-def test(
-    model: str | None,
-    data: str | None,
-    weights: str | None,
-    split: str | None,
-    threads: int | None,
-    plain: bool,
-    as_json: bool,
-) -> None:
+@options.running
+def test(as_json: bool, **given: Any) -> None:
     """Measure a model on images that it was not trained on.
 
     MODEL is a run folder or a cfg, by default the latest run.
@@ -184,7 +141,7 @@ def test(
     """
     from darkpy.terminal.tables import evaluation_tables
 
-    result = darkpy.test(model, data, weights=weights, split=split, threads=threads, plain=plain)
+    result = darkpy.test(**given)
     if as_json:
         options.print_json(result.to_dict())
         return

@@ -8,9 +8,10 @@ from __future__ import annotations
 import itertools
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,18 +19,13 @@ import numpy as np
 from PIL import Image
 
 from darkpy.config.section import suggest
-from darkpy.data.pictures import video
+from darkpy.data.pictures import images, video
 from darkpy.data.pictures.decoding import Decoded, decode, decode_all, read_ahead
-from darkpy.data.pictures.images import (
-    FileContent,
-    Picture,
-    UnreadableImage,
-    View,
-    file_of,
-    in_full,
-)
+from darkpy.data.pictures.images import FileContent, Picture, UnreadableImage, View
+from darkpy.data.pictures.pixels import unlike_training
 from darkpy.data.pictures.video import Frame
 from darkpy.errors import DarkpyError, check_type
+from darkpy.model.novelty import REMARK
 from darkpy.tasks.task import Prediction, Threshold, Tracker
 
 if TYPE_CHECKING:
@@ -41,18 +37,6 @@ MOST_FRAMES = 8  # that the net takes at once, since they are held at their full
 KEPT_BYTES = 1 << 26  # of a model's latest pictures that are not files, for `draw`
 
 
-@dataclass(frozen=True)
-class Options:
-    """As Model.predict describes them."""
-
-    top: int = 5
-    threshold: Threshold = None
-    invert: bool = False
-    classes: Iterable[str] | None = None
-    every: int = 1
-    track: bool = False
-
-
 class Answer(NamedTuple):
     picture: Any  # as it was given; or a video's Frame, or the video's name if that failed
     pixels: np.ndarray | None  # what the net saw
@@ -62,26 +46,29 @@ class Answer(NamedTuple):
 
 
 class Answers:
-    """A model's answers under one set of options, which are checked at once."""
+    """A model's answers under the options of Model.predict, which are checked at once."""
 
-    def __init__(self, model: Model, options: Options) -> None:
+    def __init__(
+        self, model: Model, top: int, threshold: Threshold, invert: bool,
+        classes: Iterable[str] | None, every: int, track: bool,
+    ) -> None:  # fmt: skip
         if not model.has_weights:
             raise DarkpyError(
                 f"{model.config.path.name} is untrained, so its answers would be random\n"
                 "help: train it, or load a run folder, or give darkpy.load the weights too"
             )
-        for name, count in (("top", options.top), ("every", options.every)):
+        for name, count in (("top", top), ("every", every)):
             check_type(name, count, Integral, "an integer")
             if count < 1:
                 raise DarkpyError(f"{name} must be at least 1, not {count}")
-        self.model, self.options, self.view = model, options, View.for_answers(model.config.net)
-        self.tile = model.config.net.input.tile
-        self.view = self.view.unresized if self.tile else self.view
-        self.invert = options.invert and not self.view.prepare  # which finds the ground by itself
-        threshold = tracker.threshold if (tracker := self._new_tracker()) else options.threshold
-        self.decode = model.task.decoder(options.top, threshold)
-        if options.classes is not None:
-            self.decode = model.task.only(self.decode, _chosen(options.classes, model.labels))
+        view, self.tile = View.for_answers(model.config.net), model.config.net.input.tile
+        self.model, self.every, self.view = model, every, view.unresized if self.tile else view
+        self.invert = invert and not self.view.prepare  # which finds the ground by itself
+        self.new_tracker = lambda: model.task.tracker(threshold) if track else None
+        tracker = self.new_tracker()
+        self.decode = model.task.decoder(top, tracker.threshold if tracker else threshold)
+        if classes is not None:
+            self.decode = model.task.only(self.decode, _chosen(classes, model.labels))
 
     def of(self, given: Pictures, at_once: bool = False) -> Iterator[Answer]:
         """With `at_once`, a picture from an iterator is answered before the next is asked for."""
@@ -93,14 +80,14 @@ class Answers:
                 for source in group:
                     yield from self._of_video(os.fspath(source))
             else:
-                pictures = itertools.islice(group, 0, None, self.options.every)
+                pictures = itertools.islice(group, 0, None, self.every)
                 yield from self._of_pictures(pictures, is_at_hand, at_once and not is_at_hand)
 
     def _of_pictures(
         self, pictures: Iterator[Any], is_at_hand: bool, one_by_one: bool
     ) -> Iterator[Answer]:
         """Pictures that are not all at hand may be one array, which is refilled for each."""
-        model, originals = self.model, deque[Original]()
+        model, originals, tracker = self.model, deque[Original](), self.new_tracker()
 
         def noted(picture: Any) -> Any:
             originals.append(model.originals.add(picture, copies=not is_at_hand))
@@ -108,20 +95,19 @@ class Answers:
 
         threads, chunk = (1, 1) if one_by_one else (model.threads, model.chunk)
         prepared = decode_all(map(noted, pictures), self.view, threads, snapshots=not is_at_hand)
-        tracker = self._new_tracker()
         for number, (picture, pixels, result) in enumerate(self._run(prepared, chunk)):
             original = originals.popleft()
             if not isinstance(result, UnreadableImage):
                 if tracker:  # The pictures are taken for a video's frames.
-                    seconds = number * self.options.every / video.USUAL_RATE
-                    result = tracker.follow(result, float(seconds))
-                vars(result).update(path=original.path, original=original)
+                    result = tracker.follow(result, float(number * self.every / video.USUAL_RATE))
+                path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+                vars(result).update(path=path, original=original)
             yield Answer(picture, pixels, result, tracker, number == 0)
 
     def _of_video(self, source: str) -> Iterator[Answer]:
         video.check_video_support(source)
-        name, threads, replay = video.name_of(source), self.model.threads, Replay(source)
-        frames = video.read_frames(source, self.options.every, threads)
+        name, threads, tracker = video.name_of(source), self.model.threads, self.new_tracker()
+        frames, replay = video.read_frames(source, self.every, threads), None
 
         def prepare(frame: Frame | UnreadableImage) -> tuple[Any, Decoded]:
             return frame, decode(frame.pixels, self.view) if isinstance(frame, Frame) else frame
@@ -132,8 +118,7 @@ class Answers:
         else:
             ahead, length = (prepare(frame) for frame in frames), min(2 * threads, MOST_FRAMES)
             ahead = read_ahead(ahead, length) if threads > 1 else ahead
-            answers = self._run(ahead, length)
-        tracker = self._new_tracker()
+            answers, replay = self._run(ahead, length), Replay(os.path.abspath(source))
         with closing(ahead):
             for number, (frame, pixels, result) in enumerate(answers):
                 if isinstance(result, UnreadableImage):
@@ -142,25 +127,44 @@ class Answers:
                     break
                 if tracker:
                     result = tracker.follow(result, frame.seconds)
-                replay.latest, original = frame, FrameOf(replay, frame.number)
+                again = partial(replay, frame.number) if replay else None
+                original = Original(frame.pixels, read_again=again)
                 when = {"frame": frame.number, "seconds": frame.seconds}
                 vars(result).update(when, path=name, original=original)
                 yield Answer(frame, pixels, result, tracker, number == 0)
-        replay.latest = None  # or the results would keep a frame of every video
+                original.picture = None  # It was only lent, until the next frame.
 
     def _run(self, prepared: Iterator[tuple[Any, Decoded]], length: int) -> Iterator[Any]:
         """Each picture with its pixels and result. The net takes `length` at a time."""
         while chunk := list(itertools.islice(prepared, 1 if self.tile else length)):
-            readable = [decoded for _, decoded in chunk if isinstance(decoded, tuple)]
-            answers = self.model.answer(readable, self.decode, self.invert)
+            results = self._results([x for _, x in chunk if not isinstance(x, UnreadableImage)])
             for picture, decoded in chunk:
                 if isinstance(decoded, UnreadableImage):
                     yield picture, None, decoded
                 else:
-                    yield picture, *next(answers)
+                    yield picture, *next(results)
 
-    def _new_tracker(self) -> Tracker | None:
-        return self.model.task.tracker(self.options.threshold) if self.options.track else None
+    def _results(self, decoded: list[tuple[np.ndarray, Any]]) -> Iterator[tuple[Any, Prediction]]:
+        """From prepared pictures and their original sizes, to what the net saw and its answers."""
+        model, (prepared, sizes) = self.model, zip(*decoded)
+        batch = prepared[0][None] if self.tile else images.stack(prepared)
+        batch = images.invert(batch) if self.invert else batch
+        is_strange = np.zeros(len(batch), bool)
+        if self.tile:  # The one picture is at its own size.
+            outputs = model.output_in_windows(batch[0])
+            batch = images.preprocess(batch[0], View.of(model.config.net))[None]
+        elif model.novelty:
+            features = model.features_of(batch)
+            outputs = model.checked(model.forward_features(features))
+            is_strange = model.novelty.is_strange(features)
+        else:
+            outputs = model.checked_outputs(batch)
+        trained = model.description and model.description.trained_on
+        remarks = unlike_training(batch, trained.appearance) if trained else [None] * len(batch)
+        for pixels, result, remark, strange in zip(
+            batch, self.decode(outputs, np.array(sizes)), remarks, is_strange
+        ):
+            yield pixels, replace(result, remark=remark or REMARK) if remark or strange else result
 
 
 def _chosen(classes: Iterable[str], labels: list[str]) -> np.ndarray:
@@ -207,17 +211,18 @@ def each_picture(images: Pictures) -> Iterator[Any]:
 
 @dataclass(slots=True)
 class Original:
-    picture: Any  # None once it has been let go
-    path: str | None = None
+    picture: Any  # a file's path, or the picture itself; None once it has been let go
     size: int = 0  # bytes
+    read_again: Callable[[], Any] | None = None
 
     def __call__(self) -> Image.Image:
-        if self.picture is None:
+        picture = self.read_again() if self.picture is None and self.read_again else self.picture
+        if picture is None:
             raise DarkpyError(
-                f"the picture is gone, since a model keeps only its latest {KEPT_BYTES >> 20} MB"
-                "\nhelp: draw each result as `stream` gives it"
+                f"the picture is gone, since a model keeps only its latest {KEPT_BYTES >> 20} MB, "
+                "or a video's latest frame\nhelp: draw each result as `stream` gives it"
             )
-        return in_full(self.picture)
+        return images.in_full(picture)
 
 
 class Originals:
@@ -228,20 +233,21 @@ class Originals:
 
     def add(self, picture: Any, copies: bool) -> Original:
         """Without `copies`, the caller holds all of its pictures, and they stay until `trim`."""
+        if isinstance(picture, str | os.PathLike):
+            return Original(os.path.abspath(picture))
         if isinstance(picture, np.ndarray):
             picture, size = picture.copy() if copies else picture, picture.nbytes
-        elif isinstance(picture, str | os.PathLike):
-            return Original(os.path.abspath(picture), os.fspath(picture))
         elif isinstance(picture, Image.Image):
             size = 4 * picture.width * picture.height
             with suppress(Exception):  # decoding will report it
                 if copies:  # An image's file may soon be closed.
-                    picture = FileContent("", x) if (x := file_of(picture)) else picture.copy()
+                    content = images.file_of(picture)
+                    picture = FileContent("", content) if content else picture.copy()
         else:
             size = len(getattr(picture, "content", b""))
         if copies:
             self.trim()
-        self.kept.append(original := Original(picture, None, size + 256))
+        self.kept.append(original := Original(picture, size + 256))
         self.size += original.size
         return original
 
@@ -253,35 +259,16 @@ class Originals:
 
 
 class Replay:
-    """A video's latest frame. A file is read again for any other, onward from the one before."""
+    """Reads a video file's frames again, each onward from the one before."""
 
-    def __init__(self, source: str) -> None:
-        self.path = None if video.is_stream(source) else os.path.abspath(source)
-        self.latest: Frame | None = None
-        self.frames: Iterator[Any] = iter(())
-        self.next_number = 0
+    def __init__(self, path: str) -> None:
+        self.path, self.next_number = path, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Replay, (self.path or video.STDIN,)
+        return Replay, (self.path,)
 
-    def pixels(self, number: int) -> np.ndarray:
-        if self.latest and self.latest.number == number:
-            return self.latest.pixels
-        if self.path:
-            if not 0 < self.next_number <= number:
-                self.frames = video.read_frames(self.path)
-            self.next_number = number + 1
-            for frame in self.frames:
-                if isinstance(frame, Frame) and frame.number == number:
-                    return frame.pixels
-        raise DarkpyError(
-            f"frame {number} cannot be read again\nhelp: draw each result as `stream` gives it"
-        )
-
-
-class FrameOf(NamedTuple):
-    video: Replay
-    number: int
-
-    def __call__(self) -> Image.Image:
-        return Image.fromarray(self.video.pixels(self.number))
+    def __call__(self, number: int) -> np.ndarray | None:
+        if not 0 < self.next_number <= number:
+            self.frames = (x for x in video.read_frames(self.path) if isinstance(x, Frame))
+        self.next_number = number + 1
+        return next((frame.pixels for frame in self.frames if frame.number == number), None)

@@ -8,10 +8,12 @@ be passed on, so it holds no picture, no picture's name and no path of the machi
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import io
 import json
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -59,7 +61,7 @@ class Description:
     @classmethod
     def of(cls, config: Config, outputs: int | None, earlier: Description | None) -> Description:
         """A net's layers and input. The rest is as for the weights that the net was loaded from."""
-        data = earlier and parse_config(earlier.cfg).net.dataset.data
+        data = earlier and earlier.trained.net.dataset.data
         cfg = config.with_net(data=data or None, pretrained=None, names=None).render(outputs)
         return replace(earlier, cfg=cfg) if earlier else cls(cfg, None, input_keys_in(cfg))
 
@@ -69,12 +71,13 @@ class Description:
         both = self.classes, self.trained_on and self.trained_on.plan.classes
         return [names for names in both if names]
 
-    def config(self, weights: Path) -> Config:
-        return parse_config(self.cfg, description_path(weights))
+    @cached_property
+    def trained(self) -> Config:
+        return parse_config(self.cfg)
 
     def applied_to(self, config: Config) -> Config:
         """`config` with the described task and input, but for keys changed since training."""
-        net = parse_config(self.cfg).net
+        net = self.trained.net
         config = self._keys_applied_to(config, INPUT_KEYS, warns=True)
         config = config.with_net(task=net.dataset.task or None, prepare=net.input.prepare or None)
         return self.anchors_applied_to(config)
@@ -84,16 +87,14 @@ class Description:
         return self._keys_applied_to(config, ("width", "height"), warns=False)
 
     def _keys_applied_to(self, config: Config, keys: tuple[str, ...], warns: bool) -> Config:
-        trained, section = parse_config(self.cfg).net.input, config.net_section
-        described: dict[str, Any] = {}
+        trained, section = self.trained.net.input, config.net_section
+        written, described = self.written_input, dict[str, Any]()
         for key in keys:
             value, asked = getattr(trained, key), getattr(config.net.input, key)
             remark = f"these weights were trained with `{key}={format_value(value)}`"
             if asked == value or section.text(key, "auto") == "auto":
                 described[key] = value
-            elif not section.is_overridden(key) and section.text(key) == self.written_input.get(
-                key
-            ):
+            elif not section.is_overridden(key) and section.text(key) == written.get(key):
                 described |= {key: value, "inputs": None}
                 log.info("%s, so that is used", remark)
             elif warns:
@@ -103,14 +104,14 @@ class Description:
     def anchors_applied_to(self, config: Config) -> Config:
         """`config` with the described numbers in the place of each `anchors=auto`."""
         layers = list(config.layers)
-        for number, (layer, trained) in enumerate(zip(layers, parse_config(self.cfg).layers)):
+        for number, (layer, trained) in enumerate(zip(layers, self.trained.layers)):
             if layer.values().get("anchors") == "auto" and "anchors" in trained:
                 layers[number] = override(layer, {"anchors": trained.text("anchors")})
         return replace(config, layers=layers)
 
     def compare_layers(self, config: Config) -> None:
         """Point out the first value in the layers of `config` that differs from training's."""
-        for layer, trained in zip(config.layers, parse_config(self.cfg).layers):
+        for layer, trained in zip(config.layers, self.trained.layers):
             if layer.kind != trained.kind:
                 return  # From here on, the two lists are out of step.
             now, then = layer.values(), trained.values()
@@ -121,15 +122,15 @@ class Description:
 
     def files(self, name: str, weights: bytes) -> dict[str, bytes]:
         """The weights and their description, by the names that they are to be saved under."""
-        fields = {
+        stored = {
             DESCRIPTION_KEY: DESCRIPTION_FORMAT,
             "sha256": hashlib.sha256(weights).hexdigest(),
-            **vars(self),
+            **{x.name: getattr(self, x.name) for x in dataclasses.fields(self)},
             "cfg": _without_paths(self.cfg),
             "trained_on": self.trained_on and _without_files(self.trained_on),
             "seen": self.seen and base64.b64encode(_without_thumbnails(self.seen)).decode(),
         }
-        return {name: weights, name + SUFFIX: json.dumps(fields, default=vars).encode()}
+        return {name: weights, name + SUFFIX: json.dumps(stored, default=vars).encode()}
 
 
 def input_keys_in(cfg: str) -> dict[str, str]:
@@ -191,14 +192,9 @@ def _without_paths(cfg: str) -> str:
 
 def _without_files(data: TrainingData) -> TrainingData:
     """The plan keeps what holds for other data too, and loses what tells of this data's files."""
-    plan = data.plan
-    answers = {
-        key: getattr(plan, key) for key in ("task", "label", "images", "unlabelled", "ignore")
-    }
-    answers = {key: value for key, value in answers.items() if not _is_absolute(value)}
-    return replace(
-        data, plan=Plan(columns=plan.columns, classes=plan.classes, legend=plan.legend, **answers)
-    )
+    keys = "task", "label", "images", "unlabelled", "ignore", "columns", "classes", "legend"
+    kept = {key: getattr(data.plan, key) for key in keys}
+    return replace(data, plan=Plan(**{key: x for key, x in kept.items() if not _is_absolute(x)}))
 
 
 def _without_thumbnails(seen: bytes) -> bytes:

@@ -5,23 +5,25 @@ is named with described weights gives the layers, and the input keys changed in 
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
-from darkpy.config import Config, find_cfg, load_config
+from darkpy.config import Config, find_cfg, load_config, parse_config
 from darkpy.data.discover import Data, Source, find_plan, open_source
 from darkpy.data.names import imagenet_names
 from darkpy.data.plan import Plan
 from darkpy.engine.runtime.threads import default_threads
 from darkpy.errors import DarkpyError, check_paths, check_type, counted, log
 from darkpy.layers import build_layers
+from darkpy.model.description import description_path
 from darkpy.model.model import Model
 from darkpy.model.novelty import NoveltyCheck
-from darkpy.model.run import BEST, FAMILIAR, HOME, Run, differs, find_run, latest_run_of, run_at
+from darkpy.model.run import BEST, FAMILIAR, HOME, MODEL_CFG, Run, find_run, latest_run_of, run_at
 from darkpy.model.weights import (
     FoundWeights,
+    described_by,
     find_weights,
     is_on_hub,
     is_weights_file,
@@ -61,36 +63,89 @@ def load(
 
 
 def load_model(
-    model: PathLike | Config | None,
-    weights: PathLike | None = None,
-    *,
-    trained: bool = True,
-    names: list[str] | None = None,
-    data: Data | None = None,
-    defaults: Callable[[Config], Config] = lambda config: config,
-    overrides: Mapping[str, object] = {},
-    seed: int = 0,
-    threads: int | None = None,
-    plain: bool = False,
+    model: PathLike | None, weights: PathLike | None = None, *, trained: bool = True, **how: Any
 ) -> Model:
     """The model that a command's arguments mean; by default that of the latest run.
 
-    trained   whether a cfg alone means its latest run, or else a net that is yet to be trained
+    trained  whether a cfg alone means its latest run, or else a net that is yet to be trained
+    how      as for `model_of`
+    """
+    check_paths(model=model, weights=weights)
+    if model and not weights and (is_weights_file(model) or is_on_hub(model)):
+        model, weights = None, model
+    found = find_weights(weights) if weights else None
+    if found and not model:
+        return model_of(_own_config(found), found, **how)
+
+    named = find_cfg_or_run(model) if model else find_run(None)
+    if isinstance(named, Path) and trained and not found:
+        named = latest_run_of(named) or named
+    if isinstance(named, Run):
+        found = found or find_weights(named)
+        found = found if found.description else described_by(named, found.path)
+        return model_of(_own_config(found), found, **how)
+
+    config, is_start = load_config(named), not (trained or found)
+    if not found and (pretrained := pretrained_of(config)):
+        log.info("using the pretrained weights %s", pretrained)
+        found = find_weights(pretrained)
+    if trained and not found:
+        raise untrained(config.path)
+    return model_of(as_described(config, found, is_start), found, is_start, **how)
+
+
+def _own_config(found: FoundWeights) -> Config:
+    path, description, run = found
+    if description is None:
+        raise DarkpyError(f"{path} holds only numbers\nhelp: name its cfg, with --weights")
+    if run is None:
+        return parse_config(description.cfg, description_path(path))
+    log.info("using the run %s", run.path)
+    if run.has_state and not run.record.finished:
+        log.warning("that run is unfinished: it is at iteration %d", run.record.iteration)
+    if run.has_state and run.record.differs_from(Path(run.record.cfg_path)):
+        log.warning("%s has been edited since; the run keeps its own copy", run.record.cfg_path)
+    return run.config()
+
+
+def as_described(config: Config, found: FoundWeights | None, is_start: bool = False) -> Config:
+    """A named cfg, with the input that these weights need."""
+    described, input = found and found.description, config.net.input
+    if described and (described.calibration or not is_start):
+        config = for_task(described.applied_to(config))[0]
+        described.compare_layers(config)
+    elif described:  # Training would keep the cfg's input, but for its size.
+        input = described.trained.net.input
+        config = described.size_applied_to(config).with_measured(mean=input.mean, std=input.std)
+    elif found and is_safetensors(found.path) and input.crop_fraction < 1:  # as their makers do
+        config = config.with_net(resize=config.net_section.text("resize", "crop"))
+    return config
+
+
+def untrained(cfg: Path) -> DarkpyError:
+    return DarkpyError(
+        f"{cfg.name} has no run under {HOME}/, and so no trained weights\n"
+        f"help: train it with `{command('train', cfg)}`, name a run folder, or give --weights"
+    )
+
+
+def model_of(
+    config: Config, found: FoundWeights | None, is_start: bool = False, *,
+    names: list[str] | None = None, data: Data | None = None, overrides: Mapping[str, object] = {},
+    seed: int = 0, threads: int | None = None, plain: bool = False,
+) -> Model:  # fmt: skip
+    """The cfg's net, with these weights.
+
+    is_start  the weights are a start for training, and need not hold the whole net
     names     for the classes, in the place of any that come with the weights
     data      names the classes if nothing else does, in the place of the cfg's own data
-    defaults  fills in keys that both the cfg and the description leave out
     """
-    config, found, is_start = _find_parts(model, weights, trained)
     path, described, run = found or (None, None, None)
-    if path and is_safetensors(path) and config.net.input.crop_fraction < 1:
-        resize = config.net_section.text("resize", "crop")  # Their makers crop the centre.
-        config = config.with_net(resize=resize)
-    config = resolve_normalisation(defaults(config), path, is_start, threads)
-    if names is None:
-        names = _class_names(config, found, data)
-
-    classes = class_count(config, names, path)
+    config = _without_auto(config, path, is_start, threads)
+    names = _class_names(config, found, data) if names is None else names
+    classes = _class_count(config, names, path)
     net = Model(with_other_input(config, overrides, classes), classes, seed, threads, plain)
+    net.weights_path, net.run = path, run
     if path:
         (start_from_weights if is_start else load_weights)(net, path)
         # The outputs of weights with a calibration mean nothing without it, even as a start.
@@ -104,12 +159,8 @@ def load_model(
     elif names and path:
         count = counted(len(names), "class name")
         log.warning("%s cannot fit %s; using numbers", count, counted(net.outputs, "output"))
-    net.weights_path, net.run = path, run
-    net.is_best_of_run = bool(
-        run and config is run.config() and path == run.path / BEST and not overrides
-    )
     if run and run.has_state and config.render() == run.config().render() and not overrides:
-        stored = run.read_member(FAMILIAR)
+        net.is_best_of_run, stored = path == run.path / BEST, run.read_member(FAMILIAR)
         net.novelty = NoveltyCheck.from_bytes(stored) if stored else None
     return net
 
@@ -142,67 +193,6 @@ def with_other_input(
     return other
 
 
-def _find_parts(
-    model: PathLike | Config | None, weights: PathLike | None, trained: bool
-) -> tuple[Config, FoundWeights | None, bool]:
-    """The cfg, the weights, and whether those are a start, which need not hold the whole net."""
-    if isinstance(model, Config):
-        origin = weights or latest_run_of(model.path) or _untrained(model.path)
-        return _with_cfg(model, find_weights(origin), False)
-    check_paths(model=model, weights=weights)
-    if model and not weights and (is_weights_file(model) or is_on_hub(model)):
-        model, weights = None, model
-    found = find_weights(weights) if weights else None
-    if found and not model:
-        return _described(found)
-    named = find_cfg_or_run(model) if model else find_run(None)
-    if isinstance(named, Path) and trained and not found:
-        named = latest_run_of(named) or named
-    if isinstance(named, Run):
-        if found and not found.description:
-            found = FoundWeights(found.path, named.description(), named)
-        return _described(found or find_weights(named))
-    config = load_config(named)
-    if found:
-        return _with_cfg(config, found, False)
-    if pretrained := pretrained_of(config):
-        log.info("using the pretrained weights %s", pretrained)
-        return _with_cfg(config, find_weights(pretrained), not trained)
-    return _untrained(config.path) if trained else (config, None, False)
-
-
-def _described(found: FoundWeights) -> tuple[Config, FoundWeights, bool]:
-    path, description, run = found
-    if description is None:
-        raise DarkpyError(f"{path} holds only numbers\nhelp: name its cfg, with --weights")
-    if run:
-        log.info("using the run %s", run.path)
-    if run and run.has_state and not run.record.finished:
-        log.warning("that run is unfinished: it is at iteration %d", run.record.iteration)
-    if run and run.has_state and differs(run, Path(run.record.cfg_path)):
-        log.warning("%s has been edited since; the run keeps its own copy", run.record.cfg_path)
-    return run.config() if run else description.config(path), found, False
-
-
-def _with_cfg(
-    config: Config, found: FoundWeights, is_start: bool
-) -> tuple[Config, FoundWeights, bool]:
-    if (described := found.description) and (described.calibration or not is_start):
-        config = for_task(described.applied_to(config))[0]
-        described.compare_layers(config)
-    elif described:  # Training would keep the cfg's input, but for its size.
-        trained = described.config(found.path).net.input
-        config = described.size_applied_to(config).with_measured(mean=trained.mean, std=trained.std)
-    return config, found, is_start
-
-
-def _untrained(cfg: Path) -> NoReturn:
-    raise DarkpyError(
-        f"{cfg.name} has no run under {HOME}/, and so no trained weights\n"
-        f"help: train it with `{command('train', cfg)}`, name a run folder, or give --weights"
-    )
-
-
 def find_cfg_or_run(model: PathLike) -> Run | Path:
     """A run folder, else a cfg, else a run's name under weights/."""
     if run := run_at(model):
@@ -213,6 +203,17 @@ def find_cfg_or_run(model: PathLike) -> Run | Path:
         if Path(model).suffix == ".cfg" or Path(model).is_file():
             raise
         return find_run(model)
+
+
+def read_network(
+    cfg: str, overrides: Mapping[str, object], data: str | None = None
+) -> tuple[Config, int | None]:
+    """CFG without weights, and the number of classes if the data or `classes` gives one."""
+    named = find_cfg_or_run(cfg)
+    config = load_config(named if isinstance(named, Path) else named.path / MODEL_CFG, overrides)
+    plan = _data_plan(config, data) if data or config.has_open_classes else None
+    config = for_task(config, plan.task if plan else "")[0]
+    return config, len(plan.classes) if plan and plan.classes else _class_count(config, None, None)
 
 
 def data_source(config: Config, data: Data | None) -> Source | None:
@@ -235,7 +236,7 @@ def own_source(config: Config) -> Source | None:
     return None
 
 
-def data_plan(config: Config, data: Data | None) -> Plan | None:
+def _data_plan(config: Config, data: Data | None) -> Plan | None:
     """How `data` would be read for this cfg, or else the cfg's own data, if there is any."""
     source = own_source(config) if data is None else open_source(data)
     return find_plan(source, config.net.dataset, tasks=tasks_for(config)) if source else None
@@ -249,46 +250,43 @@ def _class_names(config: Config, found: FoundWeights | None, data: Data | None) 
         names, count = imagenet_names(), count_classes(config, found.path)
         if len(names) == (count or build_layers(config)[-1].shape.size):
             return names
-    plan = data_plan(config, data)
+    plan = _data_plan(config, data)
     return plan.classes if plan else None
 
 
-def class_count(
-    config: Config, labels: list[str] | None, weights: Path | None = None
-) -> int | None:
+def _class_count(config: Config, names: list[str] | None, weights: Path | None) -> int | None:
     """What `output=classes` stands for; None if the cfg does not say that."""
     if not config.has_open_classes:
         return None
-    if labels:
-        return len(labels)
-    if weights and (count := count_classes(config, weights)):
+    if count := len(names or ()) or (weights and count_classes(config, weights)):
         return count
     log.info("with no data to count them in, assuming %d classes", ASSUMED_CLASSES)
     return ASSUMED_CLASSES
 
 
-def resolve_normalisation(
+def _without_auto(
     config: Config, weights: Path | None, is_start: bool, threads: int | None
 ) -> Config:
-    """Measure `mean=auto` and `std=auto` on the cfg's data, if the net is yet to be trained."""
-    net = config.net
-    unknown = [key for key in ("mean", "std") if key in net.auto]
-    source = own_source(config) if unknown else None
-    sides = [key for key in config.auto_sizes if key in ("width", "height") and not is_start]
-    if weights and (sides or (unknown and not (is_start and source))):
+    """A net that is yet to be trained has `mean` and `std` measured on the cfg's data, if any."""
+    net, needed = config.net, ("mean", "std") if is_start else ("mean", "std", "width", "height")
+    if not (unknown := [key for key in needed if key in net.auto]):
+        return config
+    if is_start and (source := own_source(config)):
+        from darkpy.data.formats import read
+        from darkpy.data.splits.dataset import open_dataset
+
+        listings, threads = (
+            read(source, find_plan(source, net.dataset)),
+            threads or default_threads(),
+        )
+        mean, std = open_dataset(listings, net, threads, is_named=source.is_named).normalisation(
+            net
+        )
+        return config.with_measured(mean=mean, std=std)
+    if weights:
         raise config.net_section.error(
             f"{weights} has no description, so nothing tells what `auto` came to",
-            [*unknown, *sides][0],
+            unknown[0],
             "name the run folder as the model, or write the numbers from its model.cfg here",
         )
-    if not unknown:
-        return config
-    if source is None:
-        return config.with_measured(mean=0, std=1)
-    from darkpy.data.formats import read
-    from darkpy.data.splits.dataset import open_dataset
-
-    listings = read(source, find_plan(source, net.dataset))
-    dataset = open_dataset(listings, net, threads or default_threads(), is_named=source.is_named)
-    mean, std = dataset.normalisation(net)
-    return config.with_measured(mean=mean, std=std)
+    return config.with_measured(mean=0, std=1)

@@ -13,19 +13,18 @@ from darkpy.config import Config
 from darkpy.data.pictures import images as pictures
 from darkpy.data.pictures.decoding import decode_all
 from darkpy.data.pictures.images import UnreadableImage, View
-from darkpy.data.pictures.pixels import unlike_training
 from darkpy.data.pictures.video import Frame
 from darkpy.errors import DarkpyError, check_type
 from darkpy.layers.layer import head_of
 from darkpy.ledger import Ledger
-from darkpy.model.answers import Answers, Options, Originals, Pictures, each_picture
+from darkpy.model.answers import Answers, Originals, Pictures, each_picture
 from darkpy.model.description import Description
-from darkpy.model.novelty import REMARK, NoveltyCheck
+from darkpy.model.novelty import NoveltyCheck
 from darkpy.model.run import Run, refuse_to_lose_weights
 from darkpy.network import Diverged, Network
 from darkpy.network.weights import weights_bytes
 from darkpy.tasks import for_task
-from darkpy.tasks.task import Decoder, Prediction, Task, Threshold
+from darkpy.tasks.task import Prediction, Task, Threshold
 from darkpy.tasks.windows import windows_of
 
 
@@ -47,7 +46,7 @@ class Model(Network):
         self.originals = Originals()
         self.weights_path: Path | None = None
         self.run: Run | None = None  # the folder that the weights lie in
-        self.is_best_of_run = False  # with the run's own cfg, as its report describes it
+        self.is_best_of_run = False  # with the cfg in its state.zip, as its report describes it
 
     def __repr__(self) -> str:
         return f"<Model {self.config.path}: {len(self.layers)} layers, {self.outputs} outputs>"
@@ -99,7 +98,7 @@ class Model(Network):
     def checked_outputs(self, images: np.ndarray) -> np.ndarray:
         """(n, H, W, C) preprocessed images -> (n, outputs), for the task to read."""
         self.task.check_layers()
-        return self._checked(self.forward_images(np.ascontiguousarray(images)))
+        return self.checked(self.forward_images(np.ascontiguousarray(images)))
 
     def output_in_windows(self, picture: np.ndarray) -> np.ndarray:
         """The same for one (H, W, C) picture at its own size, which is seen window by window."""
@@ -114,7 +113,7 @@ class Model(Network):
 
         return self.task.joined(zip(windows, outputs()), size)[None]
 
-    def _checked(self, outputs: np.ndarray) -> np.ndarray:
+    def checked(self, outputs: np.ndarray) -> np.ndarray:
         if not np.isfinite(outputs).all():
             raise Diverged(
                 "the network's outputs are not finite: its weights have grown too large\n"
@@ -143,7 +142,7 @@ class Model(Network):
         every      take only every so many frames, or pictures
         track      give each object a number that lasts from frame to frame, in `result.tracks`
         """
-        answers = Answers(self, Options(top, threshold, invert, classes, every, track))
+        answers = Answers(self, top, threshold, invert, classes, every, track)
         predictions = []
         with self.latest.joined():  # so that layer.output is for all of the pictures
             for _, _, result, *_ in answers.of(images):
@@ -160,14 +159,12 @@ class Model(Network):
         head = head_of(self.layers)
         is_flat, parts = head.kind == "connected", []
         view = View.for_answers(self.config.net)
-        prepared = decode_all(each_picture(images), view, self.threads, snapshots=True)
+        prepared: Any = decode_all(each_picture(images), view, self.threads, snapshots=True)
         while chunk := [decoded for _, decoded in itertools.islice(prepared, self.chunk)]:
-            readable = []
             for decoded in chunk:
                 if isinstance(decoded, UnreadableImage):
                     raise decoded
-                readable.append(decoded[0])
-            maps = self.features_of(pictures.stack(readable))
+            maps = self.features_of(pictures.stack([pixels for pixels, _ in chunk]))
             parts.append(maps.reshape(len(maps), -1) if is_flat else maps.mean(axis=(2, 3)))
         width = head.input_shape.size if is_flat else head.input_shape.channels
         return np.concatenate([np.empty((0, width), np.float32), *parts])
@@ -187,33 +184,6 @@ class Model(Network):
 
         A picture from an iterator is answered before the next one is asked for.
         """
-        answers = Answers(self, Options(top, threshold, invert, classes, every, track))
+        answers = Answers(self, top, threshold, invert, classes, every, track)
         for picture, pixels, result, *_ in answers.of(images, at_once=True):
             yield picture.pixels if isinstance(picture, Frame) else picture, pixels, result
-
-    def answer(
-        self, readable: list[tuple[np.ndarray, tuple[int, int]]], decode: Decoder, invert: bool
-    ) -> Iterator[tuple[np.ndarray, Prediction]]:
-        """From prepared pictures and their original sizes, to what the net saw and its answers."""
-        prepared, tile = [pixels for pixels, _ in readable], self.config.net.input.tile
-        if tile:  # Each picture then comes by itself, at its own size.
-            (original,) = prepared
-            prepared = [pictures.preprocess(original, View.of(self.config.net))]
-        images, sizes = pictures.stack(prepared), np.array([size for _, size in readable])
-        images = pictures.invert(images) if invert else images
-        remarks: Iterable[str | None] = itertools.repeat(None)
-        if self.description and self.description.trained_on:
-            remarks = unlike_training(images, self.description.trained_on.appearance)
-        if tile:
-            outputs = self.output_in_windows(pictures.invert(original) if invert else original)
-        elif self.novelty:
-            features = self.features_of(images)
-            outputs = self._checked(self.forward_features(features))
-            is_strange = self.novelty.is_strange(features)
-            remarks = [
-                x or (REMARK if strange else None) for x, strange in zip(remarks, is_strange)
-            ]
-        else:
-            outputs = self.checked_outputs(images)
-        for pixels, answer, remark in zip(images, decode(outputs, sizes), remarks):
-            yield pixels, replace(answer, remark=remark) if remark else answer

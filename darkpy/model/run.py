@@ -9,7 +9,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -21,15 +21,7 @@ from darkpy.config import Config, parse_config
 from darkpy.data.splits.holdout import Division
 from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import read_names, read_text, unreadable
-from darkpy.model.description import (
-    SUFFIX,
-    Description,
-    TrainingData,
-    has_description,
-    input_keys_in,
-    read_description,
-    without_names,
-)
+from darkpy.model.description import SUFFIX, Description, TrainingData, input_keys_in, without_names
 from darkpy.model.migration import RUN_FORMAT, upgraded_member, upgraded_record
 from darkpy.shell import command
 from darkpy.tasks.evaluation import Epoch, as_html
@@ -108,6 +100,10 @@ class Record:
         judged = [epoch for epoch in self.history if getattr(epoch, column) is not None]
         return max(reversed(judged), key=lambda epoch: getattr(epoch, column), default=None)
 
+    def differs_from(self, cfg: Path) -> bool:
+        """Whether a cfg file is now other than the one that the run was trained from."""
+        return cfg.is_file() and read_text(cfg) != self.cfg_text
+
     def to_json(self) -> str:
         return json.dumps(self, default=vars, indent=1, allow_nan=False)
 
@@ -146,11 +142,6 @@ class Run:
     @property
     def has_state(self) -> bool:
         return (self.path / STATE).is_file()
-
-    @property
-    def has_model(self) -> bool:
-        """Whether the cfg and the labels are there. With the weights, they suffice to predict."""
-        return (self.path / MODEL_CFG).is_file() and (self.path / LABELS).is_file()
 
     @cached_property
     def record(self) -> Record:
@@ -227,39 +218,11 @@ class Run:
 
     def description(self) -> Description:
         """The model that best.weights and last.weights belong to, under today's class names."""
-        if self.has_state:
-            record = self.record
-            return Description(
-                record.model_cfg,
-                self.labels,
-                calibration=record.calibration,
-                trained_on=record.trained_on,
-                seen=self.read_member(SEEN),
-                written_input=self.written_input,
-                division=self._hidden_division,
-            )
-        cfg = read_text(self.path / MODEL_CFG)
-        for name in (BEST, LAST):
-            if saved := self._saved_description(self.path / name):
-                return replace(saved, cfg=cfg, classes=self.labels)
-        return Description(cfg, self.labels, input_keys_in(cfg))
-
-    def check_wrote(self, weights: Path) -> None:
-        """Refuse other weights under one of the run's names."""
-        is_changing = self.has_state and not self.record.finished
-        if has_description(weights) and not is_changing and not self._saved_description(weights):
-            raise DarkpyError(
-                f"{weights} is not the file that this run wrote\n"
-                "help: move it elsewhere, and give it with its cfg; "
-                f"`{command('train', '--resume', self.path)}` then writes the run's own again"
-            )
-
-    def _saved_description(self, weights: Path) -> Description | None:
-        """Either of the run's will do, since people copy last.weights over best.weights."""
-        if not weights.is_file():
-            return None
-        best, last = self.path / BEST, self.path / LAST
-        return read_description(best, weights) or read_description(last, weights)
+        record, seen = self.record, self.read_member(SEEN)
+        return Description(
+            record.model_cfg, self.labels, self.written_input, record.calibration,
+            record.trained_on, seen, self._hidden_division,
+        )  # fmt: skip
 
     def read_state(self) -> tuple[dict[str, np.ndarray], dict[str, bytes]]:
         """The network and the other members that write_state was given."""
@@ -308,14 +271,13 @@ class Run:
 
 def list_runs(folder: Path = HOME) -> list[Run]:
     """The runs under a folder, the one trained last at the end."""
-    runs = []
-    for state in folder.glob(f"**/{STATE}"):
-        run = Run(state.parent)
+    saved_at = {}
+    for run in (Run(state.parent) for state in folder.glob(f"**/{STATE}")):
         try:
-            runs.append((run.record.saved_at, run))
+            saved_at[run] = run.record.saved_at
         except DarkpyError as error:
             log.warning("leaving out a run: %s", error)
-    return [run for _, run in sorted(runs, key=lambda pair: pair[0])]
+    return sorted(saved_at, key=saved_at.__getitem__)
 
 
 def latest_run_of(cfg: Path) -> Run | None:
@@ -324,14 +286,17 @@ def latest_run_of(cfg: Path) -> Run | None:
         return run
     for run in reversed(list_runs()):
         trained = Path(run.record.cfg_path)
-        if trained == cfg.resolve() or (trained.name == cfg.name and not differs(run, cfg)):
+        is_copy = trained.name == cfg.name and not run.record.differs_from(cfg)
+        if is_copy or trained == cfg.resolve():
             return run
     return None
 
 
 def run_at(path: str | PathLike[str]) -> Run | None:
+    """Without its state, a run's cfg, labels and weights still suffice to predict."""
     run = Run(Path(path).expanduser())
-    return run if run.has_state or run.has_model else None
+    has_model = (run.path / MODEL_CFG).is_file() and (run.path / LABELS).is_file()
+    return run if run.has_state or has_model else None
 
 
 def refuse_to_lose_weights(out: Path, source: Path | None) -> None:
@@ -353,8 +318,3 @@ def find_run(name: str | PathLike[str] | None) -> Run:
     if run := run_at(name) or run_at(HOME / name):
         return run
     raise DarkpyError(f"there is no run in {Path(name)}\nhelp: `darkpy runs` lists them")
-
-
-def differs(run: Run, cfg: Path) -> bool:
-    """Whether a cfg file is now other than the one that this run was trained from."""
-    return cfg.is_file() and read_text(cfg) != run.record.cfg_text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darkpy.config import NetOptions, parse_config
+from darkpy.config import NetOptions
 from darkpy.data.discover import Data, Source, find_plan
 from darkpy.data.formats import read
 from darkpy.data.listing import Listing
@@ -101,7 +101,7 @@ def images_to_test(
     if not (described and stored):
         _check_unknown_training(model, source, plan, split)
         return _open([*plan.splits], listing, model, split, False, progress)
-    is_same = source.name == (own or parse_config(described.cfg).net.dataset.data or None)
+    is_same = source.name == (own or described.trained.net.dataset.data or None)
     images, is_own = _open([*plan.splits], listing, model, split, is_same, progress)
     if described.seen and split != "train" and not (source.is_named and is_own):
         images = TrainingChecksums.from_bytes(described.seen).left_out_of(images, progress)

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from darkpy.config import Config
 from darkpy.data.names import match_classes
 from darkpy.errors import DarkpyError, log
+from darkpy.files import read_text
 from darkpy.layers.layer import LossLayer, head_of
 from darkpy.model.description import (
     Description,
     description_path,
     has_description,
+    input_keys_in,
     read_description,
 )
 from darkpy.model.model import Model
-from darkpy.model.run import BEST, LAST, Run, find_run, run_at
+from darkpy.model.run import BEST, LAST, MODEL_CFG, Run, find_run, run_at
 from darkpy.network.tensors import is_safetensors
 from darkpy.network.weights import start_from_weights
+from darkpy.shell import command
 from darkpy.tasks import task_of
 
 if TYPE_CHECKING:
@@ -56,12 +60,34 @@ def find_weights(weights: str | os.PathLike[str]) -> FoundWeights:
         help = "name the run folder or the .weights file that it was exported from"
         raise DarkpyError(f"darkpy writes ONNX files, but cannot run {path}\nhelp: {help}")
     if path.name in (BEST, LAST) and (run := run_at(path.parent)):
-        run.check_wrote(path)
-        return FoundWeights(path, run.description(), run)
+        is_changing = run.has_state and not run.record.finished
+        if has_description(path) and not is_changing and not _saved_description(run, path):
+            raise DarkpyError(
+                f"{path} is not the file that this run wrote\n"
+                "help: move it elsewhere, and give it with its cfg; "
+                f"`{command('train', '--resume', run.path)}` then writes the run's own again"
+            )
+        return described_by(run, path)
     description = read_description(path)
     if description is None and has_description(path):
         log.info("%s describes other weights, so it is not used", description_path(path))
     return FoundWeights(path, description)
+
+
+def described_by(run: Run, weights: Path) -> FoundWeights:
+    if run.has_state:
+        return FoundWeights(weights, run.description(), run)
+    cfg = read_text(run.path / MODEL_CFG)
+    saved = _saved_description(run, run.path / BEST) or _saved_description(run, run.path / LAST)
+    saved = saved or Description(cfg, None, input_keys_in(cfg))
+    return FoundWeights(weights, replace(saved, cfg=cfg, classes=run.labels), run)
+
+
+def _saved_description(run: Run, weights: Path) -> Description | None:
+    """Either of the run's will do, since people copy last.weights over best.weights."""
+    if not weights.is_file():
+        return None
+    return read_description(run.path / BEST, weights) or read_description(run.path / LAST, weights)
 
 
 def pretrained_of(config: Config) -> str | Path | None:
@@ -80,19 +106,14 @@ def load_start(net: Model, found: FoundWeights, dataset: Dataset) -> tuple[int, 
     """Load a new run's weights. Returns how many images they have seen, and if the head is kept."""
     described, head = found.description, head_of(net.layers)
     count = len(described.namings[0]) if described and described.namings else None
-    rows = _rows_for(dataset, described)
-    if (
-        described
-        and task_of(described.config(found.path)) is not type(net.task)
-        or rows
-        and rows != sorted(rows)
-        and not _has_a_row_per_class(net)
-    ):
-        rows = None
+    is_same_task = described and task_of(described.trained) is type(net.task)
+    rows = (_rows_for(dataset, described) if is_same_task else None) or []
+    is_reordered = rows != sorted(rows)
+    fits = rows and (not is_reordered or _has_a_row_per_class(net))
     seen, loaded = start_from_weights(
-        net, found.path, count, other_classes=bool(count and not rows)
+        net, found.path, count, other_classes=bool(count and not fits)
     )
-    if head.index in loaded and rows and rows != sorted(rows):
+    if head.index in loaded and fits and is_reordered:
         for param in head.params.values():
             param.values = param.values[rows]
     return seen, head.index in loaded

@@ -3,19 +3,30 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from types import SimpleNamespace as Flags
 from typing import Any
 
 import click
 import numpy as np
 
 from darkpy.boxes import from_corners
-from darkpy.errors import counted
-from darkpy.layers import Layer
+from darkpy.cli.darknet.project import Project, answers, typed_paths
+from darkpy.data.formats.darknet import listed_pictures
+from darkpy.data.label_files import PREDICTED, LabelFiles
+from darkpy.data.pictures.images import View
+from darkpy.errors import DarkpyError, counted
+from darkpy.files import make_folder
+from darkpy.ledger import Ledger
+from darkpy.model.model import Model
+from darkpy.tasks.detect import Detect
+from darkpy.tasks.detect.detections import DARKNET
 from darkpy.tasks.evaluation import Epoch
 from darkpy.terminal.messages import printable
-from darkpy.terminal.progress import Display
+from darkpy.terminal.predictions import as_jpeg
+from darkpy.terminal.progress import Display, watching
 from darkpy.training.session import Session
 
 YOLO_TYPE = 28  # Darknet's number for [yolo]
@@ -52,7 +63,49 @@ class TrainingLog(Display):
         self.latest = perf_counter()
 
 
+def use_darknets_rule(net: Model, **changes: Any) -> None:
+    assert isinstance(net.task, Detect)
+    net.task.rule = replace(DARKNET, **changes)
+
+
 # detector test. `found` is one picture's BoxPrediction.
+
+
+def test(project: Project, net: Model, flags: Flags) -> None:
+    def answer(path: str) -> tuple[Any, float, bytes]:
+        started = perf_counter()
+        (found,) = net.predict(path, threshold=flags.thresh)
+        return found, perf_counter() - started, as_jpeg(found.draw())
+
+    out, frames = Path(flags.out or ""), list[str]()
+    here, beside_out = Ledger(Path(), "detector test"), Ledger(out.parent, "detector test")
+    if not out.parent.is_dir():
+        raise DarkpyError(f"cannot write {out}: there is no folder {out.parent}")
+    if flags.out:
+        beside_out.check(out.name, force=flags.force)
+    picture = here.spare_name("predictions.jpg", flags.force)
+    use_darknets_rule(net)
+    net.forward_images(np.zeros((1, *View.of(net.config.net).shape), np.uint8))  # compiles it
+    paths = [flags.image] if flags.image else typed_paths("Enter Image Path: ")
+    try:
+        for found, seconds, drawing in answers(paths, answer):
+            here.write({picture: drawing}, flags.force)
+            if flags.save_labels:
+                save_label(net, found)
+            frames.append(json_frame(len(frames) + 1, found))
+            click.echo("\n".join(test_lines(net, found, seconds, flags.ext_output)))
+    finally:
+        if flags.out:
+            beside_out.write({out.name: json_list(frames)}, flags.force)
+
+
+def save_label(net: Model, found: Any) -> None:
+    """Beside the picture, or in the `labels` for its `JPEGImages`, as Darknet does."""
+    image = Path(found.path).absolute()
+    folder = Path(*("labels" if part == "JPEGImages" else part for part in image.parent.parts))
+    files = LabelFiles(folder, PREDICTED, net.task.targets, net.labels, {found.path: image.name})
+    files.write(found.path, found.as_label())
+    files.close()
 
 
 def _shown(found: Any) -> Iterator[tuple[int, Any, list[float]]]:
@@ -63,8 +116,8 @@ def _shown(found: Any) -> Iterator[tuple[int, Any, list[float]]]:
             yield number, each, from_corners(corners).tolist()
 
 
-def test_lines(heads: list[Layer], found: Any, seconds: float, with_boxes: bool) -> Iterator[str]:
-    for layer in heads:
+def test_lines(net: Model, found: Any, seconds: float, with_boxes: bool) -> Iterator[str]:
+    for layer in net.heads.layers:
         yield f" Detection layer: {layer.index} - type = {YOLO_TYPE} "
     yield f"{printable(found.path)}: Predicted in {1000 * seconds:f} milli-seconds."
     for _, (label, probability, box), _ in sorted(_shown(found), key=lambda x: x[1].box[0]):
@@ -91,7 +144,35 @@ def json_list(entries: list[str]) -> bytes:
     return ("[\n" + ",\n".join(entries) + "\n]\n").encode()
 
 
-# detector valid. Each row comes with the number of the file that it belongs in.
+# detector valid
+
+
+def valid(project: Project, net: Model, flags: Flags) -> None:
+    """Write the detections as VOC's or COCO's scoring programs read them. It needs no labels."""
+    data, listed, is_coco = flags.data, project.listed, project.listed.eval == "coco"
+    if "validation" not in listed.lists:
+        raise DarkpyError(f"{data} has no `valid` list\nhelp: add a line like `valid=valid.txt`")
+    if listed.eval not in ("voc", "coco"):
+        raise DarkpyError(f"{data} has eval={listed.eval}\nhelp: darkpy writes `voc` or `coco`")
+    names = [f"{flags.out or 'coco_results'}.json"] if is_coco else voc_names(flags.out, net.labels)
+    images, ledger = listed_pictures(data, "validation"), Ledger(listed.results, "detector valid")
+    make_folder(listed.results)
+    ledger.check(*names, force=flags.force)
+
+    use_darknets_rule(net, overlap=0.6, clips=True)
+    rows: list[list[str]] = [[] for _ in names]  # COCO has one file, and VOC one for each class.
+    with watching() as watcher:
+        for done, (_, _, found) in enumerate(net.stream(images, threshold=0.001)):
+            if isinstance(found, DarkpyError):
+                raise found
+            watcher.progress("predicting", done, len(images))
+            for number, (_, score, box) in zip(found.classes, found.detections):
+                row = (coco_row if is_coco else voc_row)(found, number, score, box)
+                rows[0 if is_coco else number].append(row)
+    texts = [json_list(each) if is_coco else "".join(each).encode() for each in rows]
+    paths = ledger.write(dict(zip(names, texts)), flags.force)
+    written = paths[0] if is_coco else f"{counted(len(paths), 'file')} in {listed.results}"
+    click.echo(printable(f"Wrote the detections in {counted(len(images), 'image')} to {written}"))
 
 
 def voc_names(prefix: str | None, classes: list[str]) -> list[str]:
@@ -104,34 +185,33 @@ def voc_names(prefix: str | None, classes: list[str]) -> list[str]:
     ]
 
 
-def voc_rows(found: Any) -> Iterator[tuple[int, str]]:
-    """VOC counts pixels from 1."""
-    stem = Path(found.path).stem
-    for number, (_, score, (left, top, right, bottom)) in zip(found.classes, found.detections):
-        corners = left + 1, top + 1, min(right + 1, found.width), min(bottom + 1, found.height)
-        yield number, " ".join([stem, *(f"{x:f}" for x in (score, *corners))]) + "\n"
+def voc_row(found: Any, number: int, score: float, box: tuple[float, ...]) -> str:
+    left, top, right, bottom = (side + 1 for side in box)  # VOC counts pixels from 1.
+    values = score, left, top, min(right, found.width), min(bottom, found.height)
+    return " ".join([Path(found.path).stem, *(f"{x:f}" for x in values)]) + "\n"
 
 
-def coco_rows(found: Any) -> Iterator[tuple[int, str]]:
+def coco_row(found: Any, number: int, score: float, box: tuple[float, ...]) -> str:
     """An image's id is the number that ends its name, or else that name."""
-    stem = Path(found.path).stem
+    stem, (left, top, right, bottom) = Path(found.path).stem, box
     digits = re.search("(?:^|_)([0-9]+)$", stem)
-    image = int(digits[1]) if digits else json.dumps(stem)
-    for number, (_, score, (left, top, right, bottom)) in zip(found.classes, found.detections):
-        category = number + 1
-        for gap in COCO_GAPS:
-            category += gap <= category
-        box = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"
-        yield (
-            0,
-            f'{{"image_id":{image}, "category_id":{category}, "bbox":{box}, "score":{score:f}}}',
-        )
+    image, category = int(digits[1]) if digits else json.dumps(stem), number + 1
+    for gap in COCO_GAPS:
+        category += gap <= category
+    place = f"[{left:f}, {top:f}, {right - left:f}, {bottom - top:f}]"
+    return f'{{"image_id":{image}, "category_id":{category}, "bbox":{place}, "score":{score:f}}}'
 
 
-# detector map. `result` is a BoxEvaluation.
+# detector map
+
+
+def mean_precision(project: Project, net: Model, flags: Flags) -> None:
+    use_darknets_rule(net, ious=(flags.iou_thresh,), points=flags.points)
+    click.echo("\n".join(map_lines(project.score(net), flags.thresh)))
 
 
 def map_lines(result: Any, threshold: float) -> Iterator[str]:
+    """`result` is a BoxEvaluation."""
     counts, (iou,), points = result.counts(threshold), result.rule.ious, result.rule.points
     hits, false, missed = overall = counts.total()
     detections, truths = sum(map(len, result.detections)), hits + missed
