@@ -33,29 +33,30 @@ class HeldOpen(DarkpyError):
         return DarkpyError, self.args  # as it is sent to another process
 
 
-def unreadable(path: Path, error: OSError) -> DarkpyError:
-    if sys.platform == "win32" and isinstance(error, PermissionError) and path.is_file():
-        return HeldOpen("read", path, error)
-    return DarkpyError(f"cannot read {path}: {error.strerror}")
+@contextmanager
+def trying_to(verb: str, path: Path) -> Iterator[None]:
+    """Word the system's refusal as `cannot VERB PATH: reason`."""
+    try:
+        yield
+    except OSError as error:
+        is_denied = sys.platform == "win32" and isinstance(error, PermissionError)
+        if is_denied and verb == "read" and path.is_file():
+            raise HeldOpen(verb, path, error) from None
+        raise DarkpyError(f"cannot {verb} {path}: {error.strerror}") from None
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
+    with trying_to("read", path):
         return path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from None
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
     """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
-    try:
+    with trying_to("read", path), suppress(UnicodeDecodeError):
         if limit and (size := path.stat().st_size) > limit:
             raise DarkpyError(f"{path} has {size:,} bytes; the limit for such a file is {limit:,}")
         return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DarkpyError(f"{path} is not UTF-8 text\nhelp: save it as UTF-8") from None
-    except OSError as error:
-        raise unreadable(path, error) from None
+    raise DarkpyError(f"{path} is not UTF-8 text\nhelp: save it as UTF-8")
 
 
 def read_names(path: Path) -> list[str]:
@@ -64,10 +65,8 @@ def read_names(path: Path) -> list[str]:
 
 
 def make_folder(folder: Path) -> None:
-    try:
+    with trying_to("make the folder", folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DarkpyError(f"cannot make the folder {folder}: {error.strerror}") from None
 
 
 def encode(text: str) -> bytes:
@@ -82,7 +81,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once all of it is on the disk."""
-    try:
+    with trying_to("write", path):
         file = open_temporary(path.parent)
         partial = Path(file.name)
         try:
@@ -100,8 +99,6 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
         finally:
             with suppress(OSError):  # it has been renamed, or else is left for `remove_leftovers`
                 partial.unlink()
-    except OSError as error:
-        raise DarkpyError(f"cannot write {path}: {error.strerror}") from None
 
 
 def rename(old: Path, new: Path) -> None:

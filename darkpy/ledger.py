@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from darkpy.errors import DarkpyError, log
-from darkpy.files import make_folder, numbered, read_bytes, write_file
+from darkpy.files import make_folder, numbered, read_bytes, trying_to, write_file
 
 LEDGER = ".darkpy-written"
 
@@ -58,11 +58,8 @@ class Ledger:
         self.check(*files, force=force)
         entries = [self._entry(name, content) for name, content in files.items()]
         make_folder(self.folder)
-        try:
-            with (self.folder / LEDGER).open("ab") as ledger:
-                ledger.write(b"".join(b"\n" + x for x in entries if x not in self._entries))
-        except OSError as error:
-            raise DarkpyError(f"cannot write to {self.folder}: {error.strerror}") from None
+        with trying_to("write to", self.folder), (self.folder / LEDGER).open("ab") as ledger:
+            ledger.write(b"".join(b"\n" + x for x in entries if x not in self._entries))
         self._entries.update(entries)
         for name, content in files.items():
             write_file(self.folder / name, content)

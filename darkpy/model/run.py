@@ -20,7 +20,7 @@ import numpy as np
 from darkpy.config import Config, parse_config
 from darkpy.data.splits.holdout import Division
 from darkpy.errors import DarkpyError, counted, log
-from darkpy.files import read_names, read_text, unreadable
+from darkpy.files import read_names, read_text, trying_to
 from darkpy.model.description import SUFFIX, Description, TrainingData, input_keys_in, without_names
 from darkpy.model.migration import RUN_FORMAT, upgraded_member, upgraded_record
 from darkpy.shell import command
@@ -261,10 +261,8 @@ class Run:
     def _open_state(self) -> Iterator[zipfile.ZipFile]:
         path = self.path / STATE
         try:
-            with zipfile.ZipFile(path) as state:
+            with trying_to("read", path), zipfile.ZipFile(path) as state:
                 yield state
-        except OSError as error:
-            raise unreadable(path, error) from None
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
             raise DarkpyError(f"cannot read {path}: {error}") from None
 

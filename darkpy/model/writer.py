@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 from filelock import SoftFileLease, Timeout, lock_descriptor, unlock_descriptor
 
+from darkpy import files
 from darkpy.config import Config
 from darkpy.errors import DarkpyError, log
-from darkpy.files import encode, free_path, numbered, remove_leftovers, write_atomically, write_file
 from darkpy.model.run import FILES, HISTORY, HOME, LABELS, MODEL_CFG, RECORD, STATE, Record, Run
 from darkpy.tasks.evaluation import Epoch
 
@@ -33,7 +33,7 @@ class RunWriter(Run):
 
     def write_state(self, network: Mapping[str, np.ndarray], others: Mapping[str, bytes]) -> None:
         self.record.saved_at = time.time()
-        with write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
+        with files.write_atomically(self.path / STATE) as file, zipfile.ZipFile(file, "w") as state:
             state.writestr(RECORD, self.record.to_json())
             for name, content in others.items():
                 state.writestr(name, content)
@@ -55,8 +55,8 @@ class RunWriter(Run):
     def keep_edited_cfg(self) -> None:
         """Before model.cfg is written again, give a user's version of it another name."""
         path = self.path / MODEL_CFG
-        if path.is_file() and path.read_bytes() != encode(self.record.model_cfg):
-            kept = free_path(self.path, path.stem, path.suffix)
+        if path.is_file() and path.read_bytes() != files.encode(self.record.model_cfg):
+            kept = files.free_path(self.path, path.stem, path.suffix)
             self.write(kept.name, path.read_bytes())
             log.warning("editing %s does not change the run; yours is kept as %s", path, kept.name)
 
@@ -72,7 +72,7 @@ class RunWriter(Run):
         self.write(name, text.getvalue())
 
     def write(self, name: str, content: str | bytes) -> None:
-        write_file(self.path / name, content)
+        files.write_file(self.path / name, content)
 
 
 class Taken(DarkpyError):
@@ -85,7 +85,7 @@ def locked(folder: Path) -> Iterator[None]:
     if path.is_file() and path.stat().st_size:
         raise Taken(f"{path} is not darkpy's\nhelp: move it, or choose another folder")
     with ExitStack() as held:
-        try:
+        with files.trying_to("write to", folder):
             folder.mkdir(parents=True, exist_ok=True)
             file = held.enter_context(path.open("a+b"))
             try:
@@ -94,11 +94,9 @@ def locked(folder: Path) -> Iterator[None]:
             except OSError:  # Lustre gives ENOSYS, NFS gives ENOLCK, and others have their own
                 path = folder / ".darkpy-lease"
                 is_mine = take_lease(path, held)
-        except OSError as error:
-            raise DarkpyError(f"cannot write to {folder}: {error.strerror}") from None
         if not is_mine:
             raise Taken(f"another process is training in {folder}, and holds {path.name} there")
-        remove_leftovers(folder)
+        files.remove_leftovers(folder)
         yield
 
 
@@ -131,7 +129,7 @@ def check_free(folder: Path) -> None:
 def new_run(name: str, out: Path | None) -> Iterator[RunWriter]:
     """Lock `out`, or else the first free one of weights/NAME, weights/NAME-2, ..."""
     with ExitStack() as stack:
-        for folder in [out] if out else numbered(HOME, name):
+        for folder in [out] if out else files.numbered(HOME, name):
             try:
                 check_free(folder)
                 stack.enter_context(locked(folder))
