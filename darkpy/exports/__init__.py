@@ -60,22 +60,21 @@ def check_faithful(net: Network, is_traced: bool) -> None:
                 "\nhelp: undo the edit"
             )
     for layer in net.layers:
-        if found := _difference(layer, net.layers, is_traced):
+        if found := _difference(layer, is_traced):
             form = "ONNX" if is_traced else "Darknet's sections"
             message = f"darkpy cannot write this layer in {form}: {found[0]}"
             raise layer.section.error(message, help=found[1])
 
 
-def _difference(layer: Layer, layers: list[Layer], is_traced: bool) -> tuple[str, str] | None:
+def _difference(layer: Layer, is_traced: bool) -> tuple[str, str] | None:
     """Why an export of this layer would be wrong, and what to try."""
     is_stock = is_checked(layer.functions.forward)
     if not (is_stock or is_traced):
         return "Darknet does not have its forward function", "export to .onnx, which can hold it"
-    shapes = [layer.input_shape, *(layers[source].shape for source in layer.sources[1:])]
     passes = set()
     try:
         for images in range(2, 2 + (1 if is_stock else PROBES)):
-            nodes = probe(layer, [shape.for_batch(images) for shape in shapes], training=False)
+            nodes = probe(layer, [x.for_batch(images) for x in layer.input_shapes], training=False)
             steps = [(x.op, [y for y in x.args if isinstance(y, float | str)]) for x in nodes]
             passes.add(repr(steps))
     except Unchecked as name:

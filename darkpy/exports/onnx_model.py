@@ -71,7 +71,7 @@ def write_onnx(
 
 
 def all_layers(g: Graph, net: Network, images: str) -> str:
-    factor, offset = normalisation(net.config.net.input, "f")
+    factor, offset = normalisation(net.config.net.input)
     return write_layers(g, net.layers, affine(g, images, factor, offset))
 
 

@@ -12,13 +12,12 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from darkpy.engine import graph, rewrite
-from darkpy.engine.trace import Node, Shape, Trace
+from darkpy.engine.trace import Node, Shape
 from darkpy.layers import Layer
 from darkpy.layers.layer import HeadLayer, heads_of
-from darkpy.network.loops import forward_network
-from darkpy.network.tracing import stand_in
+from darkpy.network.tracing import trace_forward
 from darkpy.ops import Window
-from darkpy.ops.detection import Slots
+from darkpy.ops.detection import Decoding
 from darkpy.ops.moves import meeting_slices
 from darkpy.ops.normalisation import LAYER_EPSILON, deviation
 
@@ -61,17 +60,15 @@ def affine(g: Graph, x: str, factor: np.ndarray, offset: np.ndarray) -> str:
 
 
 def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
-    trace = Trace()
-    x = trace.images(layers[0].input_shape.for_batch(IMAGES))
     copies = [layer.copy() for layer in layers]
     for layer in copies:
         layer.pure = True  # as `check_faithful` has seen
-    outputs: Any = forward_network([stand_in(layer, trace) for layer in copies], x, False)
+    trace, _, outputs = trace_forward(copies, IMAGES)
     ends = [outputs[layer.index].node for layer in heads_of(layers).layers]
     operations = graph.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)
 
-    values: dict[Node, Any] = {x.node: images}
+    values: dict[Node, Any] = {outputs[-1].node: images}
     for node in operations.nodes:
         if node not in values:
             layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
@@ -258,24 +255,24 @@ def interpolate(g: Graph, node: Node, x: str, stride: int) -> str:
     return g("Resize", x, "", factors, mode="linear", coordinate_transformation_mode="half_pixel")
 
 
-def decode_boxes(g: Graph, node: Node, x: str, slots: Slots) -> str:
+def decode_boxes(g: Graph, node: Node, x: str, decoding: Decoding) -> str:
     """(n, slots, 5 + classes), as a head's part of the net's output."""
-    (_, rows, columns, channels), anchors = node.shape, len(slots.anchors)
+    (_, rows, columns, channels), anchors = node.shape, len(decoding.anchors)
     row, column, anchor = np.indices((rows, columns, anchors)).reshape(3, 1, -1)
     cell, size = np.array([1 / columns, 1 / rows]), channels // anchors
     scores = g("Reshape", g("Transpose", x, perm=[0, 2, 3, 1]), [-1, row.size, size])
-    p = scores if slots.is_activated else g("Sigmoid", scores)
+    p = scores if decoding.is_activated else g("Sigmoid", scores)
 
     def part(x: str, first: int, stop: int) -> str:
         return g("Slice", x, [first], [stop], [2])
 
-    starts = (np.dstack([column, row]) + (1 - slots.scale_x_y) / 2) * cell
-    centres = g("Add", g("Mul", part(p, 0, 2), slots.scale_x_y * cell[None, None]), starts)
-    if slots.is_squared:
+    starts = (np.dstack([column, row]) + (1 - decoding.scale_x_y) / 2) * cell
+    centres = g("Add", g("Mul", part(p, 0, 2), decoding.scale_x_y * cell[None, None]), starts)
+    if decoding.is_squared:
         half = part(p, 2, 4)
-        sizes = g("Mul", g("Mul", half, half), 4 * slots.anchors[anchor])
+        sizes = g("Mul", g("Mul", half, half), 4 * decoding.anchors[anchor])
     else:
-        sizes = g("Mul", g("Exp", part(scores, 2, 4)), slots.anchors[anchor])
+        sizes = g("Mul", g("Exp", part(scores, 2, 4)), decoding.anchors[anchor])
     return g("Concat", centres, sizes, part(p, 4, size), axis=2)
 
 

@@ -35,7 +35,7 @@ class Portable:
         self.places: list[int] = []  # for each layer, the section that holds its output
         self.layers = net.layers
         self.layer: Any = net.layers[0]  # the one being rebuilt
-        self.add_affine(*normalisation(net.config.net.input, "f"))
+        self.add_affine(*normalisation(net.config.net.input))
         for self.layer in net.layers:
             self.add_layer(self.layer)
             self.places.append(len(self.sections) - 1)
@@ -105,8 +105,8 @@ class Portable:
 
     def add_head(self, layer: Any) -> None:
         """darkpy's own decoding is that of `new_coords=1`, after a logistic activation."""
-        slots, ones = layer.slots, np.ones(layer.shape.channels)
-        if slots.is_squared and not slots.is_activated:
+        decoding, ones = layer.decoding, np.ones(layer.shape.channels)
+        if decoding.is_squared and not decoding.is_activated:
             kind, before = self.sections[-1]
             readers = [x for x in self.layers if layer.index - 1 in x.sources]
             if (kind, before.get("activation"), readers) == ("convolutional", "linear", [layer]):
@@ -115,7 +115,7 @@ class Portable:
                 self.add_affine(ones, 0 * ones, "logistic")
         keys = keys_of(layer, "mask", "classes", "nms_kind", "beta_nms")
         keys |= {"num": len(layer.anchors), "anchors": [f"{x:.9g}" for x in layer.anchors.flat]}
-        self.add("yolo", **keys, scale_x_y=slots.scale_x_y, new_coords=slots.is_squared)
+        self.add("yolo", **keys, scale_x_y=decoding.scale_x_y, new_coords=decoding.is_squared)
 
     def add_affine(
         self, factor: np.ndarray, offset: np.ndarray, activation: str = "linear"

@@ -67,7 +67,7 @@ class Layer:
     kind: str = field(init=False)
     functions: LayerType = field(init=False, repr=False)
     section: Section = field(init=False, repr=False)
-    input_shape: Shape = field(init=False)
+    input_shapes: list[Shape] = field(init=False)  # one for each source
     arrays: dict[str, Tensor] = field(default_factory=dict, repr=False)
     learning_rate: float = 1.0  # a factor on the network's
     frozen: bool = False
@@ -90,10 +90,16 @@ class Layer:
         elif name == "output":
             raise AttributeError("`layer.output` is darkpy's; keep your array under another name")
         else:
-            old = vars(self).get(name)
-            if isinstance(old, float | int | str | np.number) and self.version:
-                self.version.settings += not np.array_equal(old, value)
+            old: Any = vars(self).get(name)
+            is_setting = isinstance(old, float | int | str | np.number)
+            if is_setting and self.version and not np.array_equal(old, value):
+                self.version.number += 1
+                self.version.settings += 1
             super().__setattr__(name, value)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.input_shapes[0]
 
     def forward(self, *inputs: Tensor, training: bool) -> Tensor:
         y = self.functions.forward(self, *inputs, training=training)
@@ -173,7 +179,7 @@ class Heads:
 
     def join(self, maps: list[Tensor], output: Tensor) -> None:
         """Fill `output`, (images, *shape), from each of the layers' maps."""
-        output[:] = maps[0].transpose(0, 3, 1, 2).reshape(output.shape)
+        output[:] = maps[0][:, 0, 0] if output.ndim == 2 else maps[0].transpose(0, 3, 1, 2)
 
     @property
     def scoring(self) -> list[Layer]:

@@ -15,8 +15,8 @@ from darkpy.ops import Tensor
 class Version:
     """Counts the changes to a net, so that what is made from it can be kept until the next."""
 
-    number: int = 0  # of its parameters
-    settings: int = 0  # of its layers' other numbers, such as dropout's `probability`
+    number: int = 0  # of all changes
+    settings: int = 0  # of those to a number that is no parameter, such as dropout's `probability`
 
 
 @dataclass(eq=False)

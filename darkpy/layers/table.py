@@ -66,7 +66,7 @@ def _make_layer(section: Section, site: Site) -> Layer:
         if isinstance(source, LossLayer) and section.kind != "cost":
             message = f"[{source.kind}] holds the loss, so no [{section.kind}] can read its output"
             raise section.error(message, help="to start another branch, [route] an earlier layer")
-    layer.input_shape = site.earlier[layer.sources[0]].shape if site.earlier else site.image
+    layer.input_shapes = [site.earlier[i].shape if i >= 0 else site.image for i in layer.sources]
     layer.learning_rate = section.number("learning_rate", 1, minimum=0)
     layer.dontload = section.flag("dontload", False)
     layer.dontloadscales = section.flag("dontloadscales", False)

@@ -17,8 +17,8 @@ from darkpy.config.yolo import BOX_AND_OBJECTNESS, filters_before, read_classes,
 from darkpy.errors import DarkpyError, counted
 from darkpy.layers.layer import HeadLayer, Heads, Layer, LossLayer, Site
 from darkpy.ops import Tensor, darknet_loss, decode_boxes, detection_loss
-from darkpy.ops.darknet_loss import Rules
-from darkpy.ops.detection import Slots, Terms
+from darkpy.ops.darknet_loss import DarknetOptions
+from darkpy.ops.detection import Decoding, LossOptions
 from darkpy.ops.overlap import BOX_LOSSES
 
 # `loss=darkpy` does not read these.
@@ -56,7 +56,7 @@ class YoloHeads(Heads):
     def random_labels(self, rng: np.random.Generator, images: int) -> np.ndarray:
         """(images, boxes, 5): as many boxes as a photo has, and like the heads' anchors."""
         shape = images, min(self.layers[0].max_boxes, 8)
-        anchors = rng.choice(np.concatenate([head.slots.anchors for head in self.layers]), shape)
+        anchors = rng.choice(np.concatenate([head.decoding.anchors for head in self.layers]), shape)
         centres, sizes = rng.random((*shape, 2)), anchors * 2 ** rng.uniform(-1, 1, (*shape, 2))
         classes = rng.integers(self.outputs, size=shape)
         return np.dstack([classes, centres, sizes]).astype(np.float32)
@@ -82,8 +82,8 @@ class YoloLayer(HeadLayer):
     max_boxes: int  # its targets are so many rows of `class, x, y, w, h`
     anchors: Tensor  # (num, 2): the width and height of every head's anchors, in input pixels
     mask: tuple[int, ...]  # the anchors of this head
-    slots: Slots  # the parameters of decoding
-    rules: Terms | Rules  # how to learn: by darkpy's loss, or by Darknet's
+    decoding: Decoding
+    loss_options: LossOptions | DarknetOptions  # of darkpy's loss, or of Darknet's
     nms_kind: str  # these two are for whoever removes the duplicates among the boxes
     beta_nms: float
 
@@ -111,14 +111,14 @@ class YoloLayer(HeadLayer):
     def exact_channels(self) -> Any:
         """Darknet's steps for boxes are no true gradient."""
         slot = np.arange(self.shape.channels) % (BOX_AND_OBJECTNESS + self.classes)
-        return (slot >= 4) | isinstance(self.rules, Terms)
+        return (slot >= 4) | isinstance(self.loss_options, LossOptions)
 
 
 def forward_yolo_layer(layer: YoloLayer, x: Tensor, training: bool) -> Tensor:
-    y = decode_boxes(x, layer.slots)
+    y = decode_boxes(x, layer.decoding)
     if training:  # the search that finds the loss finds its gradient too
-        loss = detection_loss if isinstance(layer.rules, Terms) else darknet_loss
-        losses, layer.dx = loss(x, y, layer.targets, layer.slots, layer.rules)
+        loss = detection_loss if isinstance(layer.loss_options, LossOptions) else darknet_loss
+        losses, layer.dx = loss(x, y, layer.targets, layer.decoding, layer.loss_options)
         layer.losses[:] = losses
     return y
 
@@ -141,7 +141,7 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
     sizes = anchors / (site.image.width, site.image.height)
     # A truth looks for its best anchor among those that some head has, so it is always learnt.
     in_use = {anchor for head in site.sections if head.kind == "yolo" for anchor in read_mask(head)}
-    slots = Slots(
+    decoding = Decoding(
         anchors=sizes[list(mask)],
         other_anchors=sizes[[n for n in range(len(sizes)) if n in in_use and n not in mask]],
         scale_x_y=positive(section, "scale_x_y", 1 if is_darknets else 2),
@@ -156,8 +156,8 @@ def make_yolo_layer(section: Section, site: Site) -> YoloLayer:
         max_boxes=site.net.framing.max_boxes,
         anchors=anchors,
         mask=mask,
-        slots=slots,
-        rules=read_darknets_rules(section) if is_darknets else read_terms(section),
+        decoding=decoding,
+        loss_options=read_darknets_options(section) if is_darknets else read_loss_options(section),
         nms_kind=section.choice("nms_kind", "default", ("default", "greedynms", "diounms")),
         beta_nms=positive(section, "beta_nms", 0.6),
     )
@@ -208,8 +208,8 @@ def read_anchors(section: Section, site: Site) -> Tensor:
     return np.reshape(numbers[: 2 * count], (count, 2))
 
 
-def read_terms(section: Section) -> Terms:
-    return Terms(
+def read_loss_options(section: Section) -> LossOptions:
+    return LossOptions(
         iou_loss=BOX_LOSSES.index(section.choice("iou_loss", "giou", BOX_LOSSES[1:])),
         iou_normalizer=section.number("iou_normalizer", 5, minimum=0),
         obj_normalizer=section.number("obj_normalizer", 1, minimum=0),
@@ -219,9 +219,9 @@ def read_terms(section: Section) -> Terms:
     )
 
 
-def read_darknets_rules(section: Section) -> Rules:
+def read_darknets_options(section: Section) -> DarknetOptions:
     section.number("cls_normalizer", 1, minimum=0)  # Darknet reads it, and does not use it
-    return Rules(
+    return DarknetOptions(
         iou_loss=BOX_LOSSES.index(section.choice("iou_loss", "mse", BOX_LOSSES)),
         iou_normalizer=section.number("iou_normalizer", 0.75, minimum=0),
         obj_normalizer=section.number("obj_normalizer", 1, minimum=0),

@@ -11,7 +11,7 @@ from darkpy.errors import DarkpyError
 from darkpy.layers.layer import loss_layers
 from darkpy.model.model import Model
 from darkpy.network import Network
-from darkpy.network.inputs import check_channels_last, normalise_images
+from darkpy.network.inputs import normalise_images
 from darkpy.network.loops import backward_network, forward_network, running_eagerly
 from darkpy.network.parameters import detached
 from darkpy.ops import Tensor, activation_gradient, unflatten
@@ -34,8 +34,8 @@ class LayerOutput:
 
 def look_inside(net: Network, pixels: np.ndarray) -> Iterator[LayerOutput]:
     """pixels is (H, W, C), preprocessed. The first output is the normalised input."""
-    input, layers = net.config.net.input, [layer.copy() for layer in net.layers]
-    x = normalise_images(check_channels_last(pixels[None], input), np.arange(1), input)
+    layers = [layer.copy() for layer in net.layers]
+    x = normalise_images(net.inference.input.channels_last(pixels[None]), np.arange(1))
     net.parameters.initialise()
     with running_eagerly(net.threads):
         outputs = forward_network(layers, x, training=False)
@@ -65,7 +65,7 @@ def feature_gradient(
 
     images is (n, H, W, C); both results are (n, C, H, W). The score is the loss layer's input.
     """
-    checked, count = check_channels_last(images, net.config.net.input), len(images)
+    checked, count = net.inference.input.channels_last(images), len(images)
     end = max((layer.index for layer in loss_layers(net.layers)), default=0)
     layers = [detached(x) for x in net.layers[:end]]
     spatial = [layer.index for layer in layers if layer.shape.size > layer.shape.channels]
@@ -76,7 +76,7 @@ def feature_gradient(
     d_scores[np.arange(count), 0, 0, classes] = 1
     last, features = layers[-1], spatial[-1]
     with net.lock, running_eagerly(net.threads):
-        x = normalise_images(checked, np.arange(count), net.config.net.input)
+        x = normalise_images(checked, np.arange(count))
         maps = forward_network(layers, x, training=False)[features]
         start = {last.index: unflatten(d_scores, last.shape.for_batch(count))}
         gradient = backward_network(layers[features + 1 :], start).get(features, 0 * maps)

@@ -18,7 +18,7 @@ from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import Heads, head_of, heads_of
 from darkpy.layers.optimiser import state_names
 from darkpy.layers.table import KINDS
-from darkpy.network import footprint, inputs
+from darkpy.network import footprint
 from darkpy.network.inference import Inference, LatestImages, images_at_once
 from darkpy.network.inputs import Images
 from darkpy.network.parameters import Parameters
@@ -80,7 +80,7 @@ class Network:
             self._for_task = self._inference_of(heads.for_task, self.plain)
 
     def _inference_of(self, heads: Heads, plain: bool) -> Inference:
-        return Inference(heads, self.config.net, self.parameters, self.threads, plain)
+        return Inference(heads, self.config.net, self.parameters, self.threads, plain, self.at_once)
 
     @cached_property
     def _body_and_head(self) -> list[Inference]:
@@ -112,31 +112,36 @@ class Network:
 
         A detector's is (n, slots, 5 + classes): head by head, row by row, and cell by cell.
         """
-        return self._infer(self.inference, inputs.check_planar(x, self.config.net.input))
+        return self._infer(self.inference, self.inference.input.planar(x))
 
     def forward_images(self, images: np.ndarray) -> Tensor:
         """What a task reads, which is as a rule what `forward` gives; see `Heads.for_task`.
 
         `images` is (n, H, W, C) of uint8, uint16, or float32 in 0..1.
         """
-        return self._infer(self._for_task, inputs.check_channels_last(images, self.trainer.input))
+        return self._infer(self._for_task, self.inference.input.channels_last(images))
 
     def features_of(self, images: np.ndarray) -> Tensor:
         """The head's input as (n, C, H, W), for images as `forward_images` takes them."""
         body = self._body_and_head[0]
-        checked = inputs.check_channels_last(images, body.input)
-        return self._infer(body, checked, may_flip=False).reshape(-1, *body.layers[-1].shape)
+        with self.lock:
+            self.latest.add(checked := body.input.channels_last(images))
+            self._trained_last = False
+            return body.maps(checked)
 
     def forward_features(self, features: Tensor) -> Tensor:
         """The output as (n, C, H, W), from `features_of`. The head must read nothing else."""
+        head = self._body_and_head[1]
         with self.lock:
-            return self._body_and_head[1].maps(Images(features, True), self.at_once)
+            return head.maps(head.input.planar(features))
 
-    def _infer(self, inference: Inference, images: Images, may_flip: bool = True) -> Tensor:
+    def _infer(self, inference: Inference, images: Images) -> Tensor:
         with self.lock:
-            self._trained_last = False
             self.latest.add(images)
-            return inference.output(images, self.at_once, may_flip and inference.input.test_flip)
+            self._trained_last = False
+            if self.config.net.input.test_flip:
+                return (inference.output(images) + inference.output(images.mirrored())) / 2
+            return inference.output(images)
 
     def _output_of(self, layer: Layer) -> Tensor:
         with self.lock:
@@ -144,7 +149,7 @@ class Network:
                 return self.trainer.passes.output_of(layer).transpose(0, 3, 1, 2).copy()
             layers = [each for each in self.trainer.layers if each.index <= layer.index]
             inference = self._inference_of(Heads(layers), plain=True)
-            return np.concatenate([inference.maps(x, self.at_once) for x in self.latest.parts()])
+            return np.concatenate([inference.maps(x) for x in self.latest.parts()])
 
     # Training. trainer.py does the work.
 
@@ -164,11 +169,11 @@ class Network:
         """
         batch = self.trainer.share.images
         if rows is None:
-            images, rows = inputs.check_planar(x, self.config.net.input), np.arange(batch)
+            images, rows = self.inference.input.planar(x), np.arange(batch)
             if len(x) != batch:
                 raise DarkpyError(f"a training step takes batch={batch} images, not {len(x)}")
         else:
-            images = inputs.check_channels_last(x, self.trainer.input_for(x))
+            images = self.inference.input.channels_last(x, bool(self.config.net.framing.random))
             rows = check_indices("rows", rows, batch, len(x))
         with self.lock:
             loss, self._trained_last = self.trainer.forward(images, rows, labels), True
@@ -217,4 +222,3 @@ def _keep_loaded_statistics(net: Network) -> None:
     if net.config.net.start.keep_statistics:
         for layer in net.layers:
             layer.keep_statistics = not net.trainer.is_new[layer.index]
-        net.trainer.use(net.trainer.layers)

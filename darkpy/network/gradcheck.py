@@ -20,7 +20,7 @@ from darkpy.layers.layer import HeadLayer
 from darkpy.network import Network
 from darkpy.network.loops import running_eagerly
 from darkpy.network.parameters import detached
-from darkpy.network.tracing import stand_in
+from darkpy.network.tracing import StandIn
 from darkpy.ops import ACTIVATIONS, Tensor
 
 TOLERANCE = 1e-4
@@ -124,10 +124,8 @@ def move_off_the_start(layer: Layer, rng: np.random.Generator) -> None:
 
 def attempt(net: Network, layer: Layer, rng: np.random.Generator) -> float:
     """The largest error among the gradients of the layer's inputs and parameters."""
-    shapes = [layer.input_shape, *(net.layers[source].shape for source in layer.sources[1:])]
-    inputs: list[Tensor] = [
-        rng.standard_normal(shape.for_batch(BATCH), np.float32) for shape in shapes
-    ]
+    shapes = layer.input_shapes
+    inputs: list[Tensor] = [rng.standard_normal(x.for_batch(BATCH), np.float32) for x in shapes]
     dy: Any = np.zeros(layer.shape.for_batch(BATCH), np.float32)
     dy.flat[rng.integers(dy.size, size=WATCHED)] = rng.standard_normal(WATCHED)
     if isinstance(layer, LossLayer):
@@ -177,7 +175,7 @@ def backward(net: Network, layer: Layer, inputs: list[Tensor], dy: Any) -> list[
         layer.forward(*inputs, training=True)
         return layer.backward(dy)
     trace = Trace()
-    twin = stand_in(layer, trace, net.threads)
+    twin = StandIn(layer, trace, net.threads)
     twin.forward(*(trace.array(stored(x)) for x in inputs), training=True)
     dx = twin.backward(dy if isinstance(layer, LossLayer) else trace.array(stored(dy)))
     program = Program(trace, net.threads, results=dx)

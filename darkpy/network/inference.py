@@ -9,15 +9,14 @@ from darkpy.config import NetOptions
 from darkpy.engine.checked import edited
 from darkpy.engine.program import Program, Workspace
 from darkpy.engine.runtime.target import round_up
-from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError
 from darkpy.layers.layer import Heads, Layer
 from darkpy.layers.param import Version
 from darkpy.layers.table import KINDS
-from darkpy.network.inputs import Images, input_of, normalisations, normalise_images
+from darkpy.network.inputs import Images, Input, normalise_images
 from darkpy.network.loops import forward_network, running_eagerly
 from darkpy.network.parameters import Parameters
-from darkpy.network.tracing import stand_in
+from darkpy.network.tracing import trace_forward
 from darkpy.ops import Tensor
 
 FLOATS_AT_ONCE = 1 << 21  # of one layer's maps
@@ -34,71 +33,73 @@ class Inference:
     """Runs the layers of `heads`, which may be only a part of the net."""
 
     def __init__(
-        self, heads: Heads, net: NetOptions, parameters: Parameters, threads: int, plain: bool
-    ) -> None:
-        self.heads, self.layers, self.ends, self.shape = heads, heads.net, heads.layers, heads.shape
+        self, heads: Heads, net: NetOptions, parameters: Parameters, threads: int, plain: bool,
+        at_once: int,
+    ) -> None:  # fmt: skip
+        self.heads, self.layers, self.shape = heads, heads.net, heads.shape
         self.parameters, self.threads, self.plain = parameters, threads, plain
-        self.input = input_of(self.layers[0], net.input)
-        self.normalisations = normalisations(self.input)
+        self.input, self.at_once = Input(self.layers[0], net.input), at_once
         self.workspace, self.precision = Workspace(), net.engine.precision
-        self.is_stock = not edited() and all(layer.kind in KINDS for layer in self.layers)
-        self.settings = parameters.version.settings  # those that the programs hold
-        self.programs: dict[int, Program] = {}  # by the number of images
-        self.set_up_for: dict[int, int] = {}  # the version of the weights that each has packed
+        self.rows = np.arange(at_once)
+        self.programs: dict[int, Program] = {}  # by the images that they have room for
+        self.ready: dict[int, Program] = {}  # by any number of images; their weights are packed
+        self.version = Version(-1, -1)  # the net's, as those two know it
 
-    def output(self, images: Images, at_once: int, mirror_too: bool = False) -> Tensor:
+    def output(self, images: Images) -> Tensor:
         count, run = len(images.array), self.run_eagerly if self.plain else self.run_compiled
         result = np.empty((count, *self.shape), np.float32)
-        for first in range(0, count, at_once):
-            rows = np.arange(first, min(first + at_once, count))
-            mine = result[first : first + at_once]
-            self.heads.join(run(images, rows), mine)
-            if mirror_too:
-                mirrored = np.empty_like(mine)
-                self.heads.join(run(images.mirrored(rows), rows - first), mirrored)
-                mine[:] = (mine + mirrored) / 2
+        if 0 < count <= self.at_once:  # For a small net, the loop below would add a twentieth.
+            self.heads.join(run(images, self.rows[:count]), result)
+            return result
+        for first in range(0, count, self.at_once):
+            part = result[first : first + self.at_once]
+            self.heads.join(run(images, first + self.rows[: len(part)]), part)
         return result
 
-    def maps(self, images: Images, at_once: int) -> Tensor:
+    def maps(self, images: Images) -> Tensor:
         """The last layer's output as (n, C, H, W), even if it is one pixel."""
-        return self.output(images, at_once).reshape(len(images.array), *self.layers[-1].shape)
+        return self.output(images).reshape(len(images.array), *self.layers[-1].shape)
 
     def run_eagerly(self, images: Images, rows: np.ndarray) -> list[Tensor]:
-        """The maps of each end, for images[rows]."""
+        """The maps of each head, for images[rows]."""
         self.parameters.initialise()
         layers = [layer.copy() for layer in self.layers]  # a backward pass may still be due
         with running_eagerly(self.threads):
-            x = normalise_images(images, rows, self.input)
-            outputs = forward_network(layers, x, training=False)
-        return [outputs[end.index] for end in self.ends]
+            outputs = forward_network(layers, normalise_images(images, rows), training=False)
+        return [outputs[head.index] for head in self.heads.layers]
 
     def run_compiled(self, images: Images, rows: np.ndarray) -> list[Tensor]:
         """The same maps, which the next run overwrites."""
-        version = self.parameters.version
-        # Rounding up by at most a quarter keeps the programs few, whatever the caller asks for.
-        count = round_up(len(rows), 1 << max(len(rows).bit_length() - 3, 0))
-        count = count if self.is_stock else len(rows)  # other code might notice further images
-        if self.settings != version.settings:
-            self.settings, self.programs, self.set_up_for = version.settings, {}, {}
-        program = self.programs.get(count) or self.compile(count)
-        if self.set_up_for.get(count) != version.number:
+        count, version = len(rows), self.parameters.version
+        if self.version.number != version.number:
+            if self.version.settings != version.settings:
+                self.programs = {}
+            self.version, self.ready = Version(version.number, version.settings), {}
+        program = self.ready.get(count) or self.prepare(count)
+        program.feeder.fill(images.array, images.planar, rows, images.normalisation)
+        program.tape.run()
+        results = program.results
+        return results if len(results[0]) == count else [maps[:count] for maps in results]
+
+    def prepare(self, count: int) -> Program:
+        """A program with room for so many images, and with its weights packed."""
+        room = count
+        if not edited() and all(x.kind in KINDS for x in self.layers):  # Other code might notice.
+            # Rounding up by at most a quarter keeps the programs few, whatever callers ask for.
+            room = round_up(count, 1 << max(count.bit_length() - 3, 0))
+        if room not in self.ready:
+            program = self.programs[room] = self.programs.get(room) or self.compile(room)
             self.parameters.initialise()
             program.setup.run()
-            self.set_up_for[count] = version.number
-        program.feeder.fill(*images, rows, self.normalisations[images.array.dtype.char])
-        program.tape.run()
-        return [result[: len(rows)] for result in program.results]
+            self.ready[room] = program
+        return self.ready.setdefault(count, self.ready[room])
 
     def compile(self, count: int) -> Program:
-        trace = Trace()
-        layers = [stand_in(layer, trace, self.threads) for layer in self.layers]
-        x = trace.images(layers[0].input_shape.for_batch(count))
-        outputs = forward_network(layers, x, training=False)
-        results = [outputs[end.index] for end in self.ends]
-        self.programs[count] = Program(
+        trace, _, outputs = trace_forward(self.layers, count, self.threads)
+        results = [outputs[head.index] for head in self.heads.layers]
+        return Program(
             trace, self.threads, results, workspace=self.workspace, precision=self.precision
         )
-        return self.programs[count]
 
 
 class LatestImages:
@@ -108,13 +109,12 @@ class LatestImages:
     """
 
     def __init__(self, version: Version) -> None:
-        self.version = version
-        self._is_joining = False
-        self._parts: list[Images] = []
+        self.version, self._is_joining = version, False
         self.forget()
 
     def forget(self) -> None:
-        self._spare, self._parts, self._bytes = self._parts[:1], [], 0
+        self._parts: list[Images] = []
+        self._bytes = 0
 
     @contextmanager
     def joined(self) -> Iterator[None]:
@@ -127,16 +127,11 @@ class LatestImages:
             self._is_joining = False
 
     def add(self, images: Images) -> None:
-        """Keep a copy, since the caller may refill the array."""
         if not self._is_joining:
             self.forget()
         self._bytes, self._seen_version = self._bytes + images.array.nbytes, self.version.number
-        if self._bytes <= MOST_BYTES:
-            new, spare = images.array, self._spare.pop().array if self._spare else np.empty(0)
-            if (spare.shape, spare.dtype) != (new.shape, new.dtype):
-                spare = np.empty_like(new)  # New memory costs more than the copying does.
-            spare[...] = new
-            self._parts.append(Images(spare, images.planar))
+        if self._bytes <= MOST_BYTES:  # It keeps a copy, since the caller may refill the array.
+            self._parts.append(Images(images.array.copy(), images.planar, images.normalisation))
 
     def parts(self) -> list[Images]:
         if self._bytes > MOST_BYTES:

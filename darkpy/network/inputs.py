@@ -1,7 +1,7 @@
-"""Checking the arrays that a caller gives the network."""
+"""The way in: a caller's array is checked, and its pixels become the first layer's input."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,65 +13,55 @@ from darkpy.ops import Tensor
 FULL_SCALE = {"B": 255, "H": 65535, "f": 1}  # by dtype
 
 
-class Images(NamedTuple):
-    """Checked images: contiguous, and (n, C, H, W) if planar or else (n, H, W, C)."""
-
-    array: np.ndarray
+@dataclass(slots=True)
+class Images:
+    array: np.ndarray  # contiguous, and (n, C, H, W) if planar or else (n, H, W, C)
     planar: bool
+    normalisation: Tensor  # (2, C): each channel's scale and shift
 
-    @property
-    def size(self) -> tuple[int, int]:
-        """Their width and height."""
-        height, width = self.array.shape[2:] if self.planar else self.array.shape[1:3]
-        return width, height
-
-    def mirrored(self, rows: np.ndarray) -> "Images":
-        return Images(np.flip(self.array[rows], 3 if self.planar else 2).copy(), self.planar)
+    def mirrored(self) -> "Images":
+        array = np.flip(self.array, 3 if self.planar else 2).copy()
+        return Images(array, self.planar, self.normalisation)
 
 
-def normalise_images(
-    images: Images, rows: np.ndarray, input: InputOptions, dtype: Any = np.float32
-) -> Tensor:
+def normalise_images(images: Images, rows: np.ndarray) -> Tensor:
     """The first layer's input: (pixel - mean) / std, with the channels last."""
-    scale, shift = normalisation(input, images.array.dtype.char).astype(dtype)
+    scale, shift = images.normalisation
     pixels = images.array[rows].transpose(0, 2, 3, 1) if images.planar else images.array[rows]
-    return np.ascontiguousarray(pixels, dtype) * scale + shift
+    return np.ascontiguousarray(pixels, scale.dtype) * scale + shift
 
 
-def normalisation(input: InputOptions, dtype: str) -> np.ndarray:
-    """Each channel's scale and shift, which turn pixels of this type into (x - mean) / std."""
-    mean, std = np.array(input.mean), np.array(input.std)
-    return np.array([1 / (FULL_SCALE[dtype] * std), -mean / std])
+def normalisation(options: InputOptions, full_scale: int = 1) -> np.ndarray:
+    """The scales and shifts that turn pixels in 0..full_scale into (x - mean) / std."""
+    mean, std = np.array(options.mean), np.array(options.std)
+    return np.array([1 / (full_scale * std), -mean / std])
 
 
-def normalisations(input: InputOptions) -> dict[str, Tensor]:
-    return {dtype: normalisation(input, dtype).astype(np.float32) for dtype in FULL_SCALE}
+class Input:
+    """What a pass that begins at this layer takes. Further in, maps are taken as they are."""
 
+    def __init__(self, first: Layer, options: InputOptions) -> None:
+        self.shape = first.input_shape
+        unchanged = np.repeat([[1], [0]], self.shape.channels, axis=1)
+        self.normalisations = {
+            dtype: (unchanged if first.index else normalisation(options, full)).astype(np.float32)
+            for dtype, full in FULL_SCALE.items()
+        }
 
-def input_of(first: Layer, input: InputOptions) -> InputOptions:
-    """The input of a pass that begins at this layer. Further in, maps are taken as they are."""
-    if first.index == 0:
-        return input
-    channels, height, width = first.input_shape
-    mean, std = (0.0,) * channels, (1.0,) * channels
-    return replace(input, channels=channels, height=height, width=width, mean=mean, std=std)
+    def planar(self, x: Any) -> Images:
+        if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or x.shape[1:] != self.shape:
+            raise _wrong_array(x, "float32 in 0..1", tuple(self.shape))
+        x = np.ascontiguousarray(x, np.float32)
+        return Images(x if x.flags.aligned else x.copy(), True, self.normalisations["f"])
 
-
-def check_planar(x: Any, input: InputOptions) -> Images:
-    expected = (input.channels, input.height, input.width)
-    if not isinstance(x, np.ndarray) or x.dtype.kind != "f" or x.shape[1:] != expected:
-        raise _wrong_array(x, "float32 in 0..1", expected)
-    if x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
-        x = np.array(x, np.float32, order="C")
-    return Images(x, True)
-
-
-def check_channels_last(x: Any, input: InputOptions) -> Images:
-    expected = (input.height, input.width, input.channels)
-    known = isinstance(x, np.ndarray) and x.dtype.char in FULL_SCALE and x.dtype.isnative
-    if not known or x.shape[1:] != expected:
-        raise _wrong_array(x, "uint8, uint16 or float32", expected)
-    return Images(x if x.flags.c_contiguous and x.flags.aligned else x.copy(), False)
+    def channels_last(self, x: Any, any_size: bool = False) -> Images:
+        known = isinstance(x, np.ndarray) and x.dtype.char in FULL_SCALE and x.dtype.isnative
+        size = x.shape[1:3] if known and any_size and x.ndim == 4 else self.shape[1:]
+        expected = (*size, self.shape.channels)
+        if not known or x.shape[1:] != expected:
+            raise _wrong_array(x, "uint8, uint16 or float32", expected)
+        x = np.ascontiguousarray(x)
+        return Images(x if x.flags.aligned else x.copy(), False, self.normalisations[x.dtype.char])
 
 
 def _wrong_array(x: Any, types: str, shape: tuple[int, ...]) -> DarkpyError:

@@ -15,7 +15,7 @@ import numpy as np
 from darkpy.engine.checked import is_checked
 from darkpy.engine.trace import NeedsNumbers, Node, Shape, Symbol, Trace, Unchecked
 from darkpy.errors import DarkpyError, log
-from darkpy.layers.layer import Layer, LayerType, LossLayer
+from darkpy.layers.layer import Layer, LossLayer
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import KINDS
 from darkpy.network.inputs import normalise_images
@@ -37,47 +37,47 @@ def _say_it_is_slower(name: str) -> None:
     log.warning("`%s`, or something that it uses, is edited: it runs as written, and slower", name)
 
 
-def stand_in(
-    layer: Layer, trace: Trace, threads: int = 1, optimiser: Optimiser | None = None
-) -> Layer:
-    """`optimiser` is the one that will update the layer, if any will."""
-    twin, functions = layer.copy(trace.array), _Functions(layer, trace, threads, optimiser)
-    twin.functions = LayerType(
-        layer.functions.make, functions.forward, functions.backward, functions.update
-    )
-    return twin
+def trace_forward(
+    layers: list[Layer], images: int, threads: int = 1, optimiser: Optimiser | None = None
+) -> tuple[Trace, list[Any], dict[int, Any]]:
+    """The trace, the stand-ins and each one's output. With an optimiser, the pass is training's."""
+    trace = Trace()
+    stand_ins: list[Any] = [StandIn(layer, trace, threads, optimiser) for layer in layers]
+    x = trace.images(layers[0].input_shape.for_batch(images))
+    return trace, stand_ins, forward_network(stand_ins, x, training=optimiser is not None)
 
 
-class _Functions:
+class StandIn:
+    """Has as much of a layer as the loops use. `optimiser` is the one that will update it."""
+
     def __init__(
-        self, layer: Layer, trace: Trace, threads: int, optimiser: Optimiser | None
+        self, layer: Layer, trace: Trace, threads: int, optimiser: Optimiser | None = None
     ) -> None:
         self.layer, self.trace, self.threads, self.optimiser = layer, trace, threads, optimiser
+        self.index, self.sources, self.twin = layer.index, layer.sources, layer.copy(trace.array)
 
-    def forward(self, twin: Layer, *inputs: Symbol, training: bool) -> Any:
+    def forward(self, *inputs: Any, training: bool) -> Any:
+        self.trace.label = "forward", self.index
         layer, self.shapes = self.layer, [x.shape for x in inputs]
-        self.trace.label, shape = ("forward", layer.index), layer.shape.for_batch(len(inputs[0]))
-
         self.is_traced = _can_be_traced(layer, self.shapes, training, self.optimiser)
         if self.is_traced:
-            return layer.functions.forward(twin, *inputs, training=training)
+            return self.twin.forward(*inputs, training=training)
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
             return [(layer if training else layer.copy()).forward(*arrays, training=training)]
 
-        return self._call(run, inputs, [shape])[0]
+        return self._call(run, inputs, [layer.shape.for_batch(len(inputs[0]))])[0]
 
-    def backward(self, twin: Layer, dy: Any) -> Any:
-        self.trace.label = "backward", self.layer.index
+    def backward(self, dy: Any) -> list[Any]:
+        self.trace.label = "backward", self.index
         if self.is_traced:
-            return self.layer.functions.backward(twin, dy)
+            return self.twin.backward(dy)
         return self._call(self.layer.backward, [dy], self.shapes)
 
-    def update(self, twin: Layer, optimiser: Optimiser) -> None:
-        self.trace.label = "update", self.layer.index
+    def update(self, optimiser: Optimiser) -> None:
+        self.trace.label = "update", self.index
         if self.is_traced:
-            schedule = self.trace.array(optimiser.schedule)
-            self.layer.functions.update(twin, replace(optimiser, schedule=schedule))
+            self.twin.update(replace(optimiser, schedule=self.trace.array(optimiser.schedule)))
         else:
             self._call(partial(self.layer.update, optimiser), [], [])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,17 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darkpy.config import Config
-from darkpy.config.options import InputOptions
 from darkpy.config.schedule import SIZE_STEP, largest_size, rate_at, share_of
 from darkpy.engine.program import Program
 from darkpy.engine.runtime.memory import padded_zeros
-from darkpy.engine.trace import Trace
 from darkpy.errors import DarkpyError
 from darkpy.layers.layer import HeadLayer, Layer, LossLayer, heads_of, loss_layers
 from darkpy.layers.optimiser import Optimiser
 from darkpy.layers.table import build_layers
-from darkpy.network import footprint, inputs
-from darkpy.network.inputs import Images, normalisations, normalise_images
+from darkpy.network import footprint
+from darkpy.network.inputs import Images, normalise_images
 from darkpy.network.loops import (
     backward_network,
     forward_network,
@@ -29,7 +28,7 @@ from darkpy.network.loops import (
     update_network,
 )
 from darkpy.network.parameters import Parameters
-from darkpy.network.tracing import stand_in
+from darkpy.network.tracing import trace_forward
 from darkpy.ops import Tensor
 from darkpy.tasks import task_of
 
@@ -83,18 +82,13 @@ class Trainer:
 
     def use(self, layers: list[Layer]) -> None:
         """Train these layers from now on. They are compiled when the next step needs them."""
-        self.layers, self.input = layers, inputs.input_of(layers[0], self.config.net.input)
+        self.layers = layers
         self.passes: EagerTraining | CompiledTraining | None = None
-        self._valid = range(0)  # the iterations in which the same layers learn as in `passes`
-        self._settings = -1  # the version of the layers' settings that `passes` holds
+        self._size = layers[0].input_shape[
+            1:
+        ]  # the images' height and width, which `random` varies
+        self._thaws = sorted({layer.frozen_for for layer in layers})
         self._is_backward_due = False
-        self._size = self.input.width, self.input.height  # of the images that `passes` takes
-
-    def input_for(self, images: Any) -> InputOptions:
-        """What a training batch must be like. Under `random` it has a size of its own."""
-        if self.config.net.framing.random and isinstance(images, np.ndarray) and images.ndim == 4:
-            return replace(self.input, height=images.shape[1], width=images.shape[2])
-        return self.input
 
     @property
     def iteration(self) -> int:
@@ -103,21 +97,21 @@ class Trainer:
 
     def prepare(self) -> EagerTraining | CompiledTraining:
         """Allocate and compile what the next step needs, unless that has been done."""
-        if self.passes is None or self.iteration not in self._valid:
+        iteration = self.iteration
+        needed = self._size, self.parameters.version.settings, bisect(self._thaws, iteration)
+        if self.passes is None or needed != self._prepared:
+            self.passes = None  # It frees its memory for the new one.
             self._allocate()
-            self._settings = self.parameters.version.settings
-            thaws = [layer.frozen_for for layer in self.layers if not layer.frozen]
-            done = max((at for at in thaws if at <= self.iteration), default=0)
-            self._valid = range(done, min((at for at in thaws if at > done), default=1 << 62))
             layers = self.layers
-            if self._size != (self.input.width, self.input.height):
-                layers = resized(self.config, layers, self._size)
-            learning = [x for x in layers if not x.frozen and x.frozen_for <= self.iteration]
+            if self._size != layers[0].input_shape[1:]:
+                layers = resized(self.config, layers, *self._size)
+            learning = [x for x in layers if not x.frozen and x.frozen_for <= iteration]
             while learning and not learning[0].params:  # nothing there needs a gradient
                 del learning[0]
-            args = layers, learning, self.input, self.optimiser, self.threads
+            args = layers, learning, self.optimiser, self.threads
             settings = self.share.mini_batch, self.config.net.engine.precision
             self.passes = EagerTraining(*args) if self.plain else CompiledTraining(*args, *settings)
+            self._prepared: tuple[Any, ...] = needed
         return self.passes
 
     def _allocate(self) -> None:
@@ -130,15 +124,15 @@ class Trainer:
         footprint.check_training_fits(self.config, self.layers, self.share.place, self.plain)
         self.parameters.initialise()
         self._gradients = self.parameters.allocate_for_training()
-        self._earlier_gradients = np.zeros_like(
-            self._gradients[: None if self.share.subdivisions > 1 else 0]
-        )
+        if self.share.subdivisions > 1:
+            self._earlier_gradients = np.zeros_like(self._gradients)
         self._losses = padded_zeros(len(loss_layers(self.layers)), count)
         self._targets = []  # each loss layer, with its targets for the batch and for a mini-batch
         for layer, losses in zip(loss_layers(self.layers), self._losses):
-            size = (
-                layer.target_size if isinstance(layer, HeadLayer) else self.task.target_size(layer)
-            )
+            size = layer.target_size if isinstance(layer, HeadLayer) else layer.shape.size
+            if size != self.task.outputs and not isinstance(layer, HeadLayer):
+                message = f"this loss has {size} outputs, but the last has {self.task.outputs}"
+                raise layer.section.error(message, help="all losses learn from the same targets")
             whole, part = np.zeros((self.share.images, size), np.float32), padded_zeros(count, size)
             layer.arrays |= {"targets": part[:, None, None], "losses": losses}
             self._targets.append((layer, whole, part))
@@ -149,8 +143,7 @@ class Trainer:
         With `subdivisions`, all mini-batches but the last go backward here as well, since each
         takes the memory of the one before.
         """
-        if images.size != self._size or self._settings != self.parameters.version.settings:
-            self._size, self.passes = images.size, None  # it frees its memory for the new one
+        self._size = images.array.shape[2:] if images.planar else images.array.shape[1:3]
         passes, options, count = self.prepare(), self.config.net.optimiser, self.share.mini_batch
         try:
             labels = np.asarray(labels)
@@ -216,13 +209,13 @@ class Trainer:
         self._backward(self.share.subdivisions - 1)
 
     def _backward(self, part: int) -> None:
-        self.prepare().backward()
+        (self.passes or self.prepare()).backward()
         if part:
             self._gradients += self._earlier_gradients
 
     def update(self) -> None:
         """Move the parameters, now that no gradient depends on them any more."""
-        passes, iteration = self.prepare(), self.iteration + 1
+        passes, iteration = self.passes or self.prepare(), self.iteration + 1
         self.updates += 1
         self.rate = rate_at(self.config.net.schedule, iteration, self.seed)
         self.optimiser.set_rate(self.rate, self.updates)
@@ -231,18 +224,16 @@ class Trainer:
         self.parameters.note_change()
 
 
-def resized(config: Config, layers: list[Layer], size: tuple[int, int]) -> list[Layer]:
+def resized(config: Config, layers: list[Layer], height: int, width: int) -> list[Layer]:
     """For `random`: the layers for an input of another size. They share all their arrays."""
-    net = replace(config.net, input=replace(config.net.input, width=size[0], height=size[1]))
+    net = replace(config.net, input=replace(config.net.input, width=width, height=height))
     try:
         twins = build_layers(replace(config, net=net), heads_of(layers).outputs)
-        fits = all(
-            _param_shapes(twin) == _param_shapes(layer) for twin, layer in zip(twins, layers)
-        )
+        fits = _param_shapes(twins) == _param_shapes(layers)
     except DarkpyError:  # as when a [route] finds maps of two sizes
         fits = False
     if not fits:
-        message = f"`random` varies the input's size, but the net cannot take {size[0]}x{size[1]}"
+        message = f"`random` varies the input's size, but the net cannot take {width}x{height}"
         raise config.layers[-1].error(message, "random", "write `random=0`")
     for twin, layer in zip(twins, layers):
         twin.params, twin.arrays = layer.params, layer.arrays
@@ -255,11 +246,11 @@ def check_resizable(config: Config, layers: list[Layer]) -> None:
     if config.net.framing.random:
         width, height = largest_size(config.net)
         for step in (0, SIZE_STEP):
-            resized(config, layers, (width + step, height + step))
+            resized(config, layers, height + step, width + step)
 
 
-def _param_shapes(layer: Layer) -> list[tuple[int, ...]]:
-    return [param.array_shape for param in layer.params.values()]
+def _param_shapes(layers: list[Layer]) -> list[tuple[int, ...]]:
+    return [param.array_shape for layer in layers for param in layer.params.values()]
 
 
 # The two ways to run a step's loops: as they are written (--plain), or as the engine's program
@@ -269,13 +260,12 @@ def _param_shapes(layer: Layer) -> list[tuple[int, ...]]:
 class EagerTraining:
     layers: list[Layer]
     learning: list[Layer]  # the last layers, from the first that learns
-    input: InputOptions
     optimiser: Optimiser
     threads: int
 
     def forward(self, images: Images, rows: np.ndarray) -> None:
         with running_eagerly(self.threads):
-            x = normalise_images(images, rows, self.input)
+            x = normalise_images(images, rows)
             self.outputs = forward_network(self.layers, x, training=True)
 
     def backward(self) -> None:
@@ -292,27 +282,22 @@ class EagerTraining:
 
 class CompiledTraining:
     def __init__(
-        self, layers: list[Layer], learning: list[Layer], input: InputOptions,
-        optimiser: Optimiser, threads: int, images: int, precision: int,
+        self, layers: list[Layer], learning: list[Layer], optimiser: Optimiser, threads: int,
+        images: int, precision: int,
     ) -> None:  # fmt: skip
-        trace = Trace()
-        twins = [stand_in(layer, trace, threads, optimiser) for layer in layers]
-        x = trace.images(layers[0].input_shape.for_batch(images))
-        self.outputs = forward_network(twins, x, training=True)
-        twins = twins[len(layers) - len(learning) :]
-        backward_network(twins, loss_weights(layers, optimiser.options.batch))
-        update_network(twins, optimiser)
-        self.program = Program(
-            trace, threads, kept=[self.outputs[each.index] for each in layers], precision=precision
-        )
-        self.normalisations = normalisations(input)
+        trace, stand_ins, self.outputs = trace_forward(layers, images, threads, optimiser)
+        stand_ins = stand_ins[len(layers) - len(learning) :]
+        backward_network(stand_ins, loss_weights(layers, optimiser.options.batch))
+        update_network(stand_ins, optimiser)
+        kept = [self.outputs[layer.index] for layer in layers]
+        self.program = Program(trace, threads, kept=kept, precision=precision)
 
         verbs = [label and label[0] for label in self.program.tape.labels]  # type: ignore[index]
         self.update_start = [*verbs, "update"].index("update")
         self.backward_start = [*verbs[: self.update_start], "backward"].index("backward")
 
     def forward(self, images: Images, rows: np.ndarray) -> None:
-        self.program.feeder.fill(*images, rows, self.normalisations[images.array.dtype.char])
+        self.program.feeder.fill(images.array, images.planar, rows, images.normalisation)
         self.program.tape.run(0, self.backward_start)
 
     def backward(self) -> None:

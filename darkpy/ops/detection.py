@@ -1,8 +1,8 @@
 """A detector's head: decoding its scores, and darkpy's loss. darknet_loss.py has Darknet's.
 
-Scores x and decoded outputs y are both (images, rows, columns, anchors * (5 + classes)). A slot of
-y is `x, y, w, h, objectness, classes...`, and a truth is `class, x, y, w, h`. Boxes are centres and
-sizes, as fractions of the net's input.
+Scores x, decoded outputs y and targets t are all (images, rows, columns, anchors * (5 + classes)).
+A slot of y is `x, y, w, h, objectness, classes...`, and a truth is `class, x, y, w, h`. Boxes are
+centres and sizes, as fractions of the net's input.
 
 Each truth is assigned to a few slots, the positives. The loss is then the sum of three terms:
 
@@ -22,12 +22,15 @@ from darkpy.ops.operation import Tensor, filling_by_image, operation
 from darkpy.ops.overlap import Box, fit, iou, sides
 
 OBJECTNESS, CLASSES = 4, 5  # where they start in a slot
+TRUE_CLASSES = 0  # In the place of a box, a slot of t counts its classes. Only positives have any.
 ANCHOR_RATIO = 4  # no box can outgrow its anchor by more than this factor
 NEAREST_CELLS = 3
 IOU_STEP = 0.05  # a target that moves in steps has no slope, so the loss's gradient stays exact
 
 
-class Slots(NamedTuple):
+class Decoding(NamedTuple):
+    """How a head's scores become boxes."""
+
     anchors: Tensor  # (anchors, 2): the size that each slot of a cell starts from
     other_anchors: Tensor  # those of the other heads
     scale_x_y: float  # above 1, a centre can reach the edges of its cell, and go beyond
@@ -35,7 +38,7 @@ class Slots(NamedTuple):
     is_activated: bool  # x has been through the logistic function already
 
 
-class Terms(NamedTuple):
+class LossOptions(NamedTuple):
     """The keys of the same names. A normalizer is the weight of a term."""
 
     iou_loss: int
@@ -46,79 +49,101 @@ class Terms(NamedTuple):
     label_smooth_eps: float
 
 
+class Grid(NamedTuple):
+    """One image's part of each array."""
+
+    x: Tensor
+    y: Tensor
+    t: Tensor
+    dx: Tensor
+    decoding: Decoding
+
+
+class Slot(NamedTuple):
+    """One slot's part of each."""
+
+    x: Tensor
+    y: Tensor
+    t: Tensor
+    dx: Tensor
+
+
 @operation()
-def decode_boxes(x: Tensor, slots: Slots) -> Tensor:
+def decode_boxes(x: Tensor, decoding: Decoding) -> Tensor:
     """A box's centre is an offset from its cell, and its size a multiple of its anchor."""
     images, rows, columns, _ = x.shape
-    scores = x.reshape(images, rows, columns, len(slots.anchors), -1)
-    y = scores.copy() if slots.is_activated else logistic(scores)
+    scores = x.reshape(images, rows, columns, len(decoding.anchors), -1)
+    y = scores.copy() if decoding.is_activated else logistic(scores)
     cells = np.dstack(np.meshgrid(range(columns), range(rows)))[:, :, None]
-    y[..., :2] = (cells + 0.5 + slots.scale_x_y * (y[..., :2] - 0.5)) / (columns, rows)
-    growth = (2 * y[..., 2:4]) ** 2 if slots.is_squared else np.exp(scores[..., 2:4])
-    y[..., 2:4] = growth * slots.anchors
+    y[..., :2] = (cells + 0.5 + decoding.scale_x_y * (y[..., :2] - 0.5)) / (columns, rows)
+    growth = (2 * y[..., 2:4]) ** 2 if decoding.is_squared else np.exp(scores[..., 2:4])
+    y[..., 2:4] = growth * decoding.anchors
     return y.reshape(x.shape)
 
 
-def _shapes(x: Tensor, y: Tensor, truths: Tensor, slots: Slots, _: Terms) -> list[tuple[int, ...]]:
-    (images, rows, columns, channels), anchors = x.shape, len(slots.anchors)
-    most = truths.shape[3] // 5 * anchors * NEAREST_CELLS  # positives in one image
-    targets = images, 1, 1 + min(most, rows * columns * anchors), channels // anchors
-    return [(images,), x.shape, (images, 1, most, 4), targets, (images, rows, columns, anchors)]
+def _shapes(x: Tensor, y: Tensor, truths: Tensor, decoding: Decoding, _: LossOptions) -> list:
+    most_positives = truths.shape[3] // 5 * len(decoding.anchors) * NEAREST_CELLS
+    return [(len(x),), x.shape, x.shape, (len(x), 1, most_positives, 4)]
 
 
 @filling_by_image(_shapes, results=2)
 def detection_loss(
-    x: Tensor, y: Tensor, truths: Tensor, slots: Slots, terms: Terms,
-    losses: Tensor, dx: Tensor, positives: Tensor, target_rows: Tensor, row_of: Tensor,
+    x: Tensor, y: Tensor, truths: Tensor, decoding: Decoding, options: LossOptions,
+    losses: Tensor, dx: Tensor, t: Tensor, positives: Tensor,
 ) -> None:  # fmt: skip
     """Each image's loss, and its gradient by x. `truths` is (images, 1, 1, 5 * most), then 0s.
 
     The loss is a sum over slots, so every truth counts the same, whatever else its image shows.
     """
+    _, rows, columns, _ = x.shape
     for n in range(len(x)):
-        maps, mine = Maps(x[n], y[n], dx[n]), truths[n, 0, 0]
-        count = assign(maps, mine, slots, positives[n, 0])
-        assigned, targets = positives[n, 0, :count], Targets(target_rows[n, 0], row_of[n])
-        make_targets(maps, assigned, mine, slots, terms, targets)
-        loss = box_term(maps, assigned, mine, slots, terms)
-        loss += class_term(maps, targets, terms)
-        losses[n] = loss + objectness_term(maps, targets, terms)
+        grid, mine, loss = Grid(x[n], y[n], t[n], dx[n], decoding), truths[n, 0, 0], 0.0
+        count = assign(grid, mine, positives[n, 0])
+        for positive in positives[n, 0, :count]:
+            slot = slot_at(grid, int(positive[0]), int(positive[1]), int(positive[2]))
+            truth = mine[int(positive[3]) :]
+            overlap = np.rint(iou(box_in(slot.y), box_in(truth[1:])) / IOU_STEP) * IOU_STEP
+            set_targets(slot, truth, overlap if options.objectness_smooth else 1.0)
+            loss += box_term(grid, slot, box_in(truth[1:]), options)
+        for row, column, anchor in np.ndindex((rows, columns, len(decoding.anchors))):
+            slot = slot_at(grid, row, column, anchor)
+            if slot.t[TRUE_CLASSES]:
+                loss += class_term(slot, options.cls_normalizer, options.label_smooth_eps, decoding)
+            loss += objectness_term(slot, options.obj_normalizer, decoding)
+        losses[n] = loss
 
 
-class Maps(NamedTuple):
-    """One image's arrays, each (rows, columns, anchors * (5 + classes)); or one slot of each."""
+@inline
+def slot_at(grid: Grid, row: int, column: int, anchor: int) -> Slot:
+    size = grid.x.shape[2] // len(grid.decoding.anchors)
+    at = row, column, slice(anchor * size, (anchor + 1) * size)
+    return Slot(grid.x[at], grid.y[at], grid.t[at], grid.dx[at])
 
-    x: Tensor
-    y: Tensor
-    dx: Tensor
 
-
-class Targets(NamedTuple):
-    """What one image's slots should give. Nearly all share row 0, which is all zeros."""
-
-    rows: Tensor  # each is laid out as a slot, with objectness and classes but no box
-    row_of: Tensor  # (rows, columns, anchors)
+@inline
+def box_in(row: Tensor) -> Box:
+    return Box(np.float64(row[0]), np.float64(row[1]), np.float64(row[2]), np.float64(row[3]))
 
 
 # Assignment
 
 
 @inline
-def assign(maps: Maps, truths: Tensor, slots: Slots, positives: Tensor) -> int:
+def assign(grid: Grid, truths: Tensor, positives: Tensor) -> int:
     """Give each truth to the anchors that match it, in the cell of its centre and the two nearest.
 
     Returns how many rows of `positives` it has filled with `row, column, anchor, start of truth`.
     """
-    (rows, columns, channels), count = maps.x.shape, 0
+    (rows, columns, channels), anchors, count = grid.x.shape, grid.decoding.anchors, 0
     for first in range(0, len(truths), 5):
-        if not is_a_truth(truths[first:], channels // len(slots.anchors)):
+        if not is_a_truth(truths[first:], channels // len(anchors)):
             continue
         box = box_in(truths[first + 1 :])
         row, column = cell_of(box, rows, columns)
         beside = column + (1 if box.x * columns - column > 0.5 else -1)
         above_or_below = row + (1 if box.y * rows - row > 0.5 else -1)
-        for anchor in range(len(slots.anchors)):
-            if is_within_ratio(slots.anchors[anchor], box) or is_best_anchor(anchor, box, slots):
+        for anchor in range(len(anchors)):
+            if is_within_ratio(anchors[anchor], box) or is_best_anchor(anchor, box, grid.decoding):
                 for i, j in ((row, column), (row, beside), (above_or_below, column)):
                     if 0 <= i < rows and 0 <= j < columns:
                         new, count = positives[count], count + 1
@@ -133,11 +158,6 @@ def is_a_truth(truth: Tensor, slot_size: int) -> bool:
 
 
 @inline
-def box_in(row: Tensor) -> Box:
-    return Box(np.float64(row[0]), np.float64(row[1]), np.float64(row[2]), np.float64(row[3]))
-
-
-@inline
 def cell_of(box: Box, rows: int, columns: int) -> tuple[int, int]:
     return min(max(int(box.y * rows), 0), rows - 1), min(max(int(box.x * columns), 0), columns - 1)
 
@@ -148,10 +168,10 @@ def is_within_ratio(size: Tensor, box: Box) -> bool:
 
 
 @inline
-def is_best_anchor(anchor: int, box: Box, slots: Slots) -> bool:
+def is_best_anchor(anchor: int, box: Box, decoding: Decoding) -> bool:
     """Whether no anchor of any head is more like the box."""
-    own = shape_iou(slots.anchors[anchor], box)
-    for rivals in (slots.anchors, slots.other_anchors):
+    own = shape_iou(decoding.anchors[anchor], box)
+    for rivals in (decoding.anchors, decoding.other_anchors):
         for rival in range(len(rivals)):
             if shape_iou(rivals[rival], box) > own:
                 return False
@@ -164,82 +184,52 @@ def shape_iou(size: Tensor, box: Box) -> float:
 
 
 @inline
-def slot_and_box(maps: Maps, positive: Tensor, truths: Tensor, slots: Slots) -> tuple[Maps, Box]:
-    size = maps.x.shape[2] // len(slots.anchors)
-    start = int(positive[2]) * size
-    at = int(positive[0]), int(positive[1]), slice(start, start + size)
-    slot = Maps(maps.x[at], maps.y[at], maps.dx[at])
-    return slot, box_in(truths[int(positive[3]) + 1 :])
+def set_targets(slot: Slot, truth: Tensor, objectness: float) -> None:
+    """A slot that several truths share gets all their classes, and the highest objectness.
 
-
-@inline
-def make_targets(
-    maps: Maps, positives: Tensor, truths: Tensor, slots: Slots, terms: Terms, targets: Targets
-) -> None:
-    """A slot that several truths share gets all their classes, and the highest IoU.
-
-    The IoU tells how good the box is, so that the best of several on one object scores the highest.
+    As a rule that is its box's IoU, so that the best of several on one object scores the highest.
     """
-    used = 0
-    for number in range(len(positives)):
-        positive = positives[number]
-        at = int(positive[0]), int(positive[1]), int(positive[2])
-        if not targets.row_of[at]:
-            used += 1
-            targets.row_of[at] = used
-        slot, truth = slot_and_box(maps, positive, truths, slots)
-        target, label = targets.rows[int(targets.row_of[at])], int(truths[int(positive[3])])
-        stepped_iou = np.rint(iou(box_in(slot.y), truth) / IOU_STEP) * IOU_STEP
-        target[OBJECTNESS] = max(target[OBJECTNESS], stepped_iou if terms.objectness_smooth else 1)
-        target[CLASSES + label] = 1
+    label = CLASSES + int(truth[0])
+    slot.t[TRUE_CLASSES] += 1 - slot.t[label]
+    slot.t[OBJECTNESS], slot.t[label] = max(slot.t[OBJECTNESS], objectness), 1
 
 
-# The three terms. Each returns its loss, and puts its gradient into dx.
+# The three terms. Each returns its loss for one slot, and puts its gradient into dx.
 
 
 @inline
-def box_term(maps: Maps, positives: Tensor, truths: Tensor, slots: Slots, terms: Terms) -> float:
-    (rows, columns, _), loss = maps.x.shape, 0.0
-    for number in range(len(positives)):
-        slot, truth = slot_and_box(maps, positives[number], truths, slots)
-        across, down = sides(box_in(slot.y), truth)
-        for i in range(4):  # x, y, w, h
-            along, other, cells = (down, across, rows) if i % 2 else (across, down, columns)
-            overlap, slope = fit(terms.iou_loss, along, other, int(i < 2), False)
-            p = 1 / (1 + math.exp(-slot.x[i]))  # for the chain rule, back through decode_boxes
-            slope *= slots.scale_x_y * p * (1 - p) / cells if i < 2 else 2 * along.size * (1 - p)
-            if math.isfinite(slope):
-                slot.dx[i] -= terms.iou_normalizer * slope
-        loss += 1 - overlap
-    return terms.iou_normalizer * loss
+def box_term(grid: Grid, slot: Slot, truth: Box, options: LossOptions) -> float:
+    (rows, columns, _), scale_x_y = grid.x.shape, grid.decoding.scale_x_y
+    across, down = sides(box_in(slot.y), truth)
+    for i in range(4):  # x, y, w, h
+        along, other, cells = (down, across, rows) if i % 2 else (across, down, columns)
+        overlap, slope = fit(options.iou_loss, along, other, int(i < 2), False)
+        p = 1 / (1 + math.exp(-slot.x[i]))  # for the chain rule, back through decode_boxes
+        slope *= scale_x_y * p * (1 - p) / cells if i < 2 else 2 * along.size * (1 - p)
+        if math.isfinite(slope):
+            slot.dx[i] -= options.iou_normalizer * slope
+    return options.iou_normalizer * (1 - overlap)
 
 
 @inline
-def class_term(maps: Maps, targets: Targets, terms: Terms) -> float:
-    size, loss = targets.rows.shape[1], 0.0
-    for row, column, anchor in np.ndindex(targets.row_of.shape):
-        number = int(targets.row_of[row, column, anchor])
-        if number > 0:
-            for i in range(CLASSES, size):
-                at, hard = (row, column, anchor * size + i), targets.rows[number, i]
-                t = hard + terms.label_smooth_eps * (0.5 - hard)
-                maps.dx[at] = terms.cls_normalizer * (maps.y[at] - t)
-                loss += binary_cross_entropy(maps.x[at], t)
-    return terms.cls_normalizer * loss
+def class_term(slot: Slot, weight: float, smoothing: float, decoding: Decoding) -> float:
+    loss = 0.0
+    for i in range(CLASSES, len(slot.x)):
+        t = slot.t[i] + smoothing * (0.5 - slot.t[i])
+        loss += binary_cross_entropy(slot, i, t, weight, decoding)
+    return loss
 
 
 @inline
-def objectness_term(maps: Maps, targets: Targets, terms: Terms) -> float:
-    size, loss = targets.rows.shape[1], 0.0
-    for row, column, anchor in np.ndindex(targets.row_of.shape):
-        at = row, column, anchor * size + OBJECTNESS
-        t = targets.rows[int(targets.row_of[row, column, anchor]), OBJECTNESS]
-        maps.dx[at] = terms.obj_normalizer * (maps.y[at] - t)
-        loss += binary_cross_entropy(maps.x[at], t)
-    return terms.obj_normalizer * loss
+def objectness_term(slot: Slot, weight: float, decoding: Decoding) -> float:
+    return binary_cross_entropy(slot, OBJECTNESS, slot.t[OBJECTNESS], weight, decoding)
 
 
 @inline
-def binary_cross_entropy(score: float, t: float) -> float:
+def binary_cross_entropy(slot: Slot, i: int, t: float, weight: float, decoding: Decoding) -> float:
     """-t ln p - (1 - t) ln(1 - p), where p = logistic(score). Its gradient is p - t."""
-    return max(score, 0) + math.log1p(math.exp(-abs(score))) - t * score
+    score, p = slot.x[i], slot.y[i]
+    slot.dx[i] = weight * (p - t)
+    if decoding.is_activated:  # Then p - t is a gradient by p, and so that of a squared error.
+        return weight * (p - t) ** 2 / 2
+    return weight * (max(score, 0) + math.log1p(math.exp(-abs(score))) - t * score)

@@ -12,7 +12,6 @@ from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution import correlate
 from darkpy.engine.kernels.convolution.method import Direct
 from darkpy.engine.kernels.convolution.winograd import Winograd
-from darkpy.network.inputs import Images
 
 pytestmark = pytest.mark.skipif(not quantise.IS_FASTER, reason="this CPU keeps to float32")
 
@@ -104,7 +103,7 @@ def test_a_nan_in_a_block_reaches_the_loss_and_the_gradients():
     biases = net.layers[5].params["biases"]
     biases.values = np.where(np.arange(150) == 149, np.nan, 0)
     passes = net.trainer.prepare()
-    passes.forward(Images(x, True), np.arange(3))
+    passes.forward(net.inference.input.planar(x), np.arange(3))
     passes.backward()
     assert np.isnan(passes.output_of(net.layers[-1])).all()
     assert np.isnan(net.layers[6].params["weights"].gradient).any()

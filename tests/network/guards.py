@@ -61,10 +61,10 @@ class Guards:
     def separate_parameters(self, params):
         return self.zeros(0), [memory.padded_zeros(*param.array_shape) for param in params]
 
-    def callers_images(self, x, net):
+    def callers_images(self, input, x):
         guarded = self.allocate(x.shape)
         guarded[:] = x
-        return inputs.Images(guarded, True)
+        return inputs.Images(guarded, True, input.normalisations["f"])
 
     def install(self):
         """Modules import the allocator's functions by name, so each gets the new ones."""
@@ -75,7 +75,8 @@ class Guards:
                     setattr(module, name, getattr(self, name))
         # An image's few channels are not padded, and are read in whole vectors.
         products.zeros = partial(self.zeros, slack=LINE_BYTES)
-        inputs.check_planar, parameters._flat_views = self.callers_images, self.separate_parameters
+        inputs.Input.planar = lambda input, x: self.callers_images(input, x)
+        parameters._flat_views = self.separate_parameters
 
     def verify(self):
         for shape, region in self.regions:

@@ -4,7 +4,7 @@ import numpy as np
 
 from darkpy import ops
 from darkpy.layers.layer import loss_layers
-from darkpy.network.inputs import Images, normalise_images
+from darkpy.network.inputs import Images, normalisation, normalise_images
 from darkpy.network.loops import backward_network, forward_network, loss_weights
 from darkpy.network.parameters import detached
 from darkpy.network.weights import weights_bytes
@@ -16,8 +16,8 @@ def save_weights(net, path):
 
 def run(net, x, training):
     layers = [detached(layer, np.float64) for layer in net.layers]
-    images, rows = Images(np.float32(x), True), np.arange(len(x))
-    x = normalise_images(images, rows, net.config.net.input, np.float64)
+    images = Images(np.float32(x), True, normalisation(net.config.net.input))
+    x = normalise_images(images, np.arange(len(x)))
     outputs = forward_network(layers, x, training)
     return layers, [outputs[layer.index].transpose(0, 3, 1, 2) for layer in layers]
 

@@ -359,3 +359,11 @@ def test_bad_arguments_are_refused(x, labels):
 def test_a_faulty_layer_is_refused_at_its_line(layers, expected):
     with pytest.raises(DarkpyError, match=expected):
         build_layers(config(f"[net] width=6 height=6 channels=3 {layers}"), classes=3)
+
+
+def test_images_may_be_read_only_or_unaligned():
+    net, read_only = build(), X.copy()
+    read_only.flags.writeable = False
+    unaligned = np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(X.shape)
+    for same in (read_only, unaligned):
+        assert (net.forward(same) == net.forward(X)).all()

@@ -1,5 +1,6 @@
 """The way in: the caller's images become normalised float32 maps with their channels last."""
 
+import ctypes
 from typing import Any
 
 import numba
@@ -43,6 +44,13 @@ def feed(
                 out[i, np.uint64(p * pitch + c)] = np.float32(value) * affine[0, c] + affine[1, c]
 
 
+def _address_of(array: Any) -> int:
+    """numpy's own way takes a thirtieth of a small net's pass. This one needs a writable array."""
+    if array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
 class Feeder:
     """Fills a program's input maps. It keeps a tape for each kind of array."""
 
@@ -56,8 +64,11 @@ class Feeder:
         """maps = images[rows] * affine[0] + affine[1]. Any further maps get the first image."""
         if self.maps is not None:
             kind = images.dtype.char, planar
-            self.address[0], self.rows[: len(rows)] = images.ctypes.data, rows
-            self.rows[len(rows) :] = 0
+            self.address[0] = _address_of(images)
+            if len(rows) < len(self.rows):
+                self.rows[: len(rows)], self.rows[len(rows) :] = rows, 0
+            else:
+                self.rows[...] = rows
             (self.tapes.get(kind) or self._record(self.maps, *kind, affine)).run()
 
     def _record(self, maps: Floats, dtype: str, planar: bool, affine: Floats) -> replay.Recording:

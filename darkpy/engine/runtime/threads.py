@@ -273,7 +273,8 @@ class NativeCalls:
                 self.lead, self.crew = NativeFunction(address), crew
             self.words[-2], self.words[-1] = start, stop
             try:
-                crew.wake(self.threads)
+                if self.threads > 1:
+                    crew.wake(self.threads)
                 self.lead(self.words)
             finally:
                 crew.wanted = 0
