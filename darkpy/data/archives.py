@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from darkpy.data.files import GARBLED, Member, decode
+from darkpy.data.files import Member, decode
+from darkpy.data.names import GARBLED
 from darkpy.errors import DarkpyError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")

@@ -13,6 +13,7 @@ from typing import IO, Any
 import platformdirs
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from darkpy.data.names import GARBLED
 from darkpy.errors import DarkpyError
 from darkpy.forks import fork_safe_lock
 
@@ -23,7 +24,6 @@ IMAGE_SUFFIXES = (
 )
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ON_ITS_SIDE = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
-GARBLED = "\ufffd"
 FOREIGN = re.compile(r"[^\0-\x7f]{4,}|(?<![A-Za-z])[^\0-\x7f]{2,}(?![A-Za-z])")
 _limit_lock = fork_safe_lock()
 
@@ -110,9 +110,12 @@ def open_file(file: File) -> IO[bytes]:
 
 
 def read_text(file: File, limit: int = -1) -> str:
-    """The text of a list or table in UTF-8, UTF-16 or Windows-1252, with plain newlines."""
+    """The text of a list or table in UTF-8, UTF-16 or Windows-1252, with plain newlines.
+
+    After `limit` bytes, it goes on to the end of the line, so that no letter is cut in two.
+    """
     with open_file(file) as stream:
-        content = stream.read(limit)
+        content = stream.read(limit) + stream.readline(limit)
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16", "replace") if is_wide else decode(content, "cp1252")
     return io.StringIO(text, newline=None).read()

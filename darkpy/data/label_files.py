@@ -3,8 +3,9 @@
 A person's labels are never replaced, nor hidden behind a second file for the same picture.
 """
 
+import io
 import os
-from collections import defaultdict
+import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from darkpy.data.discover import find_plan, open_source
+from darkpy.data.files import read_text
+from darkpy.data.formats.yolo import usual_places
 from darkpy.data.plan import Keys
+from darkpy.data.source import FOR_CVAT, grouped
 from darkpy.errors import DarkpyError, counted, listed, log
 from darkpy.files import encode, read_names
 from darkpy.ledger import Ledger
@@ -40,9 +45,8 @@ class LabelFiles:
         # A mask that lies among the pictures is not one of them.
         masks = {place for places in self.places.values() for place in places}
         self.places = {path: x for path, x in self.places.items() if _resolved(path) not in masks}
-        owners = defaultdict(list)
-        for path, (target, *_) in self.places.items():
-            owners[target.parent, target.name.casefold()].append(path)
+        targets = {path: places[0] for path, places in self.places.items()}
+        owners = grouped(targets, lambda x: (targets[x].parent, targets[x].name.casefold()))
         for (_, name), paths in owners.items():
             if len(paths) + (name == CLASSES) > 1:
                 raise DarkpyError(
@@ -59,8 +63,6 @@ class LabelFiles:
         named: Iterable[str],
     ) -> "LabelFiles":  # fmt: skip
         """For a model's answers. A picture's name starts below the `named` folder that holds it."""
-        from darkpy.data.discover import find_plan, open_source
-
         starts = [os.path.join(path, "") for path in named if os.path.isdir(path)]
         names = {
             x: next((x.removeprefix(y) for y in starts if x.startswith(y)), Path(x).name)
@@ -79,8 +81,6 @@ class LabelFiles:
 
     def _places(self, picture: str, name: str) -> list[Path]:
         """Where a picture's label is to go, and then the other places that it may be in already."""
-        from darkpy.data.formats.yolo import usual_places
-
         own, folders = _resolved(picture), [self.folder.resolve() / Path(name).parent]
         usual = list(map(Path, usual_places(str(own.parent))))
         folders += usual if folders[0] in usual else []
@@ -89,11 +89,10 @@ class LabelFiles:
 
     def _numbering(self, folder: Path, usual: list[str]) -> list[str]:
         """A list of classes that is there already stays, since other labels may follow it."""
-        path = folder / CLASSES
-        names = read_names(path) if path.exists() else usual
+        names = _classes_in(folder, usual)
         if lacking := [name for name in self.classes if name not in names]:
             raise DarkpyError(
-                f"{path} lacks some of the classes:{listed(lacking)}\n"
+                f"{folder / CLASSES} lacks some of the classes:{listed(lacking)}\n"
                 "help: add them at its end, or choose another folder"
             )
         return names
@@ -112,12 +111,37 @@ class LabelFiles:
         self.written += 1
         return self.folder / ledger.write(files)[0].relative_to(self.folder.resolve())
 
-    def close(self) -> None:
+    def close(self, for_cvat: bool = True) -> None:
+        if for_cvat and self.kind.endings == (".txt",):
+            for folder, paths in grouped(self.places, lambda x: self.places[x][0].parent).items():
+                self._pack_for_cvat(folder, paths)
         if self.written:
             log.info("wrote %s in %s", counted(self.written, "label file"), self.folder)
         if self.kept:
             count = counted(len(self.kept), "picture")
             log.info("kept your own labels of %s:%s", count, listed(self.kept, 3))
+
+    def _pack_for_cvat(self, folder: Path, pictures: list[str]) -> None:
+        """CVAT's "YOLO 1.1". An upload replaces a task's labels, so it has the person's own too."""
+        if not self.ledgers[folder].may_write(FOR_CVAT):
+            return log.warning("%s is not darkpy's, so it stays as it is", folder / FOR_CVAT)
+        names, content, lines = self.numberings[folder], io.BytesIO(), []
+        with zipfile.ZipFile(content, "w") as archive:
+            for picture in pictures:
+                file = next(filter(Path.is_file, self.places[picture]), None)
+                if file and (file.parent == folder or _classes_in(file.parent, names) == names):
+                    stem = encode(f"obj_train_data/{file.stem}").decode()
+                    lines.append(stem + Path(picture).suffix)
+                    archive.writestr(f"{stem}.txt", read_text(str(file)))
+            archive.writestr("train.txt", "\n".join(lines))
+            archive.writestr("obj.names", "\n".join(names))
+            archive.writestr("obj.data", "train = train.txt\nnames = obj.names\n")
+        if lines:
+            self.ledgers[folder].write({FOR_CVAT: content.getvalue()})
+
+
+def _classes_in(folder: Path, usual: list[str]) -> list[str]:
+    return read_names(folder / CLASSES) if (folder / CLASSES).exists() else usual
 
 
 def _resolved(picture: str) -> Path:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from darkpy.data.files import GARBLED, File, Window, read_header
+from darkpy.data.files import Window, read_header
+from darkpy.data.names import check_class_names, sorted_classes
 from darkpy.errors import DarkpyError, log
 from darkpy.tasks.targets import Classes, Targets
 
-MAX_CLASSES = 100_000
 MEASURED = 100  # pictures, whose sizes stand for those of all
 
 
@@ -39,6 +38,10 @@ class Listing:
     names: Sequence[str]  # the same wherever the data set is moved to
     targets: Targets
     how: str = ""  # in words, which folder or column gave what
+
+    def __post_init__(self) -> None:
+        if (count := len(self.images)) != len(self):
+            raise DarkpyError(f"{self.origin} has {count:,} images but {len(self):,} labels")
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -82,47 +85,14 @@ class Listing:
         return replace(self, targets=self.targets.renumbered(classes, self.origin, owner))
 
 
-def make_listing(
-    origin: str,
-    images: list[File] | np.ndarray,
-    labels: Sequence[str],
-    names: list[str] | None = None,
-    classes: list[str] | None = None,
-    how: str = "",
-) -> Listing:
-    """A listing from each image's class name, which `labels` holds."""
-    if len(images) != len(labels):
-        raise DarkpyError(f"{origin} has {len(images):,} images but {len(labels):,} labels")
+def class_targets(labels: Sequence[str], classes: list[str] | None, origin: str) -> Classes:
+    """From each image's class name. Without a list of `classes`, they are those that occur."""
     classes = classes or sorted_classes(labels)
     check_class_names(classes, origin)
     numbers = {name: number for number, name in enumerate(classes)}
-    indices = np.array([numbers[label] for label in labels], np.int64)
-    return Listing(origin, images, names or Numbered(len(labels)), Classes(classes, indices), how)
-
-
-def check_class_names(classes: list[str], origin: str) -> None:
-    if len(classes) > MAX_CLASSES:
-        raise DarkpyError(f"{origin} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
-    if twice := [name for name, count in Counter(classes).items() if count > 1]:
-        raise DarkpyError(f"{origin}: two classes or columns are called `{twice[0]}`")
-    if garbled := [name for name in classes if GARBLED in name]:
-        raise DarkpyError(
-            f"{origin}: the class name {garbled[0]!r} is in an encoding that darkpy cannot tell\n"
-            "help: save the file that names it as UTF-8, or unpack the zip where it was made"
-        )
-    for name in classes:  # labels.txt holds one name a line, in UTF-8
-        if len(name.strip().splitlines()) != 1 or name.encode(errors="replace").decode() != name:
-            raise DarkpyError(f"{origin}: the class name {name!r} is not one line of text")
+    return Classes(classes, np.array([numbers[label] for label in labels], np.int64))
 
 
 def leave_out(what: str, why: str, level: int = logging.WARNING) -> None:
     """Tell the user of something that is not used. `darkpy data` collects these records."""
     log.log(level, "left out %s: %s", what, why, extra={"left_out": {"what": what, "why": why}})
-
-
-def sorted_classes(labels: Iterable[str]) -> list[str]:
-    """The distinct labels in alphabetical order, or in numerical order if all are numbers."""
-    classes = sorted(set(labels))
-    if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in classes):
-        classes.sort(key=int)
-    return classes

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-UNLESS_MOST = "background, unless most"  # an `unlabelled` that only migrated plans have
-
 
 @dataclass(frozen=True)
 class Keys:
@@ -19,7 +17,7 @@ class Keys:
     ignore: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """Plain data. Its paths have `/` in them and start at the data's folder, so the data can move.
 
@@ -31,6 +29,7 @@ class Plan:
     # From "train", "validation" and "test" to the places that hold that split: files, or folders
     # without their subfolders. Data without splits of its own is all "train".
     splits: dict[str, list[str]] = field(default_factory=dict)
+    tables: dict[str, dict] = field(default_factory=dict)  # each one's tables.Layout, by its path
     columns: dict[str, list[str]] = field(default_factory=dict)  # a table's, by what they hold
     classes: list[str] = field(default_factory=list)  # or the names of the numbers to predict
     left_out: list[dict[str, str]] = field(default_factory=list)  # Each has `what` and `why`.
@@ -53,4 +52,6 @@ class Plan:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Plan:
+        if "tables" not in stored and {"picture", "target"} & {*stored.get("columns", ())}:
+            stored = stored | {"format": ""}  # It lacks its tables' layouts, so it is found anew.
         return cls(**{x.name: stored[x.name] for x in fields(cls) if x.name in stored})

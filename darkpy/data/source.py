@@ -27,12 +27,13 @@ Item = TypeVar("Item")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+FOR_CVAT = "labels-for-cvat.zip"  # darkpy writes it beside YOLO's label files, as a copy of them.
 LABEL_SUFFIXES = (
     *(".txt", ".list", ".csv", ".tsv", ".xml", ".json", ".jsonl", ".geojson", ".ndjson", ".pts"),
     *(".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy"),
 )
 RUN_FILES = {"model.cfg", "args.yaml"}  # These mark the output of darkpy and of Ultralytics.
-SEARCH_DEPTH = 5  # of the folders near a given file
+NEAR, DEEPEST = 5, 1000  # levels of folders: those near a given file, and all
 
 
 class Source:
@@ -59,6 +60,9 @@ class Source:
     def file(self, path: str) -> File:
         return (self.is_archive and self._members.get(path)) or self.place(path)
 
+    def is_file(self, path: str) -> bool:
+        return path in self._members if self.is_archive else os.path.isfile(self.place(path))
+
     def has(self, path: str) -> bool:
         if self.is_archive:
             return path in self._members or bool(self.entries(path))
@@ -72,41 +76,45 @@ class Source:
             self._entries[folder] = dict(sorted(self._scan(folder)))
         return self._entries[folder]
 
-    def walk(self, folder: str, depth: int = 1000) -> Iterator[str]:
+    def walk(self, folder: str, depth: int = 0) -> Iterator[str]:
         """The files in and below a folder, without the output of training runs."""
         for path, is_folder in self.entries(folder).items():
             if not is_folder:
                 yield path
-            elif depth and RUN_FILES.isdisjoint(map(name_of, self.entries(path))):
+            elif depth and not any(f"{path}/{name}" in self.entries(path) for name in RUN_FILES):
                 yield from self.walk(path, depth - 1)
 
     def pictures_in(self, folder: str, depth: int = 0) -> list[str]:
         return [path for path in self.walk(folder, depth) if self._is_picture(path)]
 
     @cached_property
-    def files(self) -> list[str]:
-        """All that a plan must account for."""
-        return (
-            [self.given] if self.given else list(self.walk("") if os.path.isabs(self.name) else ())
-        )
+    def pictures(self) -> list[str]:
+        """A plan must account for these and for `files`. If a file is given, there are none."""
+        return self.pictures_in("", DEEPEST) if os.path.isabs(self.name) and not self.given else []
 
     @cached_property
-    def pictures(self) -> list[str]:
-        """Those of the folder; or those near the given file, which may lie in an annotations/."""
-        if not self.given:
-            return list(filter(self._is_picture, self.files))
-        is_apart = is_for_labels(os.path.basename(self.folder))
-        return self.pictures_in(".." if is_apart else "", SEARCH_DEPTH)
+    def files(self) -> list[str]:
+        """Those that are no pictures; or the one that is given."""
+        if self.given or not os.path.isabs(self.name):
+            return [self.given] if self.given else []
+        pictures = set(self.pictures)
+        return [path for path in self.walk("", DEEPEST) if path not in pictures]
+
+    @cached_property
+    def folders(self) -> dict[str, list[str]]:
+        """Each folder that has pictures, with them."""
+        return grouped(self.pictures, folder_of)
 
     @cached_property
     def pictures_by_id(self) -> dict[str, list[str]]:
-        return grouped(self.pictures, id_of)
+        """A file that is given has those near it, and may itself lie in an annotations/."""
+        start = ".." if is_for_labels(os.path.basename(self.folder)) else ""
+        return grouped(self.pictures_in(start, NEAR) if self.given else self.pictures, id_of)
 
     @cached_property
     def wrapper(self) -> str:
         """The deepest folder that has all the pictures. Its name tells them apart in no way."""
-        folders = set() if self.given else set(map(folder_of, self.pictures))
-        return posixpath.commonpath(folders) if folders else ""
+        return posixpath.commonpath([*self.folders]) if self.folders else ""
 
     def split_folder(self, folder: str) -> str:
         """The folder at or above this one that names its split, or "" if none does.
@@ -155,7 +163,7 @@ class Source:
         if among or not images:
             index = among() if among else self.pictures_by_id
         else:
-            index = grouped(self.pictures_in(starts[0], SEARCH_DEPTH), id_of)
+            index = grouped(self.pictures_in(starts[0], NEAR), id_of)
         candidates = [path for key in set(map(id_of, names)) for path in index.get(key, ())]
         shared = posixpath.commonprefix([name.split("/")[:-1] for name in names])
         for spell in (str, _loosely) if candidates else ():
@@ -177,8 +185,7 @@ class Source:
         for place in map(os.path.normpath, places if name else ()):
             is_inside = place.startswith(inside)
             path = place[len(inside) :].replace(os.sep, "/") if is_inside else self.path_to(place)
-            is_file = path in self._members if self.is_archive else os.path.isfile(place)
-            if is_file or (allows_folders and self.has(path)):
+            if self.has(path) if allows_folders else self.is_file(path):
                 return path
         return None
 
@@ -235,12 +242,10 @@ class Source:
 
     def _is_picture(self, path: str) -> bool:
         """A file is judged by its suffix, so that a damaged picture is reported; or by content."""
-        name = name_of(path).lower()
-        if name.endswith(IMAGE_SUFFIXES):
+        if path.lower().endswith(IMAGE_SUFFIXES):
             return True
-        if name.endswith(LABEL_SUFFIXES) or (self.given and "." in name):
-            return False
-        if not self.is_archive and not os.path.isfile(self.place(path)):
+        is_other = path.lower().endswith(LABEL_SUFFIXES) or (self.given and "." in name_of(path))
+        if is_other or not self.is_file(path):
             return False
         try:
             with open_file(self.file(path)) as stream:
@@ -372,7 +377,7 @@ def _loosely(path: str) -> str:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in CLUTTER
+    return name.startswith(".") or name.lower() in CLUTTER or name == FOR_CVAT
 
 
 def _leads_back(link: Path) -> bool:

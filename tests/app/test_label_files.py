@@ -1,6 +1,7 @@
 """`predict --labels`, and `data --labels` and `--draw`: what darkpy writes, and reads back."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -63,10 +64,30 @@ def test_only_labels_that_nobody_has_touched_are_replaced(cli, detector):
     Path("set/labels/mended.txt").write_text("1 0.5 0.5 0.2 0.2\n")
     done = cli("predict", "set/images", "--labels", "set/labels", "--threshold", "1")
     assert "kept your own labels of 3 pictures" in done.stderr
-    assert files_in("set/labels") == ["classes.txt", "mended.txt", "mine.txt", "untouched.txt"]
+    written = ["classes.txt", "labels-for-cvat.zip", "mended.txt", "mine.txt", "untouched.txt"]
+    assert files_in("set/labels") == written
     assert Path("set/labels/untouched.txt").read_text() == ""
     for name in ("mine", "mended"):
         assert Path(f"set/labels/{name}.txt").read_text() == "1 0.5 0.5 0.2 0.2\n"
+
+
+def test_cvat_gets_every_label_in_a_zip_that_reading_passes_over(cli, detector, caplog):
+    pictures("new/a.png", "new/my own.jpg")
+    Path("new/my own.txt").write_text("1 0.5 0.5 0.2 0.2\n", "utf-16")
+    cli("predict", "new", "--labels", "new")
+    with zipfile.ZipFile(packed := Path("new/labels-for-cvat.zip")) as archive:
+        files = {name: archive.read(name).decode() for name in archive.namelist()}
+    assert files == {
+        "obj.data": "train = train.txt\nnames = obj.names\n",
+        "obj.names": "red\ngreen",
+        "train.txt": "obj_train_data/a.png\nobj_train_data/my own.jpg",
+        "obj_train_data/a.txt": Path("new/a.txt").read_text(),
+        "obj_train_data/my own.txt": "1 0.5 0.5 0.2 0.2\n",
+    }
+    assert len(listing_of("new")) == 2 and "left out" not in caplog.text
+    packed.write_bytes(b"mine")
+    assert "is not darkpy's" in cli("predict", "new", "--labels", "new").stderr
+    assert packed.read_bytes() == b"mine"
 
 
 def test_the_classes_are_numbered_as_the_list_that_is_there(cli, detector):

@@ -21,6 +21,7 @@ from data_helpers import (
 
 from darkpy.cli.data import survey
 from darkpy.data.discover import find_plan, open_source
+from darkpy.data.plan import Keys, Plan
 from darkpy.errors import DarkpyError, silent
 from darkpy.model.migration import DESCRIPTION_KEY, upgraded_description
 
@@ -143,9 +144,25 @@ def test_names_that_a_person_or_a_file_manager_changed():
         read()
 
 
-def test_a_list_that_would_divide_class_folders_is_refused_until_a_key_leaves_it_out():
+def test_lists_divide_class_folders_as_in_food_101():
+    make("images/%/*.png")
+    write("meta/test.txt", "ant/1 / bee/2")
+    write("meta/classes.txt", "ant / bee")
+    assert read() == "train ant 2 bee 2, test ant 1 bee 1"
+    write("meta/train.txt", "ant/2 / ant/3 / bee/1")
+    write("meta/train.json", json.dumps({"ant": ["ant/2", "ant/3"], "bee": ["bee/1"]}))
+    assert read() == "train ant 2 bee 1, test ant 1 bee 1"
+    assert "images/bee/3.png" in str(survey("d", net(), silent)[0]["left_out"])
+    assert read(label="folder") == TRAIN
+    from_before_plans = Plan(task="classify", classes=["ant", "bee"])
+    assert list(find_plan(open_source("d"), Keys(), from_before_plans, is_own=True).splits) == [
+        "train"
+    ]
+
+
+def test_a_list_that_cannot_divide_class_folders_is_refused_until_a_key_leaves_it_out():
     make("%/*.png")
-    write("meta/test.txt", "ant/1.png / bee/2.png")
+    write("meta/test.txt", "1.png / 2.png")
     with pytest.raises(DarkpyError, match="meta/test.txt"):
         read()
     (unread,) = survey("d", net(label="folder"), silent)[0]["left_out"]
@@ -269,6 +286,7 @@ TABLES = [
     ("f,car,train,bus / 1.png,1,1,0 / 2.png,0,1,1", "multilabel: train car 1 train 2 bus 1"),
     ("f,tags / 1.png,a b / 2.png,c b / 3.png,", "multilabel: train a 1 b 2 c 1"),
     ("f,label / 1.png,a|b / 2.png,b / 3.png,c", "multilabel: train a 1 b 2 c 1"),
+    ("f,label / 1.png,a;b / 2.png,b;c / 3.png,c", "multilabel: train a 1 b 2 c 2"),
     ("f,label / 1.png,a b / 2.png,b / 3.png,a", "multilabel: train a 2 b 2"),
     ("f,label / 1.png,\"['a b', 'c']\" / 2.png,['c']", "multilabel: train a b 1 c 2"),
     ("f,Target / 1.png,16 0 / 2.png,16 / 3.png,0", "multilabel: train 0 2 16 2"),
@@ -426,6 +444,8 @@ def column(heading, cells):
         (column("kind,site", ["a,x", "b,x", "a,y"]), {"label": "Site"}, "train x 2 y 1"),
         (column("label", ["a b", "c b", "c b d"]), {"task": "multilabel"}, "multilabel: train a 1"),
         (column("label", ["a b", "a c", "d c"]), {"task": "classify"}, "train a b 1 a c 1 d c 1"),
+        (column("label", ["a", "b", "a;b"]), {"task": "multilabel"}, "multilabel: train a 2 b 2"),
+        (column("label", ["a", "b"] * 6 + ["a|b"]), {"task": "classify"}, "train a 6 a|b 1 b 6"),
         (column("label,mm", ["a,1", "b,3", "a,2"]), {"label": "label"}, "train a 2 b 1"),
         (column("a,target", ["1,0", "0,1"]), {"label": "a,target"}, "train a 1 target 1"),
         (column("Target", ["16 0", "7"]), {"task": "multilabel"}, "multilabel: train 0 1 7 1 16 1"),

@@ -9,7 +9,7 @@ from darkpy.data.augment import stored_view
 from darkpy.data.batches import Batches
 from darkpy.data.discover import open_source
 from darkpy.data.formats.mask_values import colour, decode_masks, find_legend, to_targets
-from darkpy.data.formats.regions import draw_mask
+from darkpy.data.formats.masks import draw_mask
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View

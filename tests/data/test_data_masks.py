@@ -111,6 +111,13 @@ def test_of_two_masks_for_a_picture_the_label_key_chooses():
     assert_masks(reading(label="SegmentationClass")[1]["train"])
 
 
+def test_a_few_masks_among_many_class_folders_that_are_numbered_anew():
+    for name in "abcdefghij":
+        pictures(name + "/{}.jpg", 3)
+    save(Path("d/e/1.png"), TRUTH * 255)
+    assert len(reading(task="classify")[1]["train"]) == 30
+
+
 def test_class_folders_that_are_numbered_anew_have_no_masks():
     for seed in range(8):
         save(Path(f"d/{('mask', 'face')[seed % 2]}/{seed // 2}.png"), noise(seed))

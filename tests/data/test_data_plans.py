@@ -8,6 +8,7 @@ import shutil
 import tarfile
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from darkpy.data.formats.voc import read_cvat
 from darkpy.data.formats.yolo import read_yolo
 from darkpy.data.plan import Keys, Plan
 from darkpy.errors import DarkpyError
-from darkpy.tasks import TASKS
+from darkpy.tasks import HOMES
 from darkpy.tasks.targets import NoTargets
 
 BUGS = ("ant", "bee")
@@ -137,13 +138,26 @@ def test_a_list_in_a_table_has_corners_if_only_those_fit():
     assert_two_boxes_each((0.7, 0.7, 0.4, 0.4))
 
 
-def test_a_list_that_fits_both_ways_is_cocos_and_the_plan_says_so_unless_its_heading_does():
-    rows = "\n".join(f'{x},{bug},"[4, 5, 16, 15]"' for _, x, bug in pictures("p{}.jpg", 24))
-    for heading, width, notes in ("bbox", 0.4, 1), ("bbox_xyxy", 0.3, 0):
-        put("boxes.csv", f"image,class,{heading}\n{rows}")
-        plan, listings = reading()
-        assert listings["train"].labels[0][0, 3] == pytest.approx(width)
-        assert len(plan.left_out) == notes
+@pytest.mark.parametrize(
+    "headings, label, width",
+    [
+        ("image,class,bbox", "xywh", 0.4),
+        ("image,class,bbox", "class,xyxy", 0.3),
+        ("image,class,bbox_xyxy", "", 0.3),
+        ("image,class,bbox_xywh", "", 0.4),
+        ("image_id,class,bbox", "", 0.4),
+    ],
+)
+def test_a_list_that_fits_both_ways_needs_a_key_unless_its_headings_tell(headings, label, width):
+    rows = "\n".join(f'{x},{bug},"[4, 5, 16, 15]"' for _, x, bug in pictures("p{}.jpg"))
+    put("boxes.csv", f"{headings}\n{rows}")
+    if label:
+        with pytest.raises(DarkpyError, match=r"(?s)label=xywh.*label=xyxy"):
+            reading()
+    plan, listings = reading(label=label)
+    assert listings["train"].labels[0][0, 3] == pytest.approx(width) and not plan.left_out
+    for_a_model = find_plan(open_source("d"), Keys(), replace(plan, label=""))
+    assert for_a_model.columns == plan.columns
 
 
 def test_four_columns_of_numbers_under_unknown_headings_may_be_boxes():
@@ -328,6 +342,12 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
     "hashed names": (lambda: labelled("images/p{}.jpg", "labels/9f3-p{}.txt"), "9f3-p0", None),
     "no pictures": (lambda: put("labels/p.txt", "0 " + YOLO), "no pictures", None),
     "two lists": (two_lists_of_classes, r"label=classes\.txt", {"label": "classes.txt"}),
+    "names on one line": (lambda: labelled(names="ant,bee"), r"classes\.txt:1", None),
+    "masks' names on one line": (
+        lambda: (pictures("images/{}.jpg"), masks("masks/{}.png"), put("classes.txt", "ant; bee")),
+        "a line of its own",
+        None,
+    ),
     "GBK": (lambda: (labelled(), put("classes.txt", "蚂蚁\n蜜蜂", "gbk")), "UTF-8", None),
     "two suffixes": (lambda: (labelled(), pictures("p{}.png", 1)), r"p0\.png", None),
     "two formats": (
@@ -386,6 +406,48 @@ def test_what_would_be_misread_is_refused_until_a_key_answers(make, cause, keys)
     assert "help: " in str(refusal.value) or not keys
     if keys:
         assert len(reading(**keys)[1]["train"]) >= 4
+
+
+@pytest.mark.parametrize(
+    "name, text, advice",
+    [
+        ("t.csv", "url,label\nhttps://example.org/1.jpg,ant", "downloads none"),
+        ("t.csv", "file,label\n", "no rows"),
+        ("t.jsonl", "", "no rows"),
+        ("pets.rar", "Rar!", "unpack it"),
+        ("t.xlsx", "PK", "as CSV"),
+    ],
+)
+@pytest.mark.parametrize("task", ["", "detect"])
+def test_a_file_that_is_not_read_is_refused_with_what_to_do(name, text, advice, task):
+    put(name, text)
+    for data in (f"d/{name}", "d")[: 1 if advice == "no rows" else 2]:
+        with pytest.raises(DarkpyError, match=advice):
+            reading(data, task=task)
+
+
+def test_a_table_of_addresses_is_read_once_its_pictures_are_saved():
+    rows = [f"https://example.org/{name},{bug}" for _, name, bug in pictures("saved/p{}.jpg")]
+    put("t.csv", "\n".join(["url,label", *rows]))
+    assert counts(reading()[1]) == counts(reading("d/t.csv")[1]) == {"ant": 2, "bee": 2}
+
+
+def test_a_table_is_read_by_its_stored_layout_for_as_long_as_that_holds(monkeypatch):
+    rows = [f"{bug};{name}" for _, name, bug in pictures("p{}.jpg")]
+    put("t.csv", "\n".join(["My bugs", "label;file", *rows]))
+    plan = reading()[0]
+
+    def read_again(stored):
+        source = open_source("d")
+        return counts(read(source, find_plan(source, Keys(), Plan.from_dict(stored), is_own=True)))
+
+    with monkeypatch.context() as patch:
+        patch.delattr("darkpy.data.discover.tables._find_layout")
+        assert read_again(plan.to_dict()) == {"ant": 2, "bee": 2}
+    without_layouts = {key: value for key, value in plan.to_dict().items() if key != "tables"}
+    assert read_again(without_layouts) == {"ant": 2, "bee": 2}
+    put("t.csv", "\n".join(["label;file", *rows]).replace(";", ","))
+    assert read_again(plan.to_dict()) == {"ant": 2, "bee": 2}
 
 
 def test_a_second_copy_of_the_labels_and_notes_need_no_key():
@@ -452,12 +514,15 @@ def test_a_parquet_shard_of_an_unknown_split_is_left_out():
     assert counts(listings) == {"ant": 1, "bee": 1} and "ood" in plan.left_out[0]["what"]
 
 
+class Copy:
+    targets = NoTargets
+
+
 def test_plain_pictures_serve_only_a_task_without_labels(monkeypatch):
     pictures("IMG_{}.jpg")
     with pytest.raises(DarkpyError, match="no class folders"):
         reading()
-    task = type("Copy", (), {"targets": NoTargets})
-    monkeypatch.setattr("darkpy.data.formats.columns.TASKS", {**dict.fromkeys(TASKS), "copy": task})
+    monkeypatch.setitem(HOMES, "copy", f"{__name__}:Copy")
     plan, listings = reading(task="copy")
     assert (plan.classes, len(listings["train"])) == ([], 4)
 

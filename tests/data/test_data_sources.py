@@ -144,7 +144,7 @@ def test_numbered_pixel_columns_in_any_order_among_others(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "no pictures with labels"),
+        (b"", "no rows of pictures"),
         (b"0.png,a,x\n1.png,b,y", "which column"),
         (b"0.png,a\n1.png,", "t.csv:2: the row has no label"),
         (b"0.png,a\n1.png,#N/A", "t.csv:2: the row has no label"),

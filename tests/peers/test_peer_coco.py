@@ -8,7 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from darkpy import boxes
 from darkpy.config import parse_config
-from darkpy.data.formats.regions import draw_mask
+from darkpy.data.formats.masks import draw_mask
 from darkpy.data.pictures.images import View
 from darkpy.tasks.detect import Detect
 

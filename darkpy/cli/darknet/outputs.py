@@ -105,7 +105,7 @@ def save_label(net: Model, found: Any) -> None:
     folder = Path(*("labels" if part == "JPEGImages" else part for part in image.parent.parts))
     files = LabelFiles(folder, PREDICTED, net.task.targets, net.labels, {found.path: image.name})
     files.write(found.path, found.as_label())
-    files.close()
+    files.close(for_cvat=False)
 
 
 def _shown(found: Any) -> Iterator[tuple[int, Any, list[float]]]:

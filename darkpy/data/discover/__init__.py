@@ -11,23 +11,24 @@ from itertools import chain
 from typing import NamedTuple
 
 from darkpy.config.options import DatasetOptions
-from darkpy.data.discover import boxes, classes, masks, yolo
+from darkpy.data.discover import boxes, catalogues, classes, masks, yolo
 from darkpy.data.discover.proposal import (
     UNOPENED,
-    WHAT_IS_READ,
     Answers,
     NoLabels,
     Proposal,
     Question,
+    is_about,
     label_files,
 )
 from darkpy.data.formats import NO_DATA, read_split
 from darkpy.data.formats.boxes import CATALOGUES, LABEL_FILES
-from darkpy.data.formats.columns import kind_of
+from darkpy.data.formats.tables import checksum_of_start
 from darkpy.data.plan import Keys, Plan
-from darkpy.data.source import Data, Source, open_source
+from darkpy.data.source import Data, Source, folder_of, id_of, name_of, open_source
 from darkpy.data.words import SPLITS
 from darkpy.errors import DarkpyError, counted, listed
+from darkpy.tasks import targets_of
 from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import Classes, NoTargets, Numbers, Shapes, Tags, Targets
 
@@ -46,158 +47,198 @@ RECOGNISERS = [  # Of two copies of the same labels, the earlier is read.
     Recogniser("pictures", classes.propose_pictures, (NoTargets,)),
     Recogniser("arrays", classes.propose_arrays, CLASSES),
     Recogniser("masks", masks.propose, (Masks,), True),
-    *(Recogniser(x, partial(boxes.propose_catalogues, x), SHAPES) for x in CATALOGUES),
-    *(Recogniser(x, partial(boxes.propose_files, x), SHAPES) for x in LABEL_FILES if x != "yolo"),
+    *(Recogniser(x, partial(catalogues.propose, x), SHAPES) for x in CATALOGUES),
+    *(Recogniser(x, partial(boxes.propose, x), SHAPES) for x in LABEL_FILES if x != "yolo"),
     Recogniser("yolo", yolo.propose, SHAPES, True),
-    Recogniser("box-table", boxes.propose_tables, SHAPES, True),
+    Recogniser("box-table", catalogues.propose_tables, SHAPES, True),
     Recogniser("darknet", classes.propose_lists, CLASSES),
     Recogniser("table", classes.propose_table, CLASSES, True),
     Recogniser("folder", classes.propose_folders, CLASSES),
     Recogniser("subfolder", classes.propose_subfolders, CLASSES),
     Recogniser("name", classes.propose_names, CLASSES, True),
 ]
+WHAT_IS_READ = (
+    "darkpy reads classes from folders, file names and tables (CSV, JSON Lines, parquet), and "
+    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks"
+)
 
 
 def find_plan(
-    source: Source,
-    keys: Keys | DatasetOptions,
-    like: Plan | None = None,
-    tasks: Collection[str] = (),
-    is_own: bool = False,
-) -> Plan:
+    source: Source, keys: Keys | DatasetOptions, like: Plan | None = None,
+    tasks: Collection[str] = (), is_own: bool = False,
+) -> Plan:  # fmt: skip
     """The one way to read `source`. `tasks` are those that the cfg can learn; by default, all.
 
-    `like` is a trained model's plan. If the data `is_own`, all its places are still there and no
-    key says otherwise, it is followed as it stands. Otherwise it answers what it can.
+    `like` is a trained model's plan. If the data `is_own`, the plan still fits it and no key says
+    otherwise, it is followed as it stands. Otherwise it answers what it can.
     """
     given = {x.name: getattr(keys, x.name) or getattr(like, x.name, "") for x in fields(Keys)}
-    is_settled = is_own and like and like.format and like == replace(like, **given)
-    if like and is_settled and all(map(source.has, chain(*like.splits.values()))):
+    if like and is_own and like == replace(like, **given) and _still_fits(like, source):
         return like
-    given["task"] = given["task"] or "".join(tasks if len(tasks) == 1 else ())
+    if len(tasks) == 1 and not given["task"]:
+        (given["task"],) = tasks
     if like and not source.find_folder(given["images"]):  # It was meant for the model's own data.
         given["images"] = ""
     answers = Answers(**given, like=like, is_own=is_own)
-    kinds = set(map(kind_of, [answers.task] if answers.task else tasks))
 
-    proposals, faults = _propose(source, answers, kinds)
-    wanted = _prefer([one for one in proposals if one.is_wanted], answers)
-    rivals = [one for one in wanted if not _gives_way(one, wanted)]
-    if len(rivals) > 1 and not is_own:
-        answers.ask(f"{source.name} can be read in several ways", _choices(rivals))
-    if not rivals:
-        raise _refusal(source, faults, proposals, label_files(source, source.files, []))
-    best = max(rivals, key=lambda one: len(one.labelled))
-
-    leftovers = best.leave_out_others(source, proposals, answers)
+    proposals, fault = _propose(source, answers, [answers.task] if answers.task else tasks)
+    if not (best := _choose(source, answers, proposals)):
+        raise _refusal(source, answers, fault, proposals, label_files(source, source.files))
+    others = [one for one in proposals if one is not best]
+    leftovers = _leftovers(source, answers, best, others)
     if leftovers and not (is_own or answers.label or (answers.task and best.kind is not Shapes)):
-        raise _refusal(source, faults, [x for x in proposals if x is not best], leftovers, best)
-    best.leave_out(leftovers, "label file", f"the labels come from {best.summary}")
-    best.finish(source, answers)
-    best.leave_out(
-        [] if source.given else source.pictures, "image", "no split has them with labels"
-    )
+        refusal = _refusal(source, answers, fault, others, leftovers, has_reading=True)
+        raise DarkpyError(f"{refusal}\nhelp: to read only {best}, add --set label={best.name}")
+    best.leave_out(leftovers, "label file", f"the labels come from {best}")
+    best.finish()
+    best.leave_out(source.pictures, "image", "no split has them with labels")
     best.leave_out(_unopened(source), "file", "darkpy reads no pictures out of such files")
     best.leave_out(source.files, "file", NO_DATA)
-    return _complete(source, best.plan, answers)
+    return _complete(source, answers, best)
+
+
+def _still_fits(plan: Plan, source: Source) -> bool:
+    are_there = bool(plan.format) and all(map(source.has, chain(*plan.splits.values())))
+    return are_there and all(
+        source.has(path) and layout["checksum"] == checksum_of_start(source, path)
+        for path, layout in plan.tables.items()
+    )
 
 
 def _propose(
-    source: Source, answers: Answers, kinds: set[str]
-) -> tuple[list[Proposal], list[DarkpyError]]:
-    """All proposals; and of the formats that the keys allow, the faults before the first one."""
+    source: Source, answers: Answers, tasks: Collection[str]
+) -> tuple[list[Proposal], DarkpyError | None]:
+    """All proposals; and the fault of a format that the keys allow, if it comes before them."""
     proposals: list[Proposal] = []
-    faults = []
+    first_fault, kinds = None, set(map(targets_of, tasks))
     names_one = any(answers.label == recogniser.name for recogniser in RECOGNISERS)
     for name, propose, serves, has_options in RECOGNISERS:
-        is_chosen = answers.label == name or (has_options and bool(answers.label) and not names_one)
-        can_serve = not kinds or any(kind.task in kinds for kind in serves)
-        is_wanted = can_serve and (is_chosen or not answers.label or bool(answers.like))
-        own = replace(answers, label=answers.label * is_chosen, task=answers.task * can_serve)
+        label = answers.label if answers.label == name or (has_options and not names_one) else ""
+        can_serve = not kinds or not kinds.isdisjoint(serves)
+        is_wanted = can_serve and (label == answers.label or answers.like is not None)
         try:
-            proposal = propose(source, own)
+            task = answers.task if can_serve else ""
+            proposal = propose(source, replace(answers, label=label, task=task))
         except DarkpyError as fault:
-            faults += [fault] * (is_wanted and not any(one.is_wanted for one in proposals))
+            if is_wanted and not first_fault and not any(one.is_wanted for one in proposals):
+                first_fault = fault
             continue
         if proposal:
-            proposal.name, proposal.is_wanted, proposal.is_chosen = name, is_wanted, is_chosen
-            proposal.take_stock(source, answers)
+            proposal.name, proposal.plan.label = name, label
+            proposal.is_wanted &= is_wanted
+            proposal.take_stock(source)
             proposals.append(proposal)
-    return proposals, faults
+    return proposals, first_fault
 
 
-def _prefer(proposals: list[Proposal], answers: Answers) -> list[Proposal]:
-    """For a trained model: those that are read as its data was, or else that have its classes."""
+def _choose(source: Source, answers: Answers, proposals: list[Proposal]) -> Proposal | None:
+    """A trained model prefers those that are read as its data was, or that have its classes."""
+    wanted = [one for one in proposals if one.is_wanted]
     if like := answers.like:
-        proposals = [one for one in proposals if one.is_chosen] or proposals
-        proposals = [one for one in proposals if one.plan.format == like.format] or proposals
-        fitting = [one for one in proposals if {*one.classes} and {*one.classes} <= {*like.classes}]
-        return fitting or proposals
-    return proposals
+        wanted = [one for one in wanted if one.plan.label] or wanted
+        wanted = [one for one in wanted if one.plan.format == like.format] or wanted
+        wanted = [x for x in wanted if x.classes and {*x.classes} <= {*like.classes}] or wanted
+    rivals = [one for one in wanted if not _gives_way(one, wanted, answers)]
+    if len(rivals) > 1 and not answers.is_own:
+        by_task = len({one.kind for one in rivals}) == len(rivals) and not answers.task
+        keys = [f"task={one.kind.task}" if by_task else f"label={one.name}" for one in rivals]
+        choices = {f"--set {key}": str(one) for key, one in zip(keys, rivals)}
+        answers.ask(f"{source.name} can be read in several ways", choices)
+    return max(rivals, key=lambda one: len(one.pictures), default=None)
 
 
-def _gives_way(proposal: Proposal, proposals: list[Proposal]) -> bool:
+def _gives_way(one: Proposal, proposals: list[Proposal], answers: Answers) -> bool:
     """Of two that would give way to each other, the earlier stays."""
-    place = proposals.index(proposal)
+    place = proposals.index(one)
     return any(
-        proposal.adds_nothing_to(other) and (i < place or not other.adds_nothing_to(proposal))
+        _adds_nothing(one, other, answers) and (i < place or not _adds_nothing(other, one, answers))
         for i, other in enumerate(proposals)
         if i != place
     )
 
 
-def _choices(rivals: list[Proposal]) -> dict[str, str]:
-    by_task = len({one.plan.task for one in rivals}) == len(rivals)
-    return {
-        f"--set task={one.plan.task}" if by_task else f"--set label={one.name}": one.summary
-        for one in rivals
-    }
+def _adds_nothing(one: Proposal, other: Proposal, answers: Answers) -> bool:
+    """Whether `other` reads the files of `one` too, or has more to say of its pictures."""
+    has_most, has_boxes = 2 * len(other.pictures) >= len(one.pictures), other.kind is Shapes
+    if one.plan.format == "pictures":
+        return False
+    if one.kind is Masks:  # Data that has both trains a detector, unless the task says otherwise.
+        return has_most and has_boxes and answers.kind is not Masks
+    if one.plan.format == "folders":  # They are no classes if one is annotated, or by boxes apart.
+        if not (has_most and other.kind in (Shapes, Masks)):
+            return False
+        homes = (one.plan.label_folders.get(folder_of(path), ()) for path in other.pictures)
+        lie_beside = any(x in its_labels for x, its_labels in other.plan.label_folders.items())
+        return len(set(map(name_of, chain(*homes)))) < 2 or (has_boxes and not lie_beside)
+    return (has_boxes and one.pictures <= other.pictures) or one.files <= other.files
+
+
+def _leftovers(
+    source: Source, answers: Answers, best: Proposal, others: list[Proposal]
+) -> list[str]:
+    """Leave out what the other proposals read, and return the files that could change `best`.
+
+    Those of a proposal to which `best` adds nothing remain, since a cfg is no answer.
+    """
+    for other in others:
+        if other.is_wanted or not _adds_nothing(best, other, answers):
+            best.leave_out(sorted(other.files), "file", f"the labels come from {best}")
+    known = {path for other in others for path in other.files} - best.explained
+    if unread := known.intersection(chain(source.files, source.pictures)):
+        return sorted(unread)
+    rest = [path for path in source.files if path not in best.explained]
+    if best.kind not in (Shapes, Masks):
+        return label_files(source, rest, best.classes)
+    # Boxes and masks say more than any stray file could, so only their bare pictures matter.
+    files = label_files(source, rest)
+    bare = {*source.pictures_by_id} - {*map(id_of, best.explained)} if files else ()
+    strays = [path for path in files if bare and is_about(source, path, bare)]
+    why = "their pictures have other labels, or are not there"
+    best.leave_out(sorted({*files} - {*strays}), "label file", why)
+    return strays
 
 
 def _refusal(
-    source: Source,
-    faults: list[DarkpyError],
-    others: list[Proposal],
-    leftovers: list[str],
-    best: Proposal | None = None,
-) -> DarkpyError:
-    """What the keys rule out, or else the first fault; and the files that nobody explains."""
-    lines = [
-        f"{source.name or 'the data'} has {one.summary}, for task={one.plan.task}, which the cfg "
-        "or the keys rule out\nhelp: `darkpy train --data DATA`, without a cfg, learns those"
-        for one in others
-        if not one.is_wanted and not _gives_way(one, others)
-    ][:1]
-    fault = faults[0] if faults and not lines else None
-    if isinstance(fault, Question) and not best:
-        return fault
+    source: Source, answers: Answers, fault: DarkpyError | None, others: list[Proposal],
+    leftovers: list[str], has_reading: bool = False,
+) -> DarkpyError:  # fmt: skip
+    """What the keys rule out, or else the fault; and the files that nobody explains."""
     unknown = [path for path in leftovers if not any(path in x.explained for x in others)]
-    if not (unknown or lines or best) and isinstance(fault, NoLabels | None):
-        unknown = _unopened(source) or source.files * (not source.pictures or bool(source.given))
-    if fault and not (unknown and isinstance(fault, NoLabels)):
-        lines.append(str(fault))
-    if unknown or not lines:
-        has = f"{counted(len(unknown), 'file')} that nothing reads:{listed(unknown, 5)}"
-        if source.given or not (unknown and source.pictures):
-            has = "no pictures with labels" + f", only {has}" * bool(unknown and not source.given)
-        lines += [f"{source.name} has {has}", f"help: {WHAT_IS_READ}"]
-    if best:
-        lines.append(f"help: to read only {best.summary}, add --set label={best.name}")
-    return DarkpyError("\n".join(lines))
+    cause = ""
+    if ruled_out := [x for x in others if not x.is_wanted and not _gives_way(x, others, answers)]:
+        cause = (
+            f"{source.name or 'the data'} has {ruled_out[0]}, for task={ruled_out[0].kind.task}, "
+            "which the cfg or the keys rule out\n"
+            "help: `darkpy train --data DATA`, without a cfg, learns those"
+        )
+    elif isinstance(fault, Question) and not has_reading:
+        return fault
+    elif fault and not isinstance(fault, NoLabels):
+        cause = str(fault)
+    elif not (unknown or has_reading):
+        unknown = _unopened(source) or ([] if source.pictures else source.files)
+    if not unknown and (cause or fault):
+        return DarkpyError(cause or str(fault))
+    has = f"{counted(len(unknown), 'file')} that nothing reads:{listed(unknown, 5)}"
+    if not (unknown and source.pictures):
+        has = "no pictures with labels" + (f", only {has}" if unknown and not source.given else "")
+    advice = (UNOPENED[x] for path in unknown[:1] for x in UNOPENED if path.lower().endswith(x))
+    lines = [cause, f"{source.name} has {has}", f"help: {next(advice, WHAT_IS_READ)}"]
+    return DarkpyError("\n".join(filter(None, lines)))
 
 
 def _unopened(source: Source) -> list[str]:
-    return [path for path in source.files if path.lower().endswith(UNOPENED)]
+    return [path for path in source.files if path.lower().endswith(tuple(chain(*UNOPENED)))]
 
 
-def _complete(source: Source, plan: Plan, answers: Answers) -> Plan:
+def _complete(source: Source, answers: Answers, best: Proposal) -> Plan:
     """With the keys, and with the classes that the first split turns out to have."""
-    splits = {split: plan.splits[split] for split in SPLITS if split in plan.splits}
-    task = answers.task or plan.task
-    keeps_classes = kind_of(task) in (plan.task, Tags.task)
-    plan = replace(plan, task=task, splits=splits, classes=plan.classes * keeps_classes)
-    keys = {x.name: getattr(plan, x.name) or getattr(answers, x.name) for x in fields(Keys)}
-    plan = replace(plan, **keys)
-    if plan.classes or kind_of(task) == NoTargets.task:
-        return plan
-    return replace(plan, classes=read_split(source, plan, next(iter(splits))).classes)
+    keys = {x.name: getattr(answers, x.name) for x in fields(Keys)}
+    plan = replace(best.plan, **keys)
+    plan.task = answers.task or best.kind.task
+    plan.splits = {split: plan.splits[split] for split in SPLITS if split in plan.splits}
+    if answers.kind in (Numbers, NoTargets):
+        plan.classes = []
+    if not plan.classes and answers.kind is not NoTargets:
+        plan.classes = read_split(source, plan, next(iter(plan.splits))).classes
+    return plan

@@ -1,19 +1,22 @@
 """Recognising masks: pictures that pair up with other pictures by their names."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from functools import cache
+from itertools import chain, islice
 
 import numpy as np
 from PIL import Image
 
 from darkpy.data.files import open_file, open_image
 from darkpy.data.source import Source, folder_of, grouped, once, stem_of
-from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, subject_of, words_of
+from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, is_for_labels, subject_of, words_of
 
 MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
 SAMPLE = 3  # pairs whose pixels are looked at
 # In a mask most pixels are the same as their neighbours, and in a photo they are not.
 FLAT, TEXTURED = 0.85, 0.6
+LABEL_WORD = re.compile("|".join(LABEL_WORDS))  # This finds parts of words too, but is quick.
 LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
 
 
@@ -26,37 +29,45 @@ def find_masks(source: Source) -> dict[str, str]:
     """
     stems = {path: stem_of(path) for path in source.pictures}
     by_stem = grouped(stems, stems.__getitem__)
-    subjects = {
-        path: (subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stem}"))
-        for path, stem in stems.items()
-    }
-    by_subject = grouped(stems, subjects.__getitem__)
+
+    def subject(path: str) -> tuple:
+        return subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stems[path]}")
 
     def series_of(path: str) -> tuple[str, str, str]:
-        """Its folder, its suffix, and its name's words if a partner might lack them."""
-        stem = stems[path]
-        is_marked = len(by_subject[subjects[path]]) > 1 or LAST_WORD.sub("", stem) in by_stem
-        kinds = [word for word in words_of(stem) if word in LABEL_WORDS] if is_marked else []
-        mark = LAST_WORD.search(stem) if is_marked else None
-        return folder_of(path), path.rpartition(".")[2], "".join(kinds) or (mark[0] if mark else "")
+        """Its folder, its suffix, and those words of its name that a partner might lack."""
+        stem, mark = stems[path], ""
+        if LABEL_WORD.search(stem.lower()):
+            mark = "".join(word for word in words_of(stem) if word in LABEL_WORDS)
+        if not mark and stem[-1:].isalpha() and (shorter := LAST_WORD.sub("", stem)) in by_stem:
+            mark = stem[len(shorter) :]
+        return folder_of(path), path.rpartition(".")[2], mark
 
-    series = {path: series_of(path) for path in stems}
-    sizes = Counter(series.values())
-    pairs: dict[tuple, dict[str, str]] = defaultdict(dict)
-    for path, stem in stems.items():
-        shorter = by_stem.get(LAST_WORD.sub("", stem), [])
-        for namesakes in (by_subject[subjects[path]], by_stem[stem], shorter):
-            for other in namesakes if len(namesakes) <= MOST_NAMESAKES else ():
-                if series[other] != series[path]:
-                    pairs[series[path], series[other]][path] = other
+    series = grouped(stems, series_of)
+    mixed = {x for x, count in Counter(folder for folder, *_ in series).items() if count > 1}
+    by_subject = cache(lambda: grouped(stems, subject))  # It is slow, and seldom needed.
+
+    def namesakes(path: str) -> list[str]:
+        """The likeliest first: those whose folder and name differ only by kinds of file."""
+        groups = [by_stem[stems[path]], by_stem.get(LAST_WORD.sub("", stems[path]), [])]
+        if is_for_labels(path) or (len(groups[0]) > 1 and folder_of(path) in mixed):
+            groups.insert(0, by_subject()[subject(path)])
+        return [other for group in groups if len(group) <= MOST_NAMESAKES for other in group]
+
     masks: dict[str, str] = {}
-    for (own, _), partners in pairs.items():
-        sample = list(partners.items())[:SAMPLE]
-        if len(partners) > sizes[own] / 2 and (
-            _is_called_a_mask(*sample[0]) or all(_looks_like_a_mask(source, *x) for x in sample)
-        ):
-            masks |= {mask: picture for mask, picture in partners.items() if mask not in masks}
+    for own, members in series.items():
+        some = members[:: 1 + len(members) // 20]
+        for other in dict.fromkeys(map(series_of, chain(*map(namesakes, some)))):
+            pairs = ((x, y) for x in members for y in namesakes(x) if series_of(y) == other)
+            sample = [] if other == own else list(islice(pairs, SAMPLE))
+            if sample and _are_masks(source, sample):
+                partners = dict([*sample, *pairs])
+                if len(partners) > len(members) / 2:
+                    masks |= {x: picture for x, picture in partners.items() if x not in masks}
     return {mask: picture for mask, picture in masks.items() if picture not in masks}
+
+
+def _are_masks(source: Source, pairs: list[tuple[str, str]]) -> bool:
+    return _is_called_a_mask(*pairs[0]) or all(_looks_like_a_mask(source, *x) for x in pairs)
 
 
 def _is_called_a_mask(mask: str, picture: str) -> bool:

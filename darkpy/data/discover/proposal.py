@@ -1,44 +1,32 @@
 """A plan in the making, with the files that it explains; and which files look like labels."""
 
-from __future__ import annotations
-
-import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 from darkpy.data.files import IMAGE_SUFFIXES, read_text
-from darkpy.data.formats.columns import kind_of
+from darkpy.data.formats.folders import joins_splits, listed_in
 from darkpy.data.plan import Keys, Plan
-from darkpy.data.source import (
-    LABEL_SUFFIXES,
-    Source,
-    ancestors,
-    folder_of,
-    grouped,
-    id_of,
-    name_of,
-    stem_of,
-)
-from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
+from darkpy.data.source import LABEL_SUFFIXES, Source, id_of, name_of, stem_of
+from darkpy.data.words import SPLIT_WORDS, SPLITS
 from darkpy.errors import DarkpyError, counted, listed
-from darkpy.tasks.targets import Classes, Shapes, Targets
+from darkpy.tasks import targets_of
+from darkpy.tasks.targets import Classes, Targets
 
 Folders = dict[str, list[str]]  # each folder's pictures
 
 HEAD = 65_536  # bytes, within which a file shows what it is
 NOTES = re.compile(r"read_?me|licen[cs]e|copying|change(s|log)|requirements|notes?\b|.*submission")
-UNOPENED = (  # These may hold pictures, in a form that is not read where it lies.
-    *(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z", ".npz", ".dcm", ".nii", ".dng", ".cr2", ".nef"),
-    *(".arw", ".mp4", ".mov", ".avi"),
-)
+SPLIT_LIST = re.compile(r"([a-z]+)[-_]?(20[0-3]\d)?\.(txt|list)")  # as val.txt and train2017.txt
+UNOPENED = {  # These files may hold pictures or labels, and are read only after this.
+    (".zip", ".tar", ".gz", ".tgz", ".npz"): "give an archive or an .npz by itself as the data",
+    (".rar", ".7z"): "unpack it, since darkpy opens only zip and tar archives",
+    (".xlsx", ".xls", ".ods"): "save the spreadsheet as CSV",
+    (".dcm", ".nii", ".dng", ".cr2", ".nef", ".arw"): "convert such pictures to PNG or TIFF",
+    (".mp4", ".mov", ".avi"): "save the video's frames as pictures, and label those",
+}
 NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy")
-WHAT_IS_READ = (
-    "darkpy reads classes from folders, file names and tables (CSV, JSON Lines, parquet), and "
-    "boxes from YOLO, Pascal VOC, COCO, CVAT for images, LabelMe and tables; and masks. An archive "
-    "or an .npz must be given by itself"
-)
 
 
 class Question(DarkpyError):
@@ -57,9 +45,9 @@ class Answers(Keys):
     is_own: bool = False  # whether that model has already been trained on this data, as it is
 
     @property
-    def kind(self) -> str:
-        """Of the targets that are wanted; "" for any."""
-        return self.task and kind_of(self.task)
+    def kind(self) -> type[Targets] | None:
+        """Of the targets that are wanted, or None for any."""
+        return targets_of(self.task) if self.task else None
 
     @property
     def classes(self) -> list[str]:
@@ -74,109 +62,74 @@ class Answers(Keys):
 
 @dataclass(eq=False)
 class Proposal:
-    """Until the plan is complete, its task is the one that its labels suggest."""
-
-    plan: Plan
+    plan: Plan  # as yet without its task and keys
     explained: set[str] = field(default_factory=set)  # the files that it reads or leaves out
+    kind: type[Targets] = Classes  # of the targets that its labels suggest
     classes: Collection[str] = ()  # if they are known without reading the labels
-    kind: type[Targets] = Classes
+    summary: str = ""  # its labels, in words
+    of_its_format: Collection[str] = ()  # files that it knows, whether or not it reads them
+    finish: Callable[[], None] = field(default=lambda: None)  # decides the rest, if this is chosen
+    is_wanted: bool = True  # whether the keys and the cfg allow it
     # The rest is filled in once it has been proposed.
     name: str = ""
-    is_wanted: bool = True  # whether the keys and the cfg allow it
-    is_chosen: bool = False  # whether it follows the `label` key
-    labelled: set[str] = field(default_factory=set)  # the pictures that it explains
-    files: set[str] = field(default_factory=set)  # and the other files
+    pictures: set[str] = field(default_factory=set)  # those that it explains
+    files: set[str] = field(default_factory=set)  # and the other files that it knows
 
-    def take_stock(self, source: Source, answers: Answers) -> None:
-        self.explained.update(source.files if source.given else ())
-        self.labelled = set() if source.given else self.explained.intersection(source.pictures)
-        self.files = {source.given} if source.given else self.explained - self.labelled
-
-    @property
-    def summary(self) -> str:
+    def __str__(self) -> str:
         if self.classes:
             return f"the classes {format_names(self.classes)}"
-        return f"labels in {min(self.files, default='arrays')}"
+        return self.summary or f"labels in {min(self.files, default='arrays')}"
 
-    def adds_nothing_to(self, other: Proposal) -> bool:
-        """Whether the other reads its files too, or has as much or more to say of its pictures."""
-        says_as_much = isinstance(other, Annotated) and other.kind in (self.kind, Shapes)
-        return (says_as_much and self.labelled <= other.labelled) or self.files <= other.files
-
-    def leave_out_others(
-        self, source: Source, proposals: list[Proposal], answers: Answers
-    ) -> list[str]:
-        """Leave out what the other proposals read, and return the label files that remain.
-
-        Those of a proposal to which this one adds nothing remain, since a cfg is no answer.
-        """
-        for other in proposals:
-            if other is not self and (other.is_wanted or not self.adds_nothing_to(other)):
-                self.leave_out(sorted(other.files), "file", f"the labels come from {self.summary}")
-        rest = [path for path in source.files if path not in self.explained]
-        known = {path for other in proposals if other is not self for path in other.files}
-        return [path for path in rest if path in known] or self.leftovers(source, rest)
-
-    def leftovers(self, source: Source, rest: list[str]) -> list[str]:
-        """Those of the files that could change this reading."""
-        return label_files(source, rest, self.classes)
-
-    def finish(self, source: Source, answers: Answers) -> None:
-        """Decide what matters only if this is the plan."""
-
-    def change(self, **changes: Any) -> None:
-        self.plan = replace(self.plan, **changes)
+    def take_stock(self, source: Source) -> None:
+        if source.given:
+            self.explained = {source.given}
+        self.pictures = self.explained.intersection(source.pictures).difference(self.of_its_format)
+        self.files = (self.explained - self.pictures).union(self.of_its_format)
 
     def note(self, what: str, why: str) -> None:
-        self.change(left_out=[*self.plan.left_out, {"what": what, "why": why}])
+        self.plan.left_out.append({"what": what, "why": why})
 
     def leave_out(self, paths: Iterable[str], noun: str, why: str) -> None:
         if paths := [path for path in paths if path not in self.explained]:
             self.explained.update(paths)
-            self.note(
-                f"{counted(len(paths), noun)}{', such as' if paths[1:] else ':'} {paths[0]}", why
-            )
+            count = counted(len(paths), noun)
+            self.note(f"{count}, such as {paths[0]}" if paths[1:] else f"{count}: {paths[0]}", why)
+
+    def explain(self, path: str, found: int, absent: list[str]) -> None:
+        """A list or a catalogue is explained if it leads to any picture."""
+        if found:
+            self.explained.add(path)
+        if found and absent:
+            what = f"{len(absent):,} of the {found + len(absent):,} images of {path}"
+            self.note(what, f"they are not there:{listed(absent, 3)}")
+
+    def follow_list(self, source: Source, path: str, split: str) -> list[str]:
+        """The pictures that it names."""
+        lines = listed_in(source, path, split, self.plan.images)
+        pictures = list(filter(None, lines.values()))
+        self.explain(path, len(pictures), [line for line in lines if not lines[line]])
+        return pictures
 
 
-class Annotated(Proposal):
-    """One whose labels say where things are, and so more than any stray file could."""
-
-    def leftovers(self, source: Source, rest: list[str]) -> list[str]:
-        """Other label files matter only if they are about pictures that have no labels here."""
-        files = label_files(source, rest, ())
-        bare = {*source.pictures_by_id} - {*map(id_of, self.explained)} if files else ()
-        strays = [path for path in files if bare and is_about(source, path, bare)]
-        why = "their pictures have other labels, or are not there"
-        self.leave_out(sorted({*files} - {*strays}), "label file", why)
-        return strays
+def split_lists(source: Source, contest: str = "Main") -> dict[str, str]:
+    """The files that are named like val.txt, with their splits. VOC has some for each `contest`."""
+    lists = {}
+    for path in source.files:
+        match = SPLIT_LIST.fullmatch(name_of(path).lower())
+        is_ours = "ImageSets/" not in path or f"ImageSets/{contest}/" in path
+        if match and is_ours and SPLIT_WORDS.get(match[1]) in SPLITS:
+            lists[path] = SPLIT_WORDS[match[1]]
+    return {path: lists[path] for path in sorted(lists, key=joins_splits)}
 
 
-def divide(source: Source, pictures: list[str]) -> tuple[dict[str, Folders], str]:
-    """The folders of each split, and the folder in which the splits lie.
-
-    Folders are splits if they name several, and hold most of the pictures. So `train` beside `car`
-    is none.
-    """
-    folders = grouped(pictures, folder_of)
-    heads = grouped(filter(source.split_folder, folders), source.split_folder)
-    by_split = grouped(heads, lambda head: split_named(name_of(head)))
-    inside = sum(len(folders[folder]) for some in heads.values() for folder in some)
-    if len(by_split) < 2 or inside <= len(pictures) / 2:
-        for wrapper in ancestors(source.wrapper):
-            if split := PLAIN_SPLIT_NAMES.get(name_of(wrapper).lower()):
-                return {split: folders}, folder_of(wrapper)
-        return {"train": folders}, source.wrapper
-    splits: dict[str, Folders] = {}
-    for split in filter(by_split.__contains__, SPLITS):
-        for rivals in grouped(by_split[split], folder_of).values():
-            head, *others = [x for x in rivals if name_of(x).lower() in PLAIN_SPLIT_NAMES] or rivals
-            if others and any(heads[x] != [x] or split == "train" for x in (head, *others)):
-                raise DarkpyError(
-                    f"{source.place(head)} and {source.place(others[0])} are both the {split} split"
-                    "\nhelp: keep one of them, or give one as the data"
-                )
-            splits.setdefault(split, {}).update({one: folders[one] for one in heads[head]})
-    return splits, posixpath.commonpath([folder_of(head) for head in heads])
+def check_class_list(source: Source, answers: Answers, path: str, names: list[str]) -> None:
+    """A list of a single line may be meant as several names."""
+    if len(names) == 1 and re.search(r"\w\W*[,;|]\W*\w", names[0]) and names != answers.classes:
+        choices = {
+            "put each name on a line of its own": "several classes",
+            "write its name without commas, semicolons or bars": "one class",
+        }
+        answers.ask(f"{source.place(path)}:1: cannot tell what `{names[0]}` is", choices)
 
 
 def may_hold_labels(path: str) -> bool:
@@ -185,28 +138,27 @@ def may_hold_labels(path: str) -> bool:
     return name.endswith(LABEL_SUFFIXES) and not NOTES.match(name)
 
 
-def label_files(source: Source, paths: Iterable[str], classes: Collection[str]) -> list[str]:
+def label_files(source: Source, paths: Iterable[str], classes: Collection[str] = ()) -> list[str]:
     """Those that are about pictures, or full of numbers, unless they only number the `classes`."""
 
     def holds_labels(path: str) -> bool:
         if path.lower().endswith(NOT_TEXT) or is_about(source, path, source.pictures_by_id):
             return True
-        words, numbers = _tokens(source, path)
+        words, numbers = tokens_of(source, path)
         return numbers >= max(4, len(words) / 3) and not (classes and {*words} >= {*classes})
 
-    paths = filter(may_hold_labels, () if source.given else paths)
-    return [path for path in paths if source.pictures and holds_labels(path)]
+    return [x for x in paths if source.pictures and may_hold_labels(x) and holds_labels(x)]
 
 
 def is_about(source: Source, path: str, ids: Collection[str]) -> bool:
     """Whether a file has the name of one of the pictures with these `ids`, or names some."""
     if id_of(stem_of(path)) in ids:
         return True
-    named = {word for word in _tokens(source, path)[0] if id_of(word) in ids}
+    named = {word for word in tokens_of(source, path)[0] if id_of(word) in ids}
     return len(named) > 1 or any(name.lower().endswith(IMAGE_SUFFIXES) for name in named)
 
 
-def _tokens(source: Source, path: str) -> tuple[list[str], int]:
+def tokens_of(source: Source, path: str) -> tuple[list[str], int]:
     """The words at the start of a file, and how many numbers are among them."""
     tokens = re.findall(r"""[^\s,;:=|"'<>/\\()[\]{}]+""", head_of(source, path))
     words = [token for token in tokens if not re.fullmatch(r"[-+\d.e]+", token)]

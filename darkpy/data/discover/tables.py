@@ -1,34 +1,48 @@
-"""Proposing a table: which columns hold the split and the targets, and of what kind those are.
-
-The rules are those of docs/data.md. Where they give no answer, or two, the user is asked.
-"""
+"""Finding the tables and their layouts, and proposing one that has a row for each picture."""
 
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 
-import numpy as np
-
-from darkpy.config.section import suggest
+from darkpy.data.discover.columns import (
+    FEW,
+    candidates,
+    dividing_columns,
+    kind_of_columns,
+    kind_of_repeats,
+    no_labels,
+    target_columns,
+)
 from darkpy.data.discover.proposal import Answers, Proposal, format_names, may_hold_labels, only_one
-from darkpy.data.files import IMAGE_SUFFIXES
+from darkpy.data.files import IMAGE_SUFFIXES, read_text
 from darkpy.data.formats import NO_DATA
-from darkpy.data.formats.arrays import are_flags, columns_of, open_arrays
-from darkpy.data.formats.columns import NUMBER, Column, Place, flags_of, spread
-from darkpy.data.formats.tables import FOLDER, NOTE, SUFFIXES, Table, locate, open_table
+from darkpy.data.formats.columns import NUMBER
+from darkpy.data.formats.darknet import is_data_file
+from darkpy.data.formats.tables import (
+    AFTER_A_PATH,
+    FOLDER,
+    LEAST_PIXELS,
+    NOTE,
+    Layout,
+    Table,
+    checksum_of_start,
+    locate,
+    open_table,
+    pixel_columns,
+    rows_of,
+)
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, once, stem_of
-from darkpy.data.words import SPLITS, split_named
+from darkpy.data.words import SPLITS, is_for_labels, split_named
 from darkpy.errors import DarkpyError, counted, listed
-from darkpy.tasks.targets import Classes, Numbers, Tags, Targets
+from darkpy.tasks.targets import Classes, NoTargets, Numbers
 
-CLASS_WORDS = {"class", "classid", "category", "breed", "species", "digit", "emotion"}
-TAG_WORDS = {"tags", "genres", "attributes"}
-TARGET_WORDS = {"label", "labels", "target", *CLASS_WORDS, *TAG_WORDS}
-ID_WORDS = {"id", "index", "idx", "unnamed", "fold", "kfold"}
-FLAG_FILLERS = {"is", "in", "for", "use", "set", "split", "data", "image", "img"}  # is_test_set
-WITH_A_UNIT = re.compile(r"\W{0,2}\d[\d.,'\s]*\D{0,4}")  # $12, 1 200 kg
-FEW = 10  # values, which tell nothing by how often they occur
+SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".jsonl", ".parquet")
+TOP_ROWS = 40  # These are searched for the first picture. Above it are a title and the headings.
+TOP_BYTES = 4 << 20
+PIXEL_STRING = re.compile(rf"\[?\s*([\d.]+[\s,]+){{{LEAST_PIXELS - 1},}}[\d.]+\s*\]?")
+ADDRESS = re.compile(r"(https?|s3|gs)://")
 
 
 @once
@@ -36,21 +50,22 @@ def find_tables(source: Source, images: str) -> tuple[list[Table], list[DarkpyEr
     """The tables that hold or name pictures, and the faults of files that may be meant as such."""
     paths = [path for path in source.files if path.lower().endswith(SUFFIXES)]
     if not source.given:  # Text files that crowd a folder are each about one picture.
-        ids = source.pictures_by_id
-        paths = [p for p in paths if may_hold_labels(p) and id_of(stem_of(p)) not in ids]
+        paths = list(filter(may_hold_labels, paths))
+        paths = [path for path in paths if id_of(stem_of(path)) not in source.pictures_by_id]
         texts = Counter(folder_of(path) for path in paths if path.endswith(".txt"))
         paths = [p for p in paths if not p.endswith(".txt") or texts[folder_of(p)] <= 2 * FEW]
     tables, faults = [], []
     for shards in grouped(paths, _without_shard_number).values():
         try:
-            if table := open_table(source, *shards):
+            if layout := _find_layout(source, shards[0]):
+                table = open_table(source, tuple(shards), layout)
                 names = map(id_of, table.picture.cells)
                 is_elsewhere = source.given or images or table.held is not None
                 if is_elsewhere or any(name in source.pictures_by_id for name in names):
                     tables.append(table)
         except DarkpyError as fault:
             faults.append(fault)
-    return tables, faults
+    return tables, [] if is_data_file(source.name) else faults
 
 
 def _without_shard_number(path: str) -> str:
@@ -58,14 +73,82 @@ def _without_shard_number(path: str) -> str:
     return f"{folder_of(path)}/{re.sub(r'[-_]?[0-9].*', '', name_of(path))}" if is_shard else path
 
 
-def propose_arrays(source: Source, answers: Answers) -> Plan:
-    """Labels in an array are judged as a table's column `y` is."""
-    arrays, task = open_arrays(source), answers.task
-    labels, origin = next(iter(arrays.values()))[1], source.name or "the data"
-    if not task and are_flags(labels):
-        task = _kind_of_flags(labels).task
-    task = task or task_of_columns(columns_of(labels), answers, lambda row: f"{origin}: #{row}")
-    return Plan("arrays", task, {split: [source.given] * bool(source.given) for split in arrays})
+def _find_layout(source: Source, path: str) -> Layout | None:
+    """None if the file has neither pixels nor the names of pictures."""
+    origin, checksum = source.place(path), checksum_of_start(source, path)
+    if path.lower().endswith(".parquet"):
+        return Layout(checksum=checksum)
+    text = "\n".join(read_text(source.file(path), TOP_BYTES).split("\n", 1000)[:1000])
+    delimiter = "" if path.lower().endswith(".jsonl") else _find_delimiter(text[:100_000], origin)
+    top = [cells for _, cells in islice(rows_of(text, origin, delimiter), TOP_ROWS)]
+
+    def layout(start: int, picture: int | None, has_pixels: bool = False) -> Layout:
+        return Layout(delimiter, *_find_headings(top, start), picture, has_pixels, checksum)
+
+    for start, cells in enumerate(top):
+        paths = [x for x in cells if x.lower().endswith(IMAGE_SUFFIXES) and not ADDRESS.match(x)]
+        if paths:
+            return layout(start, cells.index(min(paths, key=is_for_labels)))
+        if strings := list(filter(PIXEL_STRING.fullmatch, cells)):
+            return layout(start, cells.index(strings[0]), has_pixels=True)
+    for start, cells in enumerate(top):
+        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= LEAST_PIXELS:
+            # pandas heads columns with bare numbers, which count up as no picture's pixels do.
+            are_headings = ",".join(map(str, range(1, LEAST_PIXELS))) in ",".join(cells[:20])
+            found = layout(start + (are_headings and start + 1 < len(top)), None, has_pixels=True)
+            if not found.has_headings or pixel_columns(top[found.first_row - 1]):
+                return found
+            break
+    if ids := _find_ids(top, source):
+        return layout(*ids)
+    if not source.pictures and 2 * sum(any(map(ADDRESS.match, x)) for x in top) >= len(top) > 0:
+        raise DarkpyError(
+            f"{origin} names its pictures by their addresses, and darkpy downloads none\n"
+            "help: save them in a folder beside it, under the names that their addresses end in"
+        )
+    if source.given and len(top) < 2:
+        advice = "a table needs a row for each picture, such as `photos/1.jpg,cat`"
+        raise DarkpyError(f"{origin} has no rows of pictures\nhelp: {advice}")
+    return None
+
+
+def _find_delimiter(text: str, origin: str) -> str:
+    """Whichever mark divides the most rows, or else spaces."""
+
+    def rows_divided(delimiter: str) -> int:
+        return sum(len(cells) > 1 for _, cells in islice(rows_of(text, origin, delimiter), 50))
+
+    delimiter = max("\t;,|", key=rows_divided)  # On a tie, the later ones stand within cells.
+    spaced = sum(bool(AFTER_A_PATH.search(line)) for line in text.split("\n")[:50])
+    is_spaced = spaced >= rows_divided(delimiter) and (spaced or origin.lower().endswith(".txt"))
+    return " " if is_spaced else delimiter
+
+
+def _find_ids(top: list[list[str]], source: Source) -> tuple[int, int] | None:
+    """The first row of data, and the column that names the most pictures without a suffix."""
+    width, ids = max(map(len, top), default=0), source.pictures_by_id
+    columns = [[id_of("".join(cells[i : i + 1])) for cells in top] for i in range(width)]
+    # Of two such columns, the one without a heading only counts the rows.
+    scores = [(len(ids.keys() & set(cells)), bool(cells[0])) for cells in columns]
+    if not scores or max(scores)[0] < max(1, len(set(columns[scores.index(max(scores))])) // 2):
+        return None
+    best = scores.index(max(scores))
+    return next(row for row, cell in enumerate(columns[best]) if cell in ids), best
+
+
+def _find_headings(top: list[list[str]], start: int) -> tuple[int, bool]:
+    """The first row of data, and whether headings are above it. `start` is the first picture's."""
+    width = len(top[start])
+
+    def is_data(cells: list[str]) -> bool:
+        """A row whose picture is missing has a label that recurs, and one of units has no word."""
+        recurs = any(x and x == y for below in top[start:] for x, y in zip(cells, below))
+        return (recurs and cells not in top[start:]) or not any(x[:1].isalnum() for x in cells)
+
+    while start > 1 and len(top[start - 2]) == width and is_data(top[start - 1]):
+        start -= 1
+    # A title fills fewer cells than headings do.
+    return start, start > 0 and sum(map(bool, top[start - 1])) >= min(max(2, width / 2), width - 1)
 
 
 def propose_tables(source: Source, answers: Answers, tables: list[Table]) -> Proposal:
@@ -80,7 +163,7 @@ def propose_tables(source: Source, answers: Answers, tables: list[Table]) -> Pro
     for table in tables:
         proposal.leave_out(table.files, "table", "it is for no split, or repeats another")
     if not proposal.plan.splits:
-        raise _no_labels(first)
+        raise no_labels(first)
     return proposal
 
 
@@ -96,10 +179,10 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
     rows = [row for row, split in enumerate(splits) if split != NOTE]
     columns = [column.select(rows) for column in table.columns if column.heading not in dividing]
     table = replace(table, lines=[table.lines[row] for row in rows], columns=columns)
-    targets = _targets(table, answers) if answers.kind or not answers.task else []
-    task = answers.task or task_of_columns(targets, answers, table.place)
-    if not answers.task and task == Classes.task:
-        task = _kind_of_repeats(table, [paths[row] or row for row in rows], targets, answers).task
+    targets = [] if answers.kind is NoTargets else target_columns(table, answers)
+    kind = answers.kind or kind_of_columns(targets, answers, table.place)
+    if kind is Classes and not answers.kind:
+        kind = kind_of_repeats(table, [paths[row] or row for row in rows], targets, answers)
     roles = {"picture": [table.picture.heading], "target": [c.heading for c in targets]}
     is_whole = answers.like and answers.like.columns.get("split") == []  # The plan says so.
     if dividing:
@@ -108,7 +191,7 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
         folders = {folder_of(path) for path in paths if path}
         if len({source.split_of(folder) or "train" for folder in folders}) > 1:
             roles["split"] = [FOLDER]
-    proposal = Proposal(Plan("table", task, columns=roles))
+    proposal = Proposal(Plan("table", columns=roles), kind=kind)
     possible = set(candidates(columns))
     unused = [] if table.has_open_ends else [c for c in columns if c.values and c not in targets]
     for is_possible, some in grouped(unused, possible.__contains__).items():
@@ -116,7 +199,7 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
         what = f"{counted(len(some), 'column')} of {table.path} ({headings})"
         proposal.note(what, "the targets are in another" if is_possible else NO_DATA)
     never = [c.heading for c in targets if c.truth and not any(c.truth.values())]
-    if never and len(targets) > 1 and answers.kind != Numbers.task:
+    if never and len(targets) > 1 and answers.kind is not Numbers:
         proposal.note(f"{counted(len(never), 'column')} ({format_names(never)})", "no row says yes")
     return proposal
 
@@ -135,233 +218,8 @@ def _add_rows(source: Source, answers: Answers, proposal: Proposal, table: Table
         if split in plan.splits or split not in SPLITS:
             why = "they name no picture" if split == NOTE else "their split is not read from here"
         if not why:
-            plan.splits[split] = list(table.files)
+            plan.splits[split], plan.tables[table.path] = list(table.files), table.layout._asdict()
             proposal.explained.update(filter(None, (paths[row] for row in rows)))
         else:
             places = listed([f"{table.path}:{table.lines[row]}" for row in rows], 3)
             proposal.note(f"{counted(len(rows), 'row')} of {table.path}", f"{why}:{places}")
-
-
-def repeats_folders(source: Source, table: Table, plan: Plan, images: str) -> bool:
-    """Whether the table gives its pictures no other split and no other classes than `plan` does."""
-    dividing, own = dividing_columns(table), source.split_of(table.path)
-    class_of = {folder: name_of(one) for folder, (one,) in plan.label_folders.items()}
-    try:
-        paths, splits = locate(source, table, dividing, images)
-    except DarkpyError:  # Its names recur in the class folders, so only its classes can be judged.
-        has_classes = any(set(c.values) == set(class_of.values()) for c in table.columns)
-        return has_classes and not dividing and own in (None, *plan.splits)
-    split_of = {folder: split for split, folders in plan.splits.items() for folder in folders}
-    folders = {row: folder_of(path) for row, path in enumerate(paths) if path}
-    rows = [row for row, folder in folders.items() if folder in split_of]
-    columns = [column for column in candidates(table.columns) if column.heading not in dividing]
-    if table.held is not None or (columns and len(rows) < len(folders) / 2):
-        return False
-    if any((splits[row] or own) not in (None, split_of[folders[row]]) for row in rows):
-        return False
-    classes = Column(FOLDER, [class_of[folders[row]] for row in rows])
-    return not columns or any(_say_the_same(classes, column.select(rows)) for column in columns)
-
-
-def _say_the_same(one: Column, other: Column) -> bool:
-    return len(one.values) == len(other.values) == len(set(zip(one.cells, other.cells)))
-
-
-def dividing_columns(table: Table) -> tuple[str, ...]:
-    """The headings of the columns that divide the rows: one of names, or some of yes and no."""
-    flags = []
-    for column in table.columns:
-        splits = list(map(split_named, column.values)) if len(column.values) < FEW else []
-        has_splits = len(set(splits) - {None}) > 1 and splits.count(None) < len(splits) / 2
-        if column.words == {"split"} or (has_splits and not column.words & TARGET_WORDS):
-            return (column.heading,)
-        is_named = split_named(column.heading) in SPLITS and len(column.words - FLAG_FILLERS) == 1
-        if is_named and (column.truth or "is" in column.words) and len(set(column.cells)) > 1:
-            flags.append(column)
-    has_label = any(not c.truth or c.words & TARGET_WORDS for c in table.columns)
-    if [len(column.words) for column in flags] == [1] and not has_label:
-        return ()  # `train` beside `car` is a class.
-    for column in flags:
-        if "valid" in column.words and flags_of([column]).mean() > 0.5:
-            raise DarkpyError(
-                f"{table.place(0)}: `{column.heading}` marks most rows, so it may mean `sound`\n"
-                "help: head it `is_val` if they are for validation, or else `is_sound`"
-            )
-    return tuple(column.heading for column in flags)
-
-
-def candidates(columns: list[Column]) -> list[Column]:
-    """The columns that could be targets, and not an id, a path or the picture's size."""
-    has_sizes = {"width", "height"} <= {word for column in columns for word in column.words}
-
-    def is_bookkeeping(column: Column) -> bool:
-        counting = (list(map(str, range(first, first + len(column.cells)))) for first in (0, 1))
-        return (
-            ("column" in column.words and column.cells in counting)
-            or (bool(column.words & ID_WORDS) and not column.words & TARGET_WORDS)
-            or (has_sizes and column.words - {"image", "img"} in ({"width"}, {"height"}))
-            or column.values[0].lower().endswith(IMAGE_SUFFIXES)
-        )
-
-    return [column for column in columns if column.values and not is_bookkeeping(column)]
-
-
-def column_named(name: str, table: Table) -> Column:
-    for column in table.columns:
-        if name.strip().lower() in (column.heading.lower(), str(column.number)):
-            return column
-    advice = suggest(name, [column.heading for column in table.columns])
-    raise DarkpyError(f"label={name}: {table.origin} has no such column of labels\nhelp: {advice}")
-
-
-def _targets(table: Table, answers: Answers) -> list[Column]:
-    """The columns that the key names, or else a trained model's plan, or else the table itself."""
-    if answers.label:
-        return [column_named(name, table) for name in answers.label.split(",")]
-    if not (filled := [column for column in table.columns if column.values]):
-        if set(table.folders.cells) <= set(answers.classes):
-            return []  # The pictures lie in the folders of the model's classes.
-        raise _no_labels(table)
-    for stored in (answers.like.columns.get("target"), answers.classes) if answers.like else ():
-        if stored and len(found := [c for c in filled if c.heading in stored]) == len(stored):
-            return found
-    possible = filled if table.has_open_ends or len(filled) == 1 else candidates(filled)
-    if not any(column.words & TARGET_WORDS for column in filled):  # Ids that recur may be classes.
-        ids = [c for c in filled if "id" in c.words and 1 < len(c.values) <= len(c.cells) / 2]
-        possible = [column for column in filled if column in possible or column in ids]
-    fitting = _with_classes(filled, set(answers.classes))
-    chosen = _evident(fitting or possible, table.has_open_ends, answers, bool(fitting))
-    may_be_boxes = sum(c.is_numeric and c not in chosen for c in possible) >= 4  # even if all alike
-    if chosen and (fitting or not may_be_boxes):
-        return chosen
-    names = {column: column.heading.removeprefix("column ") for column in possible or filled}
-    choices = {f"--set label={name}": format_names(column.values) for column, name in names.items()}
-    if len(numeric := [name for column, name in names.items() if column.is_numeric]) > 1:
-        choices[f"--set label={','.join(numeric)}"] = "several columns together"
-    choices |= {"head four of them xmin, ymin, xmax and ymax": "boxes"} if may_be_boxes else {}
-    answers.ask(f"{table.origin}: cannot tell which column holds the labels", choices)
-
-
-def _with_classes(columns: list[Column], classes: set[str]) -> list[Column]:
-    """Those that hold a model's classes, unless a heading says that the labels are elsewhere."""
-    fitting = [c for c in columns if classes >= {*c.values} or classes >= {*c.tag_counts}]
-    headed = [column for column in columns if column.words & TARGET_WORDS]
-    whole = [c for c in fitting if c in headed or classes in ({*c.values}, {*c.tag_counts})]
-    return [] if headed and set(headed).isdisjoint(fitting) else whole or fitting
-
-
-def _evident(
-    columns: list[Column], has_open_ends: bool, answers: Answers, fit: bool
-) -> list[Column]:
-    """Those that evidently are the targets. With `fit`, all have a model's classes."""
-    headed = [c for c in columns if c.words == {"label"}]
-    headed = headed or [c for c in columns if c.words & TARGET_WORDS]
-    if not (headed or has_open_ends or fit) and all(column.truth for column in columns):
-        return columns
-    columns = [c for c in columns if len(set(c.cells)) > 1 or c in headed] or columns
-    names = [c for c in columns if not c.numbers and len(c.values) < len(c.cells)]
-    columns = [c for c in columns if not (c.numbers and any(_say_the_same(c, x) for x in names))]
-    if len(columns) < 2:
-        return columns
-    if has_open_ends:
-        first, last = columns
-        is_rival = _are_codes(last) and len(last.values) <= max(FEW, len(first.values))
-        return [] if is_rival or not last.is_numeric else [first]
-    if len(headed := [c for c in headed if c in columns]) == 1:
-        has_numbers = any(_has_numbers(c) for c in columns if c not in headed)
-        return [] if has_numbers and not fit else headed
-    plain = [column for column in columns if column.is_numeric]  # Reading refuses the others.
-    are_quantities = answers.kind == Numbers.task or all(map(_is_a_quantity, plain))
-    return columns if are_quantities and all(map(_has_numbers, columns)) else []
-
-
-def _has_numbers(column: Column) -> bool:
-    """Most values are numbers, perhaps with a unit. Reading names the first that is not plain."""
-    count = sum(x in column.numbers or bool(WITH_A_UNIT.fullmatch(x)) for x in column.values)
-    return count > len(column.values) / 2
-
-
-def _are_codes(column: Column) -> bool:
-    """Whole numbers that are small, or that count up from 0 or 1 with few gaps."""
-    numbers = set(column.numbers.values())
-    if not column.is_numeric or column.has_fractions or min(numbers) < -1:
-        return False
-    return max(numbers) <= FEW or (min(numbers) <= 1 and max(numbers) < 2 * len(numbers))
-
-
-def _is_a_quantity(column: Column) -> bool:
-    """Classes are neither fractions, nor do most of them occur only once."""
-    return column.has_fractions or len(column.values) > max(FEW, len(column.cells) / 2)
-
-
-def task_of_columns(columns: list[Column], answers: Answers, place: Place) -> str:
-    """That of the one kind of label which the columns can hold."""
-    if len(columns := spread(columns, "", place)) > 1:
-        if all(column.truth for column in columns):
-            return _kind_of_flags(flags_of(columns)).task
-        return (Numbers if all(map(_has_numbers, columns)) else Classes).task
-    (column,) = columns
-    kinds = _kinds_of_numbers(column) if column.is_numeric else _kinds_of_text(column)
-    if len(kinds) > 1:
-        odd = next((value for value in column.values if value not in column.numbers), "")
-        meanings = {
-            Classes: f"{counted(len(column.values), 'class')} ({format_names(column.values)})",
-            Tags: "several labels in a cell",
-            Numbers: "a quantity" + f", once `{odd}` is written as in 1234.5" * bool(odd),
-        }
-        where = place(column.cells.index(odd) if odd else 0)
-        choices = {f"--set task={kind.task}": meanings[kind] for kind in kinds}
-        answers.ask(f"{where}: cannot tell what the column `{column.heading}` holds", choices)
-    return kinds[0].task
-
-
-def _kind_of_flags(flags: np.ndarray) -> type[Targets]:
-    return Classes if (flags.sum(axis=1) == 1).all() else Tags
-
-
-def _kinds_of_numbers(column: Column) -> list[type[Targets]]:
-    if column.separator and column.words & {"labels", *TAG_WORDS}:  # 1,2 may be two tags.
-        return [Tags, Numbers]
-    has_codes = column.words & {"y", "column", *TARGET_WORDS} and _are_codes(column)
-    has_two = len(set(column.numbers.values())) <= 2 and not column.has_fractions
-    are_classes = bool(column.words & CLASS_WORDS or has_codes or has_two)
-    if are_classes == _is_a_quantity(column):
-        return [Classes, Numbers]
-    return [Classes if are_classes else Numbers]
-
-
-def _kinds_of_text(column: Column) -> list[type[Targets]]:
-    values, uses = column.values, column.tag_counts
-    if column.lists or column.separator in ("|", ";"):
-        return [Tags]
-    if column.separator and (column.words & TAG_WORDS or uses.keys() <= set(values)):
-        return [Tags]
-    kinds: list[type[Targets]] = [Classes]
-    # Tags recombine, but so do the words of names such as `ripe pear` and `raw plum`.
-    recombine = len(values) > 2 and sum(count > 1 for count in uses.values()) >= len(uses) / 2
-    if column.separator and (recombine or all(map(NUMBER.fullmatch, uses))):
-        kinds.append(Tags)
-    are_unique = len(values) == len(column.cells) > FEW
-    if (_has_numbers(column) or are_unique) and not (column.classes or column.words & CLASS_WORDS):
-        kinds.append(Numbers)
-    return kinds
-
-
-def _kind_of_repeats(
-    table: Table, pictures: list[str | int], targets: list[Column], answers: Answers
-) -> type[Targets]:
-    """A picture that is named on several rows may have a label on each."""
-    counts = Counter(row[0] for row in set(zip(pictures, *(c.cells for c in targets))))
-    several = sorted(str(picture) for picture, count in counts.items() if count > 1)
-    if 0 < len(several) < len(counts) / FEW:
-        choices = {
-            f"--set task={Classes.task}": "a few slips, to be trained on as they stand",
-            f"--set task={Tags.task}": "several labels an image",
-        }
-        answers.ask(f"{table.origin} has more than one label for {format_names(several)}", choices)
-    return Tags if several else Classes
-
-
-def _no_labels(table: Table) -> DarkpyError:
-    advice = "give it a column headed `label`; or give a folder of classes, with --set label=folder"
-    return DarkpyError(f"{table.origin} has no labels\nhelp: {advice}")

@@ -3,20 +3,35 @@
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
-from darkpy.data.discover.boxes import SAMPLE, Boxes, pair_folders, propose_files
-from darkpy.data.discover.proposal import Answers, format_names, head_of, only_one
+from darkpy.data.discover.boxes import SAMPLE, pair_files, pair_folders, with_shapes
+from darkpy.data.discover.proposal import (
+    Answers,
+    Proposal,
+    check_class_list,
+    format_names,
+    head_of,
+    only_one,
+)
 from darkpy.data.formats.boxes import label_files_in
 from darkpy.data.formats.darknet import find_entry, is_data_file, open_data_file
-from darkpy.data.formats.yolo import YAML_SUFFIXES, Description, label_paths, open_description
+from darkpy.data.formats.yolo import YAML_SUFFIXES, Description, open_description, usual_places
 from darkpy.data.plan import Plan
-from darkpy.data.source import Source, ancestors, below, folder_of, grouped, name_of
+from darkpy.data.source import (
+    DEEPEST,
+    Source,
+    ancestors,
+    below,
+    folder_of,
+    grouped,
+    name_of,
+    stem_of,
+)
 from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS, split_named
 from darkpy.errors import DarkpyError, listed
-from darkpy.tasks.targets import Shapes
 
 CLASS_LIST = re.compile(
     r"_?(classes|labels|names|class_?(names|list))\.(txt|list)|.*\.(names|labels)"
@@ -25,31 +40,26 @@ LISTS_ABOVE = [up + name for up in ("../", "../../") for name in ("data.yaml", "
 DESCRIPTION = re.compile(r"^\s*(names|nc)\s*[:=]", re.IGNORECASE | re.MULTILINE)
 
 
-def propose(source: Source, answers: Answers) -> Boxes | None:
+def propose(source: Source, answers: Answers) -> Proposal | None:
     """`label` may name the file that has the right names of the classes."""
-    chosen = "" if answers.label == "yolo" else answers.label
-    if chosen and (not source.has(chosen) or source.entries(chosen)):
+    if answers.label not in ("", "yolo") and not source.is_file(answers.label):
         return None
     path = _find_description(source, answers)
-    if path and not (description := open_description(source, path)):
-        raise DarkpyError(
-            f"{source.place(path)} has no `names`\nhelp: it needs `train` and `names`"
-        )
-    if path and description and (description.entries or source.given):
-        boxes: Boxes | None = _as_described(source, answers, path, description)
+    if not (description := open_description(source, path) if path else Description([], {})):
+        advice = "it needs `train` and `names`"
+        raise DarkpyError(f"{source.place(path)} has no `names`\nhelp: {advice}")
+    if path and (description.entries or source.given):
+        proposal: Proposal | None = _as_described(source, answers, path, description)
     else:
-        boxes = propose_files("yolo", source, answers)
-    if not boxes:
+        proposal = pair_files("yolo", source, answers)
+    if not proposal:
         return None
-    folders = list(dict.fromkeys(x for some in boxes.plan.label_folders.values() for x in some))
-    _name_classes(source, answers, boxes, folders, path, chosen)
-    if (path and description and description.has_keypoints) or _has_more(
-        source, answers, folders, path
-    ):
-        boxes.change(columns={"box": ["2", "3", "4", "5"]})
-        boxes.note("the numbers after each box", "they are keypoints, or a score and a track")
-    boxes.entries = []
-    return boxes.read_splits(source)
+    folders = list(dict.fromkeys(chain(*proposal.plan.label_folders.values())))
+    _name_classes(source, answers, proposal, folders, path)
+    if description.has_keypoints or _has_more(source, answers, folders, path):
+        proposal.plan.columns["box"] = ["2", "3", "4", "5"]
+        proposal.note("the numbers after each box", "they are keypoints, or a score and a track")
+    return with_shapes(source, answers, proposal)
 
 
 def _find_description(source: Source, answers: Answers) -> str:
@@ -64,10 +74,12 @@ def _find_description(source: Source, answers: Answers) -> str:
     return only_one(source, ranks[min(ranks)]) if ranks else ""
 
 
-def _as_described(source: Source, answers: Answers, path: str, description: Description) -> Boxes:
+def _as_described(
+    source: Source, answers: Answers, path: str, description: Description
+) -> Proposal:
     """A split that cannot be found is left out, unless it is needed for training."""
-    boxes = Boxes(Plan("yolo", Shapes.task, top=folder_of(path), images=answers.images), {path})
-    entries = dict(description.entries)
+    plan = Plan("yolo", top=folder_of(path), images=answers.images)
+    proposal, entries = Proposal(plan, {path}), dict(description.entries)
     train = find_entry(source, entries["train"][0], path) if "train" in entries else None
     for name, split in PLAIN_SPLIT_NAMES.items():  # Exports may not name all their folders.
         sibling = re.sub(r"\btrain\b(?!.*\btrain\b)", name, train or "")
@@ -78,39 +90,34 @@ def _as_described(source: Source, answers: Answers, path: str, description: Desc
         pictures = []
         for place in (find_entry(source, written, path, split) for written in entries[split]):
             if place is not None and source.entries(place):
-                pictures += (found := source.pictures_in(place, 1000))
+                pictures += (found := source.pictures_in(place, DEEPEST))
                 places += dict.fromkeys(map(folder_of, found))
-            elif place is not None and (found := boxes.listed(source, place, split)):
+            elif place is not None and (found := proposal.follow_list(source, place, split)):
                 pictures += found
                 places.append(place)
-        if folders := pair_folders(source, pictures, ".txt"):
-            boxes.plan.splits[split] = places
-            boxes.plan.label_folders.update({x: [] for x in map(folder_of, pictures)} | folders)
+        if folders := pair_folders(source, grouped(pictures, folder_of), ".txt"):
+            plan.splits[split] = places
+            plan.label_folders.update({x: [] for x in map(folder_of, pictures)} | folders)
             continue
         fault = f"there are no pictures at {entries[split][0]}"
         if pictures:
-            tried = listed(label_paths(source.place(pictures[0])))
+            usual = usual_places(source.place(folder_of(pictures[0])))
+            tried = listed([os.path.join(x, f"{stem_of(pictures[0])}.txt") for x in usual])
             fault = f"no {split} picture has a label file; for the first, these were tried:{tried}"
         if split == "train" and not answers.like:
             raise DarkpyError(f"{source.place(path)}: {fault}")
-        boxes.note(f"the {split} split", fault)
-    if not boxes.plan.splits:
+        proposal.note(f"the {split} split", fault)
+    if not plan.splits:
         raise DarkpyError(f"{source.place(path)} names no split that has labels")
-    used = {x for some in boxes.plan.label_folders.values() for x in some}
-    others = pair_folders(source, [] if source.given else source.pictures, ".txt").values()
-    unused = sorted({x for some in others for x in some} - used)
+    paired = pair_folders(source, source.folders, ".txt")
+    unused = sorted({*chain(*paired.values())} - {*chain(*plan.label_folders.values())})
     files = [file for x in unused for file in label_files_in(source, x, ".txt").values()]
-    boxes.leave_out(files, "label file", f"{path} names no split with them")
-    return boxes
+    proposal.leave_out(files, "label file", f"{path} names no split with them")
+    return proposal
 
 
 def _name_classes(
-    source: Source,
-    answers: Answers,
-    boxes: Boxes,
-    folders: list[str],
-    description: str,
-    chosen: str,
+    source: Source, answers: Answers, proposal: Proposal, folders: list[str], description: str
 ) -> None:
     """By the description, or else by the list that is nearest to each folder of labels."""
 
@@ -120,21 +127,24 @@ def _name_classes(
         is_darknets = description and not description.lower().endswith(YAML_SUFFIXES)
         return [path for path in lists if not is_darknets or name_of(path) == "classes.txt"]
 
+    plan, chosen = proposal.plan, "" if answers.label == "yolo" else answers.label
     anywhere = [] if description else lists_in(source.files)
     if not (description or anywhere) and split_named(os.path.basename(source.folder)):
         anywhere = list(filter(source.has, LISTS_ABOVE))[:1]
     for folder in folders:
-        above = [x for x in ["", *ancestors(folder)] if x.startswith(boxes.plan.top)][::-1]
-        nearest = next(filter(None, (lists_in(source.walk(x, 0)) for x in above)), anywhere)
+        above = [x for x in ["", *ancestors(folder)] if x.startswith(plan.top)][::-1]
+        nearest = next(filter(None, (lists_in(source.walk(x)) for x in above)), anywhere)
         rivals = [chosen] if chosen else [description] * bool(description) + nearest
         names = {path: one.names for path in rivals if (one := open_description(source, path))}
         names = {path: some for path, some in names.items() if some == answers.classes} or names
         if any(len(set(column)) > 1 for column in zip(*names.values())):
             choices = {f"--set label={path}": format_names(some) for path, some in names.items()}
             answers.ask(f"several files in {source.folder} name the classes, and disagree", choices)
-        boxes.explained.update(rivals + nearest)
+        proposal.explained.update(rivals + nearest)
         if names:
-            boxes.plan.class_lists["" if chosen or description else folder] = next(iter(names))
+            plan.class_lists["" if chosen or description else folder] = first = next(iter(names))
+            if not first.lower().endswith(YAML_SUFFIXES):
+                check_class_list(source, answers, first, names[first])
 
 
 def _has_more(source: Source, answers: Answers, folders: list[str], description: str) -> bool:
@@ -160,8 +170,6 @@ def _has_more(source: Source, answers: Answers, folders: list[str], description:
                 "--set label=yolo": "polygons",
                 "give a data.yaml with `kpt_shape`": "boxes, each with its keypoints",
             }
-            answers.ask(
-                f"cannot tell what the lines of the .txt files in {source.place(folders[0])} are",
-                choices,
-            )
+            where = source.place(folders[0])
+            answers.ask(f"cannot tell what the lines of the .txt files in {where} are", choices)
     return False

@@ -7,8 +7,8 @@ from dataclasses import replace
 from darkpy.data.downloads import CLASSES, fetch_named
 from darkpy.data.formats.arrays import read_arrays
 from darkpy.data.formats.binary import binary_plan, read_cifar, read_idx
-from darkpy.data.formats.boxes import BOX_FORMATS, read_boxes
-from darkpy.data.formats.columns import Column, kind_of, read_targets
+from darkpy.data.formats.boxes import CATALOGUES, LABEL_FILES, read_boxes
+from darkpy.data.formats.columns import Column, read_targets
 from darkpy.data.formats.darknet import read_darknet
 from darkpy.data.formats.folders import read_folders, read_names, read_pictures
 from darkpy.data.formats.masks import draw_masks, read_masks
@@ -18,12 +18,13 @@ from darkpy.data.plan import Plan
 from darkpy.data.source import Source
 from darkpy.data.words import SPLITS
 from darkpy.errors import Progress, silent
+from darkpy.tasks import targets_of
 from darkpy.tasks.masks import Masks
 from darkpy.tasks.targets import NoTargets
 
 
 def _read_shapes(source: Source, plan: Plan, split: str) -> Listing:
-    return (draw_masks if kind_of(plan.task) == Masks.task else read_boxes)(source, plan, split)
+    return (draw_masks if targets_of(plan.task) is Masks else read_boxes)(source, plan, split)
 
 
 READERS: dict[str, Callable[[Source, Plan, str], Listing]] = {
@@ -36,7 +37,7 @@ READERS: dict[str, Callable[[Source, Plan, str], Listing]] = {
     "cifar": read_cifar,
     "darknet": read_darknet,
     "masks": read_masks,
-    **dict.fromkeys(BOX_FORMATS, _read_shapes),
+    **dict.fromkeys((*CATALOGUES, *LABEL_FILES, "box-table"), _read_shapes),
 }
 NO_DATA = "they are neither pictures nor labels"  # the one omission that is worth no warning
 
@@ -78,9 +79,9 @@ def _read_named(name: str, plan: Plan, split: str, progress: Progress) -> Listin
 
 def _for_task(listing: Listing, task: str) -> Listing:
     """Classes can serve other tasks too: as one label an image, as numbers, or not at all."""
-    if (kind := kind_of(task)) == listing.task:
+    if isinstance(listing.targets, kind := targets_of(task)):
         return listing
-    if not kind:
+    if kind is NoTargets:
         return replace(listing, targets=NoTargets.for_images(len(listing)))
     names = Column("value", [listing.classes[label] for label in listing.labels], listing.classes)
-    return replace(listing, targets=read_targets([names], task, lambda _: listing.origin))
+    return replace(listing, targets=read_targets([names], kind, lambda _: listing.origin))

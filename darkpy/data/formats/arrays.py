@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from darkpy.data.archives import check_unpacked_size
-from darkpy.data.formats.columns import Column, cells_of, from_flags, kind_of, read_targets
+from darkpy.data.formats.columns import Column, cells_of, from_flags, read_targets
 from darkpy.data.listing import Listing, Numbered
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, once
 from darkpy.data.words import PLAIN_SPLIT_NAMES, SPLITS
 from darkpy.errors import DarkpyError
+from darkpy.tasks import targets_of
 from darkpy.tasks.targets import Classes, Tags
+
+PARTS = {"x": "x", "images": "x", "y": "y", "labels": "y"}  # as the keys of an .npz call them
 
 
 def read_arrays(source: Source, plan: Plan, split: str) -> Listing:
@@ -30,13 +33,11 @@ def read_arrays(source: Source, plan: Plan, split: str) -> Listing:
     def place(row: int) -> str:
         return f"{origin}: #{row}"
 
-    if are_flags(labels) and (kind := kind_of(plan.task)) in (Classes.task, Tags.task):
+    if (kind := targets_of(plan.task)) in (Classes, Tags) and are_flags(labels):
         names = [str(number) for number in range(labels.shape[1])]
         targets = from_flags(labels.astype(bool), names, kind, place)
     else:
-        targets = read_targets(columns_of(labels), plan.task, place)
-    if len(images) != len(targets):
-        raise DarkpyError(f"{origin} has {len(images):,} images but {len(targets):,} labels")
+        targets = read_targets(columns_of(labels), kind, place)
     how = "arrays of images and labels"
     return Listing(origin, np.ascontiguousarray(images), Numbered(len(images)), targets, how)
 
@@ -97,12 +98,8 @@ def _load_npz(path: str) -> dict[str, tuple[Any, Any]]:
 def _role(key: str) -> tuple[str, str] | None:
     """x_train and train_images are both ("train", "x"); a plain y is ("train", "y")."""
     words = set(re.split(r"[_-]", key.lower()))
-    split = next(
-        (PLAIN_SPLIT_NAMES[word] for word in sorted(words) if word in PLAIN_SPLIT_NAMES), "train"
-    )
-    part = {"x": "x", "images": "x", "y": "y", "labels": "y"}.get(
-        "".join(words - set(PLAIN_SPLIT_NAMES))
-    )
+    split = min(map(PLAIN_SPLIT_NAMES.__getitem__, words & {*PLAIN_SPLIT_NAMES}), default="train")
+    part = PARTS.get("".join(words - {*PLAIN_SPLIT_NAMES}))
     return (split, part) if part else None
 
 

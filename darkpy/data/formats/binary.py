@@ -11,7 +11,7 @@ import numpy as np
 
 from darkpy.data.archives import check_unpacked_size
 from darkpy.data.files import File, lines_of, open_file
-from darkpy.data.listing import Listing, make_listing
+from darkpy.data.listing import Listing, Numbered, class_targets
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, name_of
 from darkpy.errors import DarkpyError
@@ -129,4 +129,5 @@ def _numbered(origin: str, images: np.ndarray, labels: np.ndarray, classes: list
         raise DarkpyError(f"{origin} has the label {labels.max()}, but {len(classes)} class names")
     names = classes or [str(number) for number in range(256)]
     how = f"images and labels from {os.path.basename(origin)} and the files that go with it"
-    return make_listing(origin, images, [names[i] for i in labels.tolist()], None, classes, how)
+    targets = class_targets([names[label] for label in labels.tolist()], classes, origin)
+    return Listing(origin, images, Numbered(len(images)), targets, how)

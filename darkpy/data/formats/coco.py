@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from darkpy.boxes import CROWD, ORDINARY
-from darkpy.data.formats.shapes import UNKNOWN, Annotation, Catalogue, Shape, polygon, rotated, tidy
-from darkpy.data.listing import sorted_classes
+from darkpy.data.formats.shapes import UNKNOWN, Annotation, Catalogue, Shape, polygon, rotated
+from darkpy.data.names import sorted_classes, tidy
 from darkpy.errors import DarkpyError
 
 WRONG_TYPES = (AttributeError, LookupError, OverflowError, TypeError, ValueError)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -10,13 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from darkpy.config.section import suggest
-from darkpy.data.listing import check_class_names, sorted_classes
+from darkpy.data.listing import class_targets
+from darkpy.data.names import check_class_names, sorted_classes, spelt_alike
 from darkpy.data.words import words_of
 from darkpy.errors import DarkpyError
-from darkpy.tasks import TASKS
-from darkpy.tasks.masks import Masks
-from darkpy.tasks.targets import Classes, NoTargets, Numbers, Shapes, Tags, Targets
+from darkpy.tasks.targets import Classes, NoTargets, Numbers, Tags, Targets
 
 GAP = re.compile(r"|NaN|nan|inf|n/a|N/A|NULL|<NA>|#[A-Z/0]+[!?]|#N/A")  # as programs write one
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -98,15 +95,6 @@ class Column:
         return replace(self, cells=[self.cells[row] for row in rows])
 
 
-def kind_of(task: str) -> str:
-    """The task that is named in the type of `task`'s targets, or "" if it needs no labels."""
-    if task in (kind.task for kind in (Classes, Tags, Numbers, Shapes, Masks)):
-        return task  # Importing the task would take numba a while.
-    if task not in TASKS:
-        raise DarkpyError(f"there is no task `{task}`\nhelp: {suggest(task, TASKS)}")
-    return TASKS[task].targets.task
-
-
 def cells_of(values: Iterable[object]) -> list[str]:
     """Python's values as a table would spell them."""
 
@@ -122,15 +110,15 @@ def cells_of(values: Iterable[object]) -> list[str]:
     return list(map(spell, values))
 
 
-def read_targets(columns: list[Column], task: str, place: Place) -> Targets:
-    if not (kind := kind_of(task)):
+def read_targets(columns: list[Column], kind: type[Targets], place: Place) -> Targets:
+    if kind is NoTargets:
         return NoTargets.for_images(len(columns[0].cells))
     columns = spread(columns, kind, place)
-    if kind == Numbers.task:
+    if kind is Numbers:
         return _from_numbers(columns, place)
     if len(columns) > 1 and all(column.truth for column in columns):
         return from_flags(flags_of(columns), [c.heading for c in columns], kind, place)
-    if len(columns) > 1 and kind == Tags.task:  # Each cell is one of its row's tags.
+    if len(columns) > 1 and kind is Tags:  # Each cell is one of its row's tags.
         rows = zip(*(column.cells for column in columns))
         columns = [Column("", ["".join(f"{x}|" for x in r if not GAP.fullmatch(x)) for r in rows])]
     if len(columns) > 1:
@@ -139,17 +127,15 @@ def read_targets(columns: list[Column], task: str, place: Place) -> Targets:
             f"--set label={columns[0].heading}; or take them as tags with --set task={Tags.task}"
         )
     (column,) = columns
-    if kind == Tags.task:
+    if kind is Tags:
         return _from_tags(column, place)
     _refuse_gaps(column, place)
-    names = spelt_alike(column.values, column.numbers if column.is_numeric else {}, place)
-    classes = column.classes or sorted_classes(names.values())
-    check_class_names(classes, place(0))
-    numbers = {name: number for number, name in enumerate(classes)}
-    return Classes(classes, np.array([numbers[names[cell]] for cell in column.cells]))
+    origin = place(0).rpartition(":")[0]
+    names = _plain_numbers(column) if column.is_numeric else spelt_alike(column.values, origin)
+    return class_targets([names[cell] for cell in column.cells], column.classes, place(0))
 
 
-def spread(columns: list[Column], kind: str, place: Place) -> list[Column]:
+def spread(columns: list[Column], kind: type[Targets] | None, place: Place) -> list[Column]:
     """Lists of one length, such as [0, 1, 0] or [0.2, 0.7], are as many columns, and not tags."""
     if len(columns) > 1 or not (column := columns[0]).lists:
         return columns
@@ -160,7 +146,7 @@ def spread(columns: list[Column], kind: str, place: Place) -> list[Column]:
         )
     items = Column("", [item for some in column.lists.values() for item in some])
     lengths = set(map(len, column.lists.values()))
-    are_tags = not (kind == Numbers.task or items.truth or items.has_fractions)
+    are_tags = not (kind is Numbers or items.truth or items.has_fractions)
     if are_tags or column.classes or not items.is_numeric or len(lengths) > 1 or max(lengths) < 2:
         return columns
     _refuse_gaps(column, place)
@@ -173,9 +159,9 @@ def flags_of(columns: list[Column]) -> np.ndarray:
     return np.array([[c.truth.get(cell, False) for cell in c.cells] for c in columns]).T
 
 
-def from_flags(flags: np.ndarray, classes: list[str], kind: str, place: Place) -> Targets:
+def from_flags(flags: np.ndarray, classes: list[str], kind: type[Targets], place: Place) -> Targets:
     check_class_names(classes, place(0))
-    if kind == Tags.task:
+    if kind is Tags:
         return Tags(classes, flags)
     if len(others := np.flatnonzero(flags.sum(axis=1) != 1)):
         raise DarkpyError(
@@ -187,7 +173,7 @@ def from_flags(flags: np.ndarray, classes: list[str], kind: str, place: Place) -
 
 def _from_tags(column: Column, place: Place) -> Targets:
     """An empty cell has no tags."""
-    names = spelt_alike(sorted(column.tag_counts), {}, place)
+    names = spelt_alike(sorted(column.tag_counts), place(0).rpartition(":")[0])
     classes = column.classes or sorted_classes(names.values())
     check_class_names(classes, place(0))
     if (count := len(column.cells)) * len(classes) > MAX_FLAGS:
@@ -227,23 +213,10 @@ def _refuse_gaps(column: Column, place: Place) -> None:
         )
 
 
-def spelt_alike(labels: list[str], numbers: dict[str, float], place: Place) -> dict[str, str]:
-    """The one spelling of each label. `1.0` is `1`; `Cat` beside `cat` is a typing error."""
-    if numbers:
-        plain = {
-            label: label if label.isdecimal() else f"{numbers[label]:.15g}" for label in labels
-        }
-        is_mixed = len(set(plain.values())) < len(labels) or any(map(str.isdecimal, labels))
-        is_scientific = any("e" in label.lower() for label in labels)  # as numpy.savetxt writes
-        return plain if is_mixed or is_scientific else dict(zip(labels, labels))
-    first: dict[str, str] = {}
-    names = {}
-    for label in labels:
-        key = unicodedata.normalize("NFKC", label).rstrip(".\0")
-        names[label] = first.setdefault(key.casefold() if len(key) > 2 else key, label)
-        if unicodedata.normalize("NFC", names[label]) != unicodedata.normalize("NFC", label):
-            raise DarkpyError(
-                f"{place(0).rpartition(':')[0]} has both `{names[label]}` and `{label}` as labels\n"
-                "help: spell them alike if they are one class, or less alike if they are two"
-            )
-    return names
+def _plain_numbers(column: Column) -> dict[str, str]:
+    """The one spelling of each value. `1.0` is `1`, unless all are written that way."""
+    values = column.values
+    plain = {x: x if x.isdecimal() else f"{column.numbers[x]:.15g}" for x in values}
+    is_mixed = len(set(plain.values())) < len(values) or any(map(str.isdecimal, values))
+    is_scientific = any("e" in value.lower() for value in values)  # as numpy.savetxt writes
+    return plain if is_mixed or is_scientific else dict(zip(values, values))

@@ -10,9 +10,9 @@ from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
 from darkpy.data import archives
 from darkpy.data.files import lines_of, read_text
-from darkpy.data.listing import Listing, leave_out, make_listing
+from darkpy.data.listing import Listing, class_targets, leave_out
 from darkpy.data.plan import Plan
-from darkpy.data.source import SEARCH_DEPTH, Source, folder_of, grouped, id_of, name_of, once
+from darkpy.data.source import NEAR, Source, folder_of, grouped, id_of, name_of, once
 from darkpy.data.words import PLAIN_SPLIT_NAMES, words_of
 from darkpy.errors import DarkpyError, counted, listed
 
@@ -106,7 +106,7 @@ def find_entry(source: Source, written: str, path: str, split: str | None = None
     """The file or folder that the .data file or data.yaml at `path` names."""
 
     def near() -> dict[str, list[str]]:
-        files = list(source.walk(folder_of(path), SEARCH_DEPTH))
+        files = list(source.walk(folder_of(path), NEAR))
         return grouped({*files, *map(folder_of, files)}, id_of)
 
     return source.find([written.rstrip("/\\") or written], path, split, among=near)[0]
@@ -149,7 +149,8 @@ def read_darknet(source: Source, plan: Plan, split: str) -> Listing:
             "help: put each in a folder named as its label, or make the label a word of its name"
         )
     how = f"the list {name_of(path)}, with the label that each path holds"
-    return make_listing(source.place(path), [*images], [x for (x,) in labels], names, classes, how)
+    targets = class_targets([label for (label,) in labels], classes, source.place(path))
+    return Listing(source.place(path), images, names, targets, how)
 
 
 def _read_list(source: Source, path: str, split: str) -> tuple[list[str], list[str]]:

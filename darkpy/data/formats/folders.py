@@ -1,47 +1,52 @@
-"""Pictures whose class is their folder's name or a part of their own, and pictures without one."""
+"""The pictures of a split, from its folders and lists; and classes from their folders or names."""
 
 import re
 import string
+from collections.abc import Callable, Collection, Iterable
 
-from darkpy.data.files import without_suffix
-from darkpy.data.formats.columns import spelt_alike
+from darkpy.data.files import lines_of, without_suffix
 from darkpy.data.formats.tables import read_table
-from darkpy.data.listing import Listing, make_listing, sorted_classes
+from darkpy.data.listing import Listing, class_targets
+from darkpy.data.names import sorted_classes, spelt_alike
 from darkpy.data.plan import Plan
-from darkpy.data.source import Source, below, name_of
+from darkpy.data.source import Source, below, folder_of, name_of, once
+from darkpy.data.words import split_named, words_of
 from darkpy.errors import DarkpyError
-from darkpy.tasks.targets import NoTargets
+from darkpy.tasks.targets import NoTargets, Targets
 
 NUMBERING = string.digits + " ._-()#"
 COPY = re.compile(r"( -)? copy\b", re.I)  # as file managers add it
 
 
 def read_folders(source: Source, plan: Plan, split: str) -> Listing:
-    folders = plan.splits[split]
-    if folders[0] not in plan.label_folders:  # This split has a table in the place of folders.
+    if plan.splits[split][0] in plan.tables:  # This split has a table in the place of folders.
         return read_table(source, plan, split)
-    class_of = {folder: name_of(plan.label_folders[folder][0]) for folder in folders}
-    classes = sorted_classes(class_of.values())
-    order = {name: number for number, name in enumerate(classes)}
-    labels = {path: class_of[one] for one, path in _pictures(source, plan, split)}
-    labels = dict(sorted(labels.items(), key=lambda item: order[item[1]]))
-    how = f"classes from folders, such as {plan.label_folders[folders[0]][0]}"
-    return _listing(source, plan, split, labels, classes, how)
+    pictures = [x for x in _in_order(source, plan, split) if folder_of(x) in plan.label_folders]
+    folders = dict.fromkeys([*plan.splits[split], *map(folder_of, pictures)])  # Some may be empty.
+    homes = {x: plan.label_folders[x][0] for x in folders if x in plan.label_folders}
+    class_of = {folder: name_of(home) for folder, home in homes.items()}
+    labels = [class_of[folder_of(picture)] for picture in pictures]
+    targets = class_targets(labels, sorted_classes(class_of.values()), source.place(plan.top))
+    order = targets.labels.argsort(kind="stable")
+    pictures = [pictures[row] for row in order.tolist()]
+    how = f"classes from folders, such as {next(iter(homes.values()), '.')}"
+    return listing_of(source, plan, split, pictures, targets.select(order), how)
 
 
 def read_names(source: Source, plan: Plan, split: str) -> Listing:
-    paths = [path for _, path in _pictures(source, plan, split)]
-    found = classes_in_names(paths, plan.label)
-    spelling = spelt_alike(sorted(set(found) - {""}), {}, lambda _: f"{source.folder}:")
-    labels = {path: spelling[label] for path, label in zip(paths, found) if label}
-    return _listing(source, plan, split, labels, None, "classes from the files' names")
+    pictures = _in_order(source, plan, split)
+    labels = {
+        x: label for x, label in zip(pictures, classes_in_names(pictures, plan.label)) if label
+    }
+    spelling = spelt_alike(sorted(set(labels.values())), source.folder)
+    targets = class_targets([spelling[label] for label in labels.values()], None, source.folder)
+    return listing_of(source, plan, split, labels, targets, "classes from the files' names")
 
 
 def read_pictures(source: Source, plan: Plan, split: str) -> Listing:
-    paths = [path for _, path in _pictures(source, plan, split)]
-    files, names = list(map(source.file, paths)), [below(plan.top, path) for path in paths]
-    targets = NoTargets.for_images(len(paths))
-    return Listing(f"{source.folder} ({split})", files, names, targets, "pictures, without labels")
+    pictures = _in_order(source, plan, split)
+    targets = NoTargets.for_images(len(pictures))
+    return listing_of(source, plan, split, pictures, targets, "pictures, without labels")
 
 
 def classes_in_names(paths: list[str], label: str) -> list[str]:
@@ -56,23 +61,57 @@ def classes_in_names(paths: list[str], label: str) -> list[str]:
     return [(match[match.lastindex or 0] or "") if match else "" for match in matches]
 
 
-def _pictures(source: Source, plan: Plan, split: str) -> list[tuple[str, str]]:
-    """The folder and the path of each, in the order of the paths."""
-    masks, folders = set(plan.masks), plan.splits[split]
-    found = [
-        (one, path) for one in folders for path in source.pictures_in(one) if path not in masks
-    ]
-    return sorted(found, key=lambda pair: pair[1].split("/"))
+def listing_of(
+    source: Source, plan: Plan, split: str, pictures: Collection[str], targets: Targets,
+    how: str = "",
+) -> Listing:  # fmt: skip
+    origin = source.place(plan.top) + (f" ({split})" if len(plan.splits) > 1 else "")
+    files, names = list(map(source.file, pictures)), [below(plan.top, x) for x in pictures]
+    where, *_ = plan.label_folders.get(plan.splits[split][0]) or plan.splits[split]
+    how = how or f"{plan.format} labels, as in {where or '.'}"
+    return Listing(origin, files, names, targets, how)
 
 
-def _listing(
-    source: Source,
-    plan: Plan,
-    split: str,
-    labels: dict[str, str],
-    classes: list[str] | None,
-    how: str,
-) -> Listing:
-    origin = source.place(plan.top) + f" ({split})" * (len(plan.splits) > 1)
-    files, names = list(map(source.file, labels)), [below(plan.top, path) for path in labels]
-    return make_listing(origin, files, list(labels.values()), names, classes, how)
+def _in_order(source: Source, plan: Plan, split: str) -> list[str]:
+    return sorted(pictures_of(source, plan, split), key=lambda path: path.split("/"))
+
+
+def pictures_of(source: Source, plan: Plan, split: str) -> dict[str, str]:
+    """Each picture of a split, with the folder or the list that has it."""
+    masks, picture_of = set(plan.masks), {mask: x for x, mask in plan.mask_of.items()}
+
+    def pictures_at(place: str, split: str) -> list[str]:
+        if not source.is_file(place):
+            return [path for path in source.pictures_in(place) if path not in masks]
+        found = {} if place in plan.tables else listed_in(source, place, split, plan.images)
+        return [picture_of.get(x, x) for x in found.values() if x]  # An id may lead to a mask.
+
+    return gather(source, plan, split, pictures_at)
+
+
+def gather(
+    source: Source, plan: Plan, split: str, pictures_at: Callable[[str, str], Iterable[str]]
+) -> dict[str, str]:
+    """A folder, or a file such as trainval.txt, gives training only what no other file claims."""
+    claimed: set[str] = set()
+    for other in plan.splits.keys() - {"train"} if split == "train" else ():
+        for file in filter(source.is_file, set(plan.splits[other]) - set(plan.splits[split])):
+            claimed.update(pictures_at(file, other))
+    found: dict[str, str] = {}
+    for place in plan.splits[split]:
+        taken = claimed if joins_splits(place) or not source.is_file(place) else ()
+        for picture in pictures_at(place, split):
+            if picture not in taken:
+                found.setdefault(picture, place)
+    return found
+
+
+def joins_splits(path: str) -> bool:
+    return "trainval" in words_of(name_of(path)) or not split_named(name_of(path))
+
+
+@once
+def listed_in(source: Source, path: str, split: str, images: str) -> dict[str, str | None]:
+    """Each line of a list, with its picture if that is there."""
+    lines = lines_of(source.file(path))
+    return dict(zip(lines, source.find(lines, path, split, images)))

@@ -1,72 +1,70 @@
 """Following a plan of masks: from files of their own, or drawn from outlines."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from darkpy.data.files import lines_of
-from darkpy.data.formats.boxes import classes_of, entries_of, listing_of, names_for
-from darkpy.data.formats.mask_values import colour, decode_masks, to_targets
-from darkpy.data.formats.regions import draw_mask
-from darkpy.data.formats.shapes import Checker, header_of, tidy
-from darkpy.data.listing import Listing, check_class_names, leave_out
+from darkpy.data.formats.boxes import check_shapes, label_files_of
+from darkpy.data.formats.folders import listing_of
+from darkpy.data.formats.mask_values import decode_masks, to_targets
+from darkpy.data.formats.shapes import Checked, header_of
+from darkpy.data.listing import Listing, leave_out
+from darkpy.data.pictures.colour import TURNS
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source
 from darkpy.errors import DarkpyError, counted, listed
 from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks
 
+Region = Sequence[np.ndarray] | Mapping[str, Any]  # one object's outlines, or its run-length code
+
+AROUND_A_BOX = [[0, 1], [2, 1], [2, 3], [0, 3]]  # each corner's x and y, among the four sides
+
 
 def read_masks(source: Source, plan: Plan, split: str) -> Listing:
-    pictures = [entry.picture for entry in entries_of(source, plan, split)]
-    masks = decode_masks(source, {x: plan.mask_of[x] for x in pictures if x in plan.mask_of})
-    for picture in pictures if plan.unlabelled == "background" else ():
-        if picture not in plan.mask_of and (header := header_of(source, picture)):
-            masks[picture] = draw_mask((int(header[1][0]), int(header[1][1])), [])
+    files = label_files_of(source, plan, split)
+    masks = decode_masks(source, {picture: file for picture, file in files.items() if file})
+    for picture in files if plan.unlabelled == "background" else ():
+        if not files[picture] and (header := header_of(source, picture)):
+            masks[picture] = draw_mask(header[1], [])
     return listing_of(source, plan, split, masks, to_targets(masks, plan.legend))
 
 
 def draw_masks(source: Source, plan: Plan, split: str) -> Listing:
-    """A box without an outline does not say which pixels are the object, so those do not count."""
-    entries = entries_of(source, plan, split)
-    own = classes_of(source, replace(plan, classes=plan.classes[1:]), entries)
-    classes, checker = with_background(own), Checker(source, own, plan.ignores_exif)
+    checker, pictures = check_shapes(source, replace(plan, classes=plan.classes[1:]), split)
+    classes = with_background(checker.classes)
     if len(classes) >= IGNORED:
         raise DarkpyError(f"{source.name} has {len(classes):,} classes; masks hold {IGNORED - 1}")
-    numbers = [classes.index(name) if name in classes else 0 for name in own]
-    drawn, unreadable, counts = [], [], np.zeros(len(own), int)
+    numbers = [classes.index(name) if name in classes else 0 for name in checker.classes]
+    drawn, unreadable, counts = [], [], np.zeros(len(numbers), int)
+
+    def draw(picture: str, checked: Checked) -> Mask:
+        """A plain box does not say which pixels are the object, so those do not count."""
+        if not (header := header_of(source, picture)):
+            raise ValueError("the picture cannot be read")
+        size = header[0] if checked.orientation != 1 else header[1]
+        regions: list[tuple[int, Region]] = []
+        for (number, *_), shape in checked.shapes.items():
+            counts[number] += 1
+            outlines = shape.polygons or [np.take(shape.corners, AROUND_A_BOX)]
+            region = shape.rle or [points * np.divide(size, checked.frame) for points in outlines]
+            if shape.polygons or shape.rle or plan.format == "labelme":
+                regions.append((numbers[number], region))
+            else:
+                regions.insert(0, (IGNORED, region))
+        return draw_mask(size, regions, checked.orientation)
 
     def masks() -> Iterator[Mask]:
-        for picture, label_file, annotation, _ in entries:
-            shapes = checker.shapes_of(
-                annotation, picture, names_for(source, plan, label_file) or own
-            )
-            if annotation.is_damaged or not (label_file or plan.unlabelled != "skip"):
-                continue
-            frame, orientation, _ = checker.frame_of(annotation, picture)
-            regions: list = []
+        for picture, checked in pictures:
             try:
-                if not (header := header_of(source, picture)):
-                    raise ValueError("the picture cannot be read")
-                size = header[0] if orientation != 1 else header[1]
-                for (number, *_), shape in shapes.items():
-                    counts[int(number)] += 1
-                    outlines = shape.polygons or [
-                        np.take(shape.corners, [[0, 1], [2, 1], [2, 3], [0, 3]])
-                    ]
-                    region = shape.rle or [points * np.divide(size, frame) for points in outlines]
-                    if shape.polygons or shape.rle or plan.format == "labelme":
-                        regions.append((numbers[int(number)], region))
-                    else:
-                        regions.insert(0, (IGNORED, region))
-                yield draw_mask((int(size[0]), int(size[1])), regions, orientation)
+                yield draw(picture, checked)
                 drawn.append(picture)
             except ValueError as fault:
                 unreadable.append(f"{picture}: {fault}")
 
-    targets = Masks.of(classes, masks())
-    listing = listing_of(source, plan, split, drawn, targets)
+    listing = listing_of(source, plan, split, drawn, Masks.of(classes, masks()))
     checker.report(listing.origin, counts)
     if unreadable:
         leave_out(counted(len(unreadable), "image"), f"no mask can be drawn:{listed(unreadable)}")
@@ -77,18 +75,71 @@ def with_background(classes: list[str]) -> list[str]:
     return [BACKGROUND, *(name for name in classes if name.strip("_").lower() != BACKGROUND)]
 
 
-def read_class_names(source: Source, path: str) -> list[str] | dict[int, str]:
-    """A name on each line; or lines that each have a name with its value, or with its colour."""
-    lines = [x for x in lines_of(source.file(path)) if x[0] != "#" and x != "__ignore__"]
-    named = {}
-    for line in lines:
-        cells = re.split(r"\s*[,:;\t]\s*|(?<=\d) +|(?<=\S) +(?=\d+ +\d+ +\d+$)", line.strip(" :,"))
-        numbers = [int(cell) for cell in cells if cell.isdecimal()]
-        if numbers and (name := next((x for x in cells if x and not x.isdecimal()), "")):
-            named[int(colour(*numbers[-3:])) if numbers[2:] else numbers[0]] = tidy(name)
-    is_a_table = len(named) >= max(1, len(lines) - 1)  # The first line may have headings.
-    names = [tidy(BACKGROUND if line == "_background_" else line) for line in lines]
-    check_class_names(
-        list(dict.fromkeys(named.values())) if is_a_table else names, source.place(path)
-    )
-    return named if is_a_table else names
+def draw_mask(
+    size: tuple[int, int], regions: Iterable[tuple[int, Region]], orientation: int = 1
+) -> Mask:
+    """Each region, with its class's number, covers the earlier ones. The rest is class 0.
+
+    Regions are in the pixels of a frame of this size, which the EXIF `orientation` then turns.
+    """
+    pixels = np.zeros(size[::-1], np.uint8)
+    for number, region in regions:
+        if isinstance(region, Mapping):
+            pixels[_decoded(region, size)] = number
+        elif len(region):
+            points = np.concatenate(region)
+            low, high = (x.clip(0, size).astype(int) for x in (points.min(0), points.max(0) + 1))
+            inside = _inside([outline - low for outline in region], *(high - low))
+            pixels[low[1] : high[1], low[0] : high[0]][inside] = number
+    if orientation in TURNS:
+        pixels = np.asarray(Image.fromarray(pixels).transpose(TURNS[orientation]))
+    return Mask.of(pixels)
+
+
+def _inside(outlines: list[np.ndarray], width: int, height: int) -> np.ndarray:
+    """(height, width) booleans. The parts of an object add up, but one within another is a hole."""
+    whole = np.zeros((height, width), bool)
+    for outline in sorted(outlines, key=lambda points: -np.ptp(points, axis=0).prod()):
+        part = _filled(outline, width, height)
+        is_hole = whole[part].all() and not np.array_equal(whole, part)
+        whole[part] = not is_hole
+    return whole
+
+
+def _filled(outline: np.ndarray, width: int, height: int) -> np.ndarray:
+    """A pixel is inside if an odd number of edges cross its row to the left of its centre."""
+    (x0, y0), (x1, y1) = outline.T, np.roll(outline, 1, axis=0).T
+    centres = np.arange(height) + 0.5
+    rows, edges = np.nonzero((y0 <= centres[:, None]) != (y1 <= centres[:, None]))
+    x = x0[edges] + (centres[rows] - y0[edges]) * (x1 - x0)[edges] / (y1 - y0)[edges]
+    crossings = np.zeros((height, width + 1), bool)
+    np.logical_xor.at(crossings, (rows, np.ceil(x - 0.5).clip(0, width).astype(int)), True)
+    return np.logical_xor.accumulate(crossings, axis=1)[:, :width]
+
+
+def _decoded(code: Mapping[str, Any], size: tuple[int, int]) -> np.ndarray:
+    """(H, W) booleans. The runs go down the columns, and the first is outside."""
+    counts = code.get("counts")
+    lengths = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.float64)
+    if code.get("size") != [size[1], size[0]]:
+        raise ValueError("its run-length code is not for a picture of {}x{}".format(*size))
+    if lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != size[0] * size[1]:
+        raise ValueError("its run-length code is damaged")
+    return (np.arange(len(lengths)) % 2 == 1).repeat(lengths.astype(int)).reshape(size).T
+
+
+def _unpacked(text: str) -> list[int]:
+    """A letter holds five bits of a signed number, the lowest first, and a sixth if more follow.
+
+    From the fourth on, a number is the difference from the length before the last.
+    """
+    lengths: list[int] = []
+    number = shift = 0
+    for letter in text:
+        bits = ord(letter) - 48
+        number, shift = number | (bits & 31) << min(shift, 60), shift + 5
+        if not bits & 32:
+            number -= (bits & 16) << min(shift - 4, 61)
+            lengths.append(number + (lengths[-2] if len(lengths) > 2 else 0))
+            number = shift = 0
+    return lengths

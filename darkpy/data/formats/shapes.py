@@ -1,7 +1,6 @@
 """What every format of shapes is read into, and the one place that checks, turns and clips them."""
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,7 +46,6 @@ class Annotation:
     shapes: list[Shape] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # of what could not be read as a shape
     is_damaged: bool = False  # Then nothing is known about the picture.
-    split: str = ""  # if the file says
 
     def format(self, place: int | str, remark: str) -> str:
         return f"{self.path}:{place if isinstance(place, int) else f' {place}'}: {remark}"
@@ -80,13 +78,8 @@ def rotated(box: Shape, degrees: float) -> Shape:
     return polygon(box.place, box.label, [(z.real, z.imag) for z in points], flag=box.flag)
 
 
-def tidy(name: object) -> str:
-    """A class's name, without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", " ".join(str("" if name is None else name).split()))
-
-
 @once
-def header_of(source: Source, picture: str) -> tuple[Size, Size, int] | None:
+def header_of(source: Source, picture: str) -> tuple[tuple[int, int], tuple[int, int], int] | None:
     return read_header(source.file(picture))
 
 
@@ -94,11 +87,29 @@ def same_shape(a: Size, b: Size) -> bool:
     return min(a) > 0 and math.isclose(a[0] * b[1], a[1] * b[0], rel_tol=0.02)
 
 
+class Checked(NamedTuple):
+    """A picture's sound shapes."""
+
+    shapes: dict[tuple, Shape]  # by their class's number, corners in fractions, and flag
+    frame: Size  # the size that the shapes' own numbers count in
+    orientation: int  # the EXIF turn that they have yet to make
+
+    def boxes(self) -> np.ndarray:
+        """(k, 6), as Shapes describes."""
+        table = np.array(list(self.shapes), np.float64).reshape(-1, 6)
+        table[:, 1:5] = from_corners(table[:, 1:5])
+        if self.orientation in TURNS:
+            swaps, *mirrors = TURNS[self.orientation]
+            turned = table[:, [2, 1, 4, 3] if swaps else [1, 2, 3, 4]]
+            table[:, 1:5] = np.where([*mirrors, False, False], 1 - turned, turned)
+        return table.astype(np.float32)
+
+
 class Checker:
-    """Turns annotations into boxes, and keeps what there is to say of the odd ones."""
+    """Checks and clips shapes, and keeps what there is to say of the odd ones."""
 
     def __init__(self, source: Source, classes: list[str], ignores_exif: bool) -> None:
-        self.source, self.ignores_exif = source, ignores_exif
+        self.source, self.classes, self.ignores_exif = source, classes, ignores_exif
         self.numbers = {name: number for number, name in enumerate(classes)}
         self.bad: list[str] = []
         self.damaged: list[str] = []
@@ -107,13 +118,10 @@ class Checker:
         self.other_sizes: list[str] = []
         self.one_too_high = ""  # the first box whose class's number is the count of classes
 
-    def shapes_of(
-        self, annotation: Annotation, picture: str, names: list[str]
-    ) -> dict[tuple, Shape]:
-        """The sound ones, by class, corners in fractions, and flag. A number counts in `names`."""
+    def check(self, annotation: Annotation, picture: str, names: list[str]) -> Checked:
+        """A label that is a number counts in `names`."""
         (self.damaged if annotation.is_damaged else self.bad).extend(annotation.faults)
-        frame, _, remark = self.frame_of(annotation, picture)
-        self.other_sizes += [remark] * bool(remark)
+        frame, orientation = self._frame_of(annotation, picture)
         rows: dict[tuple, Shape] = {}
         for shape in annotation.shapes if frame != UNKNOWN else ():
             try:
@@ -125,38 +133,25 @@ class Checker:
             if row in rows:
                 self.repeated.append(annotation.format(shape.place, "the same box again"))
             rows[row] = shape
-        return rows
+        return Checked(rows, frame, orientation)
 
-    def boxes_of(self, annotation: Annotation, picture: str, names: list[str]) -> np.ndarray:
-        """(k, 6), as Shapes describes."""
-        rows = self.shapes_of(annotation, picture, names)
-        orientation = self.frame_of(annotation, picture)[1]
-        table = np.array(list(rows), np.float64).reshape(-1, 6)
-        table[:, 1:5] = from_corners(table[:, 1:5])
-        if orientation in TURNS:
-            swaps, *mirrors = TURNS[orientation]
-            turned = table[:, [2, 1, 4, 3] if swaps else [1, 2, 3, 4]]
-            table[:, 1:5] = np.where([*mirrors, False, False], 1 - turned, turned)
-        return table.astype(np.float32)
-
-    def frame_of(self, annotation: Annotation, picture: str) -> tuple[Size, int, str]:
-        """The size that the shapes' numbers count in, its EXIF orientation, and any remark."""
+    def _frame_of(self, annotation: Annotation, picture: str) -> tuple[Size, int]:
         declared = annotation.size
         if declared is None or not annotation.shapes:
-            return (1, 1), 1, ""
+            return (1, 1), 1
         if not (header := header_of(self.source, picture)):  # Decoding will report it.
-            return declared if min(declared) > 0 else UNKNOWN, 1, ""
+            return declared if min(declared) > 0 else UNKNOWN, 1
         stored, upright, orientation = header
         real, orientation = (stored, orientation) if self.ignores_exif else (upright, 1)
         if declared in (stored, upright) or not min(declared) > 0:
-            return real, orientation, ""
+            return real, orientation
         is_resized = annotation.fits(declared) and (
             same_shape(declared, real) or not annotation.fits(real)
         )
         outcome = "scaled with the picture" if is_resized else "taken in the picture's own pixels"
         sizes = "{:g}x{:g} for {}x{}".format(*declared, *real)
-        remark = f"{annotation.path}: {sizes}, so the boxes are {outcome}"
-        return declared if is_resized else real, orientation, remark
+        self.other_sizes.append(f"{annotation.path}: {sizes}, so the boxes are {outcome}")
+        return declared if is_resized else real, orientation
 
     def _class_of(self, shape: Shape, annotation: Annotation, names: list[str]) -> int:
         label = shape.label
@@ -177,12 +172,8 @@ class Checker:
             raise ValueError(f"the box has no area: it is {right - left:g} by {bottom - top:g}")
         if annotation.size and max(right, bottom) <= 1:
             raise ValueError("the box lies in the first pixel; its numbers must count pixels")
-        left, top, right, bottom = (
-            left / frame[0],
-            top / frame[1],
-            right / frame[0],
-            bottom / frame[1],
-        )
+        width, height = frame
+        left, top, right, bottom = left / width, top / height, right / width, bottom / height
         if (excess := max(-left, -top, right - 1, bottom - 1)) > 0:
             whole = (right - left) * (bottom - top)
             left, top, right, bottom = (min(max(v, 0), 1) for v in (left, top, right, bottom))
@@ -218,9 +209,8 @@ class Checker:
             (self.repeated, "box", "they repeat others", 3),
         ):
             if lines:
-                leave_out(
-                    f"{counted(len(lines), noun)} of {origin}", f"{why}:{listed(lines, limit)}"
-                )
+                what = f"{counted(len(lines), noun)} of {origin}"
+                leave_out(what, f"{why}:{listed(lines, limit)}")
         if self.clipped:
             log.warning(f"these boxes are clipped to their pictures:{listed(self.clipped)}")
         if self.other_sizes:

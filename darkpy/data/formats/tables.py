@@ -1,52 +1,71 @@
-"""Tables with a row for each picture: opening one, and reading the columns that a plan names."""
+"""Tables with a row for each picture, read by the layout and the columns that a plan has."""
 
 import csv
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.data.files import IMAGE_SUFFIXES, File, read_text, without_suffix
+from darkpy.data.files import IMAGE_SUFFIXES, File, open_file, read_text, without_suffix
 from darkpy.data.formats.arrays import to_integers, white_of
 from darkpy.data.formats.columns import NUMBER, Column, cells_of, read_targets
 from darkpy.data.formats.parquet import open_shards
 from darkpy.data.listing import Listing, Numbered
 from darkpy.data.plan import Plan
-from darkpy.data.source import Source, folder_of, grouped, id_of, name_of, once
-from darkpy.data.words import SPLITS, UNLABELLED, is_for_labels, split_named
+from darkpy.data.source import Source, folder_of, grouped, name_of, once
+from darkpy.data.words import SPLITS, UNLABELLED, split_named
 from darkpy.errors import DarkpyError
+from darkpy.tasks import targets_of
 from darkpy.tasks.targets import Numbers, Tags
 
 Row = tuple[int, list[str]]  # a line number and the cells
 
 FOLDER = "the pictures' folders"  # stands for a column, where those give the split
 NOTE = "note"  # stands for the split of a row that names no picture, such as a total
-SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".jsonl", ".parquet")
 LEAST_PIXELS = 16
-TOP_ROWS = 40  # These are searched for the first picture. Above it are a title and the headings.
-PIXEL_STRING = re.compile(rf"\[?\s*([\d.]+[\s,]+){{{LEAST_PIXELS - 1},}}[\d.]+\s*\]?")
 AFTER_A_PATH = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))}) +(?=[^,;\t ])", re.I)
+
+
+class Layout(NamedTuple):
+    """Where things are in a table of text. Parquet files say that themselves."""
+
+    delimiter: str = ""  # " " for any white space, and "" for JSON Lines
+    first_row: int = 0  # of the data, counted from 0 without blank rows
+    has_headings: bool = False  # whether they are in the row above the data
+    picture: int | None = None  # the column of the pictures, or None if each pixel has its own
+    has_pixels: bool = False  # whether the table has the pictures' pixels, and not their names
+    checksum: int = 0  # of the file's start. If that changes, the layout may have changed too.
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     files: tuple[str, ...]  # from the source's folder; several if they are parquet's shards
     origin: str  # the first one, for messages
+    layout: Layout
     lines: Sequence[int]  # the line number of each row
     picture: Column  # the pictures' names; without cells if the table has their pixels
     columns: list[Column]  # the others
     held: list[File] | np.ndarray | None = None  # the pictures, if they are in the table itself
-    # Without headings, a row of pixels has its label first or last. Then those two are `columns`,
-    # and `held` has what lies between them.
-    has_open_ends: bool = False
 
     @property
     def path(self) -> str:
         return self.files[0]
+
+    @property
+    def has_open_ends(self) -> bool:
+        """Without headings, a row of pixels has its label first or last.
+
+        Then those two are `columns`, and `held` has what lies between them.
+        """
+        return (
+            self.layout.has_pixels and self.layout.picture is None and not self.layout.has_headings
+        )
 
     @property
     def folders(self) -> Column:
@@ -64,17 +83,14 @@ class Table:
 
 
 def read_table(source: Source, plan: Plan, split: str) -> Listing:
-    if not (table := open_table(source, *plan.splits[split])):
-        raise DarkpyError(f"{source.place(plan.splits[split][0])} names no pictures any more")
-    if named := [c for c in table.columns if [c.heading] == plan.columns.get("picture")]:
-        table = replace(table, picture=named[0])
+    table = table_of(source, plan, *plan.splits[split])
     paths, splits = locate(source, table, tuple(plan.columns.get("split", ())), plan.images)
     origin, headings = f"{table.origin} ({split})", plan.columns.get("target", [])
     if not (rows := [row for row, own in enumerate(splits) if own in (split, "")]):
         raise DarkpyError(f"{table.origin} has no rows for the {split} split")
     columns = list(map(table.column, headings)) or [table.folders]
     chosen = [column.select(rows) for column in columns]
-    targets = read_targets(chosen, plan.task, lambda index: table.place(rows[index]))
+    targets = read_targets(chosen, targets_of(plan.task), lambda index: table.place(rows[index]))
     if not isinstance(targets, Numbers):
         targets = targets.renumbered(targets.used_classes(), table.origin, "")
     how = f"{name_of(table.path)}: targets from {', '.join(f'`{h}`' for h in headings[:8])}"
@@ -150,86 +166,55 @@ def _pixels_of(table: Table, targets: list[str]) -> np.ndarray:
     return to_integers(pixels, white_of(pixels, name_of(table.path)))
 
 
+def table_of(source: Source, plan: Plan, *files: str) -> Table:
+    return open_table(source, files, Layout(**plan.tables[files[0]]))
+
+
 @once
-def open_table(source: Source, *files: str) -> Table | None:
-    """None if the file has neither pixels nor the names of pictures."""
+def open_table(source: Source, files: tuple[str, ...], layout: Layout) -> Table:
     origin = source.place(files[0])
     if origin.lower().endswith(".parquet"):
         picture, held, columns = open_shards(list(map(source.file, files)))
-        return Table(files, origin, range(1, len(held) + 1), picture, columns, held)
-    read_rows = _json_rows if origin.lower().endswith(".jsonl") else _delimited_rows
-    rest = (row for row in read_rows(read_text(source.file(files[0])), origin) if any(row[1]))
-    top = list(islice(rest, TOP_ROWS))
-
-    def from_row(start: int, index: int) -> Table:
-        headings, data = _divide(top, start, rest)
-        rows = list(data)
-        columns = _columns(origin, headings, rows)
-        return Table(files, origin, [line for line, _ in rows], columns.pop(index), columns)
-
-    for start, (_, cells) in enumerate(top):
-        if paths := [c for c in cells if c.lower().endswith(IMAGE_SUFFIXES) and c[:4] != "http"]:
-            return from_row(start, cells.index(min(paths, key=is_for_labels)))
-        if strings := list(filter(PIXEL_STRING.fullmatch, cells)):
-            table = from_row(start, cells.index(strings[0]))
-            texts = (cell.strip("[]").replace(",", " ") for cell in table.picture.cells)
-            images = [_pixels(text.split(), table.place(row)) for row, text in enumerate(texts)]
-            return _with_pixels(replace(table, picture=Column(table.picture.heading, [])), images)
-    for start, (_, cells) in enumerate(top):
-        if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) >= LEAST_PIXELS:
-            # pandas heads columns with bare numbers, which count up as no picture's pixels do.
-            has_numbers = ",".join(map(str, range(1, LEAST_PIXELS))) in ",".join(cells[:20])
-            headings, data = _divide(top, start + (has_numbers and start + 1 < len(top)), rest)
-            if _pixel_columns(headings) or not headings:
-                return _of_pixel_columns(files, origin, headings, data)
-            break
-    found = _find_ids(top, source)
-    return from_row(*found) if found else None
+        return Table(files, origin, layout, range(1, len(held) + 1), picture, columns, held)
+    rows = rows_of(read_text(source.file(files[0])), origin, layout.delimiter)
+    above = list(islice(rows, layout.first_row))
+    headings = above[-1][1] if layout.has_headings else []
+    data = (row for row in rows if row[1] != headings)  # Joined tables repeat their headings.
+    if not (first := next(data, None)):
+        raise DarkpyError(f"{origin} has no rows of pictures")
+    if layout.picture is None:
+        lines, columns, images = _with_pixel_columns(origin, headings, first, data)
+        picture = Column("pixels", [])
+    else:
+        lines, columns = _columns(origin, headings, [first, *data])
+        picture = columns.pop(layout.picture)
+        if not layout.has_pixels:
+            return Table(files, origin, layout, lines, picture, columns)
+        texts = (cell.strip("[]").replace(",", " ") for cell in picture.cells)
+        images = [_pixels(text.split(), f"{origin}:{line}") for line, text in zip(lines, texts)]
+    for line, image in zip(lines, images):
+        if len(image) != len(images[0]):
+            sizes = f"{len(image):,} pixels, and the first has {len(images[0]):,}"
+            raise DarkpyError(f"{origin}:{line}: {sizes}")
+    picture = Column(picture.heading, [])
+    return Table(files, origin, layout, lines, picture, columns, np.array(images))
 
 
-def _find_ids(top: list[Row], source: Source) -> tuple[int, int] | None:
-    """The first row of data, and the column that names the most pictures without a suffix."""
-    width, ids = max((len(cells) for _, cells in top), default=0), source.pictures_by_id
-    columns = [[id_of("".join(cells[i : i + 1])) for _, cells in top] for i in range(width)]
-    # Of two such columns, the one without a heading only counts the rows.
-    scores = [(len(ids.keys() & set(cells)), bool(cells[0])) for cells in columns]
-    if not scores or max(scores)[0] < max(1, len(set(columns[scores.index(max(scores))])) // 2):
-        return None
-    best = scores.index(max(scores))
-    return next(row for row, cell in enumerate(columns[best]) if cell in ids), best
+def checksum_of_start(source: Source, path: str) -> int:
+    with open_file(source.file(path)) as file:
+        return zlib.crc32(file.read(4096))
 
 
-def _divide(top: list[Row], start: int, rest: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
-    """The headings, if there are any, and the rows of data. `start` is the first with a picture."""
-    width = len(top[start][1])
-
-    def is_data(cells: list[str]) -> bool:
-        """A row whose picture is missing has a label that recurs, and one of units has no word."""
-        recurs = any(x and x == y for _, below in top[start:] for x, y in zip(cells, below))
-        return (recurs and cells not in (c for _, c in top[start:])) or not any(
-            cell[:1].isalnum() for cell in cells
-        )
-
-    while start > 1 and len(top[start - 2][1]) == width and is_data(top[start - 1][1]):
-        start -= 1
-    headings = top[start - 1][1] if start else []
-    if sum(map(bool, headings)) < min(max(2, width / 2), width - 1):  # It is a title.
-        headings = []
-    rows = chain(top[start:], rest)
-    return headings, (row for row in rows if row[1] != headings)  # Joined tables repeat them.
-
-
-def _columns(path: str, headings: list[str], rows: list[Row]) -> list[Column]:
+def _columns(path: str, headings: list[str], rows: list[Row]) -> tuple[list[int], list[Column]]:
+    """With the line of each row."""
     width = max(len(cells) for _, cells in rows)
     if path.lower().endswith(".txt") and len(headings) == width - 1:
         headings = ["", *headings]  # the column of paths has none
     for line, cells in rows:
         if len(headings) > 1 and any(cells[len(headings) :]):
             raise DarkpyError(f"{path}:{line}: the row has more cells than there are headings")
-    return [
-        _column(headings, i, [cells[i] if i < len(cells) else "" for _, cells in rows])
-        for i in range(width)
-    ]
+    columns = ([cells[i] if i < len(cells) else "" for _, cells in rows] for i in range(width))
+    return [line for line, _ in rows], [_column(headings, *each) for each in enumerate(columns)]
 
 
 def _column(headings: list[str], index: int, cells: list[str]) -> Column:
@@ -237,13 +222,12 @@ def _column(headings: list[str], index: int, cells: list[str]) -> Column:
     return Column(heading, cells, number=index + 1)
 
 
-def _of_pixel_columns(
-    files: tuple[str, ...], origin: str, headings: list[str], data: Iterator[Row]
-) -> Table:
+def _with_pixel_columns(
+    origin: str, headings: list[str], first: Row, data: Iterator[Row]
+) -> tuple[list[int], list[Column], list[np.ndarray]]:
     """Each row becomes numbers at once, since as text its pixels take far more memory."""
-    first = next(data)
     width = max(i for i, cell in enumerate(headings or first[1]) if cell) + 1
-    pixels = _pixel_columns(headings) or list(range(1, width - 1))
+    pixels = pixel_columns(headings) or list(range(1, width - 1))
     others: dict[int, list[str]] = {i: [] for i in sorted(set(range(width)) - set(pixels))}
     lines, images, least = [], [], max(pixels) + 1 if headings else width
     for line, cells in chain([first], data):
@@ -253,12 +237,10 @@ def _of_pixel_columns(
         images.append(_pixels([cells[i] for i in pixels], f"{origin}:{line}"))
         for i, column in others.items():
             column.append("".join(cells[i : i + 1]))
-    columns = [_column(headings, i, cells) for i, cells in others.items()]
-    table = Table(files, origin, lines, Column("pixels", []), columns, None, not headings)
-    return _with_pixels(table, images)
+    return lines, [_column(headings, i, cells) for i, cells in others.items()], images
 
 
-def _pixel_columns(headings: list[str]) -> list[int]:
+def pixel_columns(headings: list[str]) -> list[int]:
     """The columns with numbered headings (pixel0, 1x1), in that order, if there are enough."""
     numbers = {i: tuple(map(int, re.findall(r"\d{1,9}", h))) for i, h in enumerate(headings)}
     numbered = [i for i in numbers if numbers[i] and not headings[i].startswith("Unnamed")]
@@ -272,26 +254,13 @@ def _pixels(cells: Iterable[str], place: str) -> np.ndarray:
         raise DarkpyError(f"{place}: a pixel is not a number ({error})") from None
 
 
-def _with_pixels(table: Table, images: list[np.ndarray]) -> Table:
-    for row, image in enumerate(images):
-        if len(image) != len(images[0]):
-            raise DarkpyError(
-                f"{table.place(row)}: {len(image):,} pixels, and the first has {len(images[0]):,}"
-            )
-    return replace(table, held=np.array(images))
-
-
-def _delimited_rows(text: str, origin: str) -> Iterator[Row]:
-    """Cells are divided by whichever mark divides the most rows, or else by spaces."""
-    start = text[:100_000]
-
-    def rows_divided(delimiter: str) -> int:
-        return sum(len(cells) > 1 for _, cells in islice(_csv_rows(start, origin, delimiter), 50))
-
-    delimiter = max("\t;,|", key=rows_divided)  # On a tie, the later ones stand within cells.
-    spaced = sum(bool(AFTER_A_PATH.search(line)) for line in start.split("\n")[:50])
-    is_spaced = spaced >= rows_divided(delimiter) and (spaced or origin.lower().endswith(".txt"))
-    return _spaced_rows(text) if is_spaced else _csv_rows(text, origin, delimiter)
+def rows_of(text: str, origin: str, delimiter: str) -> Iterator[Row]:
+    """Those that are not blank."""
+    if delimiter == " ":
+        rows = _spaced_rows(text)
+    else:
+        rows = _csv_rows(text, origin, delimiter) if delimiter else _json_rows(text, origin)
+    return (row for row in rows if any(row[1]))
 
 
 def _csv_rows(text: str, origin: str, delimiter: str) -> Iterator[Row]:
@@ -299,8 +268,7 @@ def _csv_rows(text: str, origin: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := list(map(str.strip, row))):
-                yield reader.line_num, cells
+            yield reader.line_num, list(map(str.strip, row))
     except csv.Error as error:
         raise DarkpyError(f"{origin}:{reader.line_num}: {error}") from None
 

@@ -5,16 +5,8 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from darkpy.boxes import DIFFICULT, ORDINARY
-from darkpy.data.formats.shapes import (
-    UNKNOWN,
-    Annotation,
-    Catalogue,
-    Shape,
-    Size,
-    polygon,
-    rotated,
-    tidy,
-)
+from darkpy.data.formats.shapes import UNKNOWN, Annotation, Catalogue, Shape, Size, polygon, rotated
+from darkpy.data.names import tidy
 from darkpy.errors import DarkpyError
 
 LINE = " line"  # an attribute that no XML can have, which holds where the element starts
@@ -28,8 +20,7 @@ def read_voc(text: str, path: str) -> Annotation:
     for thing in root.findall("object"):  # A `part` within it is no object.
         corners = [thing.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
         is_difficult = thing.findtext("difficult", "").strip().lower() in ("1", "true")
-        flag = DIFFICULT if is_difficult else ORDINARY
-        _add(annotation, thing, thing.findtext("name"), corners, flag)
+        _add(annotation, thing, corners, DIFFICULT if is_difficult else ORDINARY)
     return annotation
 
 
@@ -41,11 +32,9 @@ def read_cvat(text: str, path: str) -> Catalogue:
         annotation = annotations[name] = Annotation(path, size)
         for shape in image:
             if shape.tag == "polygon":
-                points = re.split("[,;]", shape.get("points", ""))
-                _add(annotation, shape, shape.get("label"), [*points])
+                _add(annotation, shape, re.split("[,;]", shape.get("points", "")))
             elif shape.tag == "box":
-                corners = [shape.get(side) for side in ("xtl", "ytl", "xbr", "ybr")]
-                _add(annotation, shape, shape.get("label"), corners)
+                _add(annotation, shape, [shape.get(side) for side in ("xtl", "ytl", "xbr", "ybr")])
             elif shape.tag != "tag":
                 fault = f"this <{shape.tag}> is neither a box nor a polygon"
                 annotation.add_fault(int(shape.attrib[LINE]), fault)
@@ -54,14 +43,9 @@ def read_cvat(text: str, path: str) -> Catalogue:
     return list(dict.fromkeys(declared + used)), annotations
 
 
-def _add(
-    annotation: Annotation,
-    element: Element,
-    name: str | None,
-    texts: list[str | None],
-    flag: int = ORDINARY,
-) -> None:
-    line, name = int(element.attrib[LINE]), tidy(name or "")
+def _add(annotation: Annotation, element: Element, texts: list, flag: int = ORDINARY) -> None:
+    """`texts` has a box's sides, or a polygon's points."""
+    line, name = int(element.attrib[LINE]), tidy(element.get("label") or element.findtext("name"))
     if not name:
         return annotation.add_fault(line, "the box has no class")
     try:

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from darkpy.data.files import lines_of, read_text
 from darkpy.data.formats.darknet import open_data_file
-from darkpy.data.formats.shapes import Annotation, Shape, polygon, tidy
-from darkpy.data.listing import MAX_CLASSES
-from darkpy.data.source import Source, folder_of, once, stem_of
+from darkpy.data.formats.shapes import Annotation, Shape, polygon
+from darkpy.data.names import MAX_CLASSES, tidy
+from darkpy.data.source import Source, folder_of, once
 from darkpy.data.words import PICTURE_WORDS, PLAIN_SPLIT_NAMES
 from darkpy.errors import DarkpyError
 
@@ -27,12 +28,12 @@ class Description(NamedTuple):
     has_keypoints: bool = False
 
 
-def read_yolo(text: str, path: str) -> Annotation:
+def read_yolo(text: str, path: str, values: int | None = None) -> Annotation:
     """A line is `class x y w h`, perhaps with a score after it, or a class and a polygon."""
     annotation = Annotation(path)
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.partition("#")[0].strip():
-            label, *fields = _fields(line)
+            label, *fields = _fields(line)[:values]
             try:
                 annotation.shapes.append(_shape(number, _label(label), fields))
             except ValueError as fault:
@@ -40,10 +41,7 @@ def read_yolo(text: str, path: str) -> Annotation:
     return annotation
 
 
-def read_yolo_boxes(text: str, path: str) -> Annotation:
-    """Of each line only the box is read, and not the keypoints or track that follow it."""
-    lines = (_fields(line.partition("#")[0].strip())[:5] for line in text.split("\n"))
-    return read_yolo("\n".join(map(" ".join, lines)), path)
+read_yolo_boxes = partial(read_yolo, values=5)  # without the keypoints or track after each box
 
 
 def _fields(line: str) -> list[str]:
@@ -77,13 +75,6 @@ def _label(field: str) -> str | int:
     if not (number.is_integer() and 0 <= number < MAX_CLASSES):
         raise ValueError("does not start with a class's number, which is whole and from 0")
     return int(number)
-
-
-def label_paths(picture: str) -> list[str]:
-    """Where Darknet and Ultralytics look for a picture's label file."""
-    folder, name = os.path.split(picture)
-    places = [place for place in usual_places(folder) if "Labels" not in place.split(os.sep)]
-    return [os.path.join(place, f"{stem_of(name)}.txt") for place in places]
 
 
 def usual_places(folder: str) -> Iterator[str]:
