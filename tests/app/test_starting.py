@@ -64,3 +64,10 @@ def test_a_layer_may_have_its_own_init_scale(project):
     cfg.write_text(cfg.read_text().replace("[connected]", "[connected]\ninit_scale=0"))
     run = darkpy.train("tiny", overrides=UNMOVED)
     assert [weights.any() for weights in weights_of(run.path)] == [True, True, False]
+
+
+@pytest.mark.parametrize("key", ["mean", "tile"])
+def test_auto_is_not_its_stand_in_on_resuming(project, key):
+    run = darkpy.train("tiny", overrides=UNMOVED | {key: 0})
+    with pytest.raises(DarkpyError, match=f"`{key}` cannot change"):
+        darkpy.resume(run, overrides={key: "auto", "max_batches": 2})
