@@ -104,7 +104,7 @@ def _training_data(
     """Before there were plans, a run's cfg had every key that its data needed.
 
     A classifier's had no `task`. Pictures without a label file are taken for backgrounds if the run
-    had any. Boxes still had their repeats, so their checksums are of no use.
+    had any. Boxes kept their repeats and were turned otherwise, so their checksums may differ.
     """
     plan: Fields = {
         "task": keys.get("task", "classify"),
@@ -118,7 +118,7 @@ def _training_data(
     fingerprint = old.pop("fingerprint")
     for split in ("train", "validation"):  # A detector's backgrounds were counted as a class.
         if plan["task"] == "detect" and (counts := fingerprint.get(split)):
-            del fingerprint[f"{split} order"]
+            fingerprint[f"{split} boxes as once read"] = fingerprint.pop(f"{split} order")
             if "no class" in counts:
                 plan["unlabelled"] = "background"
                 fingerprint[f"{split} backgrounds"] = {"": counts.pop("no class")}

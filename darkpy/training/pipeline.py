@@ -111,7 +111,7 @@ def resume(folder: Path, request: Request, watcher: Watcher) -> Run:
         threads = request.threads or run.record.asked_threads or current_team().default_threads()
         dataset = unchanged_dataset(run, source, config.net, threads, watcher.progress)
         net, members, leader_scores = resumed_model(run, config, dataset, threads)
-        continue_record(run, request, config, source, net, members)
+        continue_record(run, request, config, source, dataset, net, members)
         session = Session(run, net, dataset, trainer_of(config), members, watcher, request.on_epoch)
         session.leader_scores = leader_scores
         session.train()
@@ -316,12 +316,14 @@ def resumed_model(
 
 
 def continue_record(
-    run: RunWriter, request: Request, config: Config, source: Source, net: Model,
-    members: dict[str, bytes],
+    run: RunWriter, request: Request, config: Config, source: Source, dataset: Dataset,
+    net: Model, members: dict[str, bytes],
 ) -> None:  # fmt: skip
     """Take any new settings into the record. The schedule is then that of the new length."""
     record, before, last = run.record, run.config(), net.config.net.schedule.max_batches
     run.keep_edited_cfg()
+    # An old run's fingerprint can only warn of edited boxes. Today's refuses them.
+    record.trained_on = replace(record.trained_on, fingerprint=dataset.fingerprint())
     record.data, is_past_end = source.name or record.data, 0 < last <= record.iteration
     if config.net != before.net and not (is_past_end and record.finished):
         if is_past_end:

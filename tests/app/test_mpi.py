@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import detectors
 import numpy as np
 import psutil
 import pytest
+import segmenters
 from data_helpers import dataset_of
 from test_resume import outcome
 
@@ -83,6 +85,21 @@ def test_ranks_match_one_process(project, ranks, keys):
         assert (one.iteration, one.rate) == (other.iteration, other.rate)
         assert other.loss == pytest.approx(one.loss, rel=1e-5)
         assert other.validation_loss == pytest.approx(one.validation_loss, rel=1e-5)
+
+
+@with_mpi
+@pytest.mark.parametrize("task, data", [(detectors, "scenes"), (segmenters, "masked")])
+def test_ranks_learn_from_windows_as_one_process_does(project, request, task, data):
+    Path("net.cfg").write_text(task.CFG.replace("batch_normalize=1\n", ""))
+    data, keys = request.getfixturevalue(data), {"tile": 48, "epochs": 1}
+    halves = keys | {"subdivisions": 2}  # Dice couples the pictures that are taken at once.
+    alone = darkpy.train("net.cfg", data, out="alone", overrides=halves, quiet=True)
+    train(2, "net.cfg", "--data", data, "--out", "together", *settings(**keys))
+    (one,), (other,) = alone.history, Run("together").history
+    assert one.iteration == other.iteration
+    assert other.loss == pytest.approx(one.loss, rel=1e-3)
+    merit = darkpy.load("together").task.merit
+    assert merit.of(other) == darkpy.test("together", split="validation", quiet=True).score(merit)
 
 
 @with_mpi

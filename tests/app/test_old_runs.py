@@ -149,3 +149,22 @@ def test_data_that_is_read_otherwise_now_gets_the_command_for_a_new_run(case, cl
     (step,) = re.findall("read this data otherwise; .* `darkpy (.*)`", refusal)
     if os.name != "nt":  # whose quotes are others
         cli(*shlex.split(step), "--set", "epochs=1", "--plain")
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_an_old_detector_notices_edited_boxes(is_edited, tmp_path, monkeypatch, caplog):
+    def edit(width):
+        for path in Path("shared").rglob("[0-9]*.txt"):
+            rows = np.loadtxt(path, ndmin=2)
+            rows[:, 3] = width
+            np.savetxt(path, rows, "%g")
+
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    if is_edited:
+        edit(0.11)
+    darkpy.resume("runs/shared", "shared", overrides={"epochs": 2}, **HOW)
+    assert ("boxes are not those that the run began with" in caplog.text) == is_edited
+    edit(0.12)
+    with pytest.raises(darkpy.DarkpyError, match="the labels were edited"):
+        darkpy.resume("runs/shared", "shared", overrides={"epochs": 3}, **HOW)

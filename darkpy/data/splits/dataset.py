@@ -78,9 +78,15 @@ class Dataset:
                     changes.append(f"{what} had {counted(before[0], 'image')}, now {after[0]:,}")
                 elif before != after:
                     changes.append(f"images of {what} were edited, replaced or renamed")
-        if changes or all(now.get(part) == earlier[part] for part in earlier):
-            return changes
-        return ["the labels were edited, or the images or classes are in another order"]
+        if not changes and any(now[part] != earlier[part] for part in now.keys() & earlier):
+            return ["the labels were edited, or the images or classes are in another order"]
+        for split in () if changes else ("train", "validation"):
+            if earlier.get(f"{split} boxes as once read") not in (None, now.get(f"{split} order")):
+                log.warning(
+                    f"the {split} boxes are not those that the run began with: they were edited, "
+                    "or an earlier darkpy read them otherwise; it goes on with today's"
+                )
+        return changes
 
 
 class EarlierRun(NamedTuple):
