@@ -10,7 +10,7 @@ from pathlib import Path
 from darkpy import exports
 from darkpy.data.discover import Data
 from darkpy.data.pictures.cache import Cache
-from darkpy.data.splits.windows import in_windows
+from darkpy.data.splits.split import in_windows
 from darkpy.errors import DarkpyError, Progress, check_paths, check_type, log
 from darkpy.model.loading import PathLike, load_model
 from darkpy.model.model import Model

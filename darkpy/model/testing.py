@@ -18,7 +18,6 @@ from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, open_dataset
 from darkpy.data.splits.holdout import Division
 from darkpy.data.splits.split import Split, decode_split
-from darkpy.data.splits.windows import original_of
 from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
 from darkpy.model.description import Description
@@ -46,7 +45,7 @@ def evaluate(
         chunk = indices[start : start + step]
         images = split.images(chunk)
         if tile:
-            outputs = model.output_in_windows(original_of(split, chunk[0]))
+            outputs = model.output_in_windows(split.original(chunk[0]))
         else:
             outputs = model.checked_outputs(images)
         labels = model.task.labels_of(images, slice(None), split.labels[chunk])

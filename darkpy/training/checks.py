@@ -81,6 +81,8 @@ def check_start(net: Model, dataset: Dataset, start: FoundWeights | None) -> Non
 
 
 def check_amendments(run: Run, after: Config) -> None:
+    if "epochs" in after.net.auto:
+        raise after.net_section.error("`auto` is only for a new run", "epochs", "give a number")
     before = run.config()
     old, new = (config.net.by_key() for config in (before, after))
     changed = [f"`{key}`" for key in FIXED_KEYS.split() if old[key] != new[key]]

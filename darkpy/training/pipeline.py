@@ -20,7 +20,7 @@ from darkpy.data.pictures.digits import are_like_mnist
 from darkpy.data.plan import Keys, Plan
 from darkpy.data.splits.checksums import TrainingChecksums
 from darkpy.data.splits.dataset import Dataset, EarlierRun, open_dataset
-from darkpy.data.splits.windows import list_windows
+from darkpy.data.splits.split import list_windows
 from darkpy.errors import DarkpyError, Progress, check_type, log
 from darkpy.files import read_text
 from darkpy.model.description import INPUT_KEYS, TrainingData

@@ -121,7 +121,12 @@ def test_a_finished_run_says_so_and_can_be_extended(cli, trained):
 
 
 @pytest.mark.parametrize(
-    "keys, message", [({"batch": 4}, "cannot change"), ({"epochs": 1}, "cannot end")]
+    "keys, message",
+    [
+        ({"batch": 4}, "cannot change"),
+        ({"epochs": 1}, "cannot end"),
+        ({"epochs": "auto"}, "only for a new run"),
+    ],
 )
 def test_settings_that_cannot_change(unfinished, keys, message):
     with pytest.raises(DarkpyError, match=message):

@@ -16,8 +16,7 @@ from darkpy.config import load_config, parse_config
 from darkpy.data.listing import Listing
 from darkpy.data.pictures.cache import Cache
 from darkpy.data.pictures.images import View, preprocess
-from darkpy.data.splits.split import decode_split
-from darkpy.data.splits.windows import in_windows, list_windows
+from darkpy.data.splits.split import decode_split, in_windows, list_windows
 from darkpy.tasks.detect import Detect
 from darkpy.tasks.detect.sizing import on_small_boxes
 from darkpy.tasks.masks import Mask, Masks

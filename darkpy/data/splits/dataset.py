@@ -15,8 +15,7 @@ from darkpy.data.pictures.pixels import Appearance, measure_appearance
 from darkpy.data.splits.groups import Groups, find_groups, judge_validation
 from darkpy.data.splits.holdout import Division, choose_folds, choose_held_out, is_among
 from darkpy.data.splits.look_alikes import rows_by_value
-from darkpy.data.splits.split import Split, readable_images
-from darkpy.data.splits.windows import in_windows
+from darkpy.data.splits.split import Split, in_windows, readable_images
 from darkpy.errors import DarkpyError, Progress, counted, listed, log, silent
 
 Fingerprint = dict[str, dict[str, list[int]]]  # split: class: [images, checksum]

@@ -1,5 +1,6 @@
-"""One of a data set's parts: training, validation or test."""
+"""One of a data set's parts: training, validation or test; as whole pictures, or in windows."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,12 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
+from darkpy.config import NetOptions
+from darkpy.data.augment import stored_view
+from darkpy.data.files import Window
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.pictures.cache import Cache
+from darkpy.data.pictures.decoding import pixels_of
 from darkpy.data.pictures.images import View
 from darkpy.data.pictures.pixels import Pixels
 from darkpy.errors import DarkpyError, Progress, counted, listed, silent
 from darkpy.tasks.targets import Targets
+from darkpy.tasks.windows import windows_of
+
+EMPTY_SHARE = 0.25  # at most so many windows without an object, for each that has one
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,11 @@ class Split:
             return self.pixels.take(rows)
         return self.pixels.decode(rows, self.view)
 
+    def original(self, index: int) -> np.ndarray:
+        """One of the images as (H, W, C), at its own size."""
+        (pixels,) = pixels_of([self.pixels.listing.images[self.rows[index]]], self.view.unresized)
+        return pixels
+
     def batches(self, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Images and labels, in order. The last batch may be smaller."""
         for start in range(0, len(self), size):
@@ -109,3 +122,31 @@ def readable_images(name: str, pixels: Pixels, view: View) -> Split:
         leave_out(count, f"they cannot be read:{listed(lines, limit=None)}")
     rows = np.delete(np.arange(len(listing)), list(pixels.problems))
     return Split(name, view, pixels, rows, unreadable)
+
+
+def in_windows(split: Split, net: NetOptions, cache: Cache) -> Split:
+    """What a net with a `tile` learns from: windows on the pictures, each a picture itself.
+
+    They are cut after the pictures have been divided, so none can show a validation picture.
+    """
+    whole = split.pixels.listing
+    listing = list_windows(whole.select(split.rows, whole.origin), split.sizes, net)
+    return readable_images(split.name, cache.load(listing, stored_view(net, listing)), cache.view)
+
+
+def list_windows(pictures: Listing, sizes: np.ndarray, net: NetOptions) -> Listing:
+    """All windows that show an object and some of the others, always the same ones."""
+    tile, targets = net.input.tile, pictures.targets
+    windows = [windows_of(size, tile, targets.need_whole_objects) for size in sizes.tolist()]
+    images = [
+        Window(picture, *window)
+        for picture, its_windows in zip(pictures.images, windows)
+        for window in its_windows.tolist()
+    ]
+    owners = [name for name, its_windows in zip(pictures.names, windows) for _ in its_windows]
+    names = [f"{name} at {x.left},{x.top}" for name, x in zip(owners, images)]
+    origin = f"the windows of {tile} pixels on {pictures.origin}"
+    listing = Listing(origin, images, names, targets.cut(sizes, windows, net))
+    empty = np.random.default_rng(0).permutation(listing.targets.backgrounds())
+    wanted = math.ceil(EMPTY_SHARE * (len(listing) - len(empty))) or len(empty)
+    return listing.select(np.delete(np.arange(len(listing)), empty[wanted:]), origin)
