@@ -8,8 +8,9 @@ from pathlib import Path
 from darkpy.engine.checked import is_checked
 from darkpy.engine.trace import NeedsNumbers, Unchecked
 from darkpy.errors import DarkpyError
-from darkpy.exports.portable import write_portable
+from darkpy.exports.portable import portable_pair
 from darkpy.layers import Layer
+from darkpy.ledger import Ledger
 from darkpy.network import Network
 from darkpy.network.inputs import normalise_images
 from darkpy.network.loops import forward_network
@@ -35,19 +36,23 @@ def export(
     force    replace files other than an untouched export too
     convert  changes an ONNX model before it is written
     """
+    ledger = Ledger(out.parent, "export")
     if out.suffix.lower() == ".weights":
         check_faithful(net, is_traced=False)
-        return write_portable(net, names, out, program, force)
+        weights, cfg = portable_pair(net, names, program)
+        return ledger.write({out.name: weights, out.with_suffix(".cfg").name: cfg}, force)
     if out.suffix.lower() != ".onnx":
         raise DarkpyError(f"cannot export to {out}\nhelp: end the name in .onnx or .weights")
     if program:
         raise DarkpyError(f"--for is for a .weights export\nhelp: leave it out to write {out}")
     if find_spec("onnx") is None:
         raise DarkpyError("exporting to ONNX needs the onnx package\nhelp: pip install onnx")
-    from darkpy.exports.onnx_model import write_onnx
+    from darkpy.exports.onnx_model import onnx_bytes
 
     check_faithful(net, is_traced=True)
-    return write_onnx(net, names, out, force, convert)
+    ledger.check(out.name, force=force)  # now, since converting takes long
+    model = onnx_bytes(net, names)
+    return ledger.write({out.name: convert(model) if convert else model}, force)
 
 
 def check_faithful(net: Network, is_traced: bool) -> None:

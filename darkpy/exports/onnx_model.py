@@ -1,9 +1,7 @@
 """The network as an ONNX model: float32 (n, C, H, W) in 0..1 goes in, as `forward` takes it."""
 
 import json
-from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,22 +10,13 @@ from onnx import TensorProto, helper
 import darkpy
 from darkpy.data.pictures.images import View, least_side
 from darkpy.exports.onnx_operations import Graph, affine, write_layers
-from darkpy.ledger import Ledger
 from darkpy.network import Network
 from darkpy.network.inputs import normalisation
 
 OPSET, IR_VERSION = 13, 7  # old, with plain operators only, so that OpenCV 4.6 reads it too
 
 
-def write_onnx(
-    net: Network,
-    names: list[str] | None,
-    out: Path,
-    force: bool,
-    convert: Callable[[bytes], bytes] | None = None,
-) -> list[Path]:
-    ledger = Ledger(out.parent, "export")
-    ledger.check(out.name, force=force)
+def onnx_bytes(net: Network, names: list[str] | None) -> bytes:
     g = Graph()
     net.parameters.initialise()
     y = all_layers(g, net, "images")
@@ -66,8 +55,7 @@ def write_onnx(
     if names:
         metadata["classes"] = json.dumps(names, ensure_ascii=False)
     helper.set_model_props(model, metadata)
-    content = model.SerializeToString()
-    return ledger.write({out.name: convert(content) if convert else content}, force)
+    return model.SerializeToString()
 
 
 def all_layers(g: Graph, net: Network, images: str) -> str:

@@ -68,42 +68,54 @@ def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
     operations = graph.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)
 
-    values: dict[Node, Any] = {outputs[-1].node: images}
+    values: dict[Node, Any] = _constants(operations.nodes) | {outputs[-1].node: images}
     for node in operations.nodes:
-        if node not in values:
-            layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
-            g.scope = f"{layer.index}_{layer.kind}"
-            args = [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
-            if node.op == "decode_boxes" and not isinstance(layer, HeadLayer):  # it gives no maps
-                raise _cannot_write(layer, node)
-            try:
-                values.update(_translate(g, operations, node, args, values))
-            except NotImplementedError:
-                raise _cannot_write(layer, node) from None
+        if node in values:
+            continue
+        layer = layers[node.label[1] if isinstance(node.label, tuple) else 0]
+        g.scope = f"{layer.index}_{layer.kind}"
+        gives_no_maps = node.op == "decode_boxes" and not isinstance(layer, HeadLayer)
+        if node.op not in OPERATORS or gives_no_maps:
+            raise _cannot_write(layer, node)
+        args, following = _arguments(node, values), operations.sole_reader(node)
+        try:
+            if following and _absorbs(node, following, values):
+                scale, shift = values[following.args[1]]
+                args[1] = args[1] * scale
+                values[following] = OPERATORS[node.op](g, node, *args, shift=shift)
+            else:
+                values[node] = OPERATORS[node.op](g, node, *args)
+        except NotImplementedError:
+            raise _cannot_write(layer, node) from None
     results = [values[result] for result in operations.results]
     return results[0] if len(results) == 1 else g("Concat", *results, axis=1)
 
 
-def _translate(
-    g: Graph, operations: graph.Graph, node: Node, args: list[Any], values: dict[Node, Any]
-) -> dict[Node, Any]:
-    if node.op in ("array", "result"):
-        return {node: args[0]}
-    fold = FOLDED.get(node.op, None if node.has_effect else node.eager)
-    if fold and not any(isinstance(values[x], str) for x in node.inputs):
-        return {node: fold(*args)}
-    if node.op not in OPERATORS or (node.op == "activate" and args[1] not in ACTIVATIONS):
-        raise NotImplementedError
-    following = operations.sole_reader(node)
-    if node.op in ("convolve", "product") and following and following.op == "affine":
-        vectors = [x and (x.args[0] if x.op == "array" else None) for x in following.args[1].args]
-        if all((x is None) == (v is None) for x, v in zip(following.args[1].args, vectors)):
-            # The weights absorb the scale of batchnorm, and the operator adds the shift.
-            scale, shift = _affine_rows(*vectors)
-            weights = _constant(args[1]) * scale
-            y = OPERATORS[node.op](g, node, args[0], weights, *args[2:], shift=shift)
-            return {node: y, following: y}
-    return {node: OPERATORS[node.op](g, node, *args)}
+def _constants(nodes: list[Node]) -> dict[Node, np.ndarray]:
+    """The values that depend only on the weights."""
+    values: dict[Node, np.ndarray] = {}
+    for node in nodes:
+        fold = FOLDED.get(node.op, None if node.has_effect else node.eager)
+        if fold and all(x in values for x in node.inputs):
+            values[node] = fold(*_arguments(node, values))
+    return values
+
+
+def _arguments(node: Node, values: dict[Node, Any]) -> list[Any]:
+    return [values[arg] if isinstance(arg, Node) else arg for arg in node.args]
+
+
+def _absorbs(node: Node, following: Node, values: dict[Node, Any]) -> bool:
+    """Weights with a column for each channel take up a scale that follows, such as batchnorm's."""
+    if node.op not in ("convolve", "product") or following.op != "affine":
+        return False
+    weights, rows = values[node.args[1]], values.get(following.args[1])
+    if not (isinstance(weights, np.ndarray) and isinstance(rows, np.ndarray)):
+        return False
+    if node.op == "convolve":
+        return True
+    _, _, _, TB, _, N, _, _ = node.args
+    return not TB and N == weights.shape[-1] == node.shape[-1]
 
 
 def _cannot_write(layer: Layer, node: Node) -> Exception:
@@ -168,8 +180,7 @@ def product(
     groups: int, shift: Any = None,
 ) -> str:  # fmt: skip
     (height, width, channels), weights = _as_maps(node.args[0].shape), _constant(weights)
-    shift_fits = shift is None or (not TB and len(shift) == N)
-    if TA or groups > 1 or not isinstance(x, str) or not shift_fits:
+    if TA or groups > 1 or not isinstance(x, str):
         raise NotImplementedError
     weights = weights.reshape(N, K).T if TB else weights.reshape(K, N)
     if height * width * channels == K:
@@ -276,6 +287,12 @@ def decode_boxes(g: Graph, node: Node, x: str, decoding: Decoding) -> str:
     return g("Concat", centres, sizes, part(p, 4, size), axis=2)
 
 
+def activate(g: Graph, node: Node, z: str, name: str) -> str:
+    if name not in ACTIVATIONS:
+        raise NotImplementedError
+    return ACTIVATIONS[name](g, z)
+
+
 def gelu(g: Graph, x: str) -> str:
     inner = g("Mul", x, g("Add", g("Mul", g("Mul", x, x), 0.035677), 0.797885))
     return g("Mul", g("Mul", x, 0.5), g("Add", g("Tanh", inner), 1.0))
@@ -319,6 +336,7 @@ ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
     "stair": stair,
 }
 FOLDED: dict[str, Callable[..., np.ndarray]] = {
+    "array": lambda array: array,
     "affine_rows": _affine_rows,
     "affine": lambda z, rows: z * rows[0] + rows[1],
     "scale": lambda x, factor, shift: x * factor + shift,
@@ -326,10 +344,10 @@ FOLDED: dict[str, Callable[..., np.ndarray]] = {
 OPERATORS: dict[str, Callable[..., str]] = {
     **{f.__name__: f for f in (convolve, im2col, product, scale, take_channels, place_channels)},
     **{f.__name__: f for f in (resample, crop, softmax, pixel_sums, standardise)},
-    **{f.__name__: f for f in (upsample, interpolate, decode_boxes)},
+    **{f.__name__: f for f in (upsample, interpolate, decode_boxes, activate)},
+    "result": lambda g, node, x: x,
     "pixel_softmax": lambda g, node, x: g("Softmax", x, axis=1),
     "affine": lambda g, node, z, rows: affine(g, z, *_constant(rows)),
-    "activate": lambda g, node, z, name: ACTIVATIONS[name](g, z),
     "add": lambda g, node, a, b: g("Add", _operand(a), _operand(b)),
     "multiply": lambda g, node, a, b: g("Mul", _operand(a), _operand(b)),
     "max_pool": lambda g, node, x, window: g("MaxPool", x, **_geometry(node, window, True)),

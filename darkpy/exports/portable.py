@@ -6,8 +6,7 @@ otherwise the export is refused.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View
 from darkpy.errors import DarkpyError, log
 from darkpy.layers import Layer
-from darkpy.ledger import Ledger
 from darkpy.network import Network
 from darkpy.network.inputs import normalisation
 from darkpy.network.weights import encode
@@ -25,13 +23,18 @@ from darkpy.ops.normalisation import deviation
 HEADING = "# Exported by darkpy. It takes RGB or grey in 0..1.\n"
 
 
+class Section(NamedTuple):
+    kind: str
+    keys: dict[str, Any]
+    layer: Any  # the one that it is made from
+
+
 class Portable:
     """The sections and arrays of the new pair, which may have more layers than the original."""
 
     def __init__(self, net: Network) -> None:
-        self.sections: list[tuple[str, dict[str, Any]]] = []
+        self.sections: list[Section] = []
         self.arrays: list[np.ndarray] = []
-        self.origins: list[Any] = []  # for each section, the layer that it comes from
         self.places: list[int] = []  # for each layer, the section that holds its output
         self.layers = net.layers
         self.layer: Any = net.layers[0]  # the one being rebuilt
@@ -42,8 +45,7 @@ class Portable:
         self.add_affine(*net.trainer.task.output_scale)
 
     def add(self, kind: str, *arrays: np.ndarray, **keys: Any) -> None:
-        self.sections.append((kind, keys))
-        self.origins.append(self.layer)
+        self.sections.append(Section(kind, keys, self.layer))
         self.arrays += arrays
 
     def add_layer(self, layer: Any) -> None:
@@ -107,7 +109,7 @@ class Portable:
         """darkpy's own decoding is that of `new_coords=1`, after a logistic activation."""
         decoding, ones = layer.decoding, np.ones(layer.shape.channels)
         if decoding.is_squared and not decoding.is_activated:
-            kind, before = self.sections[-1]
+            kind, before, _ = self.sections[-1]
             readers = [x for x in self.layers if layer.index - 1 in x.sources]
             if (kind, before.get("activation"), readers) == ("convolutional", "linear", [layer]):
                 before["activation"] = "logistic"
@@ -160,25 +162,25 @@ def strides(window: Any) -> dict[str, int]:
     return keys_of(window, "stride_x", "stride_y")
 
 
-def write_portable(
-    net: Network, names: list[str] | None, out: Path, program: str | None, force: bool
-) -> list[Path]:
-    portable, cfg = Portable(net), out.with_suffix(".cfg")
-    check_support(net, portable.sections, portable.origins, program)
+def portable_pair(
+    net: Network, names: list[str] | None, program: str | None
+) -> tuple[bytes, bytes]:
+    """What the .weights file and the .cfg file hold."""
+    portable, input = Portable(net), net.config.net.input
+    is_detector = portable.sections[-1].kind == "yolo"
+    check_support(net, portable.sections, program, is_detector)
+    if input.tile:
+        log.warning("other programs ignore `tile`, so give them windows of %d pixels", input.tile)
+    parts = [HEADING + f"# {SINGLE_VIEW}\n" * input.test_flip]
+    parts.append(render_section("net", net_keys(net, names, is_detector)))
+    parts += [render_section(kind, keys) for kind, keys, _ in portable.sections]
+    return encode(portable.arrays, net.seen), "\n".join(parts).encode()
 
-    sections = [("net", net_keys(net, names, ends_in_yolo(portable.sections))), *portable.sections]
-    if tile := net.config.net.input.tile:
-        log.warning("other programs ignore `tile`, so give them windows of %d pixels", tile)
-    heading = HEADING + f"# {SINGLE_VIEW}\n" * net.config.net.input.test_flip
-    text = "\n".join([heading, *(render_section(*section) for section in sections)])
-    files = {out.name: encode(portable.arrays, net.seen), cfg.name: text.encode()}
-    return Ledger(out.parent, "export").write(files, force)
 
-
-def net_keys(net: Network, names: list[str] | None, has_yolo_section: bool) -> dict[str, Any]:
+def net_keys(net: Network, names: list[str] | None, is_detector: bool) -> dict[str, Any]:
     """The new [net] section: the input's size, and what darkpy needs to prepare pictures."""
     options = {"batch": 1, **keys_of(net.config.net.input, "width", "height", "channels", "resize")}
-    if has_yolo_section and options.pop("resize") == "letterbox":
+    if is_detector and options.pop("resize") == "letterbox":
         options["letter_box"] = 1  # which Darknet reads too
     view = View.of(net.config.net)
     options |= {"interpolation": view.interpolation} if view.interpolation != "bilinear" else {}
@@ -202,10 +204,7 @@ SINGLE_VIEW = "this is the single-view model: without `test_flip`, its answers d
 
 
 def check_support(
-    net: Network,
-    sections: list[tuple[str, dict[str, Any]]],
-    origins: list[Layer],
-    program: str | None,
+    net: Network, sections: list[Section], program: str | None, is_detector: bool
 ) -> None:
     """Raise unless `program` runs these sections as darkpy runs `net`.
 
@@ -219,8 +218,8 @@ def check_support(
         )
     # For each program and each cause, the first such layer.
     faults: dict[str, dict[str, str]] = {DARKNET: {}, OPENCV: {}, ORIGINAL: {}}
-    for (kind, keys), layer in zip(sections, origins):
-        for programs, cause in obstacles(kind, keys, layer, net.layers, ends_in_yolo(sections)):
+    for kind, keys, layer in sections:
+        for programs, cause in obstacles(kind, keys, layer, net.layers, is_detector):
             for name in [DARKNET, OPENCV] if programs == BOTH else [programs]:
                 fault = f"{name} would get layer {layer.index}, [{layer.kind}], wrong: {cause}"
                 faults[name].setdefault(cause, fault)
@@ -240,17 +239,12 @@ def check_support(
             log.warning("these files are for Darknet only. %s", fault)
 
 
-def ends_in_yolo(sections: list[tuple[str, dict[str, Any]]]) -> bool:
-    """Such a cfg is run by Darknet's `detector` command, and as a rule by AlexeyAB's fork."""
-    return sections[-1][0] == "yolo"
-
-
 def obstacles(
-    kind: str, keys: dict[str, Any], layer: Any, layers: list[Layer], is_for_fork: bool
+    kind: str, keys: dict[str, Any], layer: Any, layers: list[Layer], is_detector: bool
 ) -> Iterator[tuple[str, str]]:
     """The programs that would get one exported section wrong, and why. It was made from `layer`."""
     activation = keys.get("activation", "linear")
-    if activation in FORK_ACTIVATIONS and is_for_fork:
+    if activation in FORK_ACTIVATIONS and is_detector:
         yield ORIGINAL, f"activation={activation}"
     elif activation in FORK_ACTIVATIONS or activation == "gelu_exact":
         yield DARKNET, f"activation={activation}"
@@ -266,7 +260,7 @@ def obstacles(
         yield DARKNET, "padding round a 1x1 convolution"
     if kind == "shortcut" and not layer.is_plain_sum:
         # A detector may well be run in AlexeyAB's, which has other rules for these.
-        yield BOTH if is_for_fork else OPENCV, "unequal shapes, `alpha` or `beta`"
+        yield BOTH if is_detector else OPENCV, "unequal shapes, `alpha` or `beta`"
     if kind == "connected" and opencv_lost_the_size(layers[: layer.index]):
         yield OPENCV, "it loses track of the input's size at an earlier [route] or [scale_channels]"
     if kind == "softmax" and layer.groups > 1:

@@ -32,14 +32,14 @@ def train(settings: Settings, configs: list[Config]) -> None:
 
 def forward(settings: Settings, configs: list[Config]) -> None:
     """Every contender gives decoded boxes. The ratios are to the fastest peer, in float32."""
-    from darkpy.exports.onnx_model import write_onnx
+    from darkpy.exports import export
     from darkpy.model.model import Model
 
     columns = "cfg", "darkpy", "16 bits", "ONNX Runtime", "OpenVINO", "OpenCV", "ratio", "16 bits"
     table = Table("A detector's forward on one image, images/s", *columns)
     for config in configs:
         net, stem = Model(config), settings.scratch / cfgs.title(config)
-        write_onnx(net, None, onnx := stem.with_suffix(".onnx"), force=True)
+        export(net, None, onnx := stem.with_suffix(".onnx"), force=True)
         net.save_weights(weights := stem.with_suffix(".weights"))
         ours = {"job": "darkpy_forward", "cfg": str(config.path), "batch": 1}
         entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}

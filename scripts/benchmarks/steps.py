@@ -115,7 +115,7 @@ def convnext(settings: Settings) -> None:
 
 def compare_inference(settings: Settings, remark: str, configs: list[Config]) -> None:
     """The ratios are to the faster of ONNX Runtime and OpenVINO in float32."""
-    from darkpy.exports.onnx_model import write_onnx
+    from darkpy.exports import export
     from darkpy.model.model import Model
 
     peers = {
@@ -128,7 +128,7 @@ def compare_inference(settings: Settings, remark: str, configs: list[Config]) ->
     table = Table(f"forward{remark}, images/s", *columns)
     for config in configs:
         path = settings.scratch / f"{config.name}.onnx"
-        write_onnx(Model(config), None, path, force=True)
+        export(Model(config), None, path, force=True)
         for batch in (1, 32):
             ours = {"job": "darkpy_forward", "cfg": str(config.path), "batch": batch}
             entries = {bits: ours | {"precision": bits} for bits in PRECISIONS}

@@ -40,6 +40,26 @@ def backward_mixing_layer(layer, dy):
     return dx
 
 
+def make_projecting_layer(section, site):
+    return make_mixing_layer(section, site)
+
+
+def forward_projecting_layer(layer, x, training):
+    """Biases straight after transposed weights, which cannot absorb them column by column."""
+    (N, K), layer.x = layer.mix.shape, x
+    z = ops.empty((*x.shape[:3], N), like=x)
+    ops.gemm(0, 1, z.size // N, N, K, 1, x, K, layer.mix, K, 0, z, N)
+    return ops.add_bias(z, layer.shifts)
+
+
+def backward_projecting_layer(layer, dy):
+    (N, K), dx = layer.mix.shape, ops.empty(layer.x.shape, like=dy)
+    layer.d_shifts = ops.channel_sums(dy)
+    ops.gemm(1, 0, N, K, dy.size // N, 1, dy, N, layer.x, K, 0, layer.d_mix, K)
+    ops.gemm(0, 0, dy.size // N, K, N, 1, dy, N, layer.mix, K, 0, dx, K)
+    return dx
+
+
 def make_patches_layer(section, site):
     channels, height, width = site.input
     return Layer(shape=Shape(4 * channels, height // 2, width // 2), pure=True)
@@ -74,7 +94,7 @@ def register():
     darkpy.load_layers(__file__)
 
 
-KINDS = ["prelu", "mixing", "mixing] outputs=16 [mixing", "patches", "gated"]
+KINDS = ["prelu", "mixing", "mixing] outputs=16 [mixing", "projecting", "patches", "gated"]
 
 
 def cfg(kind, first=False):
