@@ -6,7 +6,6 @@ import runpy
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +58,7 @@ def register_layer(
         check_type(verb, function, Callable, "a function")
     REFUSED_SECTIONS.pop(kind, None)  # the user may supply one of Darknet's that darkpy lacks
     checked = _Checked(own)
-    verbs = (wraps(f)(partial(getattr(checked, verb))) for verb, f in own._asdict().items())
-    LAYER_TYPES[kind] = LayerType(*verbs)
+    LAYER_TYPES[kind] = LayerType(checked.make, checked.forward, checked.backward, checked.update)
 
 
 class _Checked:

@@ -1,7 +1,7 @@
 """The network: a cfg's layers with their parameters. It checks what a caller gives it, and hands
 that to inference.py or trainer.py. Both run the three loops of loops.py; start there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -39,10 +39,6 @@ class Network:
         plain: bool = False,
     ) -> None:
         check_arguments(seed, threads)
-        for key in ("mean", "std"):
-            if getattr(config.net.input, key) == "auto":
-                help = "load the run's folder, whose model.cfg has the numbers, or write them here"
-                raise config.net_section.error(f"`{key}=auto` needs training data", key, help)
         plain = plain or not can_compile_loops()
         self.config, self.seed, self.plain = config, int(seed), plain
         self.threads = threads or default_threads()
@@ -124,10 +120,8 @@ class Network:
     def features_of(self, images: np.ndarray) -> Tensor:
         """The head's input as (n, C, H, W), for images as `forward_images` takes them."""
         body = self._body_and_head[0]
-        with self.lock:
-            self.latest.add(checked := body.input.channels_last(images))
-            self._trained_last = False
-            return body.maps(checked)
+        features = self._infer(body, body.input.channels_last(images), may_flip=False)
+        return features.reshape(-1, *body.layers[-1].shape)
 
     def forward_features(self, features: Tensor) -> Tensor:
         """The output as (n, C, H, W), from `features_of`. The head must read nothing else."""
@@ -135,11 +129,11 @@ class Network:
         with self.lock:
             return head.maps(head.input.planar(features))
 
-    def _infer(self, inference: Inference, images: Images) -> Tensor:
+    def _infer(self, inference: Inference, images: Images, may_flip: bool = True) -> Tensor:
         with self.lock:
             self.latest.add(images)
             self._trained_last = False
-            if self.config.net.input.test_flip:
+            if self.config.net.input.test_flip and may_flip:
                 return (inference.output(images) + inference.output(images.mirrored())) / 2
             return inference.output(images)
 
@@ -193,32 +187,3 @@ def check_arguments(seed: int, threads: int | None) -> None:
         raise DarkpyError(f"threads must be an integer from 1 to {MAX_THREADS}, not {threads!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise DarkpyError(f"the seed must be an integer from 0, not {seed!r}")
-
-
-# All that training needs to go on exactly, as arrays by name
-
-
-def state_of(net: Network) -> dict[str, np.ndarray]:
-    counters = {"seen": net.seen, "updates": net.trainer.updates, "fresh": net.trainer.is_new}
-    return net.parameters.state() | {key: np.array(value) for key, value in counters.items()}
-
-
-def restore(net: Network, state: dict[str, np.ndarray]) -> None:
-    net.parameters.restore(state)
-    net.seen, net.trainer.updates = int(state["seen"]), int(state["updates"])
-    net.trainer.is_new[:] = state["fresh"]
-    _keep_loaded_statistics(net)
-
-
-def mark_loaded(net: Network, layers: Iterable[Layer]) -> None:
-    """These layers' rolling statistics come from a file, so training must not start them anew."""
-    for layer in layers:
-        net.trainer.is_new[layer.index] = layer.dontloadscales
-    _keep_loaded_statistics(net)
-
-
-def _keep_loaded_statistics(net: Network) -> None:
-    """`keep_statistics` is for loaded ones only: a new layer has none to normalise by."""
-    if net.config.net.start.keep_statistics:
-        for layer in net.layers:
-            layer.keep_statistics = not net.trainer.is_new[layer.index]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from darkpy.layers import LossLayer
-from darkpy.network import Network, restore, state_of
+from darkpy.network import Network
 from darkpy.network.loops import running_eagerly
 from darkpy.network.trainer import CompiledTraining, EagerTraining
 
@@ -49,7 +49,7 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
     options, rng = net.config.net.optimiser, np.random.default_rng(0)
     x = rng.random((options.batch, *net.layers[0].input_shape), np.float32)
     labels = net.heads.random_labels(rng, options.batch)
-    start = state_of(net)
+    start = net.trainer.state()
 
     def step() -> None:
         net.forward_train(x, labels)
@@ -58,7 +58,7 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
 
     step()
     (step_seconds,) = _medians([step], seconds / 2)
-    restore(net, start)  # random labels may have driven it to NaN
+    net.trainer.restore(start)  # random labels may have driven it to NaN
     parts = _stages(passes) if isinstance(passes, CompiledTraining) else _calls(passes)
     times: defaultdict[Any, float] = defaultdict(float)
     for (label, _), taken in zip(parts, _medians([part for _, part in parts], seconds / 2)):

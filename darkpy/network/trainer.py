@@ -66,7 +66,7 @@ class Trainer:
         self, config: Config, layers: list[Layer], parameters: Parameters, seed: int, threads: int,
         plain: bool,
     ) -> None:  # fmt: skip
-        self.config, self.parameters = config, parameters
+        self.config, self.all_layers, self.parameters = config, layers, parameters
         self.seed, self.threads, self.plain = seed, threads, plain
         self.task = task_of(config)(config, heads_of(layers).outputs)  # it makes the targets
         self.optimiser = Optimiser(config.net.optimiser, padded_zeros(3))
@@ -222,6 +222,23 @@ class Trainer:
         passes.update()
         self.parameters.seen = iteration * self.config.net.optimiser.batch
         self.parameters.note_change()
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that training needs to go on exactly, as arrays by name."""
+        counters = {"seen": self.parameters.seen, "updates": self.updates, "fresh": self.is_new}
+        return self.parameters.state() | {key: np.array(value) for key, value in counters.items()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.parameters.restore(state)
+        self.parameters.seen, self.updates = int(state["seen"]), int(state["updates"])
+        for layer, is_new in zip(self.all_layers, state["fresh"]):
+            self.mark_statistics(layer, bool(is_new))
+
+    def mark_statistics(self, layer: Layer, is_new: bool) -> None:
+        """Training starts new rolling statistics from its first batch, and goes on from loaded
+        ones. `keep_statistics` is only for those, since a new layer has none to normalise by."""
+        self.is_new[layer.index] = is_new
+        layer.keep_statistics = self.config.net.start.keep_statistics and not is_new
 
 
 def resized(config: Config, layers: list[Layer], height: int, width: int) -> list[Layer]:

@@ -9,16 +9,17 @@ import itertools
 import os
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from darkpy.config import Config
 from darkpy.errors import DarkpyError, counted, log
+from darkpy.files import trying_to
 from darkpy.layers import Layer, build_layers
 from darkpy.layers.layer import heads_of
-from darkpy.network import Network, mark_loaded
+from darkpy.network import Network
 from darkpy.network.tensors import (
     Arrays,
     is_impossible,
@@ -58,14 +59,11 @@ def weights_bytes(net: Network) -> bytes:
 
 
 def load_weights(net: Network, path: str | Path, content: bytes | None = None) -> None:
-    """Load a finished model. A complete file is read whole, whatever `dontload` says.
-
-    `content` is what the file holds, where that is at hand. The file is then not opened.
-    """
+    """Load a finished model. A complete file is read whole, whatever `dontload` says."""
     if is_safetensors(path):
         assign(net, read_tensors(Path(path), net.layers))
         return
-    file = WeightsFile.open(Path(path), content)
+    file = WeightsFile(path, content)
     layout = file.fit(net.layers, lengths=[len(net.layers)])
     if layout is None:
         raise file.mismatch(net.config, net.layers)
@@ -86,7 +84,7 @@ def start_from_weights(
     if is_safetensors(path):
         arrays, seen = read_tensors(Path(path), net.layers, to_train=True), 0
     else:
-        arrays, seen = read_start(net, WeightsFile.open(Path(path)), classes, other_classes)
+        arrays, seen = read_start(net, WeightsFile(path), classes, other_classes)
     wanted = {
         (i, name): array for (i, name), array in arrays.items() if loads((net.layers[i], name))
     }
@@ -118,7 +116,7 @@ def count_classes(config: Config, path: str | Path) -> int | None:
         return None
     if is_safetensors(path):
         return tensor_classes(Path(path), build_layers(config, classes=2))
-    file = WeightsFile.open(Path(path))
+    file = WeightsFile(path)
     if classes := file.classes(config):
         return classes
     remark = "with 2 classes, and no other number of classes fits"
@@ -133,7 +131,7 @@ def partial_weights(config: Config, source: str | Path, count: int) -> bytes:
         layers = build_layers(config, count_classes(config, source))
         arrays = read_tensors(Path(source), layers)
     else:
-        file = WeightsFile.open(Path(source))
+        file = WeightsFile(source)
         classes = (file.classes(config) or 2) if config.has_open_classes else None
         layers = build_layers(config, classes)
         layout = file.fit(layers, lengths=range(len(layers), count - 1, -1))
@@ -146,9 +144,10 @@ def partial_weights(config: Config, source: str | Path, count: int) -> bytes:
 
 def assign(net: Network, arrays: Arrays, settled: bool = True) -> None:
     for (index, name), array in arrays.items():
-        net.layers[index].params[name].values = array
-    if settled:
-        mark_loaded(net, (net.layers[index] for index, name in arrays if name == "rolling_mean"))
+        layer = net.layers[index]
+        layer.params[name].values = array
+        if settled and name == "rolling_mean":
+            net.trainer.mark_statistics(layer, is_new=layer.dontloadscales)
 
 
 def layout_of(layers: list[Layer]) -> Layout:
@@ -164,35 +163,23 @@ def loads(entry: tuple[Layer, str]) -> bool:
     return not layer.dontload and not (layer.dontloadscales and name in STATISTICS)
 
 
-@dataclass(frozen=True)
 class WeightsFile:
-    path: Path
-    size: int  # bytes in all
-    header: int  # bytes
-    revision: int
-    transposed: bool  # connected weights are stored as (inputs, outputs)
-    seen: int
-    start: bytes  # the first few, to tell what a wrong file is
-    content: bytes | None  # all of them, if they are in memory
+    """`content` is what the file holds, where that is at hand. The file is then not opened."""
 
-    @classmethod
-    def open(cls, path: Path, content: bytes | None = None) -> "WeightsFile":
-        try:
-            with io.BytesIO(content) if content else path.open("rb") as file:
-                start, size = file.read(64), file.seek(0, os.SEEK_END)
-        except OSError as error:
-            raise DarkpyError(f"cannot read {path}: {error.strerror}") from None
-        padded = start.ljust(20, b"\0")
-        major, minor, revision = struct.unpack_from("<iii", padded)
+    def __init__(self, path: str | Path, content: bytes | None = None) -> None:
+        self.path, self.content = Path(path), content
+        with trying_to("read", self.path), self.opened() as file:
+            self.start, self.size = file.read(64), file.seek(0, os.SEEK_END)  # bytes
+        header = self.start.ljust(20, b"\0")
+        major, minor, self.revision = struct.unpack_from("<iii", header)
         wide = major * 10 + minor >= 2 and major < 1000 and minor < 1000
-        (seen,) = struct.unpack_from("<Q" if wide else "<I", padded, 12)
-        transposed = major > 1000 or minor > 1000
-        header = 20 if wide or not start else 16
-        return cls(path, size, header, revision, transposed, seen, start, content)
+        (self.seen,) = struct.unpack_from("<Q" if wide else "<I", header, 12)
+        self.transposed = major > 1000 or minor > 1000  # Connected weights are (inputs, outputs).
+        self.header = 20 if wide or not self.size else 16
+        self.floats = (self.size - self.header) / 4
 
-    @property
-    def floats(self) -> float:
-        return (self.size - self.header) / 4
+    def opened(self) -> BinaryIO:
+        return io.BytesIO(self.content) if self.content else self.path.open("rb")
 
     def impostor(self) -> str | None:
         start = self.start.removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -246,7 +233,7 @@ class WeightsFile:
         """`skipped` has the layers that are left out, each with the floats that it takes."""
         arrays: Arrays = {}
         ahead = dict(skipped)
-        with io.BytesIO(self.content) if self.content else self.path.open("rb") as file:
+        with trying_to("read", self.path), self.opened() as file:
             file.seek(self.header)
             for layer, name in layout:
                 if layer.index in skipped:

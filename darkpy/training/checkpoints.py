@@ -21,7 +21,7 @@ from darkpy.model.description import description_path
 from darkpy.model.model import Model
 from darkpy.model.run import BEST, HISTORY, LAST, Run, first_not_finite
 from darkpy.model.writer import RunWriter
-from darkpy.network import Diverged, state_of
+from darkpy.network import Diverged
 from darkpy.network.weights import weights_bytes
 from darkpy.shell import command
 
@@ -67,7 +67,7 @@ class Checkpoints:
             write_backup(self.backup, self.run, record.iteration, weights_bytes(self.net))
 
     def save(self, is_last: bool = False) -> None:
-        run, started, state = self.run, perf_counter(), state_of(self.net)
+        run, started, state = self.run, perf_counter(), self.net.trainer.state()
         if name := first_not_finite(state):
             raise Diverged(
                 f"training diverged by iteration {run.record.iteration}: "

@@ -30,7 +30,7 @@ from darkpy.errors import DarkpyError, log
 from darkpy.model.model import Model
 from darkpy.model.run import Run
 from darkpy.model.testing import evaluate, reopen_dataset
-from darkpy.network import Diverged, Network, restore, state_of
+from darkpy.network import Diverged, Network
 from darkpy.tasks.task import Evaluation
 from darkpy.training.pipeline import build_model
 from darkpy.training.session import TEAM, Team, batches_for
@@ -61,7 +61,7 @@ class Cluster(Team):
     # Rank 0
 
     def assemble(self, net: Model, run: Run) -> None:
-        message = net.config, run.record, state_of(net)
+        message = net.config, run.record, net.trainer.state()
         self.order(ASSEMBLE)
         pkl5.Intracomm(self.world).bcast(message)  # pkl5 can send over 2 GB
         self.gather(lambda: None)  # a rank may have failed to follow
@@ -96,7 +96,7 @@ class Cluster(Team):
             if changes := dataset.changes_since(record.trained_on.fingerprint):
                 raise DarkpyError(f"its data is not that of rank 0: {'; '.join(changes)}")
             net = build_model(config, dataset, record.seed, threads, record.plain, self.place)
-            restore(net, state)
+            net.trainer.restore(state)
             net.task.calibration = record.calibration
             net.trainer.prepare()
         except DarkpyError as error:

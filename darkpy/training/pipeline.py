@@ -37,7 +37,7 @@ from darkpy.model.weights import (
     pretrained_of,
 )
 from darkpy.model.writer import RunWriter, check_free, new_run, reopened_run
-from darkpy.network import check_arguments, restore
+from darkpy.network import check_arguments
 from darkpy.network.weights import load_weights
 from darkpy.shell import command
 from darkpy.tasks import TASKS, for_task, task_of, tasks_for
@@ -311,7 +311,7 @@ def resumed_model(
     if dataset.validation and (leader := leader_weights(members)):
         load_weights(net, run.path, leader)
         scores = evaluate(net, dataset.validation).image_scores()
-    restore(net, state)
+    net.trainer.restore(state)
     return net, members, scores
 
 

@@ -16,7 +16,7 @@ from darkpy.errors import DarkpyError, counted, log
 from darkpy.files import numbered, write_atomically
 from darkpy.layers import Layer
 from darkpy.model.run import FOLDS, Run
-from darkpy.network import Network, restore, state_of
+from darkpy.network import Network
 from darkpy.network.footprint import check_training_fits
 from darkpy.network.trainer import Diverged, OutputStatistics, output_statistics
 from darkpy.report.summary import format_seconds
@@ -66,7 +66,7 @@ def cross_validate(session: Session) -> None:
     """Before the run's own first step, train once without each fold, and score that fold."""
     net, record, train = session.net, session.record, session.batches.split
     folds, progress = Folds.from_bytes(session.members[FOLDS]), session.watcher.progress
-    parts, start, steps = folds.parts, state_of(net), record.last_iteration
+    parts, start, steps = folds.parts, net.trainer.state(), record.last_iteration
     for number, held in list(enumerate(parts))[folds.done :]:
         batches = batches_for(net, train.select(~held))
         while net.trainer.iteration < steps:
@@ -74,7 +74,7 @@ def cross_validate(session: Session) -> None:
             take_step(net, batches, session.team)
         outputs = [net.checked_outputs(x) for x, _ in train.select(held).batches(net.chunk)]
         folds.outputs[held], folds.done = np.concatenate(outputs), number + 1
-        restore(net, start)
+        net.trainer.restore(start)
         session.members[FOLDS] = folds.to_bytes()
         session.checkpoints.save()
     progress("cross-validating", steps, steps)

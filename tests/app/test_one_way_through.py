@@ -31,7 +31,7 @@ def test_one_listing_one_net_one_parse_and_no_weights_read_back(cfg, project, sh
     listed = calls_of(os, "scandir", monkeypatch), calls_of(os, "listdir", monkeypatch)
     nets = calls_of(Network, "__init__", monkeypatch)
     parses = calls_of(parser, "meaningful_lines", monkeypatch)
-    loads = calls_of(WeightsFile, "open", monkeypatch)
+    loads = calls_of(WeightsFile, "__init__", monkeypatch)
 
     darkpy.train(cfg, photos, overrides={"epochs": 2}, threads=1, quiet=True)
 

@@ -15,7 +15,7 @@ from darkpy.config import bundled_cfgs, load_config, parse_config
 from darkpy.data.names import imagenet_names
 from darkpy.data.pictures.images import View, preprocess
 from darkpy.layers import build_layers
-from darkpy.network import Network, mark_loaded
+from darkpy.network import Network
 from darkpy.network.gradcheck import gradcheck
 from darkpy.tasks.classify import ClassEvaluation
 from darkpy.training import features
@@ -188,7 +188,7 @@ def test_only_loaded_statistics_are_kept():
     text = "[net] width=2 height=2 channels=2 batch=4 keep_statistics=1 "
     text += "[batchnorm] [batchnorm] [cost]"
     net = Network(parse_config("\n".join(text.split())))
-    mark_loaded(net, net.layers[:1])
+    net.trainer.mark_statistics(net.layers[0], is_new=False)
     x, labels = np.random.default_rng(0).random((4, 2, 2, 2), np.float32), [0, 1, 2, 3]
     net.forward_train(x, labels)
     net.backward()

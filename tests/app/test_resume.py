@@ -16,7 +16,6 @@ import darkpy
 from darkpy import DarkpyError, Run
 from darkpy.model.migration import RUN_FORMAT as FORMAT
 from darkpy.model.writer import locked
-from darkpy.network import restore
 from darkpy.network.weights import weights_bytes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -169,7 +168,7 @@ def test_a_run_of_every_format_opens_and_resumes(format, project):
     assert darkpy.test(run, data).split == "validation"
 
     net = darkpy.load(run)
-    restore(net, Run(run).read_state()[0])
+    net.trainer.restore(Run(run).read_state()[0])
     assert weights_bytes(net) == (run / "last.weights").read_bytes()
 
     first, second, third, fourth = darkpy.resume(run, data).history

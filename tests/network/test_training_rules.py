@@ -12,7 +12,7 @@ from darkpy import DarkpyError
 from darkpy.config import parse_config
 from darkpy.layers import build_layers
 from darkpy.model.inspection import feature_gradient
-from darkpy.network import Diverged, Network, mark_loaded, restore, state_of
+from darkpy.network import Diverged, Network
 
 LAYERS = """
 [conv] filters=6 size=3 pad=1 batch_normalize={bn} activation=leaky {first}
@@ -105,7 +105,7 @@ def test_subdivisions_add_up_to_the_whole_batch():
 
 def test_new_rolling_statistics_start_from_the_first_batch_and_loaded_ones_do_not():
     new, loaded = build(), build()
-    mark_loaded(loaded, loaded.layers)
+    loaded.trainer.mark_statistics(loaded.layers[0], is_new=False)
     z = build(bn=0, first="", seed=0)
     z.layers[0].params["weights"].values = new.layers[0].params["weights"].values
     y = oracle.outputs(z, X)[0]
@@ -132,11 +132,11 @@ def test_a_large_mean_does_not_spoil_the_variance():
 
 def test_frozen_means_unchanged_and_no_backward_work():
     net = build(first="stopbackward=1")
-    before = state_of(net)
+    before = net.trainer.state()
     net.train_step(X, LABELS)
     changed = {
         key.split(".")[0]
-        for key, value in state_of(net).items()
+        for key, value in net.trainer.state().items()
         if "." in key and (value != before[key]).any()
     }
     assert changed == {"3"}
@@ -150,9 +150,9 @@ def test_runs_repeat_and_resume_bit_for_bit(threads):
     unbroken, first, second = (build(drop=0.5, threads=threads) for _ in range(3))
     for net in (unbroken, unbroken, first):
         net.train_step(X, LABELS)
-    restore(second, state_of(first))
+    second.trainer.restore(first.trainer.state())
     second.train_step(X, LABELS)
-    assert same_state(state_of(unbroken), state_of(second))
+    assert same_state(unbroken.trainer.state(), second.trainer.state())
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -275,10 +275,10 @@ def test_divergence_names_the_first_bad_layer_and_changes_no_weight():
 
 def test_a_batch_that_diverges_leaves_the_net_as_it_was():
     net = build()
-    before = state_of(net)
+    before = net.trainer.state()
     with pytest.raises(Diverged, match="input"):
         net.train_step(X * np.nan, LABELS)
-    assert same_state(before, state_of(net))
+    assert same_state(before, net.trainer.state())
 
 
 def test_forward_takes_any_count_follows_the_weights_and_allocates_no_gradients():

@@ -10,7 +10,7 @@ from benchmarks.torch_model import Model, Trainer
 from networks import SMALL_NETS, images_for, relative_error, small_network
 
 from darkpy.config import parse_config
-from darkpy.network import Network, mark_loaded
+from darkpy.network import Network
 
 pytestmark = pytest.mark.peer
 UNTRANSLATED = ("softmax groups", "logistic loss")  # the PyTorch model lacks these
@@ -26,7 +26,8 @@ def torch_twin(net):
 
 def check_three_steps(net, tolerance):
     """Each array's movement is compared as a whole, relative to its length."""
-    mark_loaded(net, net.layers)  # so that rolling statistics move at PyTorch's steady rate
+    for layer in net.layers:  # so that rolling statistics move at PyTorch's steady rate
+        net.trainer.mark_statistics(layer, is_new=False)
     model, rng = torch_twin(net), np.random.default_rng(0)
     trainer = Trainer(model)
     start = [{name: param.values for name, param in layer.params.items()} for layer in net.layers]
