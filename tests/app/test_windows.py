@@ -25,7 +25,7 @@ from darkpy.tasks.targets import Shapes
 from darkpy.tasks.windows import cores_of, place_of, windows_of
 
 SIZE = 240, 160
-KEYS = {"tile": 64, "epochs": 8, "min_visible": 0.25}
+KEYS = {"tile": 64, "epochs": 24, "min_visible": 0.25}
 
 
 def rows_of(rectangles, size):
