@@ -105,7 +105,7 @@ def test(
             results = net.run.read_results()
             title = images.name if own_data else f"{name} ({images.name})"
             results["evaluations"].pop(title, None)  # so that the latest comes last
-            results["evaluations"][title] = describe(result, images, net.task.picture_side)
+            results["evaluations"][title] = describe(result, images)
             try:
                 write_report(net.run, results)
             except DarkpyError as error:  # a read-only run can still be tested

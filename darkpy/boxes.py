@@ -30,16 +30,11 @@ def area(boxes: np.ndarray) -> np.ndarray:
     return boxes[..., -2] * boxes[..., -1]
 
 
-def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The area that boxes share. They broadcast: a[:, None] and b give every pair."""
-    a, b = to_corners(a), to_corners(b)
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    return area(np.maximum(sides, 0))
-
-
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Intersection over union: 1 for the same box, and 0 for boxes that do not meet."""
-    return _over_union(intersection(a, b), a, b)
+    """Intersection over union, from 0 to 1. Boxes broadcast: a[:, None] and b give every pair."""
+    own, other = to_corners(a), to_corners(b)
+    sides = np.minimum(own[..., 2:], other[..., 2:]) - np.maximum(own[..., :2], other[..., :2])
+    return _over_union(area(np.maximum(sides, 0)), a, b)
 
 
 def shape_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:

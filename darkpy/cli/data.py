@@ -114,8 +114,8 @@ def draw_labels(listing: Listing, folder: Path, net: NetOptions, progress: Progr
     from darkpy.data.files import Member
     from darkpy.data.pictures.cache import unflatten
     from darkpy.data.pictures.images import FileContent, in_full
-    from darkpy.tasks.drawing import draw_marks
-    from darkpy.terminal.predictions import PictureFolder, as_jpeg
+    from darkpy.tasks.drawing import draw_marks, encoded
+    from darkpy.terminal.predictions import PictureFolder
 
     drawings, pictures = cache(PictureFolder), listing.images
     if getattr(pictures, "ndim", 0) == 2:
@@ -127,7 +127,7 @@ def draw_labels(listing: Listing, folder: Path, net: NetOptions, progress: Progr
         except DarkpyError as error:
             log.warning("%s is not drawn: %s", name, error)
             continue
-        drawn = as_jpeg(draw_marks(image, listing.targets.marks(row)))
+        drawn = encoded(draw_marks(image, listing.targets.marks(listing.labels[row])))
         drawings(folder / name.parent).save(drawn, name.stem, ".jpg")
         progress("drawing", row + 1, len(listing))
     log.info("the drawings are in %s", folder)

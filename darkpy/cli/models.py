@@ -84,35 +84,26 @@ def predict(paths: tuple[str, ...], **given: Any) -> None:
     answers = Answers(net, top, flags.threshold, flags.invert, classes, flags.every, track)
 
     sources, named = list(list_images(paths)), set(paths)
-    explanations, drawings = (predictions.PictureFolder(x) if x else None for x in (explain, draw))
+    explanations = predictions.PictureFolder(explain, "explanations") if explain else None
+    drawings, files = predictions.PictureFolder(draw) if draw else None, None
     for folder in filter(None, (explanations, drawings)):
         # What darkpy made earlier gets no answer, unless it is named.
         sources = [path for path in sources if path in named or not folder.holds(path)]
 
-    remarks = predictions.Remarks()
-    summaries = predictions.Summaries(flags.every) if videos or track else None
-    outputs: list[predictions.Output] = [remarks]
     if labels:
         files = LabelFiles.of_answers(labels, net.task.targets, net.labels, sources, paths)
         sources = [path for path in sources if path in files.places]
-        outputs.append(predictions.Labels(files))
-    if explanations:
-        outputs.append(predictions.Explanations(explanations, net))
-    if drawings:
-        outputs.append(predictions.Drawings(drawings))
-    if flags.as_csv:  # A printer comes after the outputs that write files, since it names those.
+    printer = predictions.JsonPrinter() if flags.as_json else predictions.Printer(net.labels)
+    if flags.as_csv:
         columns = net.task.csv_columns(top) + ["track"] * track
-        outputs.append(predictions.CsvPrinter(summaries, columns, bool(videos)))
-    else:
-        printer = predictions.JsonPrinter if flags.as_json else predictions.Printer
-        outputs.append(printer(summaries))
-    if summaries:
-        outputs.append(summaries)
-    predictions.put_out(answers.of(sources), outputs, net.threads)
+        printer = predictions.CsvPrinter(columns, bool(videos))
+    summary = predictions.VideoSummary(flags.every) if videos or track else None
+    outputs = printer, summary, files, explanations, drawings
+    unreadable = predictions.put_out(answers.of(sources), net, *outputs)
     if not sources:
         help = "\nhelp: a video is read only if it is named itself"
         raise DarkpyError(f"there are no images in {', '.join(paths)}{help}")
-    click.get_current_context().exit(1 if remarks.unreadable else 0)
+    click.get_current_context().exit(1 if unreadable else 0)
 
 
 @click.command()

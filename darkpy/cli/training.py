@@ -163,11 +163,11 @@ def runs(folder: Path, as_json: bool) -> None:
     from darkpy.model.run import list_runs
     from darkpy.report.comparison import compare
     from darkpy.report.summary import format_seconds
-    from darkpy.tasks import TASKS
+    from darkpy.tasks import task_named
     from darkpy.terminal.tables import table
 
     def spell(row: dict[str, Any], split: str) -> str:
-        score = TASKS[row["task"]].scores[0]
+        score = task_named(row["task"]).scores[0]
         value = row[f"{split}_{score.key}"]
         is_named = value is not None and score.key != "accuracy"
         return f"{score.title} " * is_named + score.format(value)

@@ -66,9 +66,8 @@ class Answers:
         self.invert = invert and not self.view.prepare  # which finds the ground by itself
         self.new_tracker = lambda: model.task.tracker(threshold) if track else None
         tracker = self.new_tracker()
-        self.decode = model.task.decoder(top, tracker.threshold if tracker else threshold)
-        if classes is not None:
-            self.decode = model.task.only(self.decode, _chosen(classes, model.labels))
+        is_kept = None if classes is None else _chosen(classes, model.labels)
+        self.decode = model.task.decoder(top, tracker.threshold if tracker else threshold, is_kept)
 
     def of(self, given: Pictures, at_once: bool = False) -> Iterator[Answer]:
         """With `at_once`, a picture from an iterator is answered before the next is asked for."""

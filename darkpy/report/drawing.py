@@ -1,7 +1,5 @@
 """Pictures for people: thumbnails, filters and feature maps."""
 
-import base64
-import io
 import math
 from collections.abc import Iterable
 
@@ -12,11 +10,11 @@ from darkpy.data.pictures.images import scaled, shrunk, to_image
 from darkpy.layers import Layer
 from darkpy.model.inspection import LayerOutput
 from darkpy.report.summary import format_shape
-from darkpy.tasks.drawing import draw_marks
+from darkpy.tasks.drawing import data_address, draw_marks, encoded
 from darkpy.tasks.evaluation import Mark
-from darkpy.tasks.task import Task
+from darkpy.tasks.targets import Targets
 
-SIDE = Task.picture_side
+SIDE = Targets.picture_side
 MAP_SIDE, GAP, CAPTION = 56, 4, 24  # pixels
 COLUMNS, ROWS = 16, 2  # of maps, for one layer
 SHEET_WIDTH = COLUMNS * (MAP_SIDE + GAP) + GAP
@@ -24,13 +22,10 @@ SHEET_WIDTH = COLUMNS * (MAP_SIDE + GAP) + GAP
 
 def thumbnail(pixels: np.ndarray, side: int = SIDE, marks: Iterable[Mark] = ()) -> str:
     """A data: address. A `side` above the usual is for marks, so a small picture is enlarged."""
-    image, file, kind = to_image(pixels), io.BytesIO(), "png" if side == SIDE else "jpeg"
     if side == SIDE:
-        shrunk(image, side).save(file, kind, compress_level=1)
-    else:
-        image = draw_marks(scaled(image, side).convert("RGB"), marks)
-        image.save(file, kind, quality=80, subsampling=0)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+        return data_address(encoded(shrunk(to_image(pixels), side), "png"), "png")
+    image = draw_marks(scaled(to_image(pixels), side).convert("RGB"), marks)
+    return data_address(encoded(image, quality=80), "jpeg")
 
 
 def first_filters(layers: list[Layer], count: int = 64) -> list[str]:
@@ -56,12 +51,11 @@ def draw_feature_maps(outputs: list[LayerOutput]) -> Image.Image:
 
 
 def _band(output: LayerOutput) -> Image.Image:
-    """One layer under its caption. Its maps share a scale, so a weak one outputs pale."""
+    """One layer under its caption. Its maps share a scale, so a weak one looks pale."""
     maps = np.nan_to_num(output.maps, posinf=0, neginf=0)
     maps = maps / (np.abs(maps).max() or 1)
-    caption = (
-        f"{'' if output.index is None else output.index} {output.kind} {format_shape(maps.shape)}"
-    )
+    number = "" if output.index is None else f"{output.index} "
+    caption = f"{number}{output.kind} {format_shape(maps.shape)}"
     if maps[0].size == 1:  # one number for each channel: a strip of them
         tiles = [_tile(maps.reshape(1, -1), (SHEET_WIDTH - 2 * GAP, MAP_SIDE // 3))]
     else:
@@ -69,9 +63,9 @@ def _band(output: LayerOutput) -> Image.Image:
         caption += f", the first {len(tiles)} maps" * (len(tiles) < len(maps))
     step = tiles[0].height + GAP
     band = Image.new("RGB", (SHEET_WIDTH, CAPTION + -(-len(tiles) // COLUMNS) * step), "#ddd")
-    ImageDraw.Draw(band).text((GAP, GAP), caption.strip(), "black", ImageFont.load_default(14))
-    for number, tile in enumerate(tiles):
-        row, column = divmod(number, COLUMNS)
+    ImageDraw.Draw(band).text((GAP, GAP), caption, "black", ImageFont.load_default(14))
+    for place, tile in enumerate(tiles):
+        row, column = divmod(place, COLUMNS)
         band.paste(tile, (GAP + column * (MAP_SIDE + GAP), CAPTION + row * step))
     return band
 

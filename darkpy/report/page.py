@@ -4,7 +4,6 @@ It is made from report.json, so `darkpy test` can add to it without the training
 It is made to be passed on, so its paths are shortened until they do not name the user.
 """
 
-import base64
 import json
 import os
 import re
@@ -23,9 +22,10 @@ from darkpy.files import write_file
 from darkpy.layers import build_layers
 from darkpy.model.run import MODEL_CFG, REPORT, RESULTS, Run
 from darkpy.report import summary
-from darkpy.report.drawing import SIDE, thumbnail
+from darkpy.report.drawing import thumbnail
 from darkpy.shell import command
 from darkpy.tasks import task_of
+from darkpy.tasks.drawing import data_address
 from darkpy.tasks.evaluation import Chart, Evaluation, Mark
 
 STYLE = Style(
@@ -45,19 +45,19 @@ STYLE = Style(
 PATH_SETTING = re.compile(r"\b(data|images|names|pretrained)=(.*?)(?=, \w+=| from iteration \d|$)")
 
 
-def pictures_on_a_sheet(side: int) -> int:
-    return 24 if side == SIDE else 12
+def pictures_on_a_sheet(split: Split) -> int:
+    return 12 if split.targets.have_places else 24
 
 
-def figure(split: Split, image: int, side: int, marks: Iterable[Mark]) -> dict[str, str]:
-    picture = thumbnail(split.images([image])[0], side, marks)
+def figure(split: Split, image: int, marks: Iterable[Mark]) -> dict[str, str]:
+    picture = thumbnail(split.images([image])[0], split.targets.picture_side, marks)
     return {"picture": picture, "name": shorten(split.names[image])}
 
 
-def describe(result: Evaluation, split: Split, side: int) -> dict[str, Any]:
+def describe(result: Evaluation, split: Split) -> dict[str, Any]:
     """The report's section on one split: its figures, and its worst mistakes."""
-    worst = result.mistakes(pictures_on_a_sheet(side)).items()
-    mistakes = [figure(split, i, side, result.marks(i)) | facts for i, facts in worst]
+    worst = result.mistakes(pictures_on_a_sheet(split)).items()
+    mistakes = [figure(split, i, result.marks(i)) | facts for i, facts in worst]
     tables, charts = result.for_report()
     return {key: x for key, x in result.to_dict().items() if not isinstance(x, list)} | {
         "headline": result.headline,
@@ -114,7 +114,6 @@ def curves(run: Run) -> dict[str, str]:
 
 
 def drawn_chart(chart: Chart) -> str:
-    """A data: address for an <img>, inside which a browser runs no script and fetches nothing."""
     _, x_title, y_title, lines, dots = chart  # It is a plain list if it comes from report.json.
     plot = pygal.XY(
         style=STYLE,
@@ -140,7 +139,7 @@ def drawn_chart(chart: Chart) -> str:
         step = len(points) // 300 + 1  # More points than this could not be seen.
         if shown := list(map(tuple, [*points[:-1:step], *points[-1:]])):
             plot.add(name, shown, show_dots=len(points) <= 30 and not dots)
-    return f"data:image/svg+xml;base64,{base64.b64encode(plot.render()).decode()}"
+    return data_address(plot.render(), "svg+xml")
 
 
 def reproducing_command(run: Run) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,10 @@ import numpy as np
 
 from darkpy.config import Config, NetOptions
 from darkpy.errors import DarkpyError, counted
-from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
+from darkpy.tasks.evaluation import IMAGES, Chart, Evaluation, Score, Table, highest
 from darkpy.tasks.targets import Classes
-from darkpy.tasks.task import Decoder, Guess, Prediction, Task, check_indices, name_width
-from darkpy.tasks.thresholds import THRESHOLDS, ClassResult, Counts, Threshold, read_thresholds
+from darkpy.tasks.task import Guess, Prediction, Task, check_indices
+from darkpy.tasks.thresholds import THRESHOLDS, Counts, Threshold, pairs_of, read_thresholds
 
 if TYPE_CHECKING:  # `darkpy runs` needs the scores, and should not wait for numba.
     from darkpy.layers import Layer
@@ -63,10 +63,6 @@ class Classify(Task):
             targets.fill(low)
             targets[np.arange(count), check_indices("labels", labels, count, classes)] = high
 
-    def caption(self, label: np.ndarray) -> str:
-        """A mixed sample has a row of shares in the place of a class number."""
-        return " + ".join(self.names[k] for k in (np.flatnonzero(label) if label.ndim else [label]))
-
     @cached_property
     def output_name(self) -> str:
         has_softmax = any(layer.kind == "softmax" for layer in self.config.layers)
@@ -94,36 +90,29 @@ class Classify(Task):
         answers = p.argmax(axis=1), p.max(axis=1), likelihood, ahead.sum(axis=1)
         return ClassEvaluation(split, self.names, labels, *answers)
 
-    def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        """A class that reaches its threshold beats those without one, which beat those that fail.
-
-        Among equals the likeliest wins. A bare threshold is for the second of two classes.
-        """
-        bare, named = read_thresholds(threshold, self.names)
-        if bare is not None and self.outputs != 2:
+    def thresholds(self, given: Threshold) -> np.ndarray:
+        """A class without one has NaN. A bare threshold is for the second of two classes."""
+        thresholds = read_thresholds(given, self.names, np.nan, bare=-1)
+        if self.outputs != 2 and (bare := dict(pairs_of(given)).get(None)) is not None:
             raise DarkpyError(
                 f"with {counted(self.outputs, 'class')}, a threshold must name one\n"
                 f"help: for example --threshold {self.names[0]}={bare}"
             )
-        thresholds, width = named if bare is None else {1: bare} | named, name_width(self.names)
+        return thresholds
 
-        def answer(p: np.ndarray, order: list[int]) -> Prediction:
-            chosen = order[0]
-            if thresholds:
-                reached = (k for k in order if k in thresholds and p[k] >= thresholds[k])
-                chosen = next(reached, next((k for k in order if k not in thresholds), chosen))
-            label, guesses = (
-                self.names[chosen],
-                [Guess(self.names[k], float(p[k])) for k in order[:top]],
-            )
-            return ClassPrediction(label, float(p[chosen]), guesses, width, output=chosen)
+    def answers(
+        self, outputs: np.ndarray, sizes: np.ndarray, top: int, thresholds: np.ndarray
+    ) -> Iterator[Prediction]:
+        """A class that reaches its threshold beats those without one, which beat those that fail.
 
-        def decode(outputs: np.ndarray, sizes: np.ndarray) -> list[Prediction]:
-            p = self.probabilities(outputs)
-            orders = np.argsort(-p, axis=1, kind="stable")[:, : None if thresholds else top]
-            return list(map(answer, p, orders.tolist()))
-
-        return decode
+        Among equals the likeliest wins.
+        """
+        p = self.probabilities(outputs)
+        winners = (p + 2.0 * (p >= thresholds) - 2.0 * (p < thresholds)).argmax(axis=1)
+        orders = np.argsort(-p, axis=1, kind="stable")[:, :top]
+        for own, winner, order in zip(p, winners.tolist(), orders.tolist()):
+            likeliest = [Guess(self.names[k], float(own[k])) for k in order]
+            yield ClassPrediction(self.names[winner], float(own[winner]), likeliest, output=winner)
 
     def csv_columns(self, top: int) -> list[str]:
         more = [f"{name}_{k}" for k in range(2, top + 1) for name in Guess._fields]
@@ -141,7 +130,6 @@ class ClassPrediction(Prediction):
     label: str
     probability: float
     top: list[Guess]  # the likeliest classes, best first
-    name_width: int = field(repr=False, compare=False)
 
     @property
     def runners_up(self) -> list[Guess]:
@@ -153,8 +141,8 @@ class ClassPrediction(Prediction):
         top = [guess._asdict() for guess in self.top]
         return {"label": self.label, "probability": self.probability, "top": top}
 
-    def lines(self, name: str) -> list[str]:
-        line = f"{self.label:{self.name_width}}  {self.probability:6.1%}  {name}"
+    def lines(self, name: str, width: int = 0) -> list[str]:
+        line = f"{self.label:{width}}  {self.probability:6.1%}  {name}"
         rest = ", ".join(map(str, self.runners_up))
         return [f"{line}  (then {rest})" if rest else line]
 
@@ -166,13 +154,10 @@ class ClassPrediction(Prediction):
         return [self.label]
 
 
-@dataclass(frozen=True)
-class ImageClassResult(ClassResult):
-    images: int
-
-
 @dataclass(frozen=True, repr=False)
 class ClassEvaluation(Evaluation):
+    reported = "accuracy", "interval", "classes"
+
     predicted: np.ndarray
     confidence: np.ndarray  # the probability given to `predicted`
     likelihood: np.ndarray  # the probability given to the true label
@@ -199,9 +184,8 @@ class ClassEvaluation(Evaluation):
         classes = self.labels[right], self.predicted[~right], self.labels[~right]
         return Counts(*(np.bincount(x, minlength=len(self.names)) for x in classes))
 
-    @cached_property
-    def classes(self) -> list[ImageClassResult]:
-        return [ImageClassResult(*row) for row in self.counts.by_class(self.names)]
+    def by_class(self) -> dict[Score, Any]:
+        return {IMAGES: self.counts.truths.tolist()} | self.counts.columns()
 
     @property
     def mean_recall(self) -> float:
@@ -233,22 +217,18 @@ class ClassEvaluation(Evaluation):
         return np.stack([self.predicted == self.labels, -self.losses()]) / class_sizes
 
     def to_dict(self) -> dict[str, Any]:
-        figures = super().to_dict() | {"accuracy": self.accuracy, "interval": self.interval}
-        figures["classes"] = list(map(asdict, self.classes))
         if len(self.names) <= JSON_CLASSES:
-            return figures | {"confusion": self.confusion.tolist()}
+            return super().to_dict() | {"confusion": self.confusion.tolist()}
         keys = "label", "predicted", "images"
         confusions = [dict(zip(keys, row)) for row in self.commonest_confusions()]
-        return figures | {"confusion": None, "confusions": confusions}
+        return super().to_dict() | {"confusion": None, "confusions": confusions}
 
     def figures(self) -> tuple[str, str]:
-        return f"{self.accuracy:.2%} accuracy", "95% interval {:.2%} to {:.2%}".format(
-            *self.interval
-        )
+        low, high = self.interval
+        return f"{self.accuracy:.2%} accuracy", f"95% interval {low:.2%} to {high:.2%}"
 
     def tables(self) -> list[Table]:
-        rows = [(c.name, f"{c.images:,}", *x) for c, x in zip(self.classes, self.counts.cells())]
-        by_class, names = Table(("class", "images", "precision", "recall", "F1"), rows), self.names
+        by_class, names = self.class_table(), self.names
         if len(names) > TERMINAL_CLASSES:
             columns, pairs = ("true class", "called", "images"), self.commonest_confusions(15)
             return [by_class, Table(columns, pairs, (0, 1), "The commonest confusions:")]
@@ -282,18 +262,18 @@ class ClassEvaluation(Evaluation):
 
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
         """The most confident ones."""
-        worst = highest(self.confidence, count, self.labels != self.predicted)
-        return {i: self._facts(i) | {"probability": f"{p:.0%}"} for i, p in worst.items()}
+        worst = highest(self.confidence * (self.labels != self.predicted), count)
+        return {i: self.facts(i) | {"probability": f"{self.confidence[i]:.0%}"} for i in worst}
 
     def suspects(self, count: int) -> dict[int, dict[str, Any]]:
         """Balanced training favours a rare class, so the odds for one are discounted."""
         sizes = self.counts.truths
         rarity = np.minimum(sizes[self.predicted] / sizes[self.labels], 1)
         odds = self.confidence * np.exp(self.losses()) * rarity
-        disputed = self.counts.disputes(odds, self.labels)
-        return {i: self._facts(i) for i in highest(odds, count, disputed)}
+        disputed = highest(odds * self.counts.disputes(odds, self.labels), count)
+        return {image: self.facts(image) for image in disputed}
 
-    def _facts(self, image: int) -> dict[str, Any]:
+    def facts(self, image: int) -> dict[str, Any]:
         label, predicted = self.labels[image], self.predicted[image]
         return {"label": self.names[label], "predicted": self.names[predicted]}
 

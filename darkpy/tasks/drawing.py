@@ -1,5 +1,7 @@
 """Drawing an answer's marks on its picture."""
 
+import base64
+import io
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -45,6 +47,17 @@ def draw_marks(image: Image.Image, marks: Iterable[Mark]) -> Image.Image:
             draw.rectangle((left, top, left + width, top + height), fill)
             draw.text((left + 2, top), text, "black", font)
     return image
+
+
+def encoded(image: Image.Image, kind: str = "jpeg", quality: int = 90) -> bytes:
+    """A JPEG keeps its colours at full size, for thin lines. A PNG is made quickly."""
+    image.save(file := io.BytesIO(), kind, quality=quality, subsampling=0, compress_level=3)
+    return file.getvalue()
+
+
+def data_address(content: bytes, kind: str) -> str:
+    """For an <img> that needs no file. A browser runs no script in it, and fetches nothing."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _draw_mask(image: Image.Image, mask: np.ndarray, colour: str, line: int) -> list[float]:

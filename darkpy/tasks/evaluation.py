@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, make_dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass, field, make_dataclass, replace
+from functools import cache, cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -12,11 +12,29 @@ import numpy as np
 from darkpy.config import NetOptions
 from darkpy.errors import counted
 
-PERCENT = "{:.2%}".format
+
+class Row:
+    """A frozen dataclass whose fields are named when it is made, since they depend on the task."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> Any:
+        return _with_fields(cls, tuple(values))(**values)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a class that is made on demand
+        return type(self).mro()[1].of, (vars(self),)  # type: ignore[attr-defined]
 
 
-class Epoch:
-    """One row of history.csv: a dataclass with these fields, and with the task's scores.
+@cache
+def _with_fields(base: type, names: tuple[str, ...]) -> Any:
+    return make_dataclass(base.__name__, names, bases=(base,), frozen=True)
+
+
+class Epoch(Row):
+    """One row of history.csv: these fields, and the task's scores.
 
     The validation figures are None without a validation split.
     """
@@ -28,33 +46,17 @@ class Epoch:
     validation_loss: float | None
     seconds: float  # since the run began
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, score: str) -> Any: ...
-
-    @staticmethod
-    def of(row: dict[str, Any]) -> "Epoch":
-        return _epoch_type(tuple(row))(**row)
-
-    def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a class that is made on demand
-        return Epoch.of, (vars(self),)
-
     @staticmethod
     def columns(scores: Iterable[str]) -> list[str]:
         return ["epoch", "iteration", "rate", "loss", "validation_loss", *scores, "seconds"]
 
 
-@cache
-def _epoch_type(columns: tuple[str, ...]) -> Any:
-    return make_dataclass("Epoch", columns, bases=(Epoch,), frozen=True)
-
-
 class Score(NamedTuple):
-    """A figure of an Evaluation that the history keeps, in the column `validation_KEY`."""
+    """A figure of a split, or of one class. The history keeps the former as `validation_KEY`."""
 
     key: str
     title: str
-    form: Callable[[float], str] = PERCENT
+    form: Callable[[float], str] = "{:.2%}".format
 
     @property
     def column(self) -> str:
@@ -65,6 +67,12 @@ class Score(NamedTuple):
 
     def format(self, value: float | None) -> str:
         return "-" if value is None else self.form(value)
+
+
+IMAGES = Score("images", "images", "{:,}".format)
+# Of the answers that give a class, the share that are right; of its truths, the share that are
+# found; and the harmonic mean of the two.
+AT_THRESHOLD = Score("precision", "precision"), Score("recall", "recall"), Score("f1", "F1")
 
 
 class Table(NamedTuple):
@@ -102,7 +110,9 @@ class Dispute(NamedTuple):
 class Evaluation(ABC):
     """A model's answers on one split. Every field that is an array has one entry per image."""
 
+    reported: ClassVar[tuple[str, ...]] = ()  # the task's own attributes that `to_dict` gives
     usual_gap: ClassVar[float] = 0.05  # by which a healthy net does better on its training images
+    has_loss: ClassVar[bool] = True  # Decoded boxes and masks no longer tell the net's own.
     on_mistakes: ClassVar[str] = "Wrong labels show up here first."
 
     split: str
@@ -140,10 +150,19 @@ class Evaluation(ABC):
 
     @property
     def loss(self) -> float | None:
-        return float(self.losses().mean())
+        return float(self.losses().mean()) if self.has_loss else None
 
     def score(self, score: Score) -> float | None:
         return getattr(self, score.key)
+
+    def by_class(self) -> dict[Score, Sequence[float | None]]:
+        """The columns of the table of classes. The first counts each class's truths."""
+        return {}
+
+    @cached_property
+    def classes(self) -> list[Row]:
+        columns = {"name": self.names} | {x.key: column for x, column in self.by_class().items()}
+        return [Row.of(dict(zip(columns, values))) for values in zip(*columns.values())]
 
     def image_scores(self) -> np.ndarray:
         """(2, images): each image's part in the task's `merit`, and in a second measure.
@@ -158,8 +177,8 @@ class Evaluation(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """What `darkpy test --json` prints."""
-        keys = "split", "loss", "images", "unreadable", "same_scene"
-        return {key: getattr(self, key) for key in keys}
+        keys = "split", "loss", "images", "unreadable", "same_scene", *self.reported
+        return asdict(Row.of({key: getattr(self, key) for key in keys}))
 
     # In words and pictures
 
@@ -178,12 +197,24 @@ class Evaluation(ABC):
         """What `darkpy test` prints above the headline."""
         return []
 
+    def class_table(self, noun: str = "class", title: str = "") -> Table:
+        """A class without truths has no precision or recall to speak of."""
+        columns, rows = self.by_class(), []
+        for name, *values in zip(self.names, *columns.values()):
+            unknown = () if values[0] else AT_THRESHOLD
+            cells = ("-" if x in unknown else x.format(value) for x, value in zip(columns, values))
+            rows.append((name, *cells))
+        return Table((noun, *(x.title for x in columns)), rows, title=title)
+
     def for_report(self) -> tuple[list[Table], list[Chart]]:
         return self.tables(), []
 
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
         """The worst images by their number, each with the facts for its caption."""
-        return {i: {"loss": f"{loss:.3g}"} for i, loss in highest(self.losses(), count).items()}
+        return {image: self.facts(image) for image in highest(self.losses(), count)}
+
+    def facts(self, image: int) -> dict[str, Any]:
+        return {"loss": f"{self.losses()[image]:.3g}"}
 
     def suspects(self, count: int) -> dict[int, dict[str, Any]]:
         """The mistakes in which the label, and not the net, is likely to be wrong."""
@@ -211,11 +242,13 @@ class Evaluation(ABC):
         return f"shift={max(2 * net.augmentation.shift, net.input.width // 16, 1)}"
 
 
-def highest(values: np.ndarray, count: int, among: Any = True) -> dict[int, float]:
-    """The `count` highest values by their index, the highest first. `among` is a mask."""
-    rows = np.flatnonzero(np.broadcast_to(among, values.shape))
-    rows = rows[np.argsort(-values[rows], kind="stable")[:count]]
-    return dict(zip(rows.tolist(), values[rows].tolist()))
+def where_known(is_known: np.ndarray, values: np.ndarray) -> list[float | None]:
+    return [value if known else None for known, value in zip(is_known, values.tolist())]
+
+
+def highest(values: np.ndarray, count: int) -> list[int]:
+    """The places of the `count` highest values above 0, the highest first."""
+    return np.argsort(-values, kind="stable")[: min(count, np.count_nonzero(values > 0))].tolist()
 
 
 def as_html(

@@ -7,6 +7,7 @@ each sample's classes straight from the original, and none is ever blended with 
 from __future__ import annotations
 
 import io
+import math
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,7 +18,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from darkpy.errors import DarkpyError
-from darkpy.tasks.evaluation import Mark
+from darkpy.tasks.evaluation import Mark, highest
 from darkpy.tasks.targets import Targets
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 IGNORED = 255  # in the place of a class: the pixel is neither learnt nor scored
 BACKGROUND = "background"  # The class of this name is left uncoloured.
+MEASURED_MASKS = 32  # for how thick each class is
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +88,6 @@ class Mask:
         return file.getvalue()
 
 
-def filled(mask: np.ndarray, names: list[str]) -> Iterator[Mark]:
-    """Each class of an (H, W) mask in its colour, one at a time."""
-    for number, name in enumerate(names):
-        if name != BACKGROUND and (region := mask == number).any():
-            yield Mark(name, colour=number, mask=region)
-
-
 def spooled(masks: Iterable[Mask]) -> list[Mask]:
     """The same masks with their runs in a mapped file, so that many take little memory."""
     kept, ends = [], [0]
@@ -114,7 +109,7 @@ class Masks(Targets):
     """`labels` is (n,) objects, each a Mask of class numbers."""
 
     task, format, endings = "segment", "masks", (".png", "_mask.png")
-    have_places = True
+    have_places, picture_side = True, 320
 
     @classmethod
     def of(cls, classes: list[str], masks: Iterable[Mask]) -> Masks:
@@ -179,8 +174,38 @@ class Masks(Targets):
         ignored = sum(int(mask.areas.sum()) for mask in self.labels) - sum(counts)
         return {"counts": dict(zip(self.classes, counts)), "unit": "pixels", "ignored": ignored}
 
-    def marks(self, row: int) -> Iterator[Mark]:
-        return filled(self.labels[row].array(), self.classes)
+    def thickness(self) -> np.ndarray:
+        """(classes,): twice the area over the outline's length, as a share of the pictures' `side`.
+
+        That is a line's width, and a disc's radius. It is inf for a class without an outline.
+        """
+        count = len(self.classes)
+        areas, outlines = np.zeros((2, count))
+        for mask in self.labels[:: len(self) // MEASURED_MASKS + 1]:
+            pixels = mask.array()
+            areas += mask.counts(count) / pixels.size
+            for rows in pixels, pixels.T:
+                differs = rows[1:] != rows[:-1]
+                sides = np.concatenate([rows[1:][differs], rows[:-1][differs]])
+                outlines += np.bincount(sides, minlength=count)[:count] / math.sqrt(pixels.size)
+        return np.divide(2 * areas, outlines, out=np.full(count, np.inf), where=outlines > 0)
+
+    def detail(self, sizes: np.ndarray) -> float | None:
+        """The thinnest class decides, as mean IoU counts each alike. For a disc, its diameter."""
+        thinnest = float(self.thickness().min())
+        return 2 * thinnest if math.isfinite(thinnest) else None
+
+    def caption(self, label: Any) -> str:
+        pixels = (label if isinstance(label, Mask) else Mask.of(label)).counts(len(self.classes))
+        shares = pixels / max(pixels.sum(), 1)
+        return ", ".join(f"{self.classes[k]} {shares[k]:.0%}" for k in highest(pixels, 4))
+
+    def marks(self, label: Any) -> Iterator[Mark]:
+        """Each class in its colour, one at a time."""
+        pixels = label.array() if isinstance(label, Mask) else label
+        for number, name in enumerate(self.classes):
+            if name != BACKGROUND and (region := pixels == number).any():
+                yield Mark(name, colour=number, mask=region)
 
     def file(self, row: int) -> bytes:
         return self.labels[row].png()

@@ -1,7 +1,7 @@
 """Any number of labels for each image. Each has a probability of its own, and a threshold."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,21 +9,21 @@ import numpy as np
 
 from darkpy.config import Config, NetOptions
 from darkpy.errors import counted, log
-from darkpy.tasks.evaluation import Evaluation, Score, Table, highest
+from darkpy.tasks.evaluation import IMAGES, Evaluation, Score, Table, highest, where_known
 from darkpy.tasks.targets import Tags
-from darkpy.tasks.task import Decoder, Guess, Prediction, Task, with_loss
+from darkpy.tasks.task import Guess, Prediction, Task, with_loss
 from darkpy.tasks.thresholds import (
     NOT_FLATTERED,
     THRESHOLDS,
-    ClassResult,
     Counts,
     Threshold,
     best_threshold,
     by_other_fifths,
-    thresholds_for,
+    read_thresholds,
 )
 
-MAP = Score("map", "mAP")
+MAP, AP = Score("map", "mAP"), Score("ap", "AP")
+THRESHOLD = Score("threshold", "threshold", "{:g}".format)
 EVEN = 0.5  # the threshold of a label for which none has been chosen
 FEW_POSITIVES = 5  # A threshold chosen on fewer images with the label would be an accident.
 NEAREST = float(np.finfo(np.float32).epsneg)  # float32 cannot tell a probability from 1 within this
@@ -32,7 +32,7 @@ NEAREST = float(np.finfo(np.float32).epsneg)  # float32 cannot tell a probabilit
 class Multilabel(Task):
     name, meaning, targets = "multilabel", "several labels an image", Tags
     scores, merit, has_folds = (MAP,), MAP, True
-    noun, output_name = "label", "probabilities"
+    noun, output_name, finds_several = "label", "probabilities", True
 
     @classmethod
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
@@ -44,49 +44,31 @@ class Multilabel(Task):
             log.info("no thresholds come with %s, so every label's is %g", weights, EVEN)
         self.calibration = calibration
 
-    @property
-    def thresholds(self) -> list[float]:
-        return self.calibration.get("thresholds", [EVEN] * self.outputs)
-
-    def caption(self, label: np.ndarray) -> str:
-        return in_words(self.names, label)
+    def thresholds(self, given: Threshold = None) -> np.ndarray:
+        return read_thresholds(given, self.names, self.calibration.get("thresholds", EVEN))
 
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
     ) -> "LabelEvaluation":
-        return LabelEvaluation(split, self.names, labels, outputs, self.thresholds)
+        return LabelEvaluation(split, self.names, labels, outputs, self.thresholds().tolist())
 
-    def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        thresholds = thresholds_for(threshold, self.names, self.thresholds)
-
-        def answer(p: np.ndarray) -> Prediction:
+    def answers(
+        self, outputs: np.ndarray, sizes: np.ndarray, top: int, thresholds: np.ndarray
+    ) -> Iterator[Prediction]:
+        for p in outputs:
             order = np.argsort(-p, kind="stable")
+            order = order[np.isfinite(thresholds)[order]]
             present, likeliest = (
                 [Guess(self.names[k], float(p[k])) for k in chosen]
                 for chosen in (order[(p >= thresholds)[order]], order[:top])
             )
-            return LabelPrediction(present, likeliest, p.tolist(), output=int(order[0]))
-
-        return lambda outputs, sizes: list(map(answer, outputs))
-
-    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
-        kept = {self.names[k] for k in np.flatnonzero(is_kept)}
-
-        def narrowed(answer: Any) -> Prediction:
-            labels, top = ([x for x in y if x.label in kept] for y in (answer.labels, answer.top))
-            return replace(answer, labels=labels, top=top)
-
-        return lambda outputs, sizes: list(map(narrowed, decode(outputs, sizes)))
+            yield LabelPrediction(present, likeliest, p.tolist(), output=int(order[0]))
 
     def csv_columns(self, top: int) -> list[str]:
         return ["labels", *self.names]
 
     def metadata(self) -> dict[str, Any]:
-        return {"thresholds": self.thresholds}
-
-
-def in_words(names: list[str], has_label: np.ndarray) -> str:
-    return ", ".join(names[k] for k in np.flatnonzero(has_label)) or "no label"
+        return {"thresholds": self.thresholds().tolist()}
 
 
 @dataclass(frozen=True)
@@ -98,7 +80,7 @@ class LabelPrediction(Prediction):
     def fields(self) -> dict[str, Any]:
         return {key: [guess._asdict() for guess in vars(self)[key]] for key in ("labels", "top")}
 
-    def lines(self, name: str) -> list[str]:
+    def lines(self, name: str, width: int = 0) -> list[str]:
         line = f"{name}  {', '.join(map(str, self.labels)) or 'no label'}"
         rest = ", ".join(str(guess) for guess in self.top if guess not in self.labels)
         return [f"{line}  (then {rest})" if rest else line]
@@ -111,16 +93,9 @@ class LabelPrediction(Prediction):
         return [guess.label for guess in self.labels]
 
 
-@dataclass(frozen=True)
-class LabelResult(ClassResult):
-    images: int  # that have the label
-    ap: float | None  # None if there are none
-    threshold: float
-
-
 @dataclass(frozen=True, repr=False)
 class LabelEvaluation(Evaluation):
-    on_mistakes = "Wrong and forgotten labels show up here first."
+    reported, on_mistakes = ("map", "classes"), "Wrong and forgotten labels show up here first."
 
     probabilities: np.ndarray  # (images, labels), as `labels` is
     thresholds: list[float]
@@ -160,13 +135,11 @@ class LabelEvaluation(Evaluation):
             part[has_label] = found / called / len(positives)
         return parts
 
-    @cached_property
-    def classes(self) -> list[LabelResult]:
-        aps = self._parts_of_ap.sum(axis=0).round(12).tolist()  # Rounding error could exceed 1.
-        return [
-            LabelResult(*row, ap if row[-1] else None, threshold)
-            for row, ap, threshold in zip(self.counts.by_class(self.names), aps, self.thresholds)
-        ]
+    def by_class(self) -> dict[Score, Any]:
+        truths = self.counts.truths
+        aps = self._parts_of_ap.sum(axis=0).round(12)  # Rounding error could exceed 1.
+        own = {IMAGES: truths.tolist(), AP: where_known(truths, aps), THRESHOLD: self.thresholds}
+        return own | self.counts.columns()
 
     @property
     def map(self) -> float:
@@ -184,27 +157,17 @@ class LabelEvaluation(Evaluation):
     def image_scores(self) -> np.ndarray:
         return np.stack([self._parts_of_ap.sum(axis=1), -self.losses()])
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"map": self.map, "classes": list(map(asdict, self.classes))}
-
     def figures(self) -> tuple[str, str]:
         return f"{self.map:.2%} mAP", ""
 
     def tables(self) -> list[Table]:
-        rows = [
-            (c.name, f"{c.images:,}", MAP.format(c.ap), f"{c.threshold:g}", *cells)
-            for c, cells in zip(self.classes, self.counts.cells())
-        ]
-        columns = ("label", "images", "AP", "threshold", "precision", "recall", "F1")
-        return [Table(columns, rows, title=NOT_FLATTERED if self.chose_thresholds else "")]
+        return [self.class_table("label", NOT_FLATTERED if self.chose_thresholds else "")]
 
     def _worst(self, count: int, is_wrong: np.ndarray) -> dict[int, dict[str, Any]]:
+        words = Tags(self.names, self.labels).caption
         return {
-            i: {
-                "label": in_words(self.names, self.labels[i]),
-                "predicted": in_words(self.names, self.labels[i] ^ is_wrong[i]),
-            }
-            for i in highest(self.losses(), count, is_wrong.any(axis=1))
+            i: {"label": words(self.labels[i]), "predicted": words(self.labels[i] ^ is_wrong[i])}
+            for i in highest(self.losses() * is_wrong.any(axis=1), count)
         }
 
     def mistakes(self, count: int) -> dict[int, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,9 @@ import numpy as np
 from darkpy.config import Config, NetOptions
 from darkpy.config.options import AugmentationOptions
 from darkpy.errors import DarkpyError
-from darkpy.tasks.evaluation import Chart, Evaluation, Score, Table, highest
+from darkpy.tasks.evaluation import Chart, Evaluation, Row, Score, Table, highest
 from darkpy.tasks.targets import Numbers
-from darkpy.tasks.task import LOSSES, Decoder, Prediction, Task, check_rows, with_loss
-from darkpy.tasks.thresholds import Threshold
+from darkpy.tasks.task import LOSSES, Prediction, Task, check_rows, with_loss
 
 if TYPE_CHECKING:  # `darkpy runs` needs the scores, and should not wait for numba.
     from darkpy.layers import Layer
@@ -95,9 +95,6 @@ class Regress(Task):
         rows = labels[:, None] if labels.ndim == 1 else labels
         targets[:] = self._scaled(check_rows(rows, targets.shape))
 
-    def caption(self, label: np.ndarray) -> str:
-        return ", ".join(map(format_number, label, self.calibration["std"]))
-
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
     ) -> NumberEvaluation:
@@ -108,13 +105,11 @@ class Regress(Task):
         predicted, scaling = self._in_units(outputs), self.calibration
         return NumberEvaluation(split, self.names, labels, predicted, costs, **scaling)
 
-    def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        if threshold not in (None, []):
-            raise DarkpyError("this model gives numbers, so it takes no threshold")
-        return lambda outputs, sizes: [
-            NumberPrediction(dict(zip(self.names, row)), self.calibration["std"])
-            for row in self._in_units(outputs).tolist()
-        ]
+    def answers(
+        self, outputs: np.ndarray, sizes: np.ndarray, top: int, thresholds: np.ndarray
+    ) -> Iterator[Prediction]:
+        for row in self._in_units(outputs).tolist():
+            yield NumberPrediction(dict(zip(self.names, row)), self.calibration["std"])
 
     def csv_columns(self, top: int) -> list[str]:
         return self.names
@@ -145,7 +140,7 @@ class NumberPrediction(Prediction):
     def fields(self) -> dict[str, Any]:
         return {"values": self.values}
 
-    def lines(self, name: str) -> list[str]:
+    def lines(self, name: str, width: int = 0) -> list[str]:
         numbers = map(format_number, self.values.values(), self.std)
         return ["  ".join([name, *(f"{column} {x}" for column, x in zip(self.values, numbers))])]
 
@@ -164,23 +159,14 @@ class Errors:
         """Both are (images, columns). Each figure is the mean of the columns' own."""
         errors, varies = predicted - true, np.ptp(true, axis=0) > 0
         squares = np.mean(errors**2, axis=0)
-        r2 = (
-            1 - float(np.mean(squares[varies] / true.var(axis=0)[varies])) if varies.any() else None
-        )
+        unexplained = squares[varies] / true.var(axis=0)[varies]
+        r2 = 1 - float(unexplained.mean()) if varies.any() else None
         return cls(float(np.abs(errors).mean()), float(np.sqrt(squares).mean()), r2)
-
-    def cells(self) -> list[str]:
-        return [MAE.format(self.mae), RMSE.format(self.rmse), R2.format(self.r2)]
-
-
-@dataclass(frozen=True)
-class ColumnResult(Errors):
-    name: str
-    baseline: Errors
 
 
 @dataclass(frozen=True, repr=False)
 class NumberEvaluation(Evaluation):
+    reported = "mae", "rmse", "r2", "baseline", "columns"
     usual_gap, on_mistakes = 0.1, "Wrong numbers in the data show up here first."
 
     predicted: np.ndarray  # (images, columns) in the user's units, as `labels` is
@@ -210,14 +196,13 @@ class NumberEvaluation(Evaluation):
         return Errors.between(np.array(self.mean), self.labels)
 
     @property
-    def columns(self) -> list[ColumnResult]:
-        results = []
+    def columns(self) -> list[Row]:
+        rows = []
         for k, name in enumerate(self.names):
-            true = self.labels[:, [k]]
-            own = Errors.between(self.predicted[:, [k]], true)
-            baseline = Errors.between(np.array(self.mean[k]), true)
-            results.append(ColumnResult(own.mae, own.rmse, own.r2, name, baseline))
-        return results
+            own = Errors.between(self.predicted[:, [k]], self.labels[:, [k]])
+            baseline = Errors.between(np.array(self.mean[k]), self.labels[:, [k]])
+            rows.append(Row.of(asdict(own) | {"name": name, "baseline": baseline}))
+        return rows
 
     def losses(self) -> np.ndarray:
         return self.costs
@@ -229,19 +214,16 @@ class NumberEvaluation(Evaluation):
     def image_scores(self) -> np.ndarray:
         return -np.stack([(self._misses() ** 2).sum(axis=1), self._misses().sum(axis=1)])
 
-    def to_dict(self) -> dict[str, Any]:
-        more = {"baseline": asdict(self.baseline), "columns": list(map(asdict, self.columns))}
-        return super().to_dict() | asdict(self._errors) | more
-
     def figures(self) -> tuple[str, str]:
         baseline = f"always guessing the mean: MAE {MAE.format(self.baseline.mae)}"
         return f"MAE {MAE.format(self.mae)} and R² {R2.format(self.r2)}", baseline
 
     def tables(self) -> list[Table]:
-        rows = []
-        for column in self.columns:
-            rows.append((column.name, "the model", *column.cells()))
-            rows.append(("", "always the mean", *column.baseline.cells()))
+        rows = [
+            (*whose, *(score.format(getattr(errors, score.key)) for score in Regress.scores))
+            for x in self.columns
+            for *whose, errors in ((x.name, "the model", x), ("", "always the mean", x.baseline))
+        ]
         return [Table(("column", "answers", "MAE", "RMSE", "R²"), rows, left=(0, 1))]
 
     def for_report(self) -> tuple[list[Table], list[Chart]]:
@@ -252,21 +234,14 @@ class NumberEvaluation(Evaluation):
             charts.append(Chart(f"predicted against true {name}", "true", "predicted", exact, dots))
         return self.tables(), charts
 
-    def _worst(self, count: int, among: Any) -> dict[int, dict[str, Any]]:
-        return {
-            i: {
-                "label": ", ".join(map(format_number, self.labels[i], self.std)),
-                "predicted": ", ".join(map(format_number, self.predicted[i], self.std)),
-            }
-            for i in highest(self._misses().max(axis=1), count, among)
-        }
-
-    def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
-        return self._worst(count, True)
+    def facts(self, image: int) -> dict[str, Any]:
+        numbers = {"label": self.labels[image], "predicted": self.predicted[image]}
+        return {key: ", ".join(map(format_number, row, self.std)) for key, row in numbers.items()}
 
     def suspects(self, count: int) -> dict[int, dict[str, Any]]:
         squares = self._misses() ** 2
-        return self._worst(count, (squares > OUTLIER**2 * squares.mean(axis=0)).any(axis=1))
+        is_outlier = (squares > OUTLIER**2 * squares.mean(axis=0)).any(axis=1)
+        return {i: self.facts(i) for i in highest(squares.max(axis=1) * is_outlier, count)}
 
     def failure(self) -> str | None:
         return "It is no better than always guessing the mean." if (self.r2 or 0) < 0.05 else None

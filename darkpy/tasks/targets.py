@@ -7,6 +7,7 @@ kind it has. This file needs nothing of the nets, so that reading data need not 
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ import numpy as np
 from darkpy import boxes
 from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.evaluation import Mark
+from darkpy.tasks.sizing import side
 from darkpy.tasks.windows import is_too_small, place_of
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Targets:
     have_places: ClassVar[bool] = False  # whether the labels say where in the picture things are
     need_whole_objects: ClassVar[bool] = False  # whether a window must show all of what it finds
     lists_its_classes: ClassVar[bool] = False  # The data numbers its classes in a list of its own.
+    picture_side: ClassVar[int] = 96  # of the pictures in the report
     format: ClassVar[str] = ""  # as a Plan calls the one in which `file` writes a label,
     endings: ClassVar[tuple[str, ...]] = ()  # and what may follow the picture's stem in its name
 
@@ -132,9 +135,17 @@ class Targets:
         """What `darkpy data` says of a split, in the types of JSON."""
         return {"counts": dict(zip(self.classes, self.counts().tolist()))}
 
-    def marks(self, row: int) -> Iterator[Mark]:
-        """What to draw on this image, to show its label."""
-        yield Mark(", ".join(self.select(np.array([row])).used_classes()))
+    def detail(self, sizes: np.ndarray) -> float | None:
+        """How small the things are that the net must see, if the labels tell; see sizing.py."""
+        return None
+
+    def caption(self, label: Any) -> str:
+        """One image's label in words, as it is in `labels` or as `moved` gives it."""
+        return ", ".join(self.classes[k] for k in np.flatnonzero(label)) or "no label"
+
+    def marks(self, label: Any) -> Iterator[Mark]:
+        """What to draw on an image that has this label."""
+        yield Mark(self.caption(label))
 
     def file(self, row: int) -> bytes:
         """This image's label as a file of its own, if this kind has a `format`."""
@@ -159,10 +170,11 @@ class Classes(Targets):
         return table[self.labels]
 
     def _mixed(self, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        mixed = np.zeros((len(labels), len(self.classes)), np.float32)
-        for classes, its_shares in zip(labels.T, shares.T):
-            mixed[np.arange(len(labels)), classes] += its_shares
-        return mixed
+        return super()._mixed(labels[..., None] == np.arange(len(self.classes)), shares)
+
+    def caption(self, label: Any) -> str:
+        """A mixed sample has a row of shares in the place of a class number."""
+        return super().caption(label) if label.ndim else self.classes[label]
 
     def check_learnable(self, origin: str) -> None:
         if len(self.classes) == 1:
@@ -232,8 +244,8 @@ class Numbers(Targets):
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"ranges": self._ranges()}
 
-    def marks(self, row: int) -> Iterator[Mark]:
-        yield Mark(", ".join(f"{name} {x:g}" for name, x in zip(self.classes, self.labels[row])))
+    def caption(self, label: Any) -> str:
+        return ", ".join(f"{name} {x:g}" for name, x in zip(self.classes, label))
 
     def _ranges(self) -> dict[str, tuple[float, float]]:
         ranges = zip(self.labels.min(axis=0).tolist(), self.labels.max(axis=0).tolist())
@@ -248,6 +260,7 @@ class Shapes(Targets):
 
     task, format, endings = "detect", "yolo", (".txt",)
     have_places = need_whole_objects = lists_its_classes = True
+    picture_side = 320
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         return np.repeat(np.arange(len(self)), self._lengths()), self._boxes()[:, 0].astype(int)
@@ -321,8 +334,19 @@ class Shapes(Targets):
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"backgrounds": len(self.backgrounds())}
 
-    def marks(self, row: int) -> Iterator[Mark]:
-        rows = self.labels[row][self.labels[row][:, 3] > 0]
+    def detail(self, sizes: np.ndarray) -> float | None:
+        """The lowest of the classes' median widths, since mAP counts each class alike."""
+        rows, own = self._boxes(), np.repeat(sizes, self._lengths(), axis=0)
+        widths = (rows[:, 3:5] * own).min(axis=1) / side(own)
+        medians = (float(np.median(widths[rows[:, 0] == k])) for k in set(rows[:, 0]))
+        return min(medians, default=None)
+
+    def caption(self, label: Any) -> str:
+        counts = Counter(mark.text for mark in self.marks(label))
+        return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "no boxes"
+
+    def marks(self, label: Any) -> Iterator[Mark]:
+        rows = label[label[:, 3] > 0]
         for number, box in zip(rows[:, 0].astype(int), boxes.to_corners(rows[:, 1:5]).tolist()):
             yield Mark(self.classes[number], box, int(number))
 
@@ -360,3 +384,6 @@ class NoTargets(Targets):
 
     def check_learnable(self, origin: str) -> None:
         pass
+
+    def caption(self, label: Any) -> str:
+        return ""

@@ -5,10 +5,8 @@ The answer for a new picture is a Prediction, and that for labelled pictures an 
 
 from __future__ import annotations
 
-import base64
-import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,11 +19,11 @@ from PIL import Image
 from darkpy.config import Config, Section
 from darkpy.config.parser import override
 from darkpy.errors import DarkpyError
-from darkpy.tasks.drawing import draw_marks
+from darkpy.tasks.drawing import data_address, draw_marks, encoded
 from darkpy.tasks.evaluation import Evaluation, Mark, Score, as_html
 from darkpy.tasks.sizing import Budget
 from darkpy.tasks.targets import Targets
-from darkpy.tasks.thresholds import Threshold
+from darkpy.tasks.thresholds import Threshold, pairs_of
 
 if TYPE_CHECKING:  # Reading data needs this package, but no layers.
     from darkpy.layers import Layer
@@ -74,10 +72,7 @@ class Prediction(ABC):
         pictures = {}
         with suppress(DarkpyError):  # The picture is gone, but the words remain.
             (image := self.draw()).thumbnail((960, 960))
-            image.save(file := io.BytesIO(), "JPEG", quality=90)
-            pictures["drawing"] = (
-                f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-            )
+            pictures["drawing"] = data_address(encoded(image), "jpeg")
         return as_html(self.lines(self.path or "the picture"), pictures)
 
     @abstractmethod
@@ -85,8 +80,8 @@ class Prediction(ABC):
         """The task's own part of `to_dict`."""
 
     @abstractmethod
-    def lines(self, name: str) -> list[str]:
-        """What `darkpy predict` prints for the picture of this name."""
+    def lines(self, name: str, width: int = 0) -> list[str]:
+        """What `darkpy predict` prints for this picture, with so much room for a class's name."""
 
     def rows(self) -> list[list[str]]:
         """What `predict --csv` prints, under the task's `csv_columns`."""
@@ -130,9 +125,9 @@ class Task(ABC):
     default_cfg: ClassVar[str] = "photos"  # the bundled one, for when none is named
     scratch_cfg: ClassVar[str] = "small"  # a bundled one that needs no download, if there is one
     can_explain: ClassVar[bool] = True  # whether an answer has an `output` to explain
+    finds_several: ClassVar[bool] = False  # classes in one picture, of which some may be left out
     has_folds: ClassVar[bool] = False  # whether outputs and stored labels suffice to score it
     budget: ClassVar[Budget] = Budget()  # for an `auto` size or length
-    picture_side: ClassVar[int] = 96  # of the pictures in the report
 
     def __init__(self, config: Config, outputs: int) -> None:
         self.config, self.outputs = config, outputs
@@ -154,11 +149,6 @@ class Task(ABC):
     def adapt(cls, config: Config) -> tuple[Config, list[str]]:
         """The cfg with this task's head and loss, and notes that tell the user of them."""
         return config, []
-
-    @classmethod
-    def detail(cls, targets: Targets, sizes: np.ndarray) -> float | None:
-        """How small the things are that the net must see, if the labels tell; see sizing.py."""
-        return None
 
     @classmethod
     def fit(
@@ -183,24 +173,9 @@ class Task(ABC):
         """The right answers for images[rows], as the net is given those: (n, H, W, C)."""
         return labels
 
-    def target_size(self, layer: Layer) -> int:
-        """How many numbers a loss layer is given for each image."""
-        if layer.shape.size != self.outputs:
-            message = f"this loss has {layer.shape.size} outputs, but the last has {self.outputs}"
-            raise layer.section.error(message, help="all losses learn from the same targets")
-        return self.outputs
-
     def fill_targets(self, labels: np.ndarray, layer: Layer, targets: np.ndarray) -> None:
-        """Fill a loss layer's (images, target_size) from a batch's labels."""
+        """Fill a loss layer's (images, outputs) from a batch's labels."""
         targets[:] = check_rows(labels, targets.shape)
-
-    def caption(self, label: np.ndarray) -> str:
-        """One image's label in words."""
-        return ""
-
-    def marks(self, label: np.ndarray) -> Iterable[Mark]:
-        """What to draw on a batch's image that has this label."""
-        return ()
 
     # From outputs to answers
 
@@ -218,15 +193,26 @@ class Task(ABC):
         """`outputs` and `sizes` are as for a Decoder."""
 
     @abstractmethod
-    def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        """Check `predict`'s options, and return the function from outputs to predictions."""
+    def answers(
+        self, outputs: np.ndarray, sizes: np.ndarray, top: int, thresholds: np.ndarray
+    ) -> Iterator[Prediction]:
+        """One for each image. A class that is left out has an infinite threshold."""
 
-    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
-        """A decoder that answers only with the classes for which `is_kept` (outputs,) is true."""
-        raise DarkpyError(
-            f"this model gives {self.meaning}, so there are no classes to leave out\n"
-            "help: leave out --classes"
-        )
+    def thresholds(self, given: Threshold) -> np.ndarray:
+        """(outputs,): the probability from which each class is an answer."""
+        if pairs_of(given):
+            raise DarkpyError(f"this model gives {self.meaning}, so it takes no threshold")
+        return np.zeros(self.outputs)
+
+    def decoder(self, top: int, threshold: Threshold, is_kept: np.ndarray | None = None) -> Decoder:
+        """Check `predict`'s options, and return the function from outputs to predictions."""
+        thresholds = self.thresholds(threshold)
+        if is_kept is not None:
+            if not self.finds_several:
+                message = f"this model gives {self.meaning}, so there are no classes to leave out"
+                raise DarkpyError(f"{message}\nhelp: leave out --classes")
+            thresholds[~is_kept] = np.inf
+        return lambda outputs, sizes: list(self.answers(outputs, sizes, top, thresholds))
 
     def tracker(self, threshold: Threshold) -> Tracker:
         raise DarkpyError(
@@ -271,11 +257,6 @@ def check_indices(what: str, indices: Any, count: int, limit: int) -> np.ndarray
             f"{what} must lie in 0..{limit - 1}, but span {indices.min()}..{indices.max()}"
         )
     return indices
-
-
-def name_width(names: list[str]) -> int:
-    """Of the column in which `predict` prints them."""
-    return min(max(map(len, names)), 24)
 
 
 def with_loss(config: Config, kind: str, **keys: str) -> tuple[Config, str]:

@@ -1,7 +1,6 @@
 """Yes-or-no answers: counting them, choosing the threshold that gives them, and reading one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from darkpy.config.section import suggest
 from darkpy.errors import DarkpyError, check_type
+from darkpy.tasks.evaluation import AT_THRESHOLD, Score
 
 # P for all classes, (class, P), a dict of those in which None stands for all, or a list of any.
 Threshold = float | tuple[str, float] | Mapping[Any, float] | list[Any] | None
@@ -17,14 +17,6 @@ THRESHOLDS = np.arange(5, 100, 5) / 100  # among which one is chosen
 FIFTHS = 5
 DISPUTED = 10  # the odds against a label that make it a suspect
 NOT_FLATTERED = "No image is judged by a threshold that it helped to choose."
-
-
-@dataclass(frozen=True)
-class ClassResult:
-    name: str
-    precision: float  # of the answers that give this class, the share that are right
-    recall: float  # of the truths of this class, the share that are found
-    f1: float
 
 
 class Counts(NamedTuple):
@@ -59,15 +51,8 @@ class Counts(NamedTuple):
     def f1(self) -> np.ndarray:
         return 2 * self.hits / np.maximum(2 * self.hits + self.false + self.missed, 1)
 
-    def by_class(self, names: list[str]) -> list[tuple[str, float, float, float, int]]:
-        """The fields of each ClassResult, and then the number of its truths."""
-        columns = self.precision, self.recall, self.f1, self.truths
-        return list(zip(names, *(column.tolist() for column in columns)))
-
-    def cells(self) -> list[list[str]]:
-        """Each class's precision, recall and F1, for a table."""
-        rows = zip(self.truths, zip(self.precision, self.recall, self.f1))
-        return [[f"{x:.2%}" if truths else "-" for x in shares] for truths, shares in rows]
+    def columns(self) -> dict[Score, Any]:
+        return {score: getattr(self, score.key).tolist() for score in AT_THRESHOLD}
 
     def disputes(self, odds: np.ndarray, classes: Any) -> np.ndarray:
         """Which labels of these classes are suspects, given the net's odds against each.
@@ -92,10 +77,13 @@ def by_other_fifths(choose: Callable[[np.ndarray], Any], images: int) -> np.ndar
     return np.array([choose(fifths != fifth) for fifth in range(FIFTHS)])[fifths]
 
 
-def read_thresholds(given: Threshold, names: list[str]) -> tuple[float | None, dict[int, float]]:
-    """The threshold for all classes, if one is given, and those of single ones by their number."""
+def read_thresholds(given: Threshold, names: list[str], own: Any, bare: Any = ...) -> np.ndarray:
+    """(classes,): each one's given threshold, or else the bare one, or else the model's own.
+
+    `bare` indexes the classes that a threshold without a name is for.
+    """
     found: dict[Any, float] = {}
-    for label, least in _pairs(given):
+    for label, least in pairs_of(given):
         check_type("threshold", least, Real, "a number, or a dict such as {'cat': 0.3}")
         if label is not None and str(label) not in names:  # A class that is a number may be one.
             raise DarkpyError(f"there is no class `{label}`\nhelp: {suggest(str(label), names)}")
@@ -106,22 +94,19 @@ def read_thresholds(given: Threshold, names: list[str]) -> tuple[float | None, d
             whom = "all classes" if label is None else f"`{label}`"
             message = f"there are two thresholds for {whom}: {earlier} and {least}"
             raise DarkpyError(f"{message}\nhelp: give one of them")
-    return found.pop(None, None), found
+    thresholds = np.full(len(names), own, np.float64)
+    if None in found:
+        thresholds[bare] = found.pop(None)
+    thresholds[list(found)] = list(found.values())
+    return thresholds
 
 
-def _pairs(given: Threshold) -> list[tuple[Any, Any]]:
+def pairs_of(given: Threshold) -> list[tuple[Any, Any]]:
+    """Each class, or None for a bare threshold, with its probability."""
     if isinstance(given, list):
-        return [pair for each in given for pair in _pairs(each)]
+        return [pair for each in given for pair in pairs_of(each)]
     if isinstance(given, Mapping):
         return list(given.items())
     if isinstance(given, tuple) and len(given) == 2:
         return [given]
     return [] if given is None else [(None, given)]
-
-
-def thresholds_for(given: Threshold, names: list[str], own: float | list[float]) -> np.ndarray:
-    """(classes,): each one's given threshold, or else the one for all, or else the model's own."""
-    for_all, named = read_thresholds(given, names)
-    thresholds = np.full(len(names), own if for_all is None else for_all, np.float64)
-    thresholds[list(named)] = list(named.values())
-    return thresholds

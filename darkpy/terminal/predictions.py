@@ -1,4 +1,6 @@
-"""What `darkpy predict` puts out. Each answer is handed to a list of outputs, as it comes."""
+"""What `darkpy predict` puts out for each answer as it comes: files, and lines, CSV or JSON."""
+
+from __future__ import annotations
 
 import csv
 import io
@@ -8,10 +10,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from time import perf_counter
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -27,42 +29,58 @@ from darkpy.model.answers import Answer
 from darkpy.model.inspection import draw_explanation
 from darkpy.model.model import Model
 from darkpy.report.summary import format_seconds
-from darkpy.tasks.drawing import draw_marks
+from darkpy.tasks.drawing import draw_marks, encoded
 from darkpy.tasks.task import Prediction
 from darkpy.terminal.messages import printable, say
 
 REMARKS_SHOWN = 5
+WIDEST_NAME = 24  # A longer name of a class pushes the rest of its line aside.
 FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?![\d.]*(e[+-]\d+)?$)")  # but -1 is only a number
 
 
-class Output:
-    def render(self, result: Prediction) -> Any:
-        """The slow part of `add` for a picture, such as drawing it. Any thread may do it early."""
+def put_out(
+    answers: Iterable[Answer], net: Model, printer: Printer, summary: VideoSummary | None,
+    labels: LabelFiles | None, explanations: PictureFolder | None, drawings: PictureFolder | None,
+) -> int:  # fmt: skip
+    """Returns how many were unreadable. After a fault or Ctrl-C, what is done stays whole."""
+    unreadable = unlike = 0
 
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
-        """`made` names the files that outputs have written for this answer, by their JSON keys."""
+    def start_drawing(result: Any) -> Any:
+        is_picture = isinstance(result, Prediction) and result.frame is None
+        return pool.submit(drawing_of, result) if drawings and is_picture else None
 
-    def close(self) -> None:
-        """After the last answer; or after a fault or Ctrl-C, so that what is done stays whole."""
-
-
-def put_out(answers: Iterable[Answer], outputs: list[Output], threads: int) -> None:
-    nothing = [None] * len(outputs)
-    renders = any(type(output).render is not Output.render for output in outputs)
-
-    def start(result: Prediction | UnreadableImage) -> Any:
-        if not renders or isinstance(result, UnreadableImage) or result.frame is not None:
-            return nothing
-        return pool.submit(lambda: [output.render(result) for output in outputs])
-
-    with ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
-        for output in reversed(outputs):
+    with ThreadPoolExecutor(net.threads) as pool, ExitStack() as stack:
+        outputs: list[Any] = [summary, printer, drawings, explanations, labels]
+        for output in filter(None, outputs):
             stack.callback(output.close)
-        rendered: list[Any]
-        for answer, rendered in in_order(((x, start(x.result)) for x in answers), 4 * threads):
-            made: dict[str, str] = {}
-            for output, own in zip(outputs, rendered):
-                output.add(answer, own, made)
+        started = ((answer, start_drawing(answer.result)) for answer in answers)
+        for answer, jpeg in in_order(started, 4 * net.threads):
+            picture, pixels, result, _, is_first = answer
+            made: dict[str, Path | None] = {}  # the files that are written, by their JSON keys
+            if isinstance(result, UnreadableImage):
+                unreadable += 1
+                say(f"error: {result}")
+            else:
+                if result.remark and (unlike := unlike + 1) <= REMARKS_SHOWN:
+                    log.warning("%s is %s", name_of(result), result.remark)
+                if labels:
+                    made["label_file"] = labels.write(picture, result.as_label())
+                if explanations and pixels is not None:
+                    png = encoded(draw_explanation(net, picture, pixels, result.output), "png")
+                    made["explanation"] = explanations.save(png, stem_of(result), ".png")
+                if drawings and jpeg:
+                    made["drawing"] = drawings.save(jpeg, stem_of(result), ".jpg")
+                elif drawings and isinstance(picture, Frame):
+                    made["drawing"] = drawings.add_frame(picture, result, is_first)
+            if text := printer.text(result, {key: str(x) for key, x in made.items() if x}):
+                if summary:
+                    summary.make_room()
+                print(text, end="", flush=bool(summary))  # A reader may act on each frame.
+            if summary:
+                summary.add(answer)
+    if unlike > REMARKS_SHOWN:
+        log.warning("in all, %d images are unlike the training data", unlike)
+    return unreadable
 
 
 def name_of(result: Prediction) -> str:
@@ -71,129 +89,57 @@ def name_of(result: Prediction) -> str:
     return f"{result.path}, frame {result.frame} at {result.seconds:.2f} s"
 
 
-# Files
+def stem_of(result: Prediction) -> str:
+    return "stream" if is_stream(result.path) else Path(str(result.path)).stem
+
+
+def drawing_of(result: Prediction) -> bytes | None:
+    try:
+        return encoded(result.draw())
+    except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
+        log.warning("%s is not drawn: %s", result.path, error.reason)
+        return None
 
 
 class PictureFolder:
     """Saves files as NAME.png, NAME-2.png and so on, and never replaces one."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.ledger = folder, Ledger(folder, "predict")
+    def __init__(self, folder: Path, contents: str = "drawings") -> None:
+        self.folder, self.contents, self.ledger = folder, contents, Ledger(folder, "predict")
         self.free: dict[str, Iterator[Path]] = {}  # by name, so that no path is tried twice
-
-    @contextmanager
-    def new_file(self, name: str, suffix: str) -> Iterator[tuple[Path, BinaryIO]]:
-        target = self._free_path(name, suffix)
-        make_folder(self.folder)
-        with write_atomically(target) as file:
-            yield target, file
+        self.latest: Path | None = None
+        self.video = ExitStack()  # closes the one being written
 
     def save(self, content: bytes, name: str, suffix: str) -> Path:
-        return self.ledger.write({self._free_path(name, suffix).name: content})[0]
+        (self.latest,) = self.ledger.write({self._free_path(name, suffix).name: content})
+        return self.latest
+
+    def add_frame(self, frame: Frame, result: Prediction, is_first: bool) -> Path | None:
+        drawn = draw_marks(Image.fromarray(frame.pixels), result.marks())
+        if is_first:
+            self.video.close()
+            make_folder(self.folder)
+            path = self._free_path(stem_of(result), ".mp4")
+            file = self.video.enter_context(write_atomically(path))
+            self.latest, self.writer = path, self.video.enter_context(closing(VideoWriter(file)))
+        self.writer.write(frame._replace(pixels=np.asarray(drawn)))
+        return self.latest
 
     def holds(self, path: str) -> bool:
         """Whether `path` is a picture that darkpy saved in this folder."""
         is_here = Path(path).parent.resolve() == self.folder.resolve()
         return is_here and self.ledger.wrote(Path(path).name)
 
+    def close(self) -> None:
+        self.video.close()
+        if self.latest:
+            log.info("the %s are in %s", self.contents, self.folder)
+
     def _free_path(self, name: str, suffix: str) -> Path:
         return next(self.free.setdefault(name + suffix, free_paths(self.folder, name, suffix)))
 
 
-def as_jpeg(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-    return file.getvalue()
-
-
-class Explanations(Output):
-    def __init__(self, folder: PictureFolder, net: Model) -> None:
-        self.folder, self.net, self.count = folder, net, 0
-
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
-        path, pixels, result, *_ = answer
-        if isinstance(result, Prediction) and pixels is not None:
-            picture = draw_explanation(self.net, path, pixels, result.output)
-            picture.save(file := io.BytesIO(), "PNG", compress_level=3)
-            made["explanation"] = str(self.folder.save(file.getvalue(), Path(path).stem, ".png"))
-            self.count += 1
-
-    def close(self) -> None:
-        if self.count:
-            log.info("the explanations are in %s", self.folder.folder)
-
-
-class Drawings(Output):
-    def __init__(self, folder: PictureFolder) -> None:
-        self.folder, self.count = folder, 0
-        self.video = ExitStack()  # closes the one being written
-
-    def render(self, result: Prediction) -> bytes | None:
-        try:
-            return as_jpeg(result.draw())
-        except UnreadableImage as error:  # a huge JPEG can be read only at a reduced size
-            log.warning("%s is not drawn: %s", result.path, error.reason)
-            return None
-
-    def add(self, answer: Answer, rendered: bytes | None, made: dict[str, str]) -> None:
-        frame, result = answer.picture, answer.result
-        if rendered:
-            made["drawing"] = str(self.folder.save(rendered, Path(str(result.path)).stem, ".jpg"))
-        elif isinstance(frame, Frame) and isinstance(result, Prediction):
-            drawn = np.asarray(draw_marks(Image.fromarray(frame.pixels), result.marks()))
-            if answer.is_first:
-                self.video.close()
-                name = "stream" if is_stream(result.path) else Path(str(result.path)).stem
-                self.target, file = self.video.enter_context(self.folder.new_file(name, ".mp4"))
-                self.writer = self.video.enter_context(closing(VideoWriter(file)))
-            self.writer.write(frame._replace(pixels=drawn))
-            made["drawing"] = str(self.target)
-        self.count += "drawing" in made
-
-    def close(self) -> None:
-        self.video.close()
-        if self.count:
-            log.info("the drawings are in %s", self.folder.folder)
-
-
-class Labels(Output):
-    def __init__(self, files: LabelFiles) -> None:
-        self.files = files
-
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
-        if isinstance(answer.result, Prediction) and (
-            path := self.files.write(answer.picture, answer.result.as_label())
-        ):
-            made["label_file"] = str(path)
-
-    def close(self) -> None:
-        self.files.close()
-
-
-# Standard error
-
-
-class Remarks(Output):
-    """Names what is unreadable, and the first few pictures that are unlike the training data."""
-
-    def __init__(self) -> None:
-        self.unreadable = self.unlike = 0
-
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
-        result = answer.result
-        if isinstance(result, UnreadableImage):
-            self.unreadable += 1
-            say(f"error: {result}")
-        elif result.remark:
-            self.unlike += 1
-            if self.unlike <= REMARKS_SHOWN:
-                log.warning("%s is %s", name_of(result), result.remark)
-
-    def close(self) -> None:
-        if self.unlike > REMARKS_SHOWN:
-            log.warning("in all, %d images are unlike the training data", self.unlike)
-
-
-class Summaries(Output):
+class VideoSummary:
     """Shows how far a video is, and at its end what was in it."""
 
     def __init__(self, every: int) -> None:
@@ -202,7 +148,7 @@ class Summaries(Output):
         self.every, self.meter, self.frames = every, Meter(), 0
         self.shares_terminal = self.meter.live and sys.stdout.isatty()
 
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
+    def add(self, answer: Answer) -> None:
         frame, result = answer.picture, answer.result
         if answer.is_first:
             self.close()
@@ -219,7 +165,7 @@ class Summaries(Output):
             if perf_counter() >= self.meter.due:
                 self.meter.show(name_of(result), min(frame.number, frame.total), frame.total)
 
-    def hide(self) -> None:
+    def make_room(self) -> None:
         """Take the bar away, before a line is printed where it is."""
         if self.shares_terminal:
             self.meter.clear()
@@ -229,9 +175,8 @@ class Summaries(Output):
             return
         self.meter.clear()
         work = f"{counted(self.frames, 'frame')} in {format_seconds(perf_counter() - self.began)}"
-        say(
-            f"{self.name}{work}" + f", and {self.skipped:,} skipped to keep up" * bool(self.skipped)
-        )
+        skipped = f", and {self.skipped:,} skipped to keep up" if self.skipped else ""
+        say(f"{self.name}{work}{skipped}")
         width = max(map(len, self.found), default=0)
         for label, frames in self.found.most_common():
             seen = f"{self.tracker.seen.get(label, 0):,} seen, " if self.tracker else ""
@@ -239,39 +184,31 @@ class Summaries(Output):
         self.frames = 0
 
 
-# Standard output
+class Printer:
+    """A line for each thing found. A video's empty frames have none."""
 
-
-class Printer(Output):
-    def __init__(self, summaries: Summaries | None) -> None:
-        self.summaries = summaries
-
-    def add(self, answer: Answer, rendered: Any, made: dict[str, str]) -> None:
-        if text := self.text(answer.result, made):
-            if self.summaries:
-                self.summaries.hide()
-            print(text, end="", flush=bool(self.summaries))  # A reader may act on each frame.
+    def __init__(self, names: list[str]) -> None:
+        self.width = min(max(map(len, names), default=0), WIDEST_NAME)
 
     def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
-        """A line for each thing found. A video's empty frames have none."""
-        if isinstance(result, UnreadableImage) or (
-            result.frame is not None and result.found() == []
-        ):
+        if isinstance(result, Exception) or (result.frame is not None and result.found() == []):
             return ""
-        return "".join(f"{printable(line)}\n" for line in result.lines(name_of(result)))
+        return "".join(f"{printable(x)}\n" for x in result.lines(name_of(result), self.width))
+
+    def close(self) -> None:
+        pass
 
 
 class CsvPrinter(Printer):
-    def __init__(self, summaries: Summaries | None, columns: list[str], has_videos: bool) -> None:
-        super().__init__(summaries)
-        self.width, self.keys = len(columns), ("frame", "seconds") if has_videos else ()
+    def __init__(self, columns: list[str], has_videos: bool) -> None:
+        self.blank, self.keys = [""] * len(columns), ("frame", "seconds") if has_videos else ()
         print(as_csv([["path", *self.keys, *columns, "error"]]), end="")
 
     def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
         rows, error = ([], result.reason) if isinstance(result, Exception) else (result.rows(), "")
         when = (getattr(result, key, None) for key in self.keys)
         where = [str(result.path), *("" if x is None else str(x) for x in when)]
-        return as_csv([*where, *cells, error] for cells in rows or [[""] * self.width])
+        return as_csv([*where, *cells, error] for cells in rows or [self.blank])
 
 
 def as_csv(rows: Iterable[list[str]]) -> str:
@@ -283,7 +220,8 @@ def as_csv(rows: Iterable[list[str]]) -> str:
 
 
 class JsonPrinter(Printer):
-    opening = "["
+    def __init__(self) -> None:
+        self.opening = "["
 
     def text(self, result: Prediction | UnreadableImage, made: dict[str, str]) -> str:
         if isinstance(result, UnreadableImage):

@@ -48,9 +48,8 @@ class Meter:
 
     def show(self, text: str, done: int, total: int) -> None:
         if self.live:
-            self.bar.update(
-                self.task, description=printable(text), completed=done, total=total or None
-            )
+            text = printable(text)
+            self.bar.update(self.task, description=text, completed=done, total=total or None)
             self.bar.start()
             self.bar.refresh()
         else:
@@ -136,10 +135,8 @@ class Display(Watcher):
             self.meter.clear()
         elif epoch.epoch % (math.ceil(self.epochs / EPOCH_LINES) or 1):
             return
-        count = f"{epoch.epoch:{len(str(self.epochs))}}" + (
-            f"/{self.epochs}" if self.epochs else ""
-        )
-        parts = [f"epoch {count}", f"loss {epoch.loss:.4f}"]
+        of_all = f"/{self.epochs}" if self.epochs else ""
+        parts = [f"epoch {epoch.epoch:{len(str(self.epochs))}}{of_all}", f"loss {epoch.loss:.4f}"]
         if epoch.validation_loss is not None:
             parts.append(f"validation loss {epoch.validation_loss:.4f}")
         score = self.session.net.task.scores[0]

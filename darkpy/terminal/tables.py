@@ -15,7 +15,7 @@ from rich.text import Text
 
 from darkpy.errors import counted
 from darkpy.report import summary
-from darkpy.tasks import TASKS
+from darkpy.tasks import task_named
 from darkpy.terminal.messages import Forgiving, printable
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def evaluation_tables(result: Evaluation) -> str:
 
 def short_summary(dataset: Dataset, source: str, keys: DatasetOptions) -> str:
     """How the data was understood, for the opening of training."""
-    task, folds = TASKS[keys.task or dataset.task], keys.folds
+    task, folds = task_named(keys.task or dataset.task), keys.folds
     sizes = f"{counted(len(dataset.train), 'image')} to train on"
     sizes += f" in {len(dataset.windows):,} windows" if dataset.windows else ""
     if folds and dataset.folds is not None:  # some may be empty, or have nothing to score
@@ -90,7 +90,7 @@ def short_summary(dataset: Dataset, source: str, keys: DatasetOptions) -> str:
 
 def long_summary(overview: dict[str, Any]) -> str:
     """The same in full, for `darkpy data`."""
-    plan, splits, task = overview["plan"], overview["splits"], TASKS[overview["task"]]
+    plan, splits, task = overview["plan"], overview["splits"], task_named(overview["task"])
 
     def cell(split: dict[str, Any], name: str) -> str:
         if "ranges" in split:

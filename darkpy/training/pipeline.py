@@ -40,7 +40,7 @@ from darkpy.model.writer import RunWriter, check_free, new_run, reopened_run
 from darkpy.network import check_arguments
 from darkpy.network.weights import load_weights
 from darkpy.shell import command
-from darkpy.tasks import TASKS, for_task, task_of, tasks_for
+from darkpy.tasks import for_task, task_named, task_of, tasks_for
 from darkpy.tasks.evaluation import Epoch
 from darkpy.tasks.sizing import sized, with_tile
 from darkpy.tasks.task import Task
@@ -147,7 +147,7 @@ def plan_job(request: Request, config: Config | None, source: Source) -> Job:
         given = {str(key).lower(): format_value(value) for key, value in request.overrides.items()}
         keys = {x: given.get(x, "") for x in vars(Keys())}
         plan = find_plan(source, Keys(**keys))
-        config = load_config(TASKS[plan.task].default_cfg, request.overrides)
+        config = load_config(task_named(plan.task).default_cfg, request.overrides)
         if any(getattr(config.net.dataset, key) != value for key, value in keys.items()):
             plan = None  # The user's own copy of that cfg says more about the data.
     plan = plan or find_plan(source, config.net.dataset, tasks=tasks_for(config))
@@ -189,7 +189,7 @@ def sized_for(train: Listing | None, config: Config) -> Config:
         return config
     task, (rows, sizes) = task_of(config), train.some_sizes
     sample, count = train.select(rows, train.origin), len(train)
-    detail = task.detail(sample.targets, sizes)
+    detail = sample.targets.detail(sizes)
     config = with_tile(config, sizes, detail)
     if config.net.input.tile:
         count = count * len(list_windows(sample, sizes, config.net)) // len(rows)

@@ -25,19 +25,19 @@ def is_complete(run: Run) -> bool:
 
 def report(session: Session) -> None:
     run, net, dataset = session.run, session.net, session.dataset
-    results, validation, side = run.read_results(), None, net.task.picture_side
+    results, validation = run.read_results(), None
     if run.record.best_iteration not in (None, run.record.iteration):
         load_weights(net, run.path / BEST, session.members[BEST])
     net.task.calibration = run.record.calibration
     if dataset.validation:
         validation = session.best_evaluation or evaluate(net, dataset.validation)
-        results["evaluations"]["validation"] = describe(validation, dataset.validation, side)
+        results["evaluations"]["validation"] = describe(validation, dataset.validation)
 
     if run.record.cross_validation:
         folds = Folds.from_bytes(session.members[FOLDS])
         crossed = folds.evaluation(net.task, run.record)
         results["evaluations"][crossed.split] = describe(
-            crossed, dataset.train.select(folds.scored), side
+            crossed, dataset.train.select(folds.scored)
         )
         validation = validation or crossed
 
@@ -62,13 +62,13 @@ def report(session: Session) -> None:
 
 def suspects_shown(session: Session) -> list[dict[str, str]]:
     """The first suspects that have a reason, with what the best weights make of them."""
-    net, dataset, side = session.net, session.dataset, session.net.task.picture_side
-    first = session.record.suspects[: pictures_on_a_sheet(side)]
+    net, dataset = session.net, session.dataset
+    first = session.record.suspects[: pictures_on_a_sheet(dataset.train)]
     shown = {x["path"]: {"reason": x["reason"]} for x in first if "reason" in x}
     for split in filter(None, (dataset.train, dataset.validation) if shown else ()):
         for i in range(len(split)):
             if facts := shown.get(split.path(i)):
-                facts |= figure(split, i, side, evaluate(net, split, np.array([i])).marks(0))
+                facts |= figure(split, i, evaluate(net, split, np.array([i])).marks(0))
     return [facts for facts in shown.values() if "picture" in facts]  # The data may have moved.
 
 
@@ -80,11 +80,11 @@ def is_a_few_photos(dataset: Dataset) -> bool:
 def training_samples(session: Session) -> list[tuple[str, str]]:
     """The first images that the net was given, each with its label in words."""
     samples: list[tuple[str, str]] = []
-    task = session.net.task
-    count = pictures_on_a_sheet(task.picture_side)
+    targets = session.dataset.train.targets
+    count = pictures_on_a_sheet(session.dataset.train)
     for iteration in range(1, -(-count // session.net.trainer.share.images) + 1):
         images, rows, labels = session.batches.get(iteration)
         for row, label in zip(rows[: count - len(samples)], labels):
-            picture = thumbnail(images[row], task.picture_side, task.marks(label))
-            samples.append((picture, task.caption(label)))
+            picture = thumbnail(images[row], targets.picture_side, targets.marks(label))
+            samples.append((picture, targets.caption(label)))
     return samples

@@ -8,8 +8,8 @@ import pytest
 
 import darkpy
 from darkpy.config import load_config
-from darkpy.tasks.detect.sizing import smallest_class
 from darkpy.tasks.sizing import Budget, sized
+from darkpy.tasks.targets import Shapes
 
 
 def chosen(size, object_width, pictures=400, **keys):
@@ -45,7 +45,8 @@ def test_a_key_that_is_set_stays_and_the_other_side_follows_it():
 
 def test_a_rare_class_of_small_objects_decides():
     boxes = np.array([[0, 0.5, 0.5, 0.5, 0.5, 0]] * 9 + [[1, 0.5, 0.5, 0.1, 0.4, 0]])
-    assert smallest_class([boxes], np.array([[400, 100]])) == pytest.approx(40 / 200)
+    shapes = Shapes(["a", "b"], boxes[None])
+    assert shapes.detail(np.array([[400, 100]])) == pytest.approx(40 / 200)
 
 
 def test_a_run_says_what_it_chose_and_keeps_the_numbers(tmp_path, scenes, caplog):

@@ -124,7 +124,7 @@ def test_thin_structures_get_a_larger_input(width, chosen):
     mask = np.zeros((480, 640), np.uint8)
     mask[:, 50 : 50 + width] = 1
     sizes, config = np.array([[640, 480]]), load_config(bundled_cfgs()["segment"])
-    detail = Segment.detail(Masks.of(["a", "b"], [Mask.of(mask)]), sizes)
+    detail = Masks.of(["a", "b"], [Mask.of(mask)]).detail(sizes)
     input = sized(config, 100, sizes, detail, Segment.budget).net.input
     assert (input.width, input.height) == chosen
 

@@ -20,7 +20,7 @@ def follow(frames, rate=25):
     for number, rows in enumerate(frames):
         found = [Detection(NAMES[k], p, (x, 50, x + 40, 90)) for k, p, x in rows]
         best = None if rows else Detection("car", 0.01, (0, 0, 1, 1))
-        answer = BoxPrediction(found, best, 2000, 200, [row[0] for row in rows], 6)
+        answer = BoxPrediction(found, best, 2000, 200, [row[0] for row in rows])
         answers.append(tracker.follow(answer, number / rate))
     return answers, dict(tracker.seen)
 

@@ -15,11 +15,13 @@ from detectors import scene
 from PIL import Image
 from test_detection import overlap
 
+import darkpy
 from darkpy.cli import main
 from darkpy.data.pictures.video import LONGEST_PAUSE, Frame, VideoWriter, read_frames
 
 TIMES = [0, 0.04, 0.2, 0.24]  # uneven, as a phone's are
 MOVING = [(0, 6 + 2 * n, 12, 38 + 2 * n, 44) for n in range(len(TIMES))]
+LARGE = [(0, 30 + 4 * n, 50, 100 + 4 * n, 110) for n in range(len(TIMES))]
 
 
 def write_video(path, pictures, times, **options):
@@ -68,6 +70,26 @@ def test_a_classifier_takes_videos_among_pictures(trained, shapes, cli):
     assert "clip.mkv, frame 1 at 0.04 s" in cli(*arguments).stdout
     made = sorted(path.name for path in Path("out").glob("[!.]*"))
     assert made == ["0-2.jpg", "0.jpg", "clip-2.mp4", "clip.mp4"]
+
+
+def test_masks_on_a_video_are_those_of_its_frames_and_are_drawn(first_segmenter, cli, project):
+    pictures = [scene(*[x] * (n != 2), size=(192, 128)) for n, x in enumerate(LARGE)]
+    write_video("clip.mp4", pictures, TIMES)
+    arguments = "predict", "clip.mp4", "--model", first_segmenter
+    entries, net = cli.json(*arguments, "--draw", "out"), darkpy.load(first_segmenter)
+    frames = frames_of("clip.mp4")
+    alone = net.predict([frame.pixels for frame in frames])
+    assert [(x["frame"], x["areas"]) for x in entries] == list(enumerate(x.areas for x in alone))
+    assert [x.found() for x in alone] == [["red"], ["red"], [], ["red"]]
+    for answer, drawn, result in zip(alone, frames_of("out/clip.mp4"), net.predict("clip.mp4")):
+        assert np.array_equal(result.mask, answer.mask) and result.draw() == answer.draw()
+        assert np.abs(drawn.pixels - np.asarray(answer.draw(), int))[80:100, 50:70].mean() < 20
+
+    printed = cli(*arguments)
+    assert len(printed.stdout.splitlines()) == 3 and "red  in 3 frames" in printed.stderr
+    rows = csv.DictReader(cli(*arguments, "--csv", "--classes", "red").stdout.splitlines())
+    assert [int(row["pixels"]) for row in rows] == [x.areas["red"] for x in alone]
+    assert "no objects to track" in cli(*arguments, "--track", status=1).stderr
 
 
 def test_memory_does_not_grow_with_the_length(trained):

@@ -23,9 +23,9 @@ from darkpy.ledger import Ledger
 from darkpy.model.model import Model
 from darkpy.tasks.detect import Detect
 from darkpy.tasks.detect.detections import DARKNET
+from darkpy.tasks.drawing import encoded
 from darkpy.tasks.evaluation import Epoch
 from darkpy.terminal.messages import printable
-from darkpy.terminal.predictions import as_jpeg
 from darkpy.terminal.progress import Display, watching
 from darkpy.training.session import Session
 
@@ -75,7 +75,7 @@ def test(project: Project, net: Model, flags: Flags) -> None:
     def answer(path: str) -> tuple[Any, float, bytes]:
         started = perf_counter()
         (found,) = net.predict(path, threshold=flags.thresh)
-        return found, perf_counter() - started, as_jpeg(found.draw())
+        return found, perf_counter() - started, encoded(found.draw())
 
     out, frames = Path(flags.out or ""), list[str]()
     here, beside_out = Ledger(Path(), "detector test"), Ledger(out.parent, "detector test")

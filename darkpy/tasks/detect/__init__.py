@@ -1,6 +1,5 @@
 """Finding objects. The answer for an image is a list of boxes, each with a class and a score."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,9 +25,9 @@ from darkpy.tasks.detect.detections import (
 from darkpy.tasks.detect.evaluation import MAP, MAP50, USUAL_THRESHOLD, BoxEvaluation
 from darkpy.tasks.detect.tracking import BoxTracker
 from darkpy.tasks.evaluation import Mark
-from darkpy.tasks.targets import Shapes, Targets
-from darkpy.tasks.task import Decoder, Outputs, Prediction, Task, name_width
-from darkpy.tasks.thresholds import THRESHOLDS, Threshold, thresholds_for
+from darkpy.tasks.targets import Shapes
+from darkpy.tasks.task import Outputs, Prediction, Task
+from darkpy.tasks.thresholds import THRESHOLDS, Threshold, read_thresholds
 from darkpy.tasks.windows import MARGIN, is_too_small, place_of
 
 GREEDY_BETA = 0.6  # Darknet's `greedynms` is `diounms` with this `beta_nms`
@@ -47,7 +46,6 @@ class BoxPrediction(Prediction):
     width: int  # of the upright picture
     height: int
     classes: list[int] = field(repr=False)  # the number of each detection's class
-    name_width: int = field(repr=False, compare=False)
     # With tracking, each detection's object: a number from 1, or None until it is confirmed.
     tracks: list[int | None] | None = field(default=None, repr=False)
 
@@ -61,11 +59,11 @@ class BoxPrediction(Prediction):
             each["track"] = track
         return {"width": self.width, "height": self.height, "detections": found, **best}
 
-    def lines(self, name: str) -> list[str]:
+    def lines(self, name: str, width: int = 0) -> list[str]:
         if best := self.best:
             return [f"nothing in {name}  (the best score is {best.label} {best.probability:.1%})"]
         form = "{:{width}}  {:6.1%}  ({:4.0f}, {:4.0f}) to ({:4.0f}, {:4.0f})  {name}"
-        width = self.name_width + len(" #999") * bool(self.tracks)
+        width += len(" #999") * bool(self.tracks)
         return [
             form.format(title, probability, *box, width=width, name=name)
             for title, (_, probability, box) in zip(self._titles(), self.detections)
@@ -105,25 +103,12 @@ class Detect(Task):
     name, meaning, targets = "detect", "boxes around objects", Shapes
     scores, merit = (MAP50, MAP), MAP50
     default_cfg, scratch_cfg, output_name = "detect", "", "detections"
-    can_explain, picture_side = False, 320
+    can_explain, finds_several = False, True
 
     def __init__(self, config: Config, outputs: int) -> None:
         super().__init__(config, outputs)
         # COCO's limit of 100 is meant for pictures that need no windows.
         self.rule = Rule(most=MOST_ANSWERS) if config.net.input.tile else Rule()
-
-    @classmethod
-    def adapt(cls, config: Config) -> tuple[Config, list[str]]:
-        if not any(layer.kind == "yolo" for layer in config.layers):
-            raise DarkpyError(
-                f"{config.path.name} has no [yolo] layer, so it cannot learn boxes\n"
-                "help: name no cfg, as in `darkpy train --data DATA`, for the bundled `detect`"
-            )
-        return config, []
-
-    @classmethod
-    def detail(cls, targets: Targets, sizes: np.ndarray) -> float | None:
-        return sizing.smallest_class(targets.labels, sizes)
 
     @classmethod
     def fit(
@@ -173,6 +158,9 @@ class Detect(Task):
     def threshold(self) -> float:
         return self.calibration.get("threshold") or USUAL_THRESHOLD
 
+    def thresholds(self, given: Threshold) -> np.ndarray:
+        return read_thresholds(given, self.names, self.threshold)
+
     @cached_property
     def _nms(self) -> tuple[str, float]:
         """The last head's `nms_kind`, and the `beta` for `suppress` that it means."""
@@ -185,27 +173,17 @@ class Detect(Task):
         nms = {"nms_overlap": self.rule.overlap, "nms_kind": kind, "beta_nms": beta}
         return {"threshold": self.threshold, **nms}
 
-    # Training
-
-    def caption(self, label: np.ndarray) -> str:
-        counts = Counter(self.names[int(row[0])] for row in label if row[3] > 0)
-        return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "no boxes"
-
-    def marks(self, label: np.ndarray) -> Iterator[Mark]:
-        return Shapes(self.names, label[None]).marks(0)
-
     # From slots to detections
 
     def _detect(
-        self, output: np.ndarray, size: list[int], threshold: float, for_ap: bool = False
+        self, slots: np.ndarray, size: list[int], threshold: float, for_ap: bool = False
     ) -> np.ndarray:
         """One image's detections (k, 6), in fractions of the original picture of this size.
 
         They are those that reach the threshold, and `for_ap` also the fainter ones that AP counts.
         """
-        least = self.rule.least if for_ap else threshold
-        found = self._in_original(candidates(output.reshape(-1, 5 + self.outputs), least), size)
-        most = self.rule.most if for_ap else 0
+        least, most = (self.rule.least, self.rule.most) if for_ap else (threshold, 0)
+        found = self._in_original(candidates(slots, least), size)
         return suppress(found, self.rule.overlap, self._nms[1], most, threshold)
 
     def _in_original(self, found: np.ndarray, size: list[int]) -> np.ndarray:
@@ -242,50 +220,38 @@ class Detect(Task):
         corners = boxes.to_corners(found[:, 1:5])
         return corners.clip(0, 1) if self.rule.clips else corners
 
-    # Judging
-
     def evaluate(
         self, split: str, outputs: np.ndarray, labels: np.ndarray, sizes: np.ndarray
     ) -> BoxEvaluation:
         rule, detections, picks = self.rule, *np.empty((2, len(labels)), object)
-        for i, (output, size) in enumerate(zip(outputs, sizes.tolist())):
-            detections[i] = found = self._detect(output, size, THRESHOLDS[0], for_ap=True)
+        outputs = outputs.reshape(len(outputs), -1, 5 + self.outputs)
+        for i, (slots, size) in enumerate(zip(outputs, sizes.tolist())):
+            detections[i] = found = self._detect(slots, size, THRESHOLDS[0], for_ap=True)
             found[:, 1:5] = boxes.from_corners(self._corners(found))
             picks[i] = match(found, labels[i], rule)
         how = rule, self.threshold, self.config.net.input, self._nms[0]
         return BoxEvaluation(split, self.names, labels, detections, picks, sizes, *how)
 
-    # Predicting
-
-    def decoder(self, top: int, threshold: Threshold) -> Decoder:
-        thresholds = thresholds_for(threshold, self.names, self.threshold)
-        lowest, width = float(thresholds.min()), name_width(self.names)
-
-        def spelt(found: np.ndarray, size: list[int]) -> list[Detection]:
-            corners = (self._corners(found) * (size + size)).tolist()
-            pairs = zip(found.tolist(), corners)
-            return [Detection(self.names[int(row[0])], row[5], tuple(box)) for row, box in pairs]
-
-        def answer(output: np.ndarray, size: list[int]) -> Prediction:
-            found, best = self._detect(output, size, lowest), None
+    def answers(
+        self, outputs: np.ndarray, sizes: np.ndarray, top: int, thresholds: np.ndarray
+    ) -> Iterator[Prediction]:
+        outputs = outputs.reshape(len(outputs), -1, 5 + self.outputs)
+        if (is_left_out := np.isinf(thresholds)).any():  # Such a class is not even the `best`.
+            outputs = np.where(np.pad(is_left_out, (5, 0)), np.float32(-1), outputs)
+        for slots, size in zip(outputs, sizes.tolist()):
+            found, best = self._detect(slots, size, float(thresholds.min())), None
             found = found[found[:, 5] >= thresholds[found[:, 0].astype(int)]]
             if not len(found):
-                nearest = likeliest(output.reshape(-1, 5 + self.outputs))
-                (best,) = spelt(self._in_original(nearest, size), size)
+                (best,) = self._named(self._in_original(likeliest(slots), size), size)
             classes = found[:, 0].astype(int).tolist()
-            return BoxPrediction(spelt(found, size), best, size[0], size[1], classes, width)
+            yield BoxPrediction(self._named(found, size), best, size[0], size[1], classes)
 
-        return lambda outputs, sizes: list(map(answer, outputs, sizes.tolist()))
-
-    def only(self, decode: Decoder, is_kept: np.ndarray) -> Decoder:
-        """The other classes get negative scores, which no threshold lets through."""
-        others = np.concatenate([np.zeros(5, bool), ~is_kept])
-        return lambda outputs, sizes: decode(
-            np.where(others, np.float32(-1), outputs.reshape(len(outputs), -1, len(others))), sizes
-        )
+    def _named(self, found: np.ndarray, size: list[int]) -> list[Detection]:
+        pairs = zip(found.tolist(), (self._corners(found) * (size + size)).tolist())
+        return [Detection(self.names[int(row[0])], row[5], tuple(box)) for row, box in pairs]
 
     def tracker(self, threshold: Threshold) -> BoxTracker:
-        return BoxTracker(self.names, thresholds_for(threshold, self.names, self.threshold))
+        return BoxTracker(self.names, self.thresholds(threshold))
 
     def csv_columns(self, top: int) -> list[str]:
         return ["label", "probability", "left", "top", "right", "bottom"]

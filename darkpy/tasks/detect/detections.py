@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darkpy import boxes
-from darkpy.engine.runtime.jit import kernel
-from darkpy.ops.overlap import Box, iou, sides
+from darkpy.boxes import CROWD, ORDINARY, TINY
+from darkpy.engine.runtime.jit import inline, kernel
+from darkpy.ops.overlap import Box, areas, iou, sides
 
 CANDIDATES = 30_000  # Of one image's boxes, only the likeliest so many are looked at.
 MOST_ANSWERS = 1000  # boxes of one class that `predict` gives for one picture
@@ -35,10 +35,7 @@ def candidates(slots: np.ndarray, least: float) -> np.ndarray:
 def likeliest(slots: np.ndarray) -> np.ndarray:
     """The one detection (1, 6) with the highest score, however low that is."""
     surest = slots[slots[:, 4].argmax()]
-    slots = slots[slots[:, 4] >= surest[4] * surest[5:].max()]  # the others cannot beat it
-    scores = slots[:, 4:5] * slots[:, 5:]
-    row, label = np.unravel_index(scores.argmax(), scores.shape)
-    return np.array([[label, *slots[row, :4], scores[row, label]]], np.float64)
+    return candidates(slots, surest[4] * surest[5:].max())[:1]  # Only its rivals are ranked.
 
 
 def suppress(
@@ -57,6 +54,11 @@ def suppress(
     return found[np.sort(order[order >= 0])]
 
 
+@inline
+def box_in(rows: np.ndarray, row: int) -> Box:
+    return Box(rows[row, 1], rows[row, 2], rows[row, 3], rows[row, 4])
+
+
 @kernel
 def keep_greedily(
     found: np.ndarray, order: np.ndarray, overlap: float, beta: float, most: int, threshold: float
@@ -69,15 +71,13 @@ def keep_greedily(
     first = end = 0  # order[first:end] are the kept boxes of the class at hand
     for place in range(len(order)):
         row = order[place]
-        label, score = found[row, 0], found[row, 5]
-        box = Box(found[row, 1], found[row, 2], found[row, 3], found[row, 4])
+        label, box, score = found[row, 0], box_in(found, row), found[row, 5]
         if end > first and found[order[first], 0] != label:
             first = end
         is_kept = end - first < most or (score >= threshold and end - first < MOST_ANSWERS)
         rival = first
         while is_kept and rival < end:
-            k = order[rival]
-            kept = Box(found[k, 1], found[k, 2], found[k, 3], found[k, 4])
+            kept = box_in(found, order[rival])
             x, y = sides(box, kept)
             if x.shared > 0 and y.shared > 0:
                 measure = iou(box, kept)
@@ -116,37 +116,40 @@ def match(found: np.ndarray, truths: np.ndarray, rule: Rule) -> np.ndarray:
     A likelier detection has the first pick. One that hits no ordinary truth is IGNORED if it lies
     on a flagged one, and otherwise FALSE.
     """
-    picks = np.full((len(found), len(rule.ious)), FALSE, np.int32)
-    truths = truths.astype(np.float64)
-    for label in np.unique(truths[:, 0]):
-        mine, theirs = np.flatnonzero(found[:, 0] == label), np.flatnonzero(truths[:, 0] == label)
-        a, b, flags = found[mine, None, 1:5], truths[theirs, 1:5], truths[theirs, 5]
-        overlaps = boxes.iou(a, b)  # (mine, theirs)
-        if (is_crowd := flags == boxes.CROWD).any():  # there, the share of the box that is inside
-            inside = boxes.intersection(a, b) / np.maximum(boxes.area(a), boxes.TINY)
-            overlaps = np.where(is_crowd, inside, overlaps)
-        is_ordinary, ious = flags == boxes.ORDINARY, np.array(rule.ious, np.float64)
-        own = np.empty((len(mine), len(ious)), np.int64)
-        is_taken = np.zeros((len(ious), len(theirs)), bool)
-        pick_truths.run_now(overlaps, is_ordinary, ious, int(rule.falls_back), is_taken, own)
-        picks[mine] = np.where(own >= 0, theirs[own.clip(0)], own)
+    ious, overlaps = np.array(rule.ious, np.float64), np.empty(len(truths))
+    picks = np.full((len(found), len(ious)), FALSE, np.int32)
+    is_taken, truths = np.zeros((len(ious), len(truths)), bool), truths.astype(np.float64)
+    pick_truths.run_now(found, truths, ious, int(rule.falls_back), overlaps, is_taken, picks)
     return picks
 
 
 @kernel
 def pick_truths(
-    overlaps: np.ndarray, is_ordinary: np.ndarray, ious: np.ndarray, falls_back: int,
-    is_taken: np.ndarray, picks: np.ndarray,
+    found: np.ndarray, truths: np.ndarray, ious: np.ndarray, falls_back: int,
+    overlaps: np.ndarray, is_taken: np.ndarray, picks: np.ndarray,
 ) -> None:  # fmt: skip
-    """Fill picks (detections, ious) for one class. is_taken (ious, truths) starts as False."""
-    for level in range(len(ious)):
-        for row in range(len(overlaps)):
+    """Fill `picks`, which starts as FALSE. `ious` rise, and is_taken (ious, truths) starts clear.
+
+    `overlaps` is room for one detection's. With a crowd, it is the share of the box that is inside.
+    """
+    for row in range(len(found)):
+        box, nearest = box_in(found, row), -1.0
+        for truth in range(len(truths)):
+            overlaps[truth] = -1
+            if truths[truth, 0] == found[row, 0]:
+                shared, union = areas(*sides(box, box_in(truths, truth)))
+                whole = box.w * box.h if truths[truth, 5] == CROWD else union
+                overlaps[truth] = shared / max(whole, TINY)
+                nearest = max(nearest, overlaps[truth])
+        for level in range(len(ious)):
             pick, highest = FALSE, ious[level]
-            for truth in range(len(is_ordinary)):
-                if overlaps[row, truth] < highest or (falls_back and is_taken[level, truth]):
+            if nearest < highest:
+                break
+            for truth in range(len(truths)):
+                if overlaps[truth] < highest or (falls_back and is_taken[level, truth]):
                     continue
-                if is_ordinary[truth]:
-                    pick, highest = truth, overlaps[row, truth]
+                if truths[truth, 5] == ORDINARY:
+                    pick, highest = truth, overlaps[truth]
                 elif pick == FALSE:
                     pick = IGNORED
             if pick >= 0 and is_taken[level, pick]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,17 +19,18 @@ from darkpy.tasks.detect.detections import (
     precision_by_recall,
 )
 from darkpy.tasks.detect.sizing import on_small_boxes
-from darkpy.tasks.evaluation import Chart, Dispute, Evaluation, Mark, Score, Table, highest
+from darkpy.tasks.evaluation import Chart, Dispute, Evaluation, Mark, Score, Table, where_known
 from darkpy.tasks.thresholds import (
     NOT_FLATTERED,
     THRESHOLDS,
-    ClassResult,
     Counts,
     best_threshold,
     by_other_fifths,
 )
 
 MAP50, MAP = Score("map50", "mAP50"), Score("map", "mAP50-95")
+BOXES = Score("boxes", "boxes", "{:,}".format)  # true ones, without the flagged
+AP50, AP = Score("ap50", "AP50"), Score("ap", "AP50-95")
 USUAL_THRESHOLD = 0.25  # Darknet's, for a model that has none of its own
 FEW_BOXES = 10  # A threshold chosen on fewer would be an accident.
 FAINTEST, NEAR = 0.03, 0.1  # the least score that disputes a label, and the least IoU with it
@@ -37,18 +38,12 @@ CHARTED_CLASSES, CHART_POINTS = 7, 101
 HIT_COLOUR, MISS_COLOUR, FALSE_COLOUR = "#ffffff", "#ffd500", "#ff4d6d"
 
 
-@dataclass(frozen=True)
-class BoxClassResult(ClassResult):
-    boxes: int  # true ones, without the flagged
-    ap50: float | None  # None if there are none
-    ap: float | None  # the mean over the rule's IoUs
-
-
 @dataclass(frozen=True, repr=False)
 class BoxEvaluation(Evaluation):
     """Boxes are in fractions of the original picture, here as in `labels`."""
 
-    usual_gap = 0.2
+    reported = "map50", "map", "threshold", "precision", "recall", "classes"
+    usual_gap, has_loss = 0.2, False
     on_mistakes = (
         "Misses are yellow, false boxes red, and right ones white. "
         "A confident false box is often an object that nobody labelled."
@@ -75,13 +70,13 @@ class BoxEvaluation(Evaluation):
     def _truths_of(self, images: Any) -> np.ndarray:
         """How many ordinary boxes each class has in these images."""
         truths = np.concatenate([np.empty((0, 6)), *self.labels[images]])
-        return self._by_class(truths[truths[:, 5] == boxes.ORDINARY])
+        return self._count(truths[truths[:, 5] == boxes.ORDINARY])
 
     @cached_property
     def _truths(self) -> np.ndarray:
         return self._truths_of(slice(None))
 
-    def _by_class(self, rows: np.ndarray) -> np.ndarray:
+    def _count(self, rows: np.ndarray) -> np.ndarray:
         return np.bincount(rows[:, 0].astype(int), minlength=len(self.names))
 
     @cached_property
@@ -120,10 +115,6 @@ class BoxEvaluation(Evaluation):
         """The mean of that over all the rule's IoUs."""
         return float(self._aps.mean(axis=1).sum() / self._present)
 
-    @property
-    def loss(self) -> None:
-        """The heads' loss cannot be told from decoded boxes."""
-
     def image_scores(self) -> np.ndarray:
         """Each image's part in mAP50, and in how far mAP50-95 falls short of 1."""
         parts = np.zeros((len(self.rule.ious), self.images))
@@ -138,8 +129,8 @@ class BoxEvaluation(Evaluation):
         found, picks, images = self._ranked
         thresholds = np.where(True if among is None else among, threshold, np.full(self.images, 2))
         passes = found[:, 5] >= thresholds[images]
-        hits = self._by_class(found[passes & (picks[:, 0] >= 0)])
-        false = self._by_class(found[passes & (picks[:, 0] == FALSE)])
+        hits = self._count(found[passes & (picks[:, 0] >= 0)])
+        false = self._count(found[passes & (picks[:, 0] == FALSE)])
         truths = self._truths if among is None else self._truths_of(among)
         return Counts(hits, false, truths - hits)
 
@@ -174,13 +165,10 @@ class BoxEvaluation(Evaluation):
     def recall(self) -> float:
         return float(self.counts(self._thresholds).total().recall)
 
-    @cached_property
-    def classes(self) -> list[BoxClassResult]:
-        rows = self.counts(self._thresholds).by_class(self.names)
-        return [
-            BoxClassResult(*row, *((float(aps[0]), float(aps.mean())) if row[-1] else (None, None)))
-            for row, aps in zip(rows, self._aps)
-        ]
+    def by_class(self) -> dict[Score, Any]:
+        aps = {AP50: self._aps[:, 0], AP: self._aps.mean(axis=1)}
+        known = {score: where_known(self._truths, values) for score, values in aps.items()}
+        return {BOXES: self._truths.tolist()} | known | self.counts(self._thresholds).columns()
 
     # In words
 
@@ -188,26 +176,18 @@ class BoxEvaluation(Evaluation):
         return f"{self.map50:.2%} mAP at IoU 0.5", f"{self.map:.2%} at 0.5 to 0.95"
 
     def to_dict(self) -> dict[str, Any]:
-        keys = "map50", "map", "threshold", "precision", "recall"
-        return super().to_dict() | {
-            **{key: getattr(self, key) for key in keys},
-            "classes": list(map(asdict, self.classes)),
-            "rule": {
-                "resize": self.input.resize,
-                "antialias": self.input.antialias,
-                "least_score": self.rule.least,
-                "nms_kind": self.nms_kind,
-                "nms_overlap": self.rule.overlap,
-                "most_boxes": self.rule.most,
-                "recall_points": self.rule.points,
-            },
+        rule = {
+            "resize": self.input.resize,
+            "antialias": self.input.antialias,
+            "least_score": self.rule.least,
+            "nms_kind": self.nms_kind,
+            "nms_overlap": self.rule.overlap,
+            "most_boxes": self.rule.most,
+            "recall_points": self.rule.points,
         }
+        return super().to_dict() | {"rule": rule}
 
     def tables(self) -> list[Table]:
-        rows = [
-            (c.name, f"{c.boxes:,}", MAP50.format(c.ap50), MAP.format(c.ap), *cells)
-            for c, cells in zip(self.classes, self.counts(self._thresholds).cells())
-        ]
         rule, net = self.rule, self.input
         size = f"{net.width}x{net.height}" + f", tile={net.tile}" * bool(net.tile)
         title = (
@@ -216,9 +196,7 @@ class BoxEvaluation(Evaluation):
             f"AP is COCO's: {rule.points} recall points, {rule.most} boxes of a class in an image."
             f"\nThe threshold for precision, recall and F1 is {self.threshold:g}."
         )
-        title += f"\n{NOT_FLATTERED}" if self.chose_thresholds else ""
-        columns = ("class", "boxes", "AP50", "AP50-95", "precision", "recall", "F1")
-        return [Table(columns, rows, title=title)]
+        return [self.class_table(title=title + f"\n{NOT_FLATTERED}" * self.chose_thresholds)]
 
     def for_report(self) -> tuple[list[Table], list[Chart]]:
         curves = {
@@ -251,7 +229,7 @@ class BoxEvaluation(Evaluation):
                 "Until then, give `predict` a lower --threshold."
             )
         yield from on_small_boxes(self.labels, self.sizes, net.input)
-        if (most := max(self._by_class(rows).max() for rows in self.labels)) > self.rule.most:
+        if (most := max(self._count(rows).max() for rows in self.labels)) > self.rule.most:
             yield (
                 f"An image has {most:,} boxes of one class, but AP counts only the likeliest "
                 f"{self.rule.most}, so it is too low there. Go by precision and recall."
@@ -275,10 +253,8 @@ class BoxEvaluation(Evaluation):
         """The number of each image's false boxes and misses."""
         return np.array([sum(map(len, self._outcomes(i)[1:])) for i in range(self.images)])
 
-    def mistakes(self, count: int) -> dict[int, dict[str, Any]]:
-        errors, keys = self.losses(), ("hits", "false", "missed")
-        worst = highest(errors, count, errors > 0)
-        return {i: dict(zip(keys, map(len, self._outcomes(i)))) for i in worst}
+    def facts(self, image: int) -> dict[str, Any]:
+        return dict(zip(("hits", "false", "missed"), map(len, self._outcomes(image))))
 
     def disputes(self, image: int) -> Iterator[Dispute]:
         """Each false box, weighed against the net's score for the true box that is nearest."""

@@ -11,7 +11,7 @@ from darkpy.config import Config
 from darkpy.config.options import InputOptions
 from darkpy.config.parser import override
 from darkpy.layers import Layer, build_layers
-from darkpy.tasks.sizing import side, windows_to_try
+from darkpy.tasks.sizing import windows_to_try
 
 SMALL_SIDE = 8  # input pixels; the finest usual grid has cells of this size
 NOTABLE_SHARE = 0.1  # of the boxes
@@ -29,14 +29,6 @@ def input_sizes(labels: Iterable[np.ndarray], sizes: np.ndarray, input: InputOpt
         for rows, size in zip(labels, sizes.tolist())
     ]
     return np.concatenate(parts) * (input.width, input.height)
-
-
-def smallest_class(labels: np.ndarray, sizes: np.ndarray) -> float | None:
-    """The lowest of the classes' median widths, since mAP counts each class alike."""
-    rows = np.concatenate([np.empty((0, 6)), *labels])
-    own = np.repeat(sizes, [len(each) for each in labels], axis=0)
-    widths = (rows[:, 3:5] * own).min(axis=1) / side(own)
-    return min((float(np.median(widths[rows[:, 0] == k])) for k in set(rows[:, 0])), default=None)
 
 
 def with_classes(config: Config, classes: int) -> Config:

@@ -46,11 +46,8 @@ class Track:
         (place, both, speed, size), t, due = self.variances, now - self.seen, self.due(now)
         place += t * (2 * both + t * speed + PLACE_DRIFT)
         both, speed, size = both + t * speed, speed + t * SPEED_DRIFT, size + t * SIZE_DRIFT
-        place_gain, speed_gain, size_gain = (
-            place / (place + 1),
-            both / (place + 1),
-            size / (size + 1),
-        )
+        place_gain, speed_gain = place / (place + 1), both / (place + 1)
+        size_gain = size / (size + 1)
         errors = [found - expected for found, expected in zip(box, due)]
         gains = place_gain, place_gain, size_gain, size_gain
         self.box = [x + gain * error for x, gain, error in zip(due, gains, errors)]
