@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFilter
 
 from darkpy.boxes import letterbox_place, place_in_input
 from darkpy.config import Config, NetOptions
@@ -26,7 +25,9 @@ MIOU, IOU, DICE = Score("miou", "mean IoU"), Score("iou", "IoU"), Score("dice", 
 PIXELS = Score("pixels", "pixels", "{:,}".format)  # true ones
 TRUTH_COLOUR, ANSWER_COLOUR = "#ffd500", "#00e5ff"
 THIN = 4  # input pixels; the usual net scores cells of this size
-GRID = 96  # cells along a picture, in which a disputed region must be three thick
+GRID = 192  # the most cells along a picture, in which a disputed region must be three thick
+# A dispute has half the full strength if its share is this much, plus so many times the usual one.
+LEAST_SHARE, UNUSUAL = 0.1, 10
 
 
 @dataclass(frozen=True)
@@ -203,31 +204,53 @@ class MaskEvaluation(Evaluation):
         return {f"IoU of {self.names[worst]}": f"{hits / (true + answered - hits):.0%}"}
 
     def disputes(self, image: int) -> Iterator[Dispute]:
-        """For each class, the share of it that is in dispute. Slivers along its outline are not."""
-        size = np.ceil(np.divide(self.answers[image].size, max(self.answers[image].size)) * GRID)
-        true, found = (x[image].resized(*size.astype(int)) for x in (self.labels, self.answers))
-        differs = Image.fromarray(np.uint8((true != found) & (true != IGNORED)))
-        is_wrong = np.asarray(differs.filter(ImageFilter.MinFilter(3)), bool)
-        was, now, background = true[is_wrong], found[is_wrong], self._usual_shares.argmax()
-        for label in np.setdiff1d([was, now], background).tolist():
-            lacking, extra = np.count_nonzero(now == label), np.count_nonzero(was == label)
-            whole = np.count_nonzero((true == label) | (found == label))
-            share = (lacking + extra) / (whole + self._usual_shares[label] * true.size / 2)
-            y, x = np.median(
-                np.argwhere(is_wrong & ((found if lacking else true) == label)), axis=0
+        """What the net finds under another label, if it seldom confuses those two elsewhere."""
+        own, background = self._confusions[image], self._usual_shares.argmax()
+        totals, chances = self._all_confusions
+        for (was, now), (share, place) in own.items():
+            usual = (totals[was, now] - share) / max(chances[was, now], 1)
+            what = "the {} at ({:.0f}, {:.0f})".format(
+                self.names[was if now == background else now], *place
             )
-            place = (np.array([x, y]) + 0.5) / size * self.labels[image].size
-            what = "the {} at ({:.0f}, {:.0f})".format(self.names[label], *place)
-            other = np.bincount(np.r_[was[now == label], now[was == label]]).argmax()
-            if other != background and lacking:
-                reason = f"misnamed: {what} is labelled {self.names[other]}"
-            elif other != background:
-                reason = f"misnamed: {what} looks like {self.names[other]}"
-            elif 3 * extra > lacking:
+            if background not in (was, now):
+                reason = f"misnamed: {what} is labelled {self.names[was]}"
+            elif now == background or (now, was) in own:
                 reason = f"misplaced: {what} and its mask do not cover each other"
             else:
                 reason = f"missing: {what} has no mask"
-            yield Dispute(math.sqrt(share), reason)
+            yield Dispute(share / (share + LEAST_SHARE + UNUSUAL * usual), reason)
+
+    @cached_property
+    def _confusions(self) -> list[dict[tuple[int, int], tuple[float, np.ndarray]]]:
+        return list(map(self._confusions_in, range(self.images)))
+
+    def _confusions_in(self, image: int) -> dict[tuple[int, int], tuple[float, np.ndarray]]:
+        """For each label and another answer on it: its share of all that answer, and its place."""
+        truth, answer, confusions = self.labels[image], self.answers[image], {}
+        size = np.ceil(np.multiply(answer.size, min(GRID / max(answer.size), 1))).astype(int)
+        true, found = truth.resized(*size), answer.resized(*size)
+        is_wrong = (true != found) & (true != IGNORED)
+        for _ in range(2):  # Slivers along an outline vanish.
+            is_wrong = (is_wrong[:-2] & is_wrong[1:-1] & is_wrong[2:]).T
+        y, x = np.add(np.nonzero(is_wrong), 1)
+        pairs = true[y, x] * np.int64(len(self.names)) + found[y, x]
+        for pair, cells in zip(*np.unique(pairs, return_counts=True)):
+            was, now = divmod(int(pair), len(self.names))
+            # A speck is no large share, even where it is all that the net finds of its class.
+            whole = np.mean(found == now) + self._usual_shares[now] / 10
+            middle = np.median([x[pairs == pair], y[pairs == pair]], axis=1) + 0.5
+            confusions[was, now] = cells / true.size / whole, middle / size * truth.size
+        return confusions
+
+    @cached_property
+    def _all_confusions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two (labels, answers): the sum of the shares, and how many images have both classes."""
+        totals = np.zeros((len(self.names),) * 2)
+        for own in self._confusions:
+            for pair, (share, _) in own.items():
+                totals[pair] += share
+        _, is_true, is_answered = np.sign(self.pixels).transpose(1, 0, 2)
+        return totals, is_true.T @ is_answered
 
     @cached_property
     def _usual_shares(self) -> np.ndarray:
