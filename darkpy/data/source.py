@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, wraps
 from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,8 +27,16 @@ Data = str | Path | tuple[Any, Any]  # a name, a path, or arrays of images and l
 Item = TypeVar("Item")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 FOR_CVAT = "labels-for-cvat.zip"  # darkpy writes it beside YOLO's label files, as a copy of them.
+CLUTTER = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "thumbs.db",
+    "desktop.ini",
+    FOR_CVAT,
+}
 LABEL_SUFFIXES = (
     *(".txt", ".list", ".csv", ".tsv", ".xml", ".json", ".jsonl", ".geojson", ".ndjson", ".pts"),
     *(".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy"),
@@ -44,16 +53,21 @@ class Source:
         self.is_archive = is_file and name.lower().endswith(archives.SUFFIXES)
         is_alone = is_file and not self.is_archive
         self.folder, self.given = os.path.split(name) if is_alone else (name, "")
+        self._start = os.path.join(self.folder, "")
         self.remembered: dict[tuple, Any] = {}
         self._entries: dict[str, dict[str, bool]] = {}
 
     def place(self, path: str) -> str:
         """The path as the user's system writes it."""
-        return os.path.normpath(os.path.join(self.folder, path))
+        if ":" in path or path[:1] in "/\\":  # It may be absolute. For the others, join is slow.
+            return os.path.normpath(os.path.join(self.folder, path))
+        return os.path.normpath(self._start + path)
 
     def path_to(self, place: str) -> str:
         """The inverse of `place`."""
-        if os.path.splitdrive(place)[0] == os.path.splitdrive(self.folder)[0]:
+        if place.startswith(self._start):
+            place = place.removeprefix(self._start)
+        elif os.path.splitdrive(place)[0] == os.path.splitdrive(self.folder)[0]:
             place = os.path.relpath(place, self.folder)
         return "" if place == "." else place.replace(os.sep, "/")
 
@@ -73,19 +87,23 @@ class Source:
         if self.is_archive:
             return self._archive_entries.get(folder, {})
         if folder not in self._entries:
-            self._entries[folder] = dict(sorted(self._scan(folder)))
+            self._entries[folder] = self._scan(folder)
         return self._entries[folder]
 
-    def walk(self, folder: str, depth: int = 0) -> Iterator[str]:
+    def walk(self, folder: str, depth: int = 0) -> list[str]:
         """The files in and below a folder, without the output of training runs."""
+        files = []
         for path, is_folder in self.entries(folder).items():
             if not is_folder:
-                yield path
+                files.append(path)
             elif depth and not any(f"{path}/{name}" in self.entries(path) for name in RUN_FILES):
-                yield from self.walk(path, depth - 1)
+                files += self.walk(path, depth - 1)
+        return files
 
     def pictures_in(self, folder: str, depth: int = 0) -> list[str]:
-        return [path for path in self.walk(folder, depth) if self._is_picture(path)]
+        """A file is judged by its suffix, so that a damaged picture is reported; or by content."""
+        paths = self.walk(folder, depth)
+        return [x for x in paths if x.lower().endswith(IMAGE_SUFFIXES) or self._is_picture(x)]
 
     @cached_property
     def pictures(self) -> list[str]:
@@ -181,10 +199,8 @@ class Source:
         places = [os.path.join(self.folder, start, os.path.expanduser(name)) for start in starts]
         if name.startswith("../"):  # Roboflow writes ../train/images for train/images.
             places.insert(0, os.path.join(self.folder, starts[0], name[3:]))
-        inside = os.path.join(self.folder, "")
         for place in map(os.path.normpath, places if name else ()):
-            is_inside = place.startswith(inside)
-            path = place[len(inside) :].replace(os.sep, "/") if is_inside else self.path_to(place)
+            path = self.path_to(place)
             if self.has(path) if allows_folders else self.is_file(path):
                 return path
         return None
@@ -241,9 +257,6 @@ class Source:
         return None if path is None else f"{path}/"
 
     def _is_picture(self, path: str) -> bool:
-        """A file is judged by its suffix, so that a damaged picture is reported; or by content."""
-        if path.lower().endswith(IMAGE_SUFFIXES):
-            return True
         is_other = path.lower().endswith(LABEL_SUFFIXES) or (self.given and "." in name_of(path))
         if is_other or not self.is_file(path):
             return False
@@ -266,22 +279,29 @@ class Source:
                 entries["/".join(parts[:end])]["/".join(parts[: end + 1])] = end + 1 < len(parts)
         return dict(entries)
 
-    def _scan(self, folder: str) -> Iterator[tuple[str, bool]]:
+    def _scan(self, folder: str) -> dict[str, bool]:
         place, start = self.place(folder), f"{folder}/" if folder else ""
         try:
             with os.scandir(place) as scan:
-                found = [entry for entry in scan if not _is_clutter(entry.name)]
+                found = sorted(scan, key=attrgetter("name"))
         except (FileNotFoundError, NotADirectoryError):
-            return
+            return {}
         except OSError as error:
-            return leave_out(place, f"it cannot be read: {error.strerror}")
+            leave_out(place, f"it cannot be read: {error.strerror}")
+            return {}
+        entries = {}
         for entry in found:
-            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            if is_folder and entry.is_symlink() and _leads_back(Path(entry)):
+            if _is_clutter(entry.name):
+                continue
+            if not entry.is_symlink():
+                entries[start + entry.name] = entry.is_dir()
+            elif os.path.isdir(entry) and _leads_back(Path(entry)):
                 leave_out(entry.path, "it is a link to a folder above it")
-            else:  # A folder above the source's leads back into it, and a file has only one path.
-                is_outside = folder.startswith("..")
-                yield self.path_to(entry.path) if is_outside else start + entry.name, is_folder
+            else:
+                entries[start + entry.name] = os.path.isdir(entry)
+        if folder.startswith(".."):  # It leads back into the source, and a file has only one path.
+            return {self.path_to(self.place(path)): entries[path] for path in entries}
+        return entries
 
 
 def open_source(data: Data, base: Path = Path()) -> Source:
@@ -359,8 +379,9 @@ def id_of(path: str) -> str:
 
 def stem_of(path: str) -> str:
     """The same for a.jpg, a.txt and a.jpg.txt, and however a system spells its accents."""
-    name = name_of(path)
-    return unicodedata.normalize("NFC", without_suffix(name.rpartition(".")[0] or name))
+    name = path.rpartition("/")[2]
+    stem = name.rpartition(".")[0] or name
+    return unicodedata.normalize("NFC", without_suffix(stem) if "." in stem else stem)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
@@ -377,7 +398,7 @@ def _loosely(path: str) -> str:
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in CLUTTER or name == FOR_CVAT
+    return name.startswith(".") or name.lower() in CLUTTER
 
 
 def _leads_back(link: Path) -> bool:

@@ -336,7 +336,7 @@ def _divide(source: Source, classes: Collection[str] = ()) -> tuple[dict[str, Fo
         for mask, picture in find_masks(source).items()
         if name_of(folder_of(mask)) not in classes or folder_of(mask) == folder_of(picture)
     }
-    pictures = [path for path in source.pictures if path not in masks]
+    pictures = [x for x in source.pictures if x not in masks] if masks else source.pictures
     folders = grouped(pictures, folder_of) if masks else source.folders
     heads = grouped(filter(source.split_folder, folders), source.split_folder)
     by_split = grouped(heads, lambda head: split_named(name_of(head)))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from functools import cache
 from itertools import chain, islice
 
@@ -16,7 +17,6 @@ MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
 SAMPLE = 3  # pairs whose pixels are looked at
 # In a mask most pixels are the same as their neighbours, and in a photo they are not.
 FLAT, TEXTURED = 0.85, 0.6
-LABEL_WORD = re.compile("|".join(LABEL_WORDS))  # This finds parts of words too, but is quick.
 LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
 
 
@@ -34,14 +34,10 @@ def find_masks(source: Source) -> dict[str, str]:
         return subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stems[path]}")
 
     def series_of(path: str) -> tuple[str, str, str]:
-        """Its folder, its suffix, and those words of its name that a partner might lack."""
-        stem, mark = stems[path], ""
-        if LABEL_WORD.search(stem.lower()):
-            mark = "".join(word for word in words_of(stem) if word in LABEL_WORDS)
-        if not mark and stem[-1:].isalpha() and (shorter := LAST_WORD.sub("", stem)) in by_stem:
-            mark = stem[len(shorter) :]
-        return folder_of(path), path.rpartition(".")[2], mark
+        """Its folder, its suffix, and its name's mark."""
+        return path.rpartition("/")[0], path.rpartition(".")[2], marks.get(stems[path], "")
 
+    marks = _marks(by_stem)
     series = grouped(stems, series_of)
     mixed = {x for x, count in Counter(folder for folder, *_ in series).items() if count > 1}
     by_subject = cache(lambda: grouped(stems, subject))  # It is slow, and seldom needed.
@@ -64,6 +60,17 @@ def find_masks(source: Source) -> dict[str, str]:
                 if len(partners) > len(members) / 2:
                     masks |= {x: picture for x, picture in partners.items() if x not in masks}
     return {mask: picture for mask, picture in masks.items() if picture not in masks}
+
+
+def _marks(stems: Collection[str]) -> dict[str, str]:
+    """For the names that have them, those words that a partner might lack."""
+    shorter = {stem: LAST_WORD.sub("", stem) for stem in stems if stem[-1:].isalpha()}
+    marks = {stem: stem.removeprefix(start) for stem, start in shorter.items() if start in stems}
+    text = "/".join(stems).lower()  # To search all at once is quick, and seldom finds a word.
+    for stem in stems if any(word in text for word in LABEL_WORDS) else ():
+        if kinds := "".join(word for word in words_of(stem) if word in LABEL_WORDS):
+            marks[stem] = kinds
+    return marks
 
 
 def _are_masks(source: Source, pairs: list[tuple[str, str]]) -> bool:

@@ -106,7 +106,7 @@ def find_entry(source: Source, written: str, path: str, split: str | None = None
     """The file or folder that the .data file or data.yaml at `path` names."""
 
     def near() -> dict[str, list[str]]:
-        files = list(source.walk(folder_of(path), NEAR))
+        files = source.walk(folder_of(path), NEAR)
         return grouped({*files, *map(folder_of, files)}, id_of)
 
     return source.find([written.rstrip("/\\") or written], path, split, among=near)[0]

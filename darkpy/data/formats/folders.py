@@ -9,7 +9,7 @@ from darkpy.data.formats.tables import read_table
 from darkpy.data.listing import Listing, class_targets
 from darkpy.data.names import sorted_classes, spelt_alike
 from darkpy.data.plan import Plan
-from darkpy.data.source import Source, below, folder_of, name_of, once
+from darkpy.data.source import Source, folder_of, name_of, once
 from darkpy.data.words import split_named, words_of
 from darkpy.errors import DarkpyError
 from darkpy.tasks.targets import NoTargets, Targets
@@ -21,11 +21,15 @@ COPY = re.compile(r"( -)? copy\b", re.I)  # as file managers add it
 def read_folders(source: Source, plan: Plan, split: str) -> Listing:
     if plan.splits[split][0] in plan.tables:  # This split has a table in the place of folders.
         return read_table(source, plan, split)
-    pictures = [x for x in _in_order(source, plan, split) if folder_of(x) in plan.label_folders]
-    folders = dict.fromkeys([*plan.splits[split], *map(folder_of, pictures)])  # Some may be empty.
-    homes = {x: plan.label_folders[x][0] for x in folders if x in plan.label_folders}
+    pictures = _in_order(source, plan, split)
+    folders = list(map(folder_of, pictures))
+    homes = {  # each folder's class folder. A class may have no pictures.
+        folder: plan.label_folders.get(folder, [folder])[0]
+        for folder in dict.fromkeys([*plan.splits[split], *folders])
+        if not source.is_file(folder)
+    }
     class_of = {folder: name_of(home) for folder, home in homes.items()}
-    labels = [class_of[folder_of(picture)] for picture in pictures]
+    labels = [class_of[folder] for folder in folders]
     targets = class_targets(labels, sorted_classes(class_of.values()), source.place(plan.top))
     order = targets.labels.argsort(kind="stable")
     pictures = [pictures[row] for row in order.tolist()]
@@ -66,14 +70,16 @@ def listing_of(
     how: str = "",
 ) -> Listing:  # fmt: skip
     origin = source.place(plan.top) + (f" ({split})" if len(plan.splits) > 1 else "")
-    files, names = list(map(source.file, pictures)), [below(plan.top, x) for x in pictures]
+    top = f"{plan.top}/"
+    files, names = list(map(source.file, pictures)), [x.removeprefix(top) for x in pictures]
     where, *_ = plan.label_folders.get(plan.splits[split][0]) or plan.splits[split]
     how = how or f"{plan.format} labels, as in {where or '.'}"
     return Listing(origin, files, names, targets, how)
 
 
 def _in_order(source: Source, plan: Plan, split: str) -> list[str]:
-    return sorted(pictures_of(source, plan, split), key=lambda path: path.split("/"))
+    """Folder by folder, so that a/1.jpg comes before a-b/1.jpg."""
+    return sorted(pictures_of(source, plan, split), key=lambda path: path.replace("/", "\0"))
 
 
 def pictures_of(source: Source, plan: Plan, split: str) -> dict[str, str]:
