@@ -16,9 +16,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from darkpy.data import archives
 from darkpy.data.downloads import NAMES
-from darkpy.data.files import IMAGE_SUFFIXES, File, Member, open_file, open_image, without_suffix
+from darkpy.data.files import (
+    ARCHIVES,
+    IMAGE_SUFFIXES,
+    File,
+    Member,
+    open_archive,
+    open_file,
+    open_image,
+    without_suffix,
+)
 from darkpy.data.listing import leave_out
 from darkpy.data.words import is_for_labels, split_named
 from darkpy.errors import DarkpyError, listed, log
@@ -50,7 +58,7 @@ class Source:
         """`name` is a data set's name, an absolute path, or "" for arrays."""
         self.name, self.arrays, self.is_named = name, arrays, name in NAMES
         is_file = os.path.isabs(name) and not os.path.isdir(name)
-        self.is_archive = is_file and name.lower().endswith(archives.SUFFIXES)
+        self.is_archive = is_file and name.lower().endswith(ARCHIVES)
         is_alone = is_file and not self.is_archive
         self.folder, self.given = os.path.split(name) if is_alone else (name, "")
         self._start = os.path.join(self.folder, "")
@@ -269,7 +277,7 @@ class Source:
 
     @cached_property
     def _members(self) -> dict[str, Member]:
-        return archives.open_archive(self.name)
+        return open_archive(self.name)
 
     @cached_property
     def _archive_entries(self) -> dict[str, dict[str, bool]]:

@@ -131,7 +131,7 @@ def test_cifar(tmp_path, hundred, form):
     ],
 )
 def test_bad_cifar_archives(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr("darkpy.data.archives.MAX_UNPACKED_BYTES", 100_000)
+    monkeypatch.setattr("darkpy.data.files.MAX_UNPACKED_BYTES", 100_000)
     (tmp_path / "c.tar.gz").write_bytes(tar_bytes(files))
     with pytest.raises(DarkpyError, match=message):
         read_all(tmp_path / "c.tar.gz")

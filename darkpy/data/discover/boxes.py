@@ -1,13 +1,21 @@
 """Proposing boxes from a file for each picture, and what holds for every format of shapes."""
 
-import os
 import re
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 
-from darkpy.data.discover.pairs import find_masks
-from darkpy.data.discover.proposal import Answers, Folders, Proposal, split_lists
+from darkpy.data.discover.masks import find_masks
+from darkpy.data.discover.proposal import (
+    Answers,
+    Folders,
+    LabelFiles,
+    Proposal,
+    decide_unlabelled,
+    divide,
+    keep_labelled_splits,
+    start_plan,
+)
 from darkpy.data.formats.boxes import (
     CATALOGUES,
     LABEL_FILES,
@@ -16,20 +24,17 @@ from darkpy.data.formats.boxes import (
     classes_of,
     label_files_for,
     label_files_in,
-    label_files_of,
 )
 from darkpy.data.formats.masks import with_background
 from darkpy.data.formats.shapes import UNKNOWN, Annotation, header_of, same_shape
-from darkpy.data.formats.yolo import YAML_SUFFIXES, usual_places
+from darkpy.data.formats.yolo import usual_places
 from darkpy.data.names import spelt_alike
 from darkpy.data.plan import Plan
 from darkpy.data.source import Source, folder_of, grouped, name_of, stem_of
-from darkpy.data.words import SPLITS, is_for_labels, split_named, subject_of
+from darkpy.data.words import is_for_labels, subject_of
 from darkpy.errors import DarkpyError, listed
 from darkpy.tasks.masks import BACKGROUND, Masks
 from darkpy.tasks.targets import Shapes
-
-LabelFiles = dict[str, str]  # each picture's, or "" if it has none
 
 SAMPLE = 20  # Of this many label files that tell anything, one must hold a shape.
 
@@ -83,44 +88,6 @@ def pair_folders(source: Source, folders: Folders, suffix: str) -> Folders:
     spare = sorted(having.keys() - {x for some in found.values() for x in some})
     spare = spare if len(spare) <= SAMPLE else []
     return {x: some for x in found if (some := found[x] or holding(x, spare))}
-
-
-def start_plan(source: Source, answers: Answers, format: str) -> Plan:
-    """The pictures' names start below the folders that only wrap the data."""
-    top = ".." if source.given and is_for_labels(os.path.basename(source.folder)) else ""
-    while not source.given and list((inside := source.entries(top)).values()) == [True]:
-        if split_named(name_of(only := next(iter(inside)))):
-            break
-        top = only
-    return Plan(format, top=top, images=answers.images)
-
-
-def divide(source: Source, proposal: Proposal, contest: str) -> Proposal:
-    """The splits come from lists such as val.txt, and else from the labelled folders."""
-    splits = proposal.plan.splits
-    for path, split in split_lists(source, contest).items():
-        if proposal.follow_list(source, path, split):
-            splits.setdefault(split, []).append(path)
-    by_split = grouped(proposal.plan.label_folders, source.split_of)
-    # Beside a folder `train`, one that names no split may be a misspelt `val`.
-    by_split.setdefault("train", by_split.get(None, []))
-    for split in filter(by_split.get, SPLITS):
-        splits.setdefault(split, by_split[split])
-    return proposal
-
-
-def keep_labelled_splits(source: Source, proposal: Proposal) -> LabelFiles:
-    """Drop the splits without labels, and return the files of the others. One split is none."""
-    plan, files = proposal.plan, LabelFiles()
-    for split in list(plan.splits):
-        if any((own := label_files_of(source, plan, split)).values()):
-            files |= own
-        else:
-            del plan.splits[split]
-    if len(plan.splits) == 1 and not source.given.endswith((".data", *YAML_SUFFIXES)):
-        plan.splits = {"train": plan.splits.popitem()[1]}
-    proposal.explained.update(path for pair in files.items() if pair[1] for path in pair)
-    return files
 
 
 def with_shapes(source: Source, answers: Answers, proposal: Proposal) -> Proposal | None:
@@ -181,29 +148,6 @@ def _check_pairs(source: Source, answers: Answers, plan: Plan, files: LabelFiles
             if other != file and boxes_in(other) not in (set(), boxes_in(file)):
                 choices = {key: file, f"move {file}'s folder": other}
                 answers.ask(f"{source.place(picture)} has label files that disagree", choices)
-
-
-def decide_unlabelled(
-    source: Source, answers: Answers, proposal: Proposal, files: LabelFiles, default: str
-) -> None:
-    """A few pictures without labels get the `default`. More may be work in progress."""
-    bare = [picture for picture, file in files.items() if not file]
-    if len(bare) > len(files) / 10 and not answers.unlabelled:
-        question = f"{len(bare):,} of the {len(files):,} images of {source.name}"
-        choices = {
-            "--set unlabelled=skip": "they are not labelled yet",
-            "--set unlabelled=background": "they show no object",
-        }
-        answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
-    training = [folder for folder in source.folders if source.split_of(folder) == "train"]
-    is_bare = training and {*training}.isdisjoint(map(folder_of, proposal.pictures))
-    if is_bare and not (answers.unlabelled or answers.like):
-        choices = {"--set unlabelled=skip": f"train on the others, which have {proposal}"}
-        answers.ask(f"the images in {source.place(training[0])} have no labels", choices)
-    if (answers.unlabelled or default) == "skip":
-        proposal.leave_out(bare, "image", "they have no label file")
-    else:
-        proposal.leave_out(bare, "absent label file", "their images count as showing nothing")
 
 
 def _ignores_exif(source: Source, answers: Answers, annotations: dict[str, Annotation]) -> bool:

@@ -6,9 +6,16 @@ from itertools import islice
 
 import numpy as np
 
-from darkpy.data.discover.boxes import SAMPLE, start_plan, with_shapes
+from darkpy.data.discover.boxes import SAMPLE, with_shapes
 from darkpy.data.discover.columns import CLASS_WORDS, candidates, column_named, dividing_columns
-from darkpy.data.discover.proposal import Answers, Proposal, format_names, head_of, only_one
+from darkpy.data.discover.proposal import (
+    Answers,
+    Proposal,
+    format_names,
+    head_of,
+    only_one,
+    start_plan,
+)
 from darkpy.data.discover.tables import find_tables
 from darkpy.data.formats.boxes import CATALOGUES, catalogued, open_catalogue
 from darkpy.data.formats.folders import joins_splits

@@ -18,7 +18,7 @@ from darkpy.data.discover.columns import (
     kind_of_flags,
     say_the_same,
 )
-from darkpy.data.discover.pairs import find_masks
+from darkpy.data.discover.masks import find_masks
 from darkpy.data.discover.proposal import (
     UNOPENED,
     Answers,
@@ -31,8 +31,7 @@ from darkpy.data.discover.proposal import (
 )
 from darkpy.data.discover.tables import find_tables, propose_tables
 from darkpy.data.downloads import CLASSES
-from darkpy.data.formats.arrays import are_flags, columns_of, open_arrays
-from darkpy.data.formats.binary import binary_plan
+from darkpy.data.formats.arrays import are_flags, binary_plan, columns_of, open_arrays
 from darkpy.data.formats.columns import Column
 from darkpy.data.formats.darknet import file_on, is_data_file, open_data_file, read_darknet
 from darkpy.data.formats.folders import classes_in_names, listed_in, pictures_of

@@ -1,20 +1,40 @@
 """Proposing masks: which is each picture's, what names the classes, and what their values mean."""
 
 import re
+from collections import Counter
+from collections.abc import Collection
+from functools import cache
+from itertools import chain, islice
 from os.path import commonprefix
 
-from darkpy.data.discover import boxes
-from darkpy.data.discover.pairs import find_masks
-from darkpy.data.discover.proposal import Answers, Proposal, check_class_list, format_names
-from darkpy.data.files import lines_of
+import numpy as np
+from PIL import Image
+
+from darkpy.data.discover.proposal import (
+    Answers,
+    Proposal,
+    check_class_list,
+    decide_unlabelled,
+    divide,
+    format_names,
+    keep_labelled_splits,
+    start_plan,
+)
+from darkpy.data.files import lines_of, open_file, open_image
 from darkpy.data.formats.mask_values import colour, decode_masks, find_legend
 from darkpy.data.names import check_class_names, tidy
-from darkpy.data.source import Source, folder_of, grouped, name_of
+from darkpy.data.source import Source, folder_of, grouped, name_of, once, stem_of
+from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, is_for_labels, subject_of, words_of
 from darkpy.tasks.masks import BACKGROUND, Masks
 
 CLASS_LIST = re.compile(
     r"_?(class|label|name)(e?s|_?(names|map|dict|colou?rs))\.(txt|csv)|.*\.names"
 )
+MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
+SAMPLE = 3  # pairs whose pixels are looked at
+# In a mask most pixels are the same as their neighbours, and in a photo they are not.
+FLAT, TEXTURED = 0.85, 0.6
+LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
 
 
 def propose(source: Source, answers: Answers) -> Proposal | None:
@@ -22,14 +42,14 @@ def propose(source: Source, answers: Answers) -> Proposal | None:
     picture_of, label = find_masks(source), answers.label
     if not (masks := [x for x in picture_of if label in x] or label == "masks" and [*picture_of]):
         return None
-    plan = boxes.start_plan(source, answers, "masks")
+    plan = start_plan(source, answers, "masks")
     plan.mask_of = {picture_of[mask]: mask for mask in masks}
     plan.label_folders = {folder_of(x): [folder_of(mask)] for x, mask in plan.mask_of.items()}
     plan.masks = [mask for mask in picture_of if folder_of(mask) in plan.label_folders]
     lists = [path for path in source.files if CLASS_LIST.fullmatch(name_of(path).lower())]
     proposal = Proposal(plan, set(lists), Masks, of_its_format=picture_of)
     proposal.summary = f"masks, such as {min(masks)}"
-    files = boxes.keep_labelled_splits(source, boxes.divide(source, proposal, "Segmentation"))
+    files = keep_labelled_splits(source, divide(source, proposal, "Segmentation"))
 
     def finish() -> None:
         for picture, rivals in grouped(masks, picture_of.get).items():
@@ -37,7 +57,7 @@ def propose(source: Source, answers: Answers) -> Proposal | None:
                 start = len(re.sub(r"[^/_.-]*$", "", commonprefix(rivals)))
                 choices = {f"--set label={re.split('[/_-]', x[start:])[0]}": x for x in rivals}
                 answers.ask(f"{source.place(picture)} has several masks", choices)
-        boxes.decide_unlabelled(source, answers, proposal, files, "skip")
+        decide_unlabelled(source, answers, proposal, files, "skip")
         proposal.leave_out(picture_of, "mask", "their pictures have others, or are in no split")
         plan.mask_of = {picture: mask for picture, mask in files.items() if mask}
         names = _class_names(source, answers, lists)
@@ -75,3 +95,91 @@ def _read_class_names(source: Source, path: str) -> list[str] | dict[int, str]:
     names = [tidy(BACKGROUND if line == "_background_" else line) for line in lines]
     check_class_names([*dict.fromkeys(named.values())] if is_a_table else names, source.place(path))
     return named if is_a_table else names
+
+
+@once
+def find_masks(source: Source) -> dict[str, str]:
+    """Each mask, with its picture.
+
+    Class folders also have pictures of the same names. So a series of pictures are masks only if a
+    word such as `masks` sets them apart from their partners, or if they alone are flat.
+    """
+    stems = {path: stem_of(path) for path in source.pictures}
+    by_stem = grouped(stems, stems.__getitem__)
+
+    def subject(path: str) -> tuple:
+        return subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stems[path]}")
+
+    def series_of(path: str) -> tuple[str, str, str]:
+        """Its folder, its suffix, and its name's mark."""
+        return path.rpartition("/")[0], path.rpartition(".")[2], marks.get(stems[path], "")
+
+    marks = _marks(by_stem)
+    series = grouped(stems, series_of)
+    mixed = {x for x, count in Counter(folder for folder, *_ in series).items() if count > 1}
+    by_subject = cache(lambda: grouped(stems, subject))  # It is slow, and seldom needed.
+
+    def namesakes(path: str) -> list[str]:
+        """The likeliest first: those whose folder and name differ only by kinds of file."""
+        groups = [by_stem[stems[path]], by_stem.get(LAST_WORD.sub("", stems[path]), [])]
+        if is_for_labels(path) or (len(groups[0]) > 1 and folder_of(path) in mixed):
+            groups.insert(0, by_subject()[subject(path)])
+        return [other for group in groups if len(group) <= MOST_NAMESAKES for other in group]
+
+    masks: dict[str, str] = {}
+    for own, members in series.items():
+        some = members[:: 1 + len(members) // 20]
+        for other in dict.fromkeys(map(series_of, chain(*map(namesakes, some)))):
+            pairs = ((x, y) for x in members for y in namesakes(x) if series_of(y) == other)
+            sample = [] if other == own else list(islice(pairs, SAMPLE))
+            if sample and _are_masks(source, sample):
+                partners = dict([*sample, *pairs])
+                if len(partners) > len(members) / 2:
+                    masks |= {x: picture for x, picture in partners.items() if x not in masks}
+    return {mask: picture for mask, picture in masks.items() if picture not in masks}
+
+
+def _marks(stems: Collection[str]) -> dict[str, str]:
+    """For the names that have them, those words that a partner might lack."""
+    shorter = {stem: LAST_WORD.sub("", stem) for stem in stems if stem[-1:].isalpha()}
+    marks = {stem: stem.removeprefix(start) for stem, start in shorter.items() if start in stems}
+    text = "/".join(stems).lower()  # To search all at once is quick, and seldom finds a word.
+    for stem in stems if any(word in text for word in LABEL_WORDS) else ():
+        if kinds := "".join(word for word in words_of(stem) if word in LABEL_WORDS):
+            marks[stem] = kinds
+    return marks
+
+
+def _are_masks(source: Source, pairs: list[tuple[str, str]]) -> bool:
+    return _is_called_a_mask(*pairs[0]) or all(_looks_like_a_mask(source, *x) for x in pairs)
+
+
+def _is_called_a_mask(mask: str, picture: str) -> bool:
+    """`mask` and `face` may be two classes, but `masks` and `images` are not."""
+    own, others = (words_of(f"{folder_of(path)}/{stem_of(path)}") for path in (mask, picture))
+    extra = Counter(own) - Counter(others)
+    lacking = (Counter(others) - Counter(own)).keys()
+    return not LABEL_WORDS.isdisjoint(extra) and lacking <= PICTURE_WORDS
+
+
+def _looks_like_a_mask(source: Source, mask: str, picture: str) -> bool:
+    size, flatness = _flatness(source, mask)
+    if flatness < FLAT:
+        return False
+    other_size, flatness = _flatness(source, picture)
+    return sorted(size) == sorted(other_size) and flatness < TEXTURED
+
+
+@once
+def _flatness(source: Source, path: str) -> tuple[tuple[int, int], float]:
+    """A picture's size, and the share of its pixels that are the same as the one to their left."""
+    try:
+        with open_file(source.file(path)) as file, open_image(file) as image:
+            size = image.size
+            image.draft(None, (256, 256))
+            image.thumbnail((512, 512), Image.Resampling.NEAREST, None)
+            pixels = np.atleast_3d(np.asarray(image))
+    except Exception:  # Decoding will report it.
+        return (0, 0), 0
+    same = (pixels[:, 1:] == pixels[:, :-1]).all(axis=2)
+    return size, same.sum() / max(1, same.size)

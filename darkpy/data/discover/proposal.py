@@ -1,20 +1,24 @@
 """A plan in the making, with the files that it explains; and which files look like labels."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from darkpy.data.files import IMAGE_SUFFIXES, read_text
+from darkpy.data.formats.boxes import label_files_of
 from darkpy.data.formats.folders import joins_splits, listed_in
+from darkpy.data.formats.yolo import YAML_SUFFIXES
 from darkpy.data.plan import Keys, Plan
-from darkpy.data.source import LABEL_SUFFIXES, Source, id_of, name_of, stem_of
-from darkpy.data.words import SPLIT_WORDS, SPLITS
+from darkpy.data.source import LABEL_SUFFIXES, Source, folder_of, grouped, id_of, name_of, stem_of
+from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named
 from darkpy.errors import DarkpyError, counted, listed
 from darkpy.tasks import targets_of
 from darkpy.tasks.targets import Classes, Targets
 
 Folders = dict[str, list[str]]  # each folder's pictures
+LabelFiles = dict[str, str]  # each picture's, or "" if it has none
 
 HEAD = 65_536  # bytes, within which a file shows what it is
 NOTES = re.compile(r"read_?me|licen[cs]e|copying|change(s|log)|requirements|notes?\b|.*submission")
@@ -130,6 +134,73 @@ def check_class_list(source: Source, answers: Answers, path: str, names: list[st
             "write its name without commas, semicolons or bars": "one class",
         }
         answers.ask(f"{source.place(path)}:1: cannot tell what `{names[0]}` is", choices)
+
+
+# The steps that boxes and masks share
+
+
+def start_plan(source: Source, answers: Answers, format: str) -> Plan:
+    """The pictures' names start below the folders that only wrap the data."""
+    top = ".." if source.given and is_for_labels(os.path.basename(source.folder)) else ""
+    while not source.given and list((inside := source.entries(top)).values()) == [True]:
+        if split_named(name_of(only := next(iter(inside)))):
+            break
+        top = only
+    return Plan(format, top=top, images=answers.images)
+
+
+def divide(source: Source, proposal: Proposal, contest: str) -> Proposal:
+    """The splits come from lists such as val.txt, and else from the labelled folders."""
+    splits = proposal.plan.splits
+    for path, split in split_lists(source, contest).items():
+        if proposal.follow_list(source, path, split):
+            splits.setdefault(split, []).append(path)
+    by_split = grouped(proposal.plan.label_folders, source.split_of)
+    # Beside a folder `train`, one that names no split may be a misspelt `val`.
+    by_split.setdefault("train", by_split.get(None, []))
+    for split in filter(by_split.get, SPLITS):
+        splits.setdefault(split, by_split[split])
+    return proposal
+
+
+def keep_labelled_splits(source: Source, proposal: Proposal) -> LabelFiles:
+    """Drop the splits without labels, and return the files of the others. One split is none."""
+    plan, files = proposal.plan, LabelFiles()
+    for split in list(plan.splits):
+        if any((own := label_files_of(source, plan, split)).values()):
+            files |= own
+        else:
+            del plan.splits[split]
+    if len(plan.splits) == 1 and not source.given.endswith((".data", *YAML_SUFFIXES)):
+        plan.splits = {"train": plan.splits.popitem()[1]}
+    proposal.explained.update(path for pair in files.items() if pair[1] for path in pair)
+    return files
+
+
+def decide_unlabelled(
+    source: Source, answers: Answers, proposal: Proposal, files: LabelFiles, default: str
+) -> None:
+    """A few pictures without labels get the `default`. More may be work in progress."""
+    bare = [picture for picture, file in files.items() if not file]
+    if len(bare) > len(files) / 10 and not answers.unlabelled:
+        question = f"{len(bare):,} of the {len(files):,} images of {source.name}"
+        choices = {
+            "--set unlabelled=skip": "they are not labelled yet",
+            "--set unlabelled=background": "they show no object",
+        }
+        answers.ask(f"{question} have no label file:{listed(bare, 3)}", choices)
+    training = [folder for folder in source.folders if source.split_of(folder) == "train"]
+    is_bare = training and {*training}.isdisjoint(map(folder_of, proposal.pictures))
+    if is_bare and not (answers.unlabelled or answers.like):
+        choices = {"--set unlabelled=skip": f"train on the others, which have {proposal}"}
+        answers.ask(f"the images in {source.place(training[0])} have no labels", choices)
+    if (answers.unlabelled or default) == "skip":
+        proposal.leave_out(bare, "image", "they have no label file")
+    else:
+        proposal.leave_out(bare, "absent label file", "their images count as showing nothing")
+
+
+# Files that may hold labels
 
 
 def may_hold_labels(path: str) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from darkpy.data.downloads import CLASSES, fetch_named
-from darkpy.data.formats.arrays import read_arrays
-from darkpy.data.formats.binary import binary_plan, read_cifar, read_idx
+from darkpy.data.formats.arrays import binary_plan, read_arrays, read_cifar, read_idx
 from darkpy.data.formats.boxes import CATALOGUES, LABEL_FILES, read_boxes
 from darkpy.data.formats.columns import Column, read_targets
 from darkpy.data.formats.darknet import read_darknet

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from darkpy.config.parser import add_entry, meaningful_lines
 from darkpy.config.section import Line, Section, suggest
-from darkpy.data import archives
-from darkpy.data.files import lines_of, read_text
+from darkpy.data.files import ARCHIVES, lines_of, read_text
 from darkpy.data.listing import Listing, class_targets, leave_out
 from darkpy.data.plan import Plan
 from darkpy.data.source import NEAR, Source, folder_of, grouped, id_of, name_of, once
@@ -17,7 +16,7 @@ from darkpy.data.words import PLAIN_SPLIT_NAMES, words_of
 from darkpy.errors import DarkpyError, counted, listed
 
 SUFFIXES = (".data", ".dataset")
-NEVER_DATA_FILES = (".npz", ".parquet", *archives.SUFFIXES)
+NEVER_DATA_FILES = (".npz", ".parquet", *ARCHIVES)
 LARGEST_DATA_FILE = 10_000  # bytes, of one that has another suffix
 TELLING_LINE = re.compile(r"^[ \t]*(labels|train|valid)[ \t]*=", re.IGNORECASE | re.MULTILINE)
 OTHER_KEYS = {"classes", "labels", "names", "backup", "top", "results", "eval", "map"}
