@@ -76,6 +76,11 @@ def test_splits_come_from_folders_or_from_the_lists_for_segmentation():
             "# label:color\nsoil:0,0,0::\nleaf 2:9,0,0::",
             TRUTH[..., None] * [9, 0, 0],
         ),
+        (
+            "class_dict.csv",
+            'Classes\n"b";"g";"r";"name"\n;;;\n"0";"0";"0";"soil"\n"0";"0";"9.0";"leaf 2"',
+            TRUTH[..., None] * [9, 0, 0],
+        ),
         ("label_colors.txt", "0 0 0\tsoil\n0 128 0\tleaf 2", TRUTH[..., None] * [0, 128, 0]),
     ],
 )

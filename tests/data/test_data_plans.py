@@ -212,6 +212,11 @@ def test_labelme(kind, points):
     assert_two_boxes_each()
 
 
+def test_a_labelme_shape_without_a_class_is_named():
+    text = json.dumps({"shapes": [{"label": None, "points": [[1, 2], [9, 2], [5, 8]]}]})
+    assert read_labelme(text, "a.json").faults == ["a.json: shapes[0]: it has no class"]
+
+
 def test_every_format_keeps_its_polygons():
     points = [[1, 2], [9, 2], [5, 8]]
     cvat = '<all><image name="a"><polygon label="x" points="1,2;9,2;5,8"/></image></all>'
@@ -421,7 +426,7 @@ def test_what_would_be_misread_is_refused_until_a_key_answers(make, cause, keys)
 @pytest.mark.parametrize("task", ["", "detect"])
 def test_a_file_that_is_not_read_is_refused_with_what_to_do(name, text, advice, task):
     put(name, text)
-    for data in (f"d/{name}", "d")[: 1 if advice == "no rows" else 2]:
+    for data in (f"d/{name}", "d"):
         with pytest.raises(DarkpyError, match=advice):
             reading(data, task=task)
 

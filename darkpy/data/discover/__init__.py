@@ -215,6 +215,7 @@ def _refusal(
         return fault
     elif fault and not isinstance(fault, NoLabels):
         cause = str(fault)
+        unknown = [path for path in unknown if source.place(path) not in cause]
     elif not (unknown or has_reading):
         unknown = _unopened(source) or ([] if source.pictures else source.files)
     if not unknown and (cause or fault):

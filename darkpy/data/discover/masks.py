@@ -20,8 +20,11 @@ from darkpy.data.discover.proposal import (
     keep_labelled_splits,
     start_plan,
 )
+from darkpy.data.discover.tables import find_delimiter
 from darkpy.data.files import lines_of, open_file, open_image
+from darkpy.data.formats.columns import NUMBER, Column
 from darkpy.data.formats.mask_values import colour, decode_masks, find_legend
+from darkpy.data.formats.tables import rows_of
 from darkpy.data.names import check_class_names, tidy
 from darkpy.data.source import Source, folder_of, grouped, name_of, once, stem_of
 from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, is_for_labels, subject_of, words_of
@@ -30,7 +33,9 @@ from darkpy.tasks.masks import BACKGROUND, Masks
 CLASS_LIST = re.compile(
     r"_?(class|label|name)(e?s|_?(names|map|dict|colou?rs))\.(txt|csv)|.*\.names"
 )
+BETWEEN_CELLS = re.compile(r"\s*[,:;\t]\s*|(?<=\d) +|(?<=\S) +(?=\d+ +\d+ +\d+$)")
 MOST_NAMESAKES = 8  # More pictures of one name are numbered anew in each class.
+PROBES = 20  # pictures of a series, whose namesakes show what other series it may pair with
 SAMPLE = 3  # pairs whose pixels are looked at
 # In a mask most pixels are the same as their neighbours, and in a photo they are not.
 FLAT, TEXTURED = 0.85, 0.6
@@ -85,13 +90,22 @@ def _class_names(source: Source, answers: Answers, paths: list[str]) -> list[str
 def _read_class_names(source: Source, path: str) -> list[str] | dict[int, str]:
     """A name on each line; or lines that each have a name with its value, or with its colour."""
     lines = [x for x in lines_of(source.file(path)) if x[0] != "#" and x != "__ignore__"]
-    named = {}
-    for line in lines:
-        cells = re.split(r"\s*[,:;\t]\s*|(?<=\d) +|(?<=\S) +(?=\d+ +\d+ +\d+$)", line.strip(" :,"))
-        numbers = [int(cell) for cell in cells if cell.isdecimal()]
-        if numbers and (name := next((x for x in cells if x and not x.isdecimal()), "")):
-            named[int(colour(*numbers[-3:])) if numbers[2:] else numbers[0]] = tidy(name)
-    is_a_table = len(named) >= max(1, len(lines) - 1)  # The first line may have headings.
+    rows = [BETWEEN_CELLS.split(line.strip(" :,")) for line in lines]
+    if is_csv := path.lower().endswith(".csv"):
+        text = "\n".join(lines)
+        rows = [cells for _, cells in rows_of(text, path, find_delimiter(text, path))]
+    named, order = {}, [0, 1, 2]
+    for cells in rows:
+        values = map(Column("", cells).numbers.get, cells)
+        numbers = [int(x) for x in values if x is not None and 0 <= x < 1 << 16 and x.is_integer()]
+        name = next((cell for cell in cells if cell and not NUMBER.fullmatch(cell)), "")
+        channels = [x[0] for x in map(str.lower, cells) if re.fullmatch("r|g|b|red|green|blue", x)]
+        if sorted(channels) == ["b", "g", "r"]:
+            order = list(map(channels.index, "rgb"))
+        elif name and numbers:
+            value = colour(*np.take(numbers[-3:], order)) if numbers[2:] else numbers[0]
+            named[int(value)] = tidy(name)
+    is_a_table = named and (is_csv or len(named) >= len(lines) - 1)  # A line may have headings.
     names = [tidy(BACKGROUND if line == "_background_" else line) for line in lines]
     check_class_names([*dict.fromkeys(named.values())] if is_a_table else names, source.place(path))
     return named if is_a_table else names
@@ -128,11 +142,11 @@ def find_masks(source: Source) -> dict[str, str]:
 
     masks: dict[str, str] = {}
     for own, members in series.items():
-        some = members[:: 1 + len(members) // 20]
-        for other in dict.fromkeys(map(series_of, chain(*map(namesakes, some)))):
+        probes = members[:: 1 + len(members) // PROBES]
+        hits = Counter(map(series_of, chain(*map(namesakes, probes))))
+        for other in (x for x in hits if x != own and hits[x] > len(probes) / 4):
             pairs = ((x, y) for x in members for y in namesakes(x) if series_of(y) == other)
-            sample = [] if other == own else list(islice(pairs, SAMPLE))
-            if sample and _are_masks(source, sample):
+            if _are_masks(source, sample := list(islice(pairs, SAMPLE))):
                 partners = dict([*sample, *pairs])
                 if len(partners) > len(members) / 2:
                     masks |= {x: picture for x, picture in partners.items() if x not in masks}

@@ -79,7 +79,7 @@ def _find_layout(source: Source, path: str) -> Layout | None:
     if path.lower().endswith(".parquet"):
         return Layout(checksum=checksum)
     text = "\n".join(read_text(source.file(path), TOP_BYTES).split("\n", 1000)[:1000])
-    delimiter = "" if path.lower().endswith(".jsonl") else _find_delimiter(text[:100_000], origin)
+    delimiter = "" if path.lower().endswith(".jsonl") else find_delimiter(text[:100_000], origin)
     top = [cells for _, cells in islice(rows_of(text, origin, delimiter), TOP_ROWS)]
 
     def layout(start: int, picture: int | None, has_pixels: bool = False) -> Layout:
@@ -106,13 +106,13 @@ def _find_layout(source: Source, path: str) -> Layout | None:
             f"{origin} names its pictures by their addresses, and darkpy downloads none\n"
             "help: save them in a folder beside it, under the names that their addresses end in"
         )
-    if source.given and len(top) < 2:
+    if len(top) < 2 and (source.given or not path.lower().endswith((".txt", ".list"))):
         advice = "a table needs a row for each picture, such as `photos/1.jpg,cat`"
         raise DarkpyError(f"{origin} has no rows of pictures\nhelp: {advice}")
     return None
 
 
-def _find_delimiter(text: str, origin: str) -> str:
+def find_delimiter(text: str, origin: str) -> str:
     """Whichever mark divides the most rows, or else spaces."""
 
     def rows_divided(delimiter: str) -> int:

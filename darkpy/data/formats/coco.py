@@ -34,7 +34,9 @@ def read_labelme(text: str, path: str) -> Annotation:
         except WRONG_TYPES:
             annotation.add_fault(place, "it lacks a `label` or `points`")
             continue
-        if kind in ("rectangle", "mask"):  # These have opposite corners, in any order.
+        if not label:
+            annotation.add_fault(place, "it has no class")
+        elif kind in ("rectangle", "mask"):  # These have opposite corners, in any order.
             annotation.shapes.append(shape._replace(polygons=()))
         elif kind in ("polygon", "rotation", "circle"):
             annotation.shapes.append(shape)
