@@ -108,8 +108,10 @@ class Classify(Task):
         Among equals the likeliest wins.
         """
         p = self.probabilities(outputs)
-        winners = (p + 2.0 * (p >= thresholds) - 2.0 * (p < thresholds)).argmax(axis=1)
         orders = np.argsort(-p, axis=1, kind="stable")[:, :top]
+        winners = orders[:, 0]
+        if not all(map(math.isnan, thresholds.tolist())):
+            winners = (p + 2.0 * (p >= thresholds) - 2.0 * (p < thresholds)).argmax(axis=1)
         for own, winner, order in zip(p, winners.tolist(), orders.tolist()):
             likeliest = [Guess(self.names[k], float(own[k])) for k in order]
             yield ClassPrediction(self.names[winner], float(own[winner]), likeliest, output=winner)

@@ -97,7 +97,8 @@ def read_thresholds(given: Threshold, names: list[str], own: Any, bare: Any = ..
     thresholds = np.full(len(names), own, np.float64)
     if None in found:
         thresholds[bare] = found.pop(None)
-    thresholds[list(found)] = list(found.values())
+    for number, least in found.items():
+        thresholds[number] = least
     return thresholds
 
 
