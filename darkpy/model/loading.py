@@ -275,13 +275,9 @@ def _without_auto(
         from darkpy.data.formats import read
         from darkpy.data.splits.dataset import open_dataset
 
-        listings, threads = (
-            read(source, find_plan(source, net.dataset)),
-            threads or default_threads(),
-        )
-        mean, std = open_dataset(listings, net, threads, is_named=source.is_named).normalisation(
-            net
-        )
+        listings = read(source, find_plan(source, net.dataset))
+        data = open_dataset(listings, net, threads or default_threads(), is_named=source.is_named)
+        mean, std = data.normalisation(net)
         return config.with_measured(mean=mean, std=std)
     if weights:
         raise config.net_section.error(

@@ -111,7 +111,8 @@ class Session:
     members: dict[str, bytes]  # of state.zip, beside the record and the net
     watcher: Watcher
     on_epoch: Callable[[Epoch], object] | None  # the user's; called once the epoch is saved
-    best_evaluation: Evaluation | None = None  # on the validation split, where it is at hand
+    last_evaluation: Evaluation | None = None  # of the validation split, after the latest epoch
+    best_evaluation: Evaluation | None = None  # the same for the best epoch, where it is at hand
     leader_scores: np.ndarray | None = None  # the leader's Evaluation.image_scores
 
     def __post_init__(self) -> None:
@@ -147,6 +148,7 @@ class Session:
         """Validate, add a row to the history, and choose the best epoch again."""
         record, validation = self.record, self.validation
         result = self.team.validate(self.net, validation) if validation else None
+        self.last_evaluation = result
         previous = record.history[-1].iteration if record.history else record.start_iteration
         scores = self.net.task.scores
         row = dict.fromkeys(Epoch.columns(score.column for score in scores)) | {
@@ -177,10 +179,8 @@ class Session:
         record, last = self.record, self.record.history[-1]
         scores, calibration = result.image_scores(), result.calibration()
         weights = weights_bytes(self.net)
-        leader, its_weights = (
-            record.leader(self.net.task.merit.column),
-            leader_weights(self.members),
-        )
+        leader = record.leader(self.net.task.merit.column)
+        its_weights = leader_weights(self.members)
         if leader is None or leader is last or not its_weights or self.leader_scores is None:
             leader, its_weights, self.leader_scores = last, weights, scores
             record.leader_calibration = calibration

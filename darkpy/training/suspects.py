@@ -5,13 +5,12 @@ twice early on, and again at the end, when it sees best. Each look costs a third
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from darkpy.data.splits.split import Split
 from darkpy.model.testing import evaluate
-from darkpy.tasks.evaluation import Dispute
+from darkpy.tasks.evaluation import Dispute, Evaluation
 from darkpy.training.folds import SUSPECTS
 from darkpy.training.session import Session
 
@@ -30,13 +29,17 @@ def check_labels(session: Session, epoch: int) -> None:
     if not (dataset.train.targets.have_places and (is_early or record.finished)):
         return
     has_features = session.batches.split is not dataset.examples
-    train = session.batches.split if has_features else dataset.train
-    splits = [session.validation, train if record.iteration >= session.batches.per_epoch else None]
+    results = [session.last_evaluation] if session.last_evaluation else []
+    found = {"validation": disputed(results)}
+    if record.iteration >= session.batches.per_epoch:
+        train = session.batches.split if has_features else dataset.train
+        pieces = np.array_split(np.arange(len(train)), len(train) // PIECE + 1)
+        found["train"] = disputed(evaluate(session.net, train, rows) for rows in pieces)
 
     looks, doubts = json.loads(session.members.get(DOUBTS, "[0, {}]"))
-    for split in filter(None, splits):
-        for image, (strength, reason) in disputed(session, split):
-            total, peak, earlier = doubts.get(key := f"{split.name} {image}", (0, 0, ""))
+    for split, disputes in found.items():
+        for image, (strength, reason) in disputes:
+            total, peak, earlier = doubts.get(key := f"{split} {image}", (0, 0, ""))
             doubts[key] = total + strength, *max((peak, earlier), (strength, reason))
     ranked, looks = sorted(doubts.items(), key=lambda item: -item[1][0])[:PIECE], looks + 1
     session.members[DOUBTS] = json.dumps([looks, dict(ranked)]).encode()
@@ -49,10 +52,11 @@ def check_labels(session: Session, epoch: int) -> None:
             record.suspects.append({"path": path, "reason": reason})
 
 
-def disputed(session: Session, split: Split) -> Iterator[tuple[int, Dispute]]:
-    """Each image's strongest dispute. A net that has learnt nothing has no say."""
-    for rows in np.array_split(np.arange(len(split)), len(split) // PIECE + 1):
-        result = evaluate(session.net, split, rows)
-        for image, row in enumerate([] if result.failure() else rows.tolist()):
+def disputed(results: Iterable[Evaluation]) -> Iterator[tuple[int, Dispute]]:
+    """Each image's strongest dispute, over a split's pieces. A net that has failed has no say."""
+    first = 0
+    for result in results:
+        for image in range(0 if result.failure() else result.images):
             if dispute := max(result.disputes(image), default=None):
-                yield row, dispute
+                yield first + image, dispute
+        first += result.images
