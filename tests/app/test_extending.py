@@ -80,17 +80,16 @@ def questions_about_the_task(file, forbidden):
 
 
 def test_nothing_outside_tasks_asks_which_task_it_is():
-    """Darknet's commands are each for one task, and reading labels or an old run tells which it is.
+    """Darknet's commands are each for one task, and an old run tells which it is.
 
-    The parts that build and export layers know [yolo] as a layer type.
+    The parts that build and export layers know [yolo] as a layer type, and data/ as a format.
     """
-    exempt = "tasks/", "cli/darknet/", "data/discover/", "data/formats/", "model/migration.py"
+    exempt = "tasks/", "cli/darknet/", "model/migration.py"
+    know_yolo = "layers/", "config/", "exports/", "data/discover/", "data/formats/"
     root, asking = Path(darkpy.__file__).parent, []
     for file in root.rglob("*.py"):
         name = file.relative_to(root).as_posix()
-        words = (
-            {*HOMES} if name.startswith(("layers/", "config/", "exports/")) else {*HOMES, "yolo"}
-        )
+        words = {*HOMES} if name.startswith(know_yolo) else {*HOMES, "yolo"}
         if not name.startswith(exempt):
             asking += [f"{name}:{line}" for line in questions_about_the_task(file, words)]
     assert asking == []
