@@ -70,6 +70,6 @@ def describe(config: Config) -> dict:
 def describe_layer(layer) -> dict:
     plain = int | float | str | tuple
     fields = {name: value for name, value in vars(layer).items() if isinstance(value, plain)}
-    for name in ("functions", "slots", "rules"):  # tuples too, but not of plain data
+    for name in ("functions", "decoding", "loss_options"):  # tuples too, but not of plain data
         fields.pop(name, None)
-    return fields | {"params": list(layer.params)}
+    return fields | {"params": list(layer.params), "input_shape": layer.input_shape}

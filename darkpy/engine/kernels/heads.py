@@ -65,7 +65,7 @@ SQUARE, LINEAR, POWER, CONSTANT, COLUMN, ROW = range(6)
 
 
 def decoding_factors(slots: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """(6, channels), for maps of this shape and the Slots of darkpy.ops."""
+    """(6, channels), for maps of this shape and a Decoding of darkpy.ops."""
     _, rows, columns, channels = shape
     factors = np.zeros((6, len(slots.anchors), channels // len(slots.anchors)))
     cell = np.array([1 / columns, 1 / rows])
