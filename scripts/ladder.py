@@ -95,11 +95,6 @@ def with_im2col(multiply):
     return rung
 
 
-def tiled(a, b, c):
-    a, b, c, M = a.ravel(), b.ravel(), c.ravel(), len(a)
-    record_gemm(0, 0, M, FILTERS, DEPTH, 1.0, a, DEPTH, b, FILTERS, 0.0, c, FILTERS)
-
-
 def convolve(method, x, w, z, each_strip=lambda part, values: None):
     """darkpy's own convolution, by this method and not the one that it would choose."""
     filters = Filters(w, None, FILTERS, 1)
@@ -169,8 +164,8 @@ def main():
         ("seven loops in Python", None, 1, 6, 1),
         ("seven loops, compiled", loops, 1, SIDE, 1),
         ("im2col and three loops", with_im2col(three_loops), 4, SIDE, 1),
-        ("the register tile", with_im2col(tiled), IMAGES, SIDE, 1),
-        (f"threads ({cores})", with_im2col(tiled), IMAGES, SIDE, cores),
+        ("the register tile", with_im2col(record_gemm), IMAGES, SIDE, 1),
+        (f"threads ({cores})", with_im2col(record_gemm), IMAGES, SIDE, cores),
         ("no column matrix", direct, IMAGES, SIDE, cores),
         ("Winograd", winograd, IMAGES, SIDE, cores),
         ("fusion", fused, IMAGES, SIDE, cores),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from darkpy.engine import rewrite
-from darkpy.engine.graph import Graph
 from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.feed import Feeder
 from darkpy.engine.lowering import Lowering
@@ -39,13 +38,10 @@ class Program:
         With a workspace the program is for inference: all that depends on the weights alone goes on
         the `setup` tape, which must be run again when they have changed.
         """
-        graph = Graph(trace.nodes, [x.read() for x in results], [x.read() for x in kept])
+        graph = rewrite.Graph(trace.nodes, [x.read() for x in results], [x.read() for x in kept])
         rewrite.simplify(graph)
-        rewrite.fuse(graph)
-        if workspace:
-            rewrite.fuse_for_inference(graph)
-        elif precision == 16 and quantise.IS_FASTER:
-            rewrite.fuse_for_sixteen_bits(graph, threads)
+        precision = precision if quantise.IS_FASTER else 32
+        rewrite.fuse(graph, workspace is not None, precision, threads)
         lowering = Lowering(graph)
         with replay.record(threads) as self.setup, replay.record(threads) as self.tape:
             self.tape.precision = precision

@@ -20,19 +20,66 @@ what no rule matches runs as it was written. These operations are new:
 """
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from darkpy.engine.graph import Graph
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.epilogue import BENDS
+from darkpy.engine.kernels.maps import BENDS
 from darkpy.engine.kernels.window import POINT, Window
 from darkpy.engine.trace import Node, Shape
 
-Rule = Callable[[Graph, Node], None]
 
-UPDATES = ("sgd_step", "adam_step", "adamw_step")
+class Graph:
+    """A trace while it is rewritten: its nodes in order, and who reads each."""
+
+    def __init__(self, nodes: list[Node], results: Sequence[Node], kept: Sequence[Node]) -> None:
+        """`results` are stored. What is `kept` can be looked at, and may be computed only then."""
+        self.results = [
+            Node("result", (node,), node.shape, node.label, None, True) for node in results
+        ]
+        self.nodes, self.kept = [*nodes, *self.results], set(kept)
+        self.tidy()
+
+    def tidy(self) -> None:
+        """After a rewrite: skip nodes that became the `same` as another, drop those that nothing
+        needs, and put each new node just before its first reader."""
+        needed = {node for node in self.nodes if node.has_effect} | self.kept
+        waiting = list(needed)
+        while waiting:
+            node = waiting.pop()
+            node.args = tuple(map(_original, node.args))
+            waiting += set(node.inputs) - needed
+            needed.update(node.inputs)
+        self.kept |= set(map(_original, self.kept))
+
+        self.position: dict[Node, int] = {}
+        self.readers: dict[Node, list[Node]] = defaultdict(list)
+        for node in filter(needed.__contains__, self.nodes):
+            self._place(node)
+        self.nodes = list(self.position)
+
+    def _place(self, node: Node) -> None:
+        if node not in self.position:
+            for source in node.inputs:
+                self._place(source)
+                self.readers[source].append(node)
+            self.position[node] = len(self.position)
+
+    def reader(self, node: Node, op: str) -> Node | None:
+        """The first operation of this kind that reads the node."""
+        return next((reader for reader in self.readers[node] if reader.op == op), None)
+
+    def sole_reader(self, node: Node) -> Node | None:
+        readers = self.readers[node]
+        return readers[0] if len(readers) == 1 and node not in self.kept else None
+
+
+def _original(node: Node) -> Node:
+    while isinstance(node, Node) and node.op == "same":
+        node = node.args[0]
+    return node
 
 
 def simplify(graph: Graph) -> None:
@@ -40,23 +87,18 @@ def simplify(graph: Graph) -> None:
     _apply(graph, drop_idle_steps, find_convolution, fold_batchnorm)
 
 
-def fuse(graph: Graph) -> None:
+def fuse(graph: Graph, is_inference: bool, bits: int, threads: int) -> None:
     """The rewrites that let the kernels do more while a strip is in cache."""
-    _apply(graph, fuse_layernorm_backward, fuse_layernorm, chain_affines)
-    _apply(graph, pool_early, share_sums, fuse_gradient_steps, group_updates)
+    _apply(graph, fuse_layernorm_backward, fuse_layernorm)
+    _apply(graph, pool_early, share_sums, fuse_gradient_steps)
+    if is_inference:
+        _apply(graph, connect_by_convolving)
+    elif bits == 16:
+        _apply(graph, partial(fuse_block, threads=threads))
+    _apply(graph, finish_in_the_kernel)
 
 
-def fuse_for_inference(graph: Graph) -> None:
-    """The rewrites that pay when the weights stay the same, and nothing is kept for backward."""
-    _apply(graph, connect_by_convolving, finish_in_the_kernel)
-
-
-def fuse_for_sixteen_bits(graph: Graph, threads: int) -> None:
-    """The rewrites of a training step that keep less than float32 for the backward pass."""
-    _apply(graph, partial(fuse_block, threads=threads))
-
-
-def _apply(graph: Graph, *rules: Rule) -> None:
+def _apply(graph: Graph, *rules: Callable[[Graph, Node], None]) -> None:
     for rule in rules:
         for node in graph.nodes:
             rule(graph, node)
@@ -142,6 +184,8 @@ def fuse_layernorm_backward(graph: Graph, node: Node) -> None:
             rows.args[:3]
         ):
             node.become("standardise_backward", x, rows, dy)
+        case Node("standardise_gradient", (x, dy)):
+            return node.become("standardise_backward", x, None, dy)
         case _:
             return
     sums = _new(node, "noted_sums", node, shape=(2, x.shape[-1]))
@@ -161,13 +205,6 @@ def fuse_layernorm(graph: Graph, node: Node) -> None:
             node.become("standardise", x, rows)
 
 
-def chain_affines(graph: Graph, node: Node) -> None:
-    """Two multiply-adds in a row are one, as when a layer scales a convolution's biased sums."""
-    match node:
-        case Node("affine", (Node("affine", (z, first)), second)) if second.args[1] is None:
-            node.become("affine", z, _new(second, "chained_rows", first, second))
-
-
 def pool_early(graph: Graph, node: Node) -> None:
     """Pooling a convolution's z before it is normalised and activated picks the same winners, with
     a quarter of the work left to do, provided that the activation keeps their order."""
@@ -178,8 +215,6 @@ def pool_early(graph: Graph, node: Node) -> None:
     if before.op != "affine" or not ACTIVATIONS[activation].rising:
         return
     z, rows = before.args
-    if rows.op != "affine_rows":
-        return
     scales = rows.args[3]
     if z.op != "convolve" or not window.tiles(*z.shape[1:3]) or (scales and scales.op != "array"):
         return
@@ -217,6 +252,8 @@ def finish_in_the_kernel(graph: Graph, node: Node) -> None:
         match node.op, source.op, source.args[4:]:
             case "affine", "convolve", ():
                 steps = node.args[1], "linear", None, False
+            case "affine", "convolve_and_finish", (rows, "linear", None, _):  # two such are one
+                steps = _new(rows, "chained_rows", rows, node.args[1]), "linear", None, False
             case "activate", "convolve_and_finish", (rows, "linear", plus, _) if (
                 plus is None or node.args[1] in BENDS
             ):
@@ -281,7 +318,8 @@ def share_sums(graph: Graph, node: Node) -> None:
             node.become("row", _sums(graph, g, z, mean), 0)
         case Node("scales_gradient", (z, mean, variance, g)):
             moment = _new(node, "row", _sums(graph, g, z, mean), 1)
-            node.become("divide_by_deviation", moment, variance)
+            rows = _new(node, "affine_rows", None, None, variance, moment, shape=(3, z.shape[-1]))
+            node.become("row", rows, 0)  # their scale is the moment over the deviation
         case Node("normalise_gradient", (z, mean, variance, scales, g, from_batch)):
             share = from_batch / math.prod(z.shape[:-1])
             args = _sums(graph, g, z, mean), mean, variance, scales, share
@@ -314,18 +352,3 @@ def fuse_gradient_steps(graph: Graph, node: Node) -> None:
             graph.sole_reader(dy) is node and a.shape == b.shape
         ):
             node.become(node.op, z, name, a, b)
-
-
-def group_updates(graph: Graph, node: Node) -> None:
-    """Parameters do not depend on each other, so a run of updates is a single stage."""
-    if node.op in UPDATES and all(x.op == "array" for x in node.inputs):
-        step = node.op, *(arg.args[0] if isinstance(arg, Node) else arg for arg in node.args)
-        earlier = (
-            other for other in graph.nodes[graph.position[node] - 1 :: -1] if other.has_effect
-        )
-        group = next(earlier, node)
-        if group.op == "updates":
-            group.become("updates", *group.args, step)
-            node.has_effect = False
-        else:
-            node.become("updates", step)

@@ -6,6 +6,7 @@ the disk, and nothing that it compiles may go into the cache under the new files
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 
 class Sources:
@@ -29,8 +30,9 @@ ENGINE = Sources([*_HERE.glob("kernels/**/*.py"), *_HERE.glob("runtime/*.py")])
 _others: dict[Path, Sources] = {}
 
 
-def beside(file: Path) -> Sources:
-    """The Python files in the folder of a file that is being imported."""
+def beside(function: Any) -> Sources:
+    """The Python files in the folder of a function that is being imported."""
+    file = Path(function.__code__.co_filename)
     if file.is_relative_to(_HERE):
         return ENGINE
     if file.parent not in _others or not _others[file.parent].are_unchanged():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from darkpy.engine import graph, rewrite
+from darkpy.engine import rewrite
 from darkpy.engine.trace import Node, Shape
 from darkpy.layers import Layer
 from darkpy.layers.layer import HeadLayer, heads_of
@@ -65,7 +65,7 @@ def write_layers(g: Graph, layers: list[Layer], images: str) -> str:
         layer.pure = True  # as `check_faithful` has seen
     trace, _, outputs = trace_forward(copies, IMAGES)
     ends = [outputs[layer.index].node for layer in heads_of(layers).layers]
-    operations = graph.Graph(trace.nodes, ends, [])
+    operations = rewrite.Graph(trace.nodes, ends, [])
     rewrite.simplify(operations)
 
     values: dict[Node, Any] = _constants(operations.nodes) | {outputs[-1].node: images}

@@ -7,22 +7,20 @@ import sys
 import time
 from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core.datamodel import models
 
 from darkpy.config import parse_config
 from darkpy.engine.kernels.maps import parallel_strips
 from darkpy.engine.kernels.moves import copy
 from darkpy.engine.runtime import replay, tape
-from darkpy.engine.runtime.jit import check_convention, kernel, vector_code
+from darkpy.engine.runtime.jit import kernel, vector_code
 from darkpy.engine.runtime.memory import borrow
 from darkpy.engine.runtime.simd import I64, Int, emit
 from darkpy.engine.runtime.target import X86
 from darkpy.engine.runtime.threads import default_threads
-from darkpy.errors import DarkpyError
 
 TESTS = Path(__file__).parents[1]
 PROGRAM = """
@@ -71,6 +69,27 @@ def test_the_cache_never_serves_a_wrong_or_stale_kernel(start, tmp_path):
     assert answer(start(2)) == 2
     (tmp_path / "amount.py").write_text("AMOUNT = 10")  # not the kernel's own file
     assert answer(start(2)) == 20
+
+
+@pytest.mark.parametrize(
+    "imports, call",
+    [("from inner.first import helper", "helper"), ("from inner import first", "first.helper")],
+)
+def test_an_edit_of_a_helper_in_another_folder_is_noticed(imports, call, start, tmp_path):
+    """The kernel calls a helper in one folder, and that calls one in a further folder."""
+    head = "from darkpy.engine.runtime.jit import inline, kernel\n"
+    for folder in ("inner", "innermost"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "inner/first.py").write_text(
+        f"{head}from innermost.last import last\n@inline\ndef helper(): return last()"
+    )
+    (tmp_path / "program.py").write_text(
+        f"{head}import numpy\n{imports}\n@kernel\ndef fill(x): x[0] = {call}()\n"
+        "fill.run_now(x := numpy.zeros(1, int))\nprint(x[0])"
+    )
+    for number in (1, 20):
+        (tmp_path / "innermost/last.py").write_text(f"{head}@inline\ndef last(): return {number}")
+        assert answer(start(0)) == number
 
 
 def test_the_cache_tells_closures_apart():
@@ -135,7 +154,7 @@ def test_other_vector_widths(variables, preamble, lanes):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_numba_with_another_array_layout_is_refused(monkeypatch, tmp_path):
+def test_a_numba_with_another_array_layout_gets_its_arguments_right(monkeypatch, tmp_path):
     def swapping_shape_and_strides(self, manager, kind, members):
         if isinstance(self, models.ArrayModel):
             members = [*members[:-2], members[-1], members[-2]]
@@ -146,25 +165,12 @@ def test_a_numba_with_another_array_layout_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr("darkpy.engine.runtime.cache.CACHE", tmp_path)
 
     @kernel
-    def nothing(x):
-        pass
+    def measure(x, found):
+        found[0], found[1] = x.shape[0], x.strides[0]
 
-    with pytest.raises(DarkpyError, match="passes arguments in a way"):
-        nothing.run_now(np.zeros((1,) * 11))  # numba has not yet met, and laid out, this type
-
-
-@pytest.mark.parametrize(
-    "declaration",
-    ["i32 @f(ptr, i64, double)", "i32 @f(ptr, ptr, i32, double)", "void @f(ptr, ptr, i64, double)"],
-)
-def test_a_numba_with_another_calling_convention_is_refused(declaration):
-    def check(declaration):
-        module = binding.parse_assembly(f"declare {declaration}")
-        check_convention((numba.int64, numba.float64), module.get_function("f"))
-
-    check("i32 @f(ptr, ptr, i64, double)")
-    with pytest.raises(DarkpyError, match="passes arguments in a way"):
-        check(declaration)
+    x, found = np.zeros((3, *[1] * 10)), np.zeros(2, np.int64)
+    measure.run_now(x, found)  # numba has not yet met, and laid out, the type of x
+    assert found.tolist() == [3, 8]
 
 
 def test_helpers_go_to_sleep_when_idle():

@@ -1,4 +1,4 @@
-"""gemm, the general matrix product: C = ALPHA * op(A) @ op(B) + BETA * C.
+"""gemm, the general matrix product: C = A @ B, or C += A @ B.
 
 Threads share the product, and each cuts its part into pieces that fit the caches:
 
@@ -9,16 +9,14 @@ Threads share the product, and each cuts its part into pieces that fit the cache
 """
 
 from functools import cache, lru_cache
+from typing import Any
 
-import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from darkpy.engine.kernels.moves import clear, copy, transpose
 from darkpy.engine.kernels.tile import PANEL_VECTORS, as_panels, multiply, panel_runs, tile_rows
 from darkpy.engine.runtime import replay, tape
-from darkpy.engine.runtime.jit import kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats, borrow, scratch, staggered
-from darkpy.engine.runtime.simd import View, loop
 from darkpy.engine.runtime.target import LANES, whole_vectors
 from darkpy.engine.runtime.threads import eager_threads
 
@@ -29,38 +27,19 @@ STREAMED_ROWS = 16  # of B at a time, when it is not packed
 SERIAL_WORK = 1 << 18  # multiply-adds below which a second thread costs more than it saves
 
 
-@kernel
-def _scale(matrix: Floats, factor: float) -> None:
-    for row in matrix:
-        for n in range(len(row)):
-            row[n] = np.float32(factor) * row[n] if factor else np.float32(0)
-
-
-@vector_kernel
-def _copy_panels(b: View, panels: View, *, width: int) -> None:
-    for k in loop(panels.shape[1]):
-        for panel in loop(panels.shape[0]):
-            for i in range(0, width, LANES):
-                panels[panel, k, i] = b[k, panel * width + i]
-
-
-def _pack(b: Floats, panels: Floats, factor: float) -> None:
-    """panels (count, K, width) = factor * b, with zeros beyond its last column."""
+def _pack(b: Floats, panels: Floats) -> None:
+    """panels (count, K, width) = b, with zeros beyond its last column."""
     width = min(b.shape[1], panels.shape[2])
     if width < LANES:
         clear(panels)
     if b.strides[1] != b.itemsize:
         transpose(as_panels(b, width).swapaxes(1, 2)[None], panels[None])
-    elif width < LANES:
-        copy(b, panels[0, :, :width])
-    else:
-        _copy_panels(b, panels, width=width)
-    if factor != 1:
-        _scale(panels.reshape(len(panels), -1, copy=False), factor)
+    else:  # row by row, as b lies in memory
+        copy(as_panels(b, width).swapaxes(0, 1), panels[..., :width].swapaxes(0, 1))
 
 
-def _record_block(a: Floats, b: Floats, c: Floats, ALPHA: float, add: bool) -> None:
-    """c (+)= ALPHA * a @ b, for a b that fits the cache. Columns that do not fill a last vector go
+def _record_block(a: Floats, b: Floats, c: Floats, add: bool) -> None:
+    """c (+)= a @ b, for a b that fits the cache. Columns that do not fill a last vector go
     by way of scratch."""
     (depth, columns), whole = b.shape, b.shape[1] // LANES * LANES
     runs = panel_runs(whole) + [(slice(whole, columns), LANES)] * (whole < columns)
@@ -69,7 +48,7 @@ def _record_block(a: Floats, b: Floats, c: Floats, ALPHA: float, add: bool) -> N
         count, size = whole_vectors(run.stop - run.start) // width, depth * width
         panels = scratch(f"b {len(packed)}", count, staggered(size))[:, :size]
         packed.append(panels.reshape(count, depth, width))
-        _pack(b[:, run], packed[-1], ALPHA)
+        _pack(b[:, run], packed[-1])
     for m in range(0, len(a), MC):
         rows, out = a[m : m + MC], c[m : m + MC]
         if rows.strides[1] != a.itemsize:
@@ -84,26 +63,22 @@ def _record_block(a: Floats, b: Floats, c: Floats, ALPHA: float, add: bool) -> N
                 multiply(*operands, as_panels(out[None, :, run], width), add, max_depth=0)
 
 
-def _record_share(a: Floats, b: Floats, c: Floats, ALPHA: float, BETA: float) -> None:
-    """One thread's part. The matrices are views, of which a and b may be transposed."""
+def _record_share(a: Floats, b: Floats, c: Floats, add: bool) -> None:
+    """One thread's part."""
     (M, K), first = a.shape, 0
-    if BETA != 1 and (BETA != 0 or K == 0):
-        _scale(c, BETA)
     # With one tile's worth of rows, B is read only once, so packing it cannot pay.
-    if M <= MR and K and ALPHA == 1 and b.strides[1] == b.itemsize and b.shape[1] >= NR:
+    if M <= MR and b.strides[1] == b.itemsize and b.shape[1] >= NR:
         first = b.shape[1] // NR * NR
         (down, across), out = a.strides, as_panels(c[None, :, :first], NR)
         for k in range(0, K, STREAMED_ROWS):
             some_b = as_panels(b[None, k : k + STREAMED_ROWS, :first], NR)
-            multiply(
-                a[:1, k:], down // 4, across // 4, some_b, out, BETA != 0 or k > 0, max_depth=0
-            )
+            multiply(a[:1, k:], down // 4, across // 4, some_b, out, add or k > 0, max_depth=0)
     blocks = -(-K // KC)
     for n in range(first, b.shape[1], NC):
         for block in range(blocks):
             depths = tape.share(range(0, K, LANES), block, blocks)
             terms, some = slice(depths.start, depths.stop), slice(n, n + NC)
-            _record_block(a[:, terms], b[terms, some], c[:, some], ALPHA, BETA != 0 or block > 0)
+            _record_block(a[:, terms], b[terms, some], c[:, some], add or block > 0)
 
 
 @cache
@@ -125,16 +100,12 @@ def _grid(TA: int, TB: int, M: int, N: int, K: int, workers: int) -> tuple[int, 
     return min(((m, n, max(1, min(K, workers // (m * n)))) for m, n in cuts), key=time)
 
 
-def record_gemm(
-    TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, A: Floats, lda: int,
-    B: Floats, ldb: int, BETA: float, C: Floats, ldc: int,
-) -> None:  # fmt: skip
-    """The arguments are those of ops.gemm, with flat arrays."""
+def record_gemm(a: Floats, b: Floats, c: Floats, add: bool = False) -> None:
+    """c (+)= a @ b. Each has contiguous rows, but a and b may also be the transposes of such."""
+    (M, K), N = a.shape, b.shape[1]
     workers = tape.free_workers() if M * N * K + 8 * N * K > SERIAL_WORK else 1
-    down, across, deep = _grid(TA, TB, M, N, K, workers)
-    a = _matrix(A, K, M, lda).T if TA else _matrix(A, M, K, lda)
-    b = _matrix(B, N, K, ldb).T if TB else _matrix(B, K, N, ldb)
-    sums = [_matrix(C, M, N, ldc), *(borrow(M, N) for _ in range(deep - 1))]
+    down, across, deep = _grid(a.strides[1] != 4, b.strides[1] != 4, M, N, K, workers)
+    sums = [c, *(borrow(M, N) for _ in range(deep - 1))]
     for worker in tape.each_worker():
         layer, cell = divmod(worker, down * across)
         rows = tape.share(range(M), cell // across, down)
@@ -142,31 +113,32 @@ def record_gemm(
         if layer < deep and rows and panels:
             depths = tape.share(range(K), layer, deep)
             m, n, k = (slice(x.start, x.stop) for x in (rows, panels, depths))
-            _record_share(a[m, k], b[k, n], sums[layer][m, n], ALPHA, 0.0 if layer else BETA)
+            _record_share(a[m, k], b[k, n], sums[layer][m, n], add and not layer)
     for mine in tape.parallel_slices(M) if deep > 1 else ():
         for partial_sum in sums[1:]:
             copy(partial_sum[mine], sums[0][mine], add=True)
-
-
-def _matrix(flat: Floats, rows: int, columns: int, step: int) -> Floats:
-    return as_strided(flat, (rows, columns), (4 * step, 4))
 
 
 def tiled_gemm(
     TA: int, TB: int, ALPHA: float, a: Floats, b: Floats, BETA: float, c: Floats
 ) -> None:
     """Run a product at once. The arrays are the stored matrices, each with contiguous rows."""
-    (M, N), K = c.shape, a.shape[0 if TA else 1] if ALPHA else 0
-    steps = (x.strides[0] // 4 for x in (a, b, c))
-    _recording_for(eager_threads(), TA, TB, M, N, K, ALPHA, BETA, *steps).run_on(a, b, c)
+    if BETA and BETA != 1:
+        c *= BETA
+    if not (ALPHA and a.size and b.size):
+        c[:] = c if BETA else 0
+        return
+    if ALPHA != 1:
+        a, b = (ALPHA * a, b) if a.size < b.size else (a, ALPHA * b)
+    a, b = a.T if TA else a, b.T if TB else b
+    layouts = (a.shape, a.strides), (b.shape, b.strides), (c.shape, c.strides)
+    _recording_for(eager_threads(), layouts, BETA != 0).run_on(a, b, c)
 
 
 @lru_cache(maxsize=128)
-def _recording_for(
-    threads: int, TA: int, TB: int, M: int, N: int, K: int, ALPHA: float, BETA: float,
-    lda: int, ldb: int, ldc: int,
-) -> replay.Template:  # fmt: skip
-    def record(A: Floats, B: Floats, C: Floats) -> None:
-        record_gemm(TA, TB, M, N, K, ALPHA, A, lda, B, ldb, BETA, C, ldc)
+def _recording_for(threads: int, layouts: tuple[Any, ...], add: bool) -> replay.Template:
+    def record(*flats: Floats) -> None:
+        a, b, c = (as_strided(flat, *layout) for flat, layout in zip(flats, layouts))
+        record_gemm(a, b, c, add)
 
     return replay.Template(threads, record, 3)

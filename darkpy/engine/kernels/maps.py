@@ -15,9 +15,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from darkpy.engine.kernels.moves import clear, clear_border, copy
-from darkpy.engine.kernels.pointwise import activate, mix, multiply_elements
+from darkpy.engine.kernels.normalisation import SCALE, SHIFT
+from darkpy.engine.kernels.pointwise import activate
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, scratch_maps
+from darkpy.engine.runtime.simd import Int, Vec, View, at_least, at_most, fma
 from darkpy.engine.runtime.target import LANES, round_up
 
 Part = tuple[slice, slice, slice, slice]  # images, rows, columns, channels
@@ -42,28 +44,22 @@ class Source:
     """Maps of (images, height, width, channels) that may be computed only as they are read."""
 
     shape: tuple[int, ...]
+    arrays: Sequence[Floats] = ()  # the maps in memory that `write` reads
     row_step = 1  # parts must start and stop at multiples of this, or at the last row
 
     def stored(self) -> Floats | None:
         """The values, if they are in memory as they are."""
         return None
 
-    def arrays(self) -> list[Floats]:
-        """The maps in memory that `write` reads."""
-        raise NotImplementedError
-
     def write(self, part: Part, out: Floats) -> None:
         """Record the calls that put a part's values into `out`."""
         raise NotImplementedError
-
-    def size_of(self, part: Part) -> tuple[int, ...]:
-        return size_of(part, self.shape)
 
     def read(self, part: Part, space: str = "read") -> Floats:
         """A part's values, where they lie or else in the scratch of that name."""
         if (values := self.stored()) is not None:
             return values[part]
-        self.write(part, out := scratch_maps(space, *self.size_of(part)))
+        self.write(part, out := scratch_maps(space, *size_of(part, self.shape)))
         return out
 
     def send_to(self, sink: Sink) -> None:
@@ -80,15 +76,6 @@ class Source:
                 self.write(part, values[part])
         return values
 
-    def read_into_corner(self, part: Part, size: tuple[int, ...]) -> Floats:
-        """A part's values at the top left of scratch maps of `size`, and zeros around them."""
-        _, rows, columns, _ = self.size_of(part)
-        out = scratch_maps("corner", *size)
-        if (rows, columns) != size[1:3]:
-            clear_border(out, 0, rows, 0, columns)
-        self.write(part, out[:, :rows, :columns])
-        return out
-
 
 def cleared(*shape: int) -> Floats:
     """Borrowed maps, which each run of the tape sets to zero."""
@@ -98,20 +85,15 @@ def cleared(*shape: int) -> Floats:
     return maps
 
 
+def copy_channels(source: Source, channels: slice, target: Floats) -> None:
+    """Record a stage that copies some channels of each pixel, which need not be whole vectors."""
+    for part in parallel_strips(source.shape, whole_pixels=True):
+        copy(source.read(part)[..., channels], target[part[:3]])
+
+
 def per_image(part: Part) -> Part:
     """The same images and channels, with all the pixels of some maps."""
     return part[0], ALL, ALL, part[3]
-
-
-def part_within(outer: Part, inner: Part, shape: tuple[int, ...]) -> Part:
-    """The part for which maps[part] is maps[outer][inner], where maps[outer] has that shape."""
-
-    def compose(a: slice, b: slice, length: int) -> slice:
-        first, step, picked = a.start or 0, a.step or 1, range(length)[b]
-        return slice(first + picked[0] * step, first + picked[-1] * step + 1, step)
-
-    images, rows, columns, channels = map(compose, outer, inner, shape)
-    return images, rows, columns, channels
 
 
 def read_padded(
@@ -128,7 +110,7 @@ def read_padded(
     if (top, bottom, left, right) == (first, stop, 0, width):
         padded = source.read(part, space)
     else:
-        count, _, _, depth = source.size_of(part)
+        count, _, _, depth = size_of(part, source.shape)
         padded = scratch_maps(space, count, bottom - top, right - left, depth)
         clear_border(padded, first - top, stop - top, -left, width - left)
         if first < stop:
@@ -203,13 +185,13 @@ class Maps(Source):
     activation: str = "linear"
 
     def __post_init__(self) -> None:
-        self.shape = self.z.shape
+        self.shape, self.arrays = self.z.shape, [self.z]
 
     def stored(self) -> Floats | None:
         return self.z if self.affine is None and self.activation == "linear" else None
 
-    def arrays(self) -> list[Floats]:
-        return [self.z]
+    def view(self, part: Part) -> "Maps":
+        return Maps(self.z[part], channels_of(self.affine, part), self.activation)
 
     def write(self, part: Part, out: Floats, plus: Floats | None = None) -> None:
         if self.shape[3] % LANES:  # the image itself, whose few channels are not padded
@@ -218,24 +200,62 @@ class Maps(Source):
             activate(self.z[part], channels_of(self.affine, part), self.activation, out, plus)
 
 
-class Product(Source):
-    """a * b, element by element."""
+@dataclass(eq=False)
+class Computed(Source):
+    """Maps that `fill` works out whenever a part of them is read."""
 
-    def __init__(self, a: Maps, b: Maps) -> None:
-        self.a, self.b, self.shape = a, b, a.shape
-
-    def write(self, part: Part, out: Floats) -> None:
-        multiply_elements(self.a.read(part, "factor"), self.b.read(part, "other factor"), out)
-
-
-class BatchnormGradient(Source):
-    """factors[0] * g + factors[1] * z + factors[2], which is batchnorm's backward step."""
-
-    def __init__(self, g: Floats, z: Floats, factors: Floats) -> None:
-        self.g, self.z, self.factors, self.shape = g, z, factors, z.shape
-
-    def arrays(self) -> list[Floats]:
-        return [self.g, self.z]
+    shape: tuple[int, ...]
+    fill: Callable[[Part, Floats], None]
+    arrays: Sequence[Floats] = ()
+    row_step: int = 1
+    whole_pixels: bool = False  # it can give only all the channels at once
 
     def write(self, part: Part, out: Floats) -> None:
-        mix(self.g[part], self.z[part], self.factors[:, part[3]], out)
+        if self.whole_pixels and out.shape[3] < self.shape[3]:
+            copy(self.read((*part[:3], ALL), "whole pixels")[..., part[3]], out)
+        else:
+            self.fill(part, out)
+
+
+# An epilogue: the steps that follow a convolution can also run on its sums, before they are stored.
+# One kernel serves all activations of the form min(max(x, slope * x), top). These are (slope, top).
+BENDS = {
+    "linear": (1.0, math.inf),
+    "relu": (0.0, math.inf),
+    "relu6": (0.0, 6.0),
+    "leaky": (0.1, math.inf),
+    "revleaky": (0.1, math.inf),
+    "relie": (0.01, math.inf),
+}
+
+
+class Epilogue(NamedTuple):
+    """y = activation(z * scale + shift), with other maps added before or after the activation."""
+
+    affine: Floats
+    activation: str
+    plus: Floats | None = None
+    plus_first: bool = False
+
+    def of(self, part: Part) -> "Epilogue":
+        plus = None if self.plus is None else self.plus[part]
+        return self._replace(affine=self.affine[:, part[3]], plus=plus)
+
+
+def write_epilogue(
+    z: Vec, affine: View, c: Int | int, slope: Vec, top: Vec,
+    plus: Vec | None = None, plus_first: bool = False,
+) -> Vec:  # fmt: skip
+    y = fma(z, affine[SCALE, c], affine[SHIFT, c])
+    if plus and plus_first:
+        y += plus
+    y = at_most(at_least(y, y * slope), top)
+    return y + plus if plus and not plus_first else y
+
+
+def apply_epilogue(z: Floats, epilogue: Epilogue, y: Floats) -> None:
+    """For methods whose own kernels cannot: a pass over a strip that is still in cache."""
+    affine, name, plus, plus_first = epilogue
+    activate(z, affine, "linear" if plus_first else name, y, plus)
+    if plus_first:
+        activate(y, None, name, y)

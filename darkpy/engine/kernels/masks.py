@@ -1,50 +1,16 @@
-"""Bilinear enlargement, and the softmax and loss of each pixel.
+"""The softmax and loss of each pixel.
 
 A pixel's few classes would fill only a part of a vector, and summing across a vector is slow. So a
 strip of scores is first transposed into planes, (images, classes, pixels), where a vector holds one
 class of neighbouring pixels. Masks are (images, pixels), and `lanes` holds 0, 1, 2...
 """
 
-import numpy as np
-
 from darkpy.engine.kernels.activations import exp
+from darkpy.engine.runtime import simd
 from darkpy.engine.runtime.jit import kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats
 from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, at_least, fma, loop, where
 from darkpy.engine.runtime.target import LANES
-
-Taps = tuple[np.ndarray, Floats]  # each (pixels, taps): which pixels to add up, and their weights
-
-
-def bilinear_taps(side: int, stride: int, backward: bool) -> Taps:
-    """Along one side of the small maps. A weight falls from 1 to 0 with the distance of centres."""
-
-    def centre(large: np.ndarray) -> np.ndarray:
-        return np.clip((2 * large + 1 - stride) / (2 * stride), 0, side - 1)
-
-    if backward:
-        small = np.arange(side)[:, None]
-        taken = large = small * stride - stride // 2 + np.arange(2 * stride)
-    else:
-        large = np.arange(side * stride)[:, None]
-        taken = small = centre(large).astype(np.int64) + np.arange(2)
-    inside = np.clip(taken, 0, (side * stride if backward else side) - 1).astype(np.int64)
-    return inside, np.float32(np.maximum(1 - abs(centre(large) - small), 0) * (inside == taken))  # type: ignore[return-value]
-
-
-@vector_kernel
-def blend(x: View, taken: View, weights: View, y: View, *, taps: int) -> None:
-    """y[n, i] = the sum over t of weights[i, t] * x[n, taken[i, t]], for maps x and y."""
-    images, rows, columns, channels = y.shape
-    for n in loop(images):
-        for i in loop(rows):
-            terms = [(x.at(n, taken.integer(i, t)), weights.spread(i, t)) for t in range(taps)]
-            for j in loop(columns):
-                for c in loop(channels, step=LANES):
-                    total = ZERO
-                    for row, weight in terms:
-                        total = fma(row[j, c], weight, total)
-                    y[n, i, j, c] = total
 
 
 def _log(x: Vec) -> Vec:
@@ -87,7 +53,7 @@ def softmax(planes: View, masks: View | None, lanes: View, losses: View | None) 
 
 @vector_kernel
 def add_sums(p: View, masks: View, lanes: View, losses: View, sums: View) -> None:
-    """Add to the rows of `class_sums`, which are float64 here: (4, classes, LANES)."""
+    """Add to the rows of `class_sums`, which are float64 here: (4, classes)."""
     images, classes, pixels = p.shape
     for n in loop(images):
         for c in loop(classes):
@@ -98,18 +64,8 @@ def add_sums(p: View, masks: View, lanes: View, losses: View, sums: View) -> Non
                 for total, term in zip(totals, (loss, overlap, share, count)):
                     total.value += term
             for row, total in enumerate(totals):
-                sums[row, c, 0] += total.value.to_float64()
-
-
-@kernel
-def collect_sums(parts: np.ndarray, sums: Floats) -> None:
-    """Add up (workers, 4, classes, LANES), and leave it cleared for the next run."""
-    for row, c in np.ndindex(parts.shape[1:3]):
-        total = 0.0
-        for worker, lane in np.ndindex((len(parts), LANES)):
-            total += parts[worker, row, c, lane]
-            parts[worker, row, c, lane] = 0
-        sums[row, c] = total
+                added = simd.add_lanes(total.value.to_float64())
+                sums.at(row).store_one(c, sums.spread(row, c) + added)
 
 
 @kernel

@@ -1,5 +1,6 @@
-"""Kernels that only move numbers: copy, clear, transpose, gather and scatter."""
+"""Kernels that only move numbers: copy, clear, transpose, blend, gather and scatter."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from darkpy.engine.runtime.jit import kernel, vector_kernel
 from darkpy.engine.runtime.memory import Floats
-from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, loop, when, where
+from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, fma, loop, when, where
 from darkpy.engine.runtime.target import LANES
 
 
@@ -27,6 +28,17 @@ def merge_axes(*views: Any, axes: int = 3) -> tuple[Any, ...]:
             break
         lengths[inner], lengths[outer] = lengths[inner] * lengths[outer], 1
     return tuple(None if view is None else view.reshape(lengths, copy=False) for view in views)
+
+
+def pixel_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """A vector kernel to which all pixels are alike, so that the axes of its maps may be merged."""
+    compiled = vector_kernel(function)
+
+    def record(*args: Any) -> None:
+        maps = [x if isinstance(x, np.ndarray) and x.ndim == 4 else None for x in args]
+        compiled(*(x if merged is None else merged for x, merged in zip(args, merge_axes(*maps))))
+
+    return record
 
 
 def windows(maps: Floats, size: tuple[int, int], stride: tuple[int, int]) -> Floats:
@@ -121,6 +133,21 @@ def transpose(source: View, target: View) -> None:
                 for i in loop(*rows):
                     for j in loop(*columns):
                         new.at(j).store_one(i, old.spread(i, j))
+
+
+@vector_kernel
+def blend(x: View, taken: View, weights: View, y: View, *, taps: int) -> None:
+    """y[n, i] = the sum over t of weights[i, t] * x[n, taken[i, t]], for maps x and y."""
+    images, rows, columns, channels = y.shape
+    for n in loop(images):
+        for i in loop(rows):
+            terms = [(x.at(n, taken.integer(i, t)), weights.spread(i, t)) for t in range(taps)]
+            for j in loop(columns):
+                for c in loop(channels, step=LANES):
+                    total = ZERO
+                    for row, weight in terms:
+                        total = fma(row[j, c], weight, total)
+                    y[n, i, j, c] = total
 
 
 @kernel

@@ -1,31 +1,31 @@
-"""Batchnorm's arithmetic for each channel, and layer normalisation.
+"""Batchnorm's arithmetic for each channel. Its passes over the maps are in pointwise.py.
 
-Batchnorm's passes over the maps are in pointwise.py. Its vectors are (channels,). `sums` is
-(workers, 2, channels) in float64: each worker adds to its own, and these kernels add them up in a
-fixed order and clear them.
-
-Layer normalisation's sums run along the channels of one pixel, and so across lanes.
-Views are (images, rows, columns, channels). `real` is (channels,): 1 for a channel and 0 for the
-padding, which must stay out of the sums. `share` is 1 / the number of real channels.
+Vectors are (channels,). `sums` is (workers, 2, channels) in float64: each worker adds to its own,
+and these kernels add them up in a fixed order and clear them.
 """
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from darkpy.engine.runtime import simd, tape
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.memory import zeros
+from darkpy.engine.runtime.memory import Floats, scratch, zeros
 from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop, where
 from darkpy.engine.runtime.target import LANES
 
-BATCH_EPSILON, LAYER_EPSILON = 1e-5, 1e-6
+BATCH_EPSILON = 1e-5
 SCALE, SHIFT, MEAN = range(3)  # the rows of `affine`
 
 
 def make_sums(channels: int) -> np.ndarray:
     return zeros(tape.current().workers, 2, channels, dtype=np.float64)
+
+
+def own_sums(sums: np.ndarray, channels: slice) -> tuple[np.ndarray, Floats]:
+    """The current worker's sums of some channels, and scratch in which to sum one strip."""
+    mine = sums[tape.worker(), :, channels]
+    return mine, scratch("sums", *mine.shape)
 
 
 def _collect(sums: View, channel: Int) -> list[Vec]:
@@ -66,7 +66,7 @@ def move_towards(average: View, newest: View, rate: View) -> None:
 
 
 @vector_kernel
-def fill_affine(
+def affine_rows(
     biases: View | None, mean: View | None, variance: View | None, scales: View | None,
     affine: View,
 ) -> None:  # fmt: skip
@@ -81,7 +81,7 @@ def fill_affine(
 
 
 @vector_kernel
-def chain_affines(first: View, second: View, both: View) -> None:
+def chained_rows(first: View, second: View, both: View) -> None:
     """The multiply-add that does as `first` and then `second`."""
     for c in loop(both.shape[1], step=LANES):
         both[SCALE, c] = first[SCALE, c] * second[SCALE, c]
@@ -89,13 +89,7 @@ def chain_affines(first: View, second: View, both: View) -> None:
 
 
 @vector_kernel
-def divide_by_deviation(values: View, variance: View, out: View) -> None:
-    for c in loop(out.shape[0], step=LANES):
-        out[c] = values[c] * _inverse_deviation(variance[c])
-
-
-@vector_kernel
-def fill_factors(
+def batchnorm_factors(
     totals: View, mean: View, variance: View, scales: View, share: Vec, factors: View
 ) -> None:
     """The factors with which pointwise.mix turns g into the gradient of z.
@@ -109,78 +103,3 @@ def fill_factors(
         of_z = -scale * totals[1, c] * inverse * inverse * share
         factors[0, c], factors[1, c] = scale, of_z
         factors[2, c] = -scale * totals[0, c] * share - of_z * mean[c]
-
-
-def _pixel_groups(*views: View) -> Iterator[list[list[View]]]:
-    """A few pixels of each view. They take turns, as each step on one waits for the one before."""
-    images, rows, columns, _ = views[0].shape
-    for n in loop(images):
-        for y in loop(rows):
-            for x, count in simd.loop_in_groups(columns, (4, 1)):
-                yield [[view.at(n, y, x + i) for i in range(count)] for view in views]
-
-
-def _means(real: View, share: Vec, count: int, term: Callable[[int, Int], Vec]) -> list[Vec]:
-    """For each of `count` pixels, the mean of term(pixel, channel), in every lane."""
-    totals = [Variable(ZERO) for _ in range(count)]
-    for c in loop(real.shape[0], step=LANES):
-        for i, total in enumerate(totals):
-            total.value = fma(term(i, c), real[c], total.value)
-    return [simd.add_lanes(total.value) * share for total in totals]
-
-
-def _moments(x: list[View], real: View, share: Vec) -> tuple[list[Vec], list[Vec]]:
-    """Each pixel's mean, and 1 / its deviation."""
-    means = _means(real, share, len(x), lambda i, c: x[i][c])
-    variances = _means(real, share, len(x), lambda i, c: (d := x[i][c] - means[i]) * d)
-    return means, [1 / (variance + LAYER_EPSILON).apply("sqrt") for variance in variances]
-
-
-@vector_kernel
-def standardise(x: View, out: View, affine: View | None, real: View, share: Vec) -> None:
-    """out = y * scale + shift, where y = (x - mean) / deviation."""
-    for xs, outs in _pixel_groups(x, out):
-        means, inverses = _moments(xs, real, share)
-        for c in loop(real.shape[0], step=LANES):
-            scale, shift = (affine[SCALE, c], affine[SHIFT, c]) if affine else (real[c], ZERO)
-            for i, target in enumerate(outs):
-                target[c] = fma((xs[i][c] - means[i]) * inverses[i], scale, shift)
-
-
-@vector_kernel
-def standardise_backward(
-    x: View, dy: View, dx: View, affine: View | None, real: View, share: Vec, partial: View,
-    sums: View,
-) -> None:  # fmt: skip
-    """dx = (g - mean(g) - y * mean(g * y)) / deviation, where g = dy * scale.
-
-    Each channel's sums of dy and of dy * y are gathered in `partial`, and then added to `sums`,
-    which is (2, channels) in float64.
-    """
-
-    def write_group(xs: list[View], dys: list[View], dxs: list[View]) -> None:
-        means, inverses = _moments(xs, real, share)
-
-        def y(i: int, c: Int) -> Vec:
-            return (xs[i][c] - means[i]) * inverses[i]
-
-        def g(i: int, c: Int) -> Vec:
-            return dys[i][c] * affine[SCALE, c] if affine else dys[i][c]
-
-        of_mean = _means(real, share, len(xs), g)
-        of_variance = _means(real, share, len(xs), lambda i, c: g(i, c) * y(i, c))
-        for c in loop(real.shape[0], step=LANES):
-            of_biases, of_scales = partial[0, c], partial[1, c]
-            for i, target in enumerate(dxs):
-                of_biases, of_scales = of_biases + dys[i][c], fma(dys[i][c], y(i, c), of_scales)
-                through_moments = fma(y(i, c), of_variance[i], of_mean[i])
-                target[c] = (g(i, c) - through_moments) * inverses[i] * real[c]
-            partial[0, c], partial[1, c] = of_biases, of_scales
-
-    for c in loop(real.shape[0], step=LANES):
-        partial[0, c] = partial[1, c] = ZERO
-    for group in _pixel_groups(x, dy, dx):
-        write_group(*group)
-    for c in loop(real.shape[0], step=LANES):
-        for row in range(2):
-            sums[row, c] = sums[row, c] + partial[row, c].to_float64()

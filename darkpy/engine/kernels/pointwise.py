@@ -1,26 +1,28 @@
-"""Kernels that treat each element alone, or sum over a channel: activations, batchnorm, dropout.
+"""Kernels that treat each element alone, or sum over a channel or a pixel.
 
 All take views of (images, rows, columns, channels), with whole vectors of channels, and `affine`,
 whose first rows are a scale and a shift for each channel. They are bound by memory, so each does
 all that it can in one pass, and in address order, which lets the CPU fetch ahead.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.moves import merge_axes
+from darkpy.engine.kernels.moves import pixel_kernel
 from darkpy.engine.kernels.normalisation import MEAN, SCALE, SHIFT
 from darkpy.engine.kernels.quantise import kept_slope, with_slope
+from darkpy.engine.runtime import simd
 from darkpy.engine.runtime.jit import inline, kernel, vector_kernel
-from darkpy.engine.runtime.memory import Floats, scratch
-from darkpy.engine.runtime.simd import ZERO, Int, Vec, View, fma, loop, loop_in_groups
+from darkpy.engine.runtime.memory import Floats
+from darkpy.engine.runtime.simd import ZERO, Int, Variable, Vec, View, fma, loop
 from darkpy.engine.runtime.target import LANES
 
+LAYER_EPSILON = 1e-6
 Place = tuple[Int, Int, Int, Int]
 
 
@@ -30,7 +32,7 @@ def sweep(view: View, together: int = 2) -> Iterator[tuple[Int, list[Place]]]:
     images, rows, columns, channels = view.shape
     for n in loop(images):
         for y in loop(rows):
-            for x, count in loop_in_groups(columns, (together, 1)):
+            for x, count in simd.loop_in_groups(columns, (together, 1)):
                 for c in loop(channels, step=LANES):
                     yield c, [(n, y, x + i, c) for i in range(count)]
 
@@ -47,71 +49,39 @@ def _add_to(sums: View, c: Int, *rows: list[Vec]) -> None:
         sums[row, c] = sums[row, c] + reduce(add, values)
 
 
-def _clear(partial: View) -> None:
+@contextmanager
+def _summing(partial: View, sums: View | None) -> Iterator[None]:
+    """A strip is summed in float32, in `partial`, and that is then added to `sums`."""
     for c in loop(partial.shape[1], step=LANES):
         partial[0, c] = partial[1, c] = ZERO
+    yield
+    if sums:
+        for c in loop(partial.shape[1], step=LANES):
+            _add_to(sums, c, [partial[0, c].to_float64()], [partial[1, c].to_float64()])
 
 
-@vector_kernel
-def _activate(z: View, affine: View | None, other: View | None, y: View, *, name: str) -> None:
-    """The kernel of `activate`. The activation is a constant, so its formula is compiled in."""
+@pixel_kernel
+def activate(z: View, affine: View | None, name: str, y: View, other: View | None = None) -> None:
+    """y = activation(z * scale + shift) (+ other)."""
     for c, places in sweep(y):
         for at, value in zip(places, _normalise(affine, c, [z[at] for at in places])):
             value = ACTIVATIONS[name].value(value)
             y[at] = value + other[at] if other else value
 
 
-def activate(
-    z: Floats, affine: Floats | None, name: str, y: Floats, other: Floats | None = None
-) -> None:
-    """y = activation(z * scale + shift) (+ other)."""
-    z, other, y = merge_axes(z, other, y)
-    _activate(z, affine, other, y, name=name)
-
-
-@vector_kernel
-def _activate_and_keep(z: View, affine: View, kept: View, *, name: str) -> None:
-    """The kernel of `activate_and_keep`. Value and slope share most of their steps."""
+@pixel_kernel
+def activate_and_keep(z: View, affine: View, name: str, kept: View) -> None:
+    """`activate` in place. Each value and its slope go into `kept`, in 16 bits each."""
     for c, places in sweep(z):
         for at, value in zip(places, _normalise(affine, c, [z[at] for at in places])):
             z[at] = y = ACTIVATIONS[name].value(value)
             kept[at] = with_slope(y, y.like(ACTIVATIONS[name].slope(value)))
 
 
-def activate_and_keep(z: Floats, affine: Floats, name: str, kept: Floats) -> None:
-    """`activate` in place. Each value and its slope go into `kept`, in 16 bits each."""
-    z, kept = merge_axes(z, kept)
-    _activate_and_keep(z, affine, kept, name=name)
-
-
-@vector_kernel
-def _activate_backward(
-    dy: View, other: View | None, z: View, affine: View | None, g: View | None, sums: View | None,
-    partial: View, *, name: str | None,
-) -> None:  # fmt: skip
-    """The kernel. One strip is summed in float32, in `partial`, and then added to `sums`."""
-    slope = ACTIVATIONS[name].slope if name else kept_slope
-    _clear(partial)
-    for c, places in sweep(z):
-        zs = [z[at] for at in places]
-        gs = [
-            (dy[at] + other[at] if other else dy[at]) * slope(value)
-            for at, value in zip(places, _normalise(affine, c, zs))
-        ]
-        if sums:
-            mean = affine[MEAN, c] if affine else ZERO
-            _add_to(partial, c, gs, [one * (value - mean) for one, value in zip(gs, zs)])
-        if g:
-            for at, value in zip(places, gs):
-                g[at] = value
-    if sums:
-        for c in loop(z.shape[3], step=LANES):
-            _add_to(sums, c, [partial[0, c].to_float64()], [partial[1, c].to_float64()])
-
-
+@pixel_kernel
 def activate_backward(
-    dy: Floats, other: Floats | None, z: Floats, affine: Floats | None, name: str | None,
-    g: Floats | None, sums: Any,
+    dy: View, other: View | None, z: View, affine: View | None, name: str | None, g: View | None,
+    sums: View | None = None, partial: View | None = None,
 ) -> None:  # fmt: skip
     """Backward through `activate`: g = (dy + other) * slope(z * scale + shift).
 
@@ -119,20 +89,32 @@ def activate_backward(
     gradients of bias and scale. The mean is affine's third row. Without a name, z is what
     `activate_and_keep` has kept.
     """
-    dy, other, z, g = merge_axes(dy, other, z, g)
-    _activate_backward(dy, other, z, affine, g, sums, scratch("sums", 2, z.shape[3]), name=name)
+    slope = ACTIVATIONS[name].slope if name else kept_slope
+    with _summing(partial, sums) if partial else nullcontext():
+        for c, places in sweep(z):
+            zs = [z[at] for at in places]
+            gs = [
+                (dy[at] + other[at] if other else dy[at]) * slope(value)
+                for at, value in zip(places, _normalise(affine, c, zs))
+            ]
+            if partial:
+                mean = affine[MEAN, c] if affine else ZERO
+                _add_to(partial, c, gs, [one * (value - mean) for one, value in zip(gs, zs)])
+            if g:
+                for at, value in zip(places, gs):
+                    g[at] = value
 
 
-@vector_kernel
-def _add_moments(z: View, sums: View, partial: View) -> None:
-    """The kernel of `add_moments`. It runs on a strip that is still in cache."""
+@pixel_kernel
+def add_moments(z: View, sums: View, partial: View) -> None:
+    """Add each channel's sum of z and of z * z to `sums`, (2, channels) in float64."""
     # Measured from the first pixel, float32 squares lose nothing to a large mean.
-    _clear(partial)
-    for c, places in sweep(z, together=8):
-        pivot = z[0, 0, 0, c]
-        differences = [z[at] - pivot for at in places]
-        squares = [reduce(lambda s, d: fma(d, d, s), differences[half::2], ZERO) for half in (0, 1)]
-        _add_to(partial, c, differences, squares)
+    with _summing(partial, None):
+        for c, places in sweep(z, together=8):
+            pivot = z[0, 0, 0, c]
+            offsets = [z[at] - pivot for at in places]
+            squares = [reduce(lambda s, d: fma(d, d, s), offsets[half::2], ZERO) for half in (0, 1)]
+            _add_to(partial, c, offsets, squares)
     count = (z.shape[0] * z.shape[1] * z.shape[2]).spread().to_float64()
     for c in loop(z.shape[3], step=LANES):
         pivot, offset, square = (
@@ -142,37 +124,20 @@ def _add_moments(z: View, sums: View, partial: View) -> None:
         _add_to(sums, c, [total], [fma(pivot, total + offset, square)])
 
 
-def add_moments(z: Floats, sums: np.ndarray) -> None:
-    """Add each channel's sum of z and of z * z to `sums`, (2, channels) in float64."""
-    _add_moments(*merge_axes(z), sums, scratch("sums", 2, z.shape[3]))
-
-
-@vector_kernel
-def _mix(g: View, z: View, factors: View, dz: View) -> None:
-    """The kernel of `mix`: two multiply-adds for each element."""
+@pixel_kernel
+def mix(g: View, z: View, factors: View, dz: View) -> None:
+    """dz = factors[0] * g + factors[1] * z + factors[2], which is batchnorm's backward step."""
     for c, places in sweep(dz):
         of_g, of_z, constant = (factors[row, c] for row in range(3))
         for at in places:
             dz[at] = fma(g[at], of_g, fma(z[at], of_z, constant))
 
 
-def mix(g: Floats, z: Floats, factors: Floats, dz: Floats) -> None:
-    """dz = factors[0] * g + factors[1] * z + factors[2], which is batchnorm's backward step."""
-    g, z, dz = merge_axes(g, z, dz)
-    _mix(g, z, factors, dz)
-
-
-@vector_kernel
-def _multiply(a: View, b: View, out: View) -> None:
-    """The kernel of `multiply_elements`. A stride of 0 broadcasts at no cost."""
+@pixel_kernel
+def multiply(a: View, b: View, out: View) -> None:
     for _, places in sweep(out):
         for at in places:
             out[at] = a[at] * b[at]
-
-
-def multiply_elements(a: Floats, b: Floats, out: Floats) -> None:
-    """out = a * b, where a and b are broadcast along the first three axes."""
-    _multiply(*merge_axes(np.broadcast_to(a, out.shape), np.broadcast_to(b, out.shape), out))
 
 
 @vector_kernel
@@ -181,6 +146,78 @@ def add_over_pixels(x: View, totals: View) -> None:
     for c, places in sweep(x, together=4):
         place = (places[0][0], 0, 0, c)
         totals[place] = reduce(add, [x[at] for at in places]) + totals[place]
+
+
+# Layer normalisation's sums run along the channels of one pixel, and so across lanes. `real` is 1
+# for a channel and 0 for the padding, which must stay out of them. `share` is 1 / their length.
+
+
+def _pixel_groups(*views: View) -> Iterator[list[list[View]]]:
+    """A few pixels of each view. They take turns, as each step on one waits for the one before."""
+    images, rows, columns, _ = views[0].shape
+    for n in loop(images):
+        for y in loop(rows):
+            for x, count in simd.loop_in_groups(columns, (4, 1)):
+                yield [[view.at(n, y, x + i) for i in range(count)] for view in views]
+
+
+def _means(real: View, share: Vec, count: int, term: Callable[[int, Int], Vec]) -> Vec:
+    """In lane i, the mean of term(i, channel), for each of `count` pixels."""
+    totals = [Variable(ZERO) for _ in range(count)]
+    for c in loop(real.shape[0], step=LANES):
+        for i, total in enumerate(totals):
+            total.value = fma(term(i, c), real[c], total.value)
+    return simd.add_lanes(*(total.value for total in totals)) * share
+
+
+def _standardised(x: list[View], real: View, share: Vec) -> tuple[Callable[[int, Int], Vec], Vec]:
+    """A function that gives y for a pixel and a channel; and in lane i, 1 / pixel i's deviation."""
+    means = _means(real, share, len(x), lambda i, c: x[i][c])
+    variances = _means(real, share, len(x), lambda i, c: (d := x[i][c] - means.lane(i)) * d)
+    inverses = 1 / (variances + LAYER_EPSILON).apply("sqrt")
+    return lambda i, c: (x[i][c] - means.lane(i)) * inverses.lane(i), inverses
+
+
+@pixel_kernel
+def standardise(x: View, out: View, affine: View | None, real: View, share: Vec) -> None:
+    """out = y * scale + shift, where y = (x - mean) / deviation."""
+    for xs, outs in _pixel_groups(x, out):
+        y, _ = _standardised(xs, real, share)
+        for c in loop(real.shape[0], step=LANES):
+            scale, shift = (affine[SCALE, c], affine[SHIFT, c]) if affine else (real[c], ZERO)
+            for i, target in enumerate(outs):
+                target[c] = fma(y(i, c), scale, shift)
+
+
+@pixel_kernel
+def standardise_backward(
+    x: View, dy: View, dx: View, affine: View | None, real: View, share: Vec, sums: View,
+    partial: View,
+) -> None:  # fmt: skip
+    """dx = (g - mean(g) - y * mean(g * y)) / deviation, where g = dy * scale.
+
+    Each channel's sums of dy and of dy * y are added to `sums`, (2, channels) in float64.
+    """
+
+    def write_group(xs: list[View], dys: list[View], dxs: list[View]) -> None:
+        y, inverses = _standardised(xs, real, share)
+
+        def g(i: int, c: Int) -> Vec:
+            return dys[i][c] * affine[SCALE, c] if affine else dys[i][c]
+
+        of_mean = _means(real, share, len(xs), g)
+        of_variance = _means(real, share, len(xs), lambda i, c: g(i, c) * y(i, c))
+        for c in loop(real.shape[0], step=LANES):
+            of_biases, of_scales = partial[0, c], partial[1, c]
+            for i, target in enumerate(dxs):
+                of_biases, of_scales = of_biases + dys[i][c], fma(dys[i][c], y(i, c), of_scales)
+                through_moments = fma(y(i, c), of_variance.lane(i), of_mean.lane(i))
+                target[c] = (g(i, c) - through_moments) * inverses.lane(i) * real[c]
+            partial[0, c], partial[1, c] = of_biases, of_scales
+
+    with _summing(partial, sums):
+        for group in _pixel_groups(x, dy, dx):
+            write_group(*group)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Pooling over windows of (images, rows, columns, channels) views.
+"""Max pooling over windows of (images, rows, columns, channels) views.
 
 A cell beyond the border is moved to the nearest one inside. That changes no maximum, so the loops
 need no special case for edges. No mask is stored: backward finds each maximum again by its value.
@@ -6,12 +6,12 @@ need no special case for edges. No mask is stored: backward finds each maximum a
 
 from collections.abc import Iterator
 
-from darkpy.engine.kernels.maps import ALL, STRIP_FLOATS, Part, Source, channels_of, parallel_strips
+from darkpy.engine.kernels.maps import ALL, STRIP_FLOATS, Part, parallel_strips
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import simd
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.memory import LINE, Floats
-from darkpy.engine.runtime.simd import ZERO, Int, Variable, View, at_least, fma, loop, where
+from darkpy.engine.runtime.memory import LINE
+from darkpy.engine.runtime.simd import Int, View, at_least, fma, loop, where
 from darkpy.engine.runtime.target import LANES, round_up
 
 
@@ -51,10 +51,8 @@ def _cells(whole: View, n: Int, oy: Int, ox: Int, window: Window) -> list[View]:
         places = [start + (i - window.before) for i in range(window.size)]
         return [simd.at_most(at_least(i, 0) if window.before else i, length - 1) for i in places]
 
-    rows, columns = (
-        inside(oy * window.stride_y, whole.shape[1]),
-        inside(ox * window.stride_x, whole.shape[2]),
-    )
+    rows = inside(oy * window.stride_y, whole.shape[1])
+    columns = inside(ox * window.stride_x, whole.shape[2])
     return [whole.at(n, y, x) for y in rows for x in columns]
 
 
@@ -98,48 +96,3 @@ def max_unpool(
             # Last to first, so that a cell inside the image overwrites those moved onto it.
             for target, share in zip(targets[::-1], shares[::-1]):
                 target[c] = target[c] + share if add else share
-
-
-@vector_kernel
-def average_pool(whole: View, pooled: View, *, window: Window, backward: bool) -> None:
-    """pooled = the mean of each window's cells inside the image; backward adds it back to them."""
-
-    def inside(start: Int, length: Int) -> tuple[Int, Int]:
-        return simd.at_most(start + window.size, length), at_least(start, 0)
-
-    for n in loop(pooled.shape[0]):
-        for oy in loop(pooled.shape[1]):
-            for ox in loop(pooled.shape[2]):
-                rows = inside(oy * window.stride_y - window.before, whole.shape[1])
-                columns = inside(ox * window.stride_x - window.before, whole.shape[2])
-                weight = 1 / ((rows[0] - rows[1]) * (columns[0] - columns[1])).spread()
-                for c in loop(pooled.shape[3], step=LANES):
-                    total = Variable(ZERO)
-                    for y in loop(*rows):
-                        for x in loop(*columns):
-                            if backward:
-                                whole[n, y, x, c] = fma(
-                                    pooled[n, oy, ox, c], weight, whole[n, y, x, c]
-                                )
-                            else:
-                                total.value += whole[n, y, x, c]
-                    if not backward:
-                        pooled[n, oy, ox, c] = total.value * weight
-
-
-class Unpooled(Source):
-    """The gradient g of `pooled`, sent back to the winners in z; `factors` are batchnorm's."""
-
-    def __init__(
-        self, z: Floats, pooled: Floats, g: Floats, window: Window, factors: Floats | None
-    ) -> None:
-        self.z, self.pooled, self.g, self.window, self.factors = z, pooled, g, window, factors
-        self.shape, self.row_step = z.shape, window.size
-
-    def arrays(self) -> list[Floats]:
-        return [self.g, self.z, self.pooled]
-
-    def write(self, part: Part, out: Floats) -> None:
-        small, factors = pooled_part(part, self.window), channels_of(self.factors, part)
-        pooled, g = self.pooled[small], self.g[small]
-        max_unpool(self.z[part], pooled, g, factors, out, window=self.window, add=False)

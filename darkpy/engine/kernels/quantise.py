@@ -117,27 +117,20 @@ def _quantise_rows(
                 weight = balance[i]
                 yield from ((run * length + i, m, rows[m][start + i] * weight) for m in range(size))
 
-    def of_row(x: Vec, m: int) -> Vec:
-        return x.shuffle(x, [m] * LANES)
-
     def squares(prescale: Vec | None) -> Vec:
         totals = [Variable(ZERO) for _ in rows]
         for _, m, x in vectors():
-            x = x * of_row(prescale, m) if prescale else x
+            x = x * prescale.lane(m) if prescale else x
             totals[m].value = fma(x, x, totals[m].value)
-        merged = ZERO
-        for m, total in enumerate(totals):
-            lanes = [lane + LANES * (lane % size == m) for lane in range(LANES)]
-            merged = merged.shuffle(simd.add_lanes(total.value), lanes)
-        return merged
+        return simd.add_lanes(*(total.value for total in totals))
 
     scale, back = _scales(squares)
     for k, m, x in vectors():
-        halves = emit().trunc(_rounded(x, of_row(scale, m)), ir.VectorType(HALVES, LANES))
+        halves = emit().trunc(_rounded(x, scale.lane(m)), ir.VectorType(HALVES, LANES))
         place = emit().gep(emit().bitcast(targets[m].pointer, HALVES.as_pointer()), [k.ir])
         emit().store(halves, emit().bitcast(place, halves.type.as_pointer()), align=2)
     for m, target in enumerate(targets):
-        target.store_one(target.shape[0] - 1, of_row(back, m))
+        target.store_one(target.shape[0] - 1, back.lane(m))
 
 
 @vector_kernel

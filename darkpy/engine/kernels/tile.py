@@ -21,7 +21,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.maps import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.moves import copy
 from darkpy.engine.kernels.quantise import ZERO_TOTAL, add_pairs, offset_of, total_to_float
 from darkpy.engine.runtime import simd, tape
 from darkpy.engine.runtime.jit import vector_kernel
@@ -46,12 +47,6 @@ def prefetch_queue() -> np.ndarray:
     return scratch("queue", 2 * (STACK + 2 * MOST_RANGES)).view(np.int64)
 
 
-@vector_kernel
-def _replace(queue: View, new: View) -> None:
-    for i in loop(new.shape[0]):
-        queue.store_integer(i, new.integer(i))
-
-
 @contextmanager
 def prefetching(strips: list[Floats]) -> Iterator[None]:
     """Have the kernels in the block fetch these strips, in this order, if they are contiguous."""
@@ -61,7 +56,7 @@ def prefetching(strips: list[Floats]) -> Iterator[None]:
         return
     stack = [x.ctypes.data + offset for x in reversed(strips) for offset in (0, x.nbytes)]
     queue, before = np.array([0, 0, 0, len(stack), *stack], np.int64), tape.current().multiply_adds
-    _replace(prefetch_queue(), queue)
+    copy(queue.view(np.float32), prefetch_queue()[: len(queue)].view(np.float32))
     yield
     work = max(tape.current().multiply_adds - before, 1)
     queue[PACE] = -(-UNIT * sum(strip.nbytes for strip in strips) * 5 // (4 * work))
@@ -167,7 +162,7 @@ def _write_tile(
             totals[m, v] = Variable(scaled * b[last, v * LANES])
         elif form.packing > 1 and not form.is_transposed:
             firsts = [min(lane * form.packing, LANES) for lane in range(LANES)]
-            total.value = simd.add_lanes(total.value, form.packing).shuffle(ZERO, firsts)
+            total.value = simd.add_lanes(total.value, run=form.packing).shuffle(ZERO, firsts)
     return totals
 
 

@@ -1,15 +1,27 @@
 """Lowering of sums over pixels or channels, and of the arithmetic on what comes of them."""
 
 import math
-from contextlib import AbstractContextManager
 from typing import Any
 
 from darkpy.engine.kernels import normalisation, pointwise
-from darkpy.engine.kernels.maps import Maps, Source, cleared, parallel_strips, per_image
-from darkpy.engine.kernels.moves import merge_axes
-from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
+from darkpy.engine.kernels.maps import (
+    Computed,
+    Maps,
+    Part,
+    Source,
+    cleared,
+    parallel_strips,
+    per_image,
+)
+from darkpy.engine.lowering.context import (
+    Lowering,
+    in_memory,
+    lowers,
+    rows_of,
+    vector_of,
+)
 from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import Floats, scratch, zeros
+from darkpy.engine.runtime.memory import Floats, zeros
 from darkpy.engine.trace import Node
 
 
@@ -18,12 +30,25 @@ def _small(node: Node) -> Maps:
     return Maps(zeros(*in_memory(node.shape)))
 
 
-def _once_if_constant(lowering: Lowering, node: Node) -> AbstractContextManager[None]:
-    """What depends on the weights alone goes on the setup tape, if there is one."""
-    if not lowering.constants.issuperset(node.inputs):
-        return tape.onto(None)
-    lowering.constants.add(node)
-    return tape.onto(tape.current().setup)
+def _by_channel(lowering: Lowering, node: Node, *args: Any) -> Maps:
+    """Run the operation's namesake among the kernels. What depends on the weights alone goes on
+    the setup tape, if there is one."""
+    out = _small(node)
+
+    def array(value: Any, of: Any) -> Any:
+        if not isinstance(value, Maps):
+            return value
+        return vector_of(value) if len(of.shape) == 1 else rows_of(value)
+
+    arrays = list(map(array, (*args, out), (*node.args, node)))
+    if lowering.constants.issuperset(node.inputs):
+        lowering.constants.add(node)
+    with tape.onto(tape.current().setup if node in lowering.constants else None):
+        getattr(normalisation, node.op)(*arrays)
+    return out
+
+
+lowers(_by_channel, "affine_rows", "chained_rows", "batchnorm_factors")
 
 
 @lowers
@@ -37,7 +62,7 @@ def moments(lowering: Lowering, node: Node, z: Maps) -> Maps:
     if sums is None:
         sums = normalisation.make_sums(z.shape[3])
         for part in parallel_strips(z.shape):
-            pointwise.add_moments(z.read(part), sums[tape.worker(), :, part[3]])
+            pointwise.add_moments(z.read(part), *normalisation.own_sums(sums, part[3]))
     normalisation.moments_from_sums(sums, math.prod(z.shape[:3]), rows_of(out := _small(node)))
     return out
 
@@ -50,49 +75,18 @@ def move_towards(lowering: Lowering, node: Node, average: Maps, newest: Maps, ra
 
 
 @lowers
-def affine_rows(lowering: Lowering, node: Node, *vectors: Maps | None) -> Maps:
-    arrays, out = list(map(vector_of, vectors)), _small(node)
-    with _once_if_constant(lowering, node):
-        normalisation.fill_affine(*arrays, rows_of(out))
-    return out
-
-
-@lowers
-def chained_rows(lowering: Lowering, node: Node, first: Maps, second: Maps) -> Maps:
-    with _once_if_constant(lowering, node):
-        normalisation.chain_affines(*map(rows_of, (first, second, out := _small(node))))
-    return out
-
-
-@lowers
 def gradient_sums(
     lowering: Lowering, node: Node, g: Source, z: Maps | None, mean: Maps | None
 ) -> Maps:
     sums = lowering.notes.pop(node, None)  # the activation's backward step may have gathered them
     if sums is None:
         sums, rows = normalisation.make_sums(g.shape[3]), zeros(3, g.shape[3])
-        normalisation.fill_affine(None, vector_of(mean), None, None, rows)
+        normalisation.affine_rows(None, vector_of(mean), None, None, rows)
         for part in parallel_strips(g.shape):
-            strip, mine = g.read(part), sums[tape.worker(), :, part[3]]
+            strip, mine = g.read(part), normalisation.own_sums(sums, part[3])
             of_z = z.read(part, "other") if z else strip
-            pointwise.activate_backward(strip, None, of_z, rows[:, part[3]], "linear", None, mine)
+            pointwise.activate_backward(strip, None, of_z, rows[:, part[3]], "linear", None, *mine)
     normalisation.add_up(sums, rows_of(out := _small(node)))
-    return out
-
-
-@lowers
-def divide_by_deviation(lowering: Lowering, node: Node, values: Maps, variance: Maps) -> Maps:
-    normalisation.divide_by_deviation(*map(vector_of, (values, variance, out := _small(node))))
-    return out
-
-
-@lowers
-def batchnorm_factors(
-    lowering: Lowering, node: Node, sums: Maps, mean: Maps, variance: Maps, scales: Maps,
-    share: float,
-) -> Maps:  # fmt: skip
-    vectors = map(vector_of, (mean, variance, scales))
-    normalisation.fill_factors(rows_of(sums), *vectors, share, rows_of(out := _small(node)))
     return out
 
 
@@ -105,23 +99,20 @@ def pixel_sums(lowering: Lowering, node: Node, x: Source) -> Maps:
 
 
 def _real_channels(node: Node) -> tuple[Floats, float]:
-    """`real` and `share`, for the kernels of normalisation.py."""
+    """`real` and `share`, for the kernels of layer normalisation."""
     real, channels = zeros(in_memory(node.shape)[3]), node.shape[-1]
     real[:channels] = 1
     return real, 1 / channels
 
 
 @lowers
-def standardise(lowering: Lowering, node: Node, x: Maps, rows: Maps | None = None) -> Maps:
-    y, channels = lowering.new_maps(node), _real_channels(node)
-    for part in parallel_strips(y.shape, whole_pixels=True):
-        normalisation.standardise(*merge_axes(x.read(part), y[part]), rows_of(rows), *channels)
-    return Maps(y)
+def standardise(lowering: Lowering, node: Node, x: Maps, rows: Maps | None = None) -> Computed:
+    constants = rows_of(rows), *_real_channels(node)
 
+    def fill(part: Part, out: Floats) -> None:
+        pointwise.standardise(x.read(part, "to standardise"), out, *constants)
 
-@lowers
-def standardise_gradient(lowering: Lowering, node: Node, x: Maps, dy: Maps) -> Maps:
-    return standardise_backward(lowering, node, x, None, dy)
+    return Computed(x.shape, fill, x.arrays, whole_pixels=True)
 
 
 @lowers
@@ -131,11 +122,9 @@ def standardise_backward(
     dx, channels = lowering.new_maps(node), _real_channels(node)
     sums = lowering.notes[node] = normalisation.make_sums(dx.shape[3])
     for part in parallel_strips(dx.shape, whole_pixels=True):
-        strips = merge_axes(x.read(part), dy.read(part, "other"), dx[part])
-        partial = scratch("sums", 2, dx.shape[3])
-        normalisation.standardise_backward(
-            *strips, rows_of(rows), *channels, partial, sums[tape.worker()]
-        )
+        strips = x.read(part), dy.read(part, "other"), dx[part]
+        mine = normalisation.own_sums(sums, part[3])
+        pointwise.standardise_backward(*strips, rows_of(rows), *channels, *mine)
     return Maps(dx)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.engine.graph import Graph
-from darkpy.engine.kernels.maps import Maps, Sink, Source
+from darkpy.engine.kernels.maps import Computed, Maps, Sink, Source
 from darkpy.engine.kernels.moves import copy
+from darkpy.engine.rewrite import Graph
 from darkpy.engine.runtime import tape
 from darkpy.engine.runtime.memory import Floats, borrow, padded
 from darkpy.engine.runtime.target import whole_vectors
@@ -21,6 +21,10 @@ STRIPWISE = {"add", "activation_gradient"}  # these can take an argument strip b
 FUSED_INTO = {
     "mix": {"convolve_backward"},
     "unpool": {"convolve_backward"},
+    "standardise": {"convolve", "convolve_and_finish", "convolve_backward", "expand"},
+    "interpolate": {"pixel_softmax", "class_sums", "mask_loss_gradient"},
+    "pixel_softmax": set(),
+    "mask_loss_gradient": {"interpolate_gradient"},
     "multiply": STRIPWISE | {"pixel_sums", "gradient_sums"},
     "convolve_backward": STRIPWISE,
     "max_pool_gradient": STRIPWISE,
@@ -28,8 +32,9 @@ FUSED_INTO = {
 }
 
 
-def lowers(function: Callable[..., Any]) -> Callable[..., Any]:
-    LOWERINGS[function.__name__] = function
+def lowers(function: Callable[..., Any], *ops: str) -> Callable[..., Any]:
+    """Have a function lower these operations, or else the one of its own name."""
+    LOWERINGS.update(dict.fromkeys(ops or [function.__name__], function))
     return function
 
 
@@ -108,17 +113,19 @@ class Lowering:
         value = LOWERINGS[node.op](self, node, *args) if node.op in LOWERINGS else NotImplemented
         if value is NotImplemented:
             value = self._call_python(node, args)
-        if isinstance(value, Source) and node.op in FUSED_INTO and not self._is_fused(node):
+        if isinstance(value, Computed | Stream) and not self._is_fused(node):
             value = Maps(value.values())
         return value
 
     def _is_fused(self, node: Node) -> bool:
-        """Whether its one reader takes it strip by strip. A reader does so for its latest input."""
-        reader, position = self.graph.sole_reader(node), self.graph.position
-        if reader is None or reader.op not in FUSED_INTO[node.op]:
+        """Whether all its readers take it strip by strip. A sum does so for its latest term."""
+        takers, position = FUSED_INTO.get(node.op), self.graph.position
+        if takers is None or any(reader.op not in takers for reader in self.graph.readers[node]):
             return False
-        if reader.op not in STRIPWISE:
-            return node is reader.args[-1 if reader.op == "convolve_backward" else 0]
+        if not takers & STRIPWISE:
+            return True
+        if not (reader := self.graph.sole_reader(node)) or reader.op not in STRIPWISE:
+            return reader is not None and node is reader.args[0]
         terms = reader.inputs[1:] if reader.op == "activation_gradient" else reader.inputs
         alike = all(term.shape == node.shape for term in terms)
         return alike and node is max(terms, key=position.__getitem__)

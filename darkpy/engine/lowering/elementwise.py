@@ -1,26 +1,16 @@
 """Lowering of the operations that treat each element, or each image's scores, alone."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from darkpy.engine.kernels import heads, normalisation, optimisers, pointwise
-from darkpy.engine.kernels.maps import (
-    BatchnormGradient,
-    Maps,
-    Part,
-    Product,
-    Sink,
-    Source,
-    channels_of,
-    cleared,
-    parallel_strips,
-)
-from darkpy.engine.kernels.pointwise import draw_mask
+from darkpy.engine.kernels.maps import Computed, Maps, Part, Sink, Source, cleared, parallel_strips
 from darkpy.engine.lowering.context import Lowering, as_array, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import LINE, Floats, padded, zeros
+from darkpy.engine.runtime.memory import LINE, Floats, zeros
 from darkpy.engine.trace import Node, Shape
 
 
@@ -42,8 +32,13 @@ def activate(lowering: Lowering, node: Node, z: Maps, name: str) -> Maps:
 
 
 @lowers
-def mix(lowering: Lowering, node: Node, g: Maps, z: Maps, factors: Maps) -> BatchnormGradient:
-    return BatchnormGradient(g.values(), z.values(), rows_of(factors))
+def mix(lowering: Lowering, node: Node, g: Maps, z: Maps, factors: Maps) -> Computed:
+    of_g, of_z, rows = g.values(), z.values(), rows_of(factors)
+
+    def fill(part: Part, out: Floats) -> None:
+        pointwise.mix(of_g[part], of_z[part], rows[:, part[3]], out)
+
+    return Computed(z.shape, fill, [of_g, of_z])
 
 
 def _broadcast(node: Node, *values: Any) -> list[Any] | None:
@@ -60,8 +55,13 @@ def _broadcast(node: Node, *values: Any) -> list[Any] | None:
 
 @lowers
 def multiply(lowering: Lowering, node: Node, a: Maps, b: Maps) -> Any:
-    factors = _broadcast(node, a, b)
-    return Product(*factors) if factors else NotImplemented
+    if not (factors := _broadcast(node, a, b)):
+        return NotImplemented
+
+    def fill(part: Part, out: Floats) -> None:
+        pointwise.multiply(factors[0].read(part, "factor"), factors[1].read(part, "second"), out)
+
+    return Computed(in_memory(node.shape), fill)
 
 
 @lowers
@@ -77,7 +77,7 @@ def add(lowering: Lowering, node: Node, a: Source, b: Source) -> Any:
     def take(part: Part, strip: Floats) -> None:
         pointwise.activate(strip, None, "linear", y[part], other.read(part, "other"))
 
-    x.send_to(Sink(take, [*other.arrays(), y]))
+    x.send_to(Sink(take, [*other.arrays, y]))
     return Maps(y)
 
 
@@ -98,21 +98,21 @@ def activation_gradient(
         sums = lowering.notes[wanted] = normalisation.make_sums(z.shape[3])
 
     def take(part: Part, strip: Floats) -> None:
-        other, rows = plus and plus.read(part, "other"), channels_of(z.affine, part)
-        mine = None if sums is None else sums[tape.worker(), :, part[3]]
-        pointwise.activate_backward(strip, other, z.z[part], rows, name, g[part], mine)  # type: ignore[arg-type]
+        other, mine = plus and plus.read(part, "other"), z.view(part)
+        summed = () if sums is None else normalisation.own_sums(sums, part[3])
+        pointwise.activate_backward(strip, other, mine.z, mine.affine, name, g[part], *summed)
 
-    dy.send_to(Sink(take, [*(plus.arrays() if plus else []), g]))
+    dy.send_to(Sink(take, [*(plus.arrays if plus else []), g]))
     return Maps(g)
 
 
 def _has_its_terms(slope: Node, sums: Node) -> bool:
     """Whether the activation's input is made of the same z and mean that the sums are about."""
     before, (g, z, mean) = slope.args[0], sums.args
-    if before.op != "affine" or g is not slope:
-        return False
+    if z is None or before.op != "affine" or g is not slope:
+        return z is None
     source, rows = before.args
-    return z is None or (z is source and rows.op == "affine_rows" and mean is rows.args[1])
+    return z is source and rows.op == "affine_rows" and mean is rows.args[1]
 
 
 @lowers
@@ -122,13 +122,13 @@ def dropout_mask(
     mask = lowering.new_maps(node)
     pixels = mask.reshape(-1, mask.shape[3])
     for mine in tape.parallel_slices(len(pixels)):
-        draw_mask(seed, mine.start, node.shape[-1], float(probability), pixels[mine])
+        pointwise.draw_mask(seed, mine.start, node.shape[-1], float(probability), pixels[mine])
     return Maps(mask)
 
 
-def _by_image(kernel: Any, node: Node, groups: int, *inputs: Maps) -> Any:
-    """Run a kernel of heads.py. Its result has a buffer of its own, so the padding stays 0."""
-    shape = node.args[0].shape
+def _by_image(lowering: Lowering, node: Node, *args: Any) -> Any:
+    """Run the operation's namesake in heads.py. The result's own buffer keeps its padding 0."""
+    (*inputs, groups), shape = args, node.args[0].shape
     if shape[1:-1] != (1, 1) or any(x.shape != shape for x in node.inputs):
         return NotImplemented
     out = Maps(zeros(*in_memory(node.shape)))
@@ -138,25 +138,11 @@ def _by_image(kernel: Any, node: Node, groups: int, *inputs: Maps) -> Any:
     else:
         arrays.append(vector_of(out)[: shape[0]])
     for mine in tape.parallel_slices(shape[0], step=math.ceil(1024 / shape[3])):
-        kernel(*(array[mine] for array in arrays))
+        getattr(heads, node.op)(*(array[mine] for array in arrays))
     return out
 
 
-@lowers
-def softmax(lowering: Lowering, node: Node, scores: Maps, groups: int) -> Any:
-    return _by_image(heads.softmax, node, groups, scores)
-
-
-@lowers
-def cross_entropy(lowering: Lowering, node: Node, scores: Maps, targets: Maps, groups: int) -> Any:
-    return _by_image(heads.cross_entropy, node, groups, scores, targets)
-
-
-@lowers
-def cross_entropy_gradient(
-    lowering: Lowering, node: Node, p: Maps, targets: Maps, groups: int
-) -> Any:
-    return _by_image(heads.cross_entropy_gradient, node, groups, p, targets)
+lowers(_by_image, "softmax", "cross_entropy", "cross_entropy_gradient")
 
 
 @lowers
@@ -183,23 +169,23 @@ def fill_by_image(
         lowering.values[reader] = Maps(filled[reader.args[1]])
 
 
-@lowers
-def updates(lowering: Lowering, node: Node, *steps: tuple[Any, ...]) -> None:
-    """Each worker takes its share of every large parameter. The small ones are dealt out whole."""
-    workers = tape.current().workers
-    for worker in tape.each_worker():
-        for number, (op, *args) in enumerate(steps):
-            *arrays, schedule = (padded(x).ravel() for x in args if isinstance(x, np.ndarray))
-            numbers = args[len(arrays) + 1 :]
-            lines = range(0, arrays[0].size, LINE)
-            mine = tape.share(lines, worker, workers)
-            if len(lines) < 16 * workers:
-                mine = lines if number % workers == worker else range(0)
-            if mine:
-                arrays = [array[mine.start : mine.stop] for array in arrays]
-                if op == "sgd_step":
-                    *numbers, nesterov = numbers
-                    optimisers.sgd_step(*arrays, schedule, *map(float, numbers), nesterov=nesterov)
-                else:
-                    floats = *arrays, schedule, *map(float, numbers)
-                    optimisers.adam_step(*floats, decoupled=op == "adamw_step")
+def _update(lowering: Lowering, node: Node, *args: Any) -> Any:
+    """Each worker takes its share of a large parameter. The small ones are dealt out whole."""
+    if any(x.op != "array" for x in node.inputs):
+        return NotImplemented
+    *arrays, schedule = (x.z.ravel() for x in args[: len(node.inputs)])
+    numbers, workers = list(map(float, args[len(node.inputs) :])), tape.current().workers
+    if node.op == "sgd_step":
+        step = partial(optimisers.sgd_step, nesterov=bool(numbers.pop()))
+    else:
+        step = partial(optimisers.adam_step, decoupled=node.op == "adamw_step")
+    lines, owner = range(0, arrays[0].size, LINE), lowering.graph.position[node] % workers
+    for worker in tape.each_worker(is_independent=True):
+        mine = tape.share(lines, worker, workers)
+        if len(lines) < 16 * workers:
+            mine = lines if worker == owner else range(0)
+        if mine:
+            step(*(array[mine.start : mine.stop] for array in arrays), schedule, *numbers)
+
+
+lowers(_update, "sgd_step", "adam_step", "adamw_step")

@@ -1,82 +1,25 @@
-"""Lowering of bilinear enlargement, and of the softmax and loss of each pixel.
+"""Lowering of the softmax and loss of each pixel.
 
 Scores at a picture's full size would be a net's largest maps. So they are enlarged strip by strip
 as the loss reads them, and their gradient is shrunk strip by strip as it is worked out.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from darkpy.engine.kernels import masks as kernels
-from darkpy.engine.kernels.maps import ALL, STRIP_FLOATS, Maps, Part, Source, parallel_strips
+from darkpy.engine.kernels.maps import Computed, Maps, Part, Source, parallel_strips
 from darkpy.engine.kernels.moves import transpose
+from darkpy.engine.kernels.normalisation import add_up, make_sums
 from darkpy.engine.lowering.context import Lowering, in_memory, lowers, rows_of, vector_of
 from darkpy.engine.runtime import tape
-from darkpy.engine.runtime.memory import Floats, borrow, scratch, scratch_maps, staggered, zeros
+from darkpy.engine.runtime.memory import Floats, scratch, staggered, zeros
 from darkpy.engine.runtime.target import LANES, whole_vectors
 from darkpy.engine.trace import Node
 
 LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
-SHRUNK_ROWS = 4  # at least so many at a time, since neighbouring strips both read their border
-
-
-class Deferred(Source):
-    """Maps that are worked out, in whole pixels, whenever a strip of them is read."""
-
-    def __init__(self, node: Node, fill: Callable[[Part, Floats], None], row_step: int = 1) -> None:
-        self.shape, self.fill, self.row_step = in_memory(node.shape), fill, row_step
-
-    def write(self, part: Part, out: Floats) -> None:
-        self.fill(part, out)
-
-    def values(self) -> Floats:
-        values = borrow(*self.shape)
-        for part in parallel_strips(self.shape, self.row_step, whole_pixels=True):
-            self.write(part, values[part])
-        return values
-
-
-def _for(lowering: Lowering, node: Node, maps: Deferred, *takers: str) -> Source:
-    """The maps are stored, unless all their readers are among those that take them in strips."""
-    readers = lowering.graph.readers[node]
-    is_taken = all(x.op in takers and node not in x.args[1:] for x in readers)
-    return maps if is_taken else Maps(maps.values())
-
-
-def _blended(node: Node, x: Source, stride: int, backward: bool) -> Deferred:
-    """First across, a few rows at a time, and then down."""
-    small = node.shape if backward else x.shape
-    down, across = (kernels.bilinear_taps(side, stride, backward) for side in small[1:3])
-
-    def fill(part: Part, out: Floats) -> None:
-        (images, _, width, channels), taps = out.shape, across[0].shape[1]
-        taken, weights = (table[part[1]] for table in down)
-        first, stop = int(taken.min()), int(taken.max()) + 1
-        rows = scratch_maps(f"{node.op} across", images, stop - first, width, channels)
-        step = max(STRIP_FLOATS // (images * x.shape[2] * channels), 1)
-        for top in range(first, stop, step):
-            strip = x.read((part[0], slice(top, min(top + step, stop)), ALL, ALL), node.op)
-            target = rows[:, top - first : top - first + step]
-            kernels.blend(strip.swapaxes(1, 2), *across, target.swapaxes(1, 2), taps=taps)
-        kernels.blend(rows, taken - first, weights, out, taps=taps)
-
-    return Deferred(node, fill, SHRUNK_ROWS if backward else 1)
-
-
-@lowers
-def interpolate(lowering: Lowering, node: Node, x: Maps, stride: int) -> Source:
-    large = _blended(node, x, stride, backward=False)
-    return _for(lowering, node, large, "pixel_softmax", "class_sums", "mask_loss_gradient")
-
-
-@lowers
-def interpolate_gradient(lowering: Lowering, node: Node, dy: Source, stride: int) -> Any:
-    if dy.shape[1] % stride or dy.shape[2] % stride:
-        return NotImplemented
-    return Maps(_blended(node, dy, stride, backward=True).values())
 
 
 def _in_one_row(strip: Floats) -> Floats:
@@ -111,21 +54,22 @@ def pixel_softmax(lowering: Lowering, node: Node, scores: Source) -> Source:
         kernels.softmax(planes[:, : node.shape[-1]], None, LANE_NUMBERS, None)
         transpose(planes[:, None], _in_one_row(out))
 
-    return _for(lowering, node, Deferred(node, fill))
+    return Computed(scores.shape, fill, whole_pixels=True)
 
 
 @lowers
 def class_sums(lowering: Lowering, node: Node, scores: Source, masks: Maps) -> Any:
     if not _fit(*node.args):
         return NotImplemented
-    parts = zeros(tape.current().workers, *node.shape, LANES, dtype=np.float64)
+    sums = zeros(*in_memory(node.shape))
+    parts = make_sums(sums.size // 2)
     for part in parallel_strips(scores.shape, whole_pixels=True):
         p, mine = _planes(scores, part)[:, : node.shape[1]], _masks_of(masks, part, scores.shape)
         losses = scratch("losses", len(p), whole_vectors(p.shape[2]))
         kernels.softmax(p, mine, LANE_NUMBERS, losses)
-        kernels.add_sums(p, mine, LANE_NUMBERS, losses, parts[tape.worker()])
-    kernels.collect_sums(parts, rows_of(sums := Maps(zeros(*in_memory(node.shape)))))
-    return sums
+        kernels.add_sums(p, mine, LANE_NUMBERS, losses, parts[tape.worker()].reshape(4, -1))
+    add_up(parts, sums.reshape(2, -1))
+    return Maps(sums)
 
 
 @lowers
@@ -156,4 +100,4 @@ def mask_loss_gradient(
         kernels.gradient(planes, mine, slopes)
         transpose(planes[:, None], _in_one_row(out))
 
-    return _for(lowering, node, Deferred(node, fill), "interpolate_gradient")
+    return Computed(scores.shape, fill, whole_pixels=True)

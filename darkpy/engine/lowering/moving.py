@@ -1,28 +1,19 @@
-"""Lowering of pooling, and of what only moves numbers. Where a view will do, nothing is copied."""
+"""Lowering of max pooling, and of what only moves numbers. A view serves where it can."""
 
 from typing import Any
 
 import numpy as np
 
-from darkpy.engine.graph import Graph
-from darkpy.engine.kernels import pooling
+from darkpy.engine.kernels import maps, pooling
 from darkpy.engine.kernels.activations import ACTIVATIONS
-from darkpy.engine.kernels.maps import (
-    ALL,
-    Maps,
-    Sink,
-    cleared,
-    parallel_strips,
-    part_within,
-    per_image,
-    size_of,
-)
+from darkpy.engine.kernels.maps import ALL, Computed, Maps, Part, Sink, cleared, parallel_strips
 from darkpy.engine.kernels.moves import clear, copy
 from darkpy.engine.kernels.normalisation import SCALE
-from darkpy.engine.kernels.pooling import Unpooled, pooling_strips
+from darkpy.engine.kernels.pooling import pooling_strips
 from darkpy.engine.kernels.window import Window, meeting_slices
 from darkpy.engine.lowering.context import Lowering, Stream, in_memory, lowers, rows_of
-from darkpy.engine.runtime.memory import borrow, scratch_maps
+from darkpy.engine.rewrite import Graph
+from darkpy.engine.runtime.memory import Floats, scratch_maps
 from darkpy.engine.runtime.target import LANES, whole_vectors
 from darkpy.engine.trace import Node, Shape
 
@@ -41,108 +32,64 @@ def repeat_pixels(lowering: Lowering, node: Node, x: Maps, height: int, width: i
 
 
 @lowers
-def upsample(lowering: Lowering, node: Node, x: Maps, stride: int) -> Maps:
-    y = lowering.new_maps(node)
-    for part in parallel_strips(x.shape):
-        strip = x.read(part)
-        for row, column in np.ndindex(stride, stride):
-            copy(strip, y[:, row::stride, column::stride][part])
-    return Maps(y)
-
-
-@lowers
-def upsample_gradient(lowering: Lowering, node: Node, dy: Maps, stride: int) -> Any:
-    if node.args[0].shape[1] % stride or node.args[0].shape[2] % stride:
-        return NotImplemented
-    blocks = dy.values() if dy.stored() is None else dy.z
-    dx = lowering.new_maps(node)
-    for part in parallel_strips(dx.shape):
-        for row, column in np.ndindex(stride, stride):
-            copy(blocks[:, row::stride, column::stride][part], dx[part], add=row + column > 0)
-    return Maps(dx)
-
-
-@lowers
 def take_channels(lowering: Lowering, node: Node, x: Maps, first: int, count: int) -> Maps:
     reaches_the_end = first + count == node.args[0].shape[-1]
     if first % LANES == 0 and (count % LANES == 0 or reaches_the_end):
-        mine = slice(first, first + whole_vectors(count))
-        return Maps(x.z[..., mine], None if x.affine is None else x.affine[:, mine], x.activation)
-    y = lowering.new_maps(node)
-    for part in parallel_strips(y.shape, whole_pixels=True):
-        clear(y[part][..., -LANES:])
-        copy(x.read((*part[:3], ALL))[..., first : first + count], y[part][..., :count])
+        return x.view((ALL, ALL, ALL, slice(first, first + whole_vectors(count))))
+    y = cleared(*in_memory(node.shape))
+    maps.copy_channels(x, slice(first, first + count), y[..., :count])
     return Maps(y)
 
 
 @lowers
 def place_channels(lowering: Lowering, node: Node, x: Maps, first: int, channels: int) -> Maps:
     y, count = cleared(*in_memory(node.shape)), node.args[0].shape[-1]
-    for part in parallel_strips(x.shape, whole_pixels=True):
-        copy(x.read(part)[..., :count], y[part[:3]][..., first : first + count])
+    maps.copy_channels(x, slice(count), y[..., first : first + count])
     return Maps(y)
 
 
 @lowers
 def resample(lowering: Lowering, node: Node, x: Maps, shape: Shape) -> Maps:
     old, y = node.args[0].shape, cleared(*in_memory(shape))
-    *source, channels = meeting_slices(old, shape)
-    target = y[meeting_slices(shape, old)[:3]][..., : whole_vectors(channels.stop)]
-    for part in parallel_strips(target.shape, whole_pixels=True):
-        strip = x.read(part_within((*source, ALL), part, target.shape))  # type: ignore[arg-type]
-        copy(strip[..., channels], target[part][..., channels])
+    images, rows, columns, channels = meeting_slices(old, shape)
+    met = x.view((images, rows, columns, ALL))
+    maps.copy_channels(met, channels, y[meeting_slices(shape, old)])
     return Maps(y)
 
 
 @lowers
-def concatenate(lowering: Lowering, node: Node, *maps: Maps) -> Maps:
-    """A DenseNet adds a few channels to its last concatenation, again and again. So each is written
-    into its place in the widest one, and copies only what is new."""
-    graph, (*pixels, channels) = lowering.graph, in_memory(node.shape)
-    inner = _nested_in(graph, node)
-    if inner in lowering.notes:
-        wide, start = lowering.notes.pop(inner)
-        start -= _offset(node, inner)
-    else:
-        start, outermost = 0, node
-        while outer := _nesting(graph, outermost):
-            start, outermost = start + _offset(outer, outermost), outer
-        wide = borrow(*pixels, in_memory(outermost.shape)[3])
-    if _nesting(graph, node):
-        lowering.notes[node] = wide, start
-
-    y = wide[..., start : start + channels]
+def concatenate(lowering: Lowering, node: Node, *pieces: Maps) -> Maps:
+    y, channels = _place_of(lowering, node), in_memory(node.shape)[3]
     starts = np.cumsum([0, *(x.shape[-1] for x in node.args)]).tolist()
-    in_place = node.args.index(inner) if inner else None
+    in_place = [node.args.index(x) for x in node.args if _outer(lowering.graph, x) is node]
+    del lowering.notes[node]
     for part in parallel_strips(y.shape, whole_pixels=True):
         whole = (*part[:3], ALL)
         if node.shape[-1] < channels:
             clear(y[part][..., -LANES:])
-        for i, (x, first, stop) in enumerate(zip(maps, starts, starts[1:])):
-            if i != in_place and first + x.shape[3] <= channels:  # the next covers its padding
+        for i, (x, first, stop) in enumerate(zip(pieces, starts, starts[1:])):
+            if i not in in_place and first + x.shape[3] <= channels:  # the next covers its padding
                 x.write(whole, y[part][..., first : first + x.shape[3]])
-            elif i != in_place:
+            elif i not in in_place:
                 copy(x.read(whole)[..., : stop - first], y[part][..., first:stop])
     return Maps(y)
 
 
-def _can_nest(node: Node) -> bool:
-    return node.op == "concatenate" and not any(x.shape[-1] % LANES for x in node.args)
+def _place_of(lowering: Lowering, node: Node) -> Floats:
+    """A DenseNet adds a few channels to its last concatenation, again and again. So each is written
+    into its place in the next one, which copies only what is new."""
+    if node not in lowering.notes and (outer := _outer(lowering.graph, node)):
+        start = sum(x.shape[-1] for x in outer.args[: outer.args.index(node)])
+        lowering.notes[node] = _place_of(lowering, outer)[..., start : start + node.shape[-1]]
+    elif node not in lowering.notes:
+        lowering.notes[node] = lowering.new_maps(node)
+    return lowering.notes[node]
 
 
-def _nested_in(graph: Graph, outer: Node) -> Node | None:
-    """The widest argument that is itself a concatenation, and that no earlier one has taken."""
-    inners = [x for x in outer.args if _can_nest(x) and graph.reader(x, "concatenate") is outer]
-    return max(inners, key=lambda x: x.shape[-1], default=None) if _can_nest(outer) else None
-
-
-def _nesting(graph: Graph, inner: Node) -> Node | None:
-    outer = graph.reader(inner, "concatenate")
-    return outer if outer and _nested_in(graph, outer) is inner else None
-
-
-def _offset(outer: Node, inner: Node | None) -> int:
-    return sum(x.shape[-1] for x in outer.args[: outer.args.index(inner)])
+def _outer(graph: Graph, inner: Node) -> Node | None:
+    """The first concatenation that takes another, if it is made of whole vectors."""
+    outer = graph.reader(inner, "concatenate") if inner.op == "concatenate" else None
+    return None if not outer or any(x.shape[-1] % LANES for x in outer.args) else outer
 
 
 @lowers
@@ -152,10 +99,11 @@ def max_pool(lowering: Lowering, node: Node, x: Maps, window: Window) -> Maps:
         # The winners in z are the same, so the steps that wait in x can go on waiting.
         for part in parallel_strips(y.shape):
             signs = None if x.affine is None else x.affine[SCALE, part[3]]
-            pooling.max_pool(x.z[per_image(part)], signs, y[part], part[1].start, window=window)
+            whole = x.z[maps.per_image(part)]
+            pooling.max_pool(whole, signs, y[part], part[1].start, window=window)
         return Maps(y, x.affine, x.activation)
-    for whole, pooled in pooling_strips(x.shape, window):
-        pooling.max_pool(x.read(whole), None, y[pooled], 0, window=window)
+    for part, pooled in pooling_strips(x.shape, window):
+        pooling.max_pool(x.read(part), None, y[pooled], 0, window=window)
     return Maps(y)
 
 
@@ -167,7 +115,7 @@ def max_pool_gradient(
 
     def produce(sink: Sink) -> None:
         for whole, pooled in pooling_strips(x.shape, window):
-            dx = scratch_maps("out", *x.size_of(whole))
+            dx = scratch_maps("out", *maps.size_of(whole, x.shape))
             if add:
                 clear(dx)
             strips = x.read(whole), y.read(pooled, "pooled"), dy.read(pooled, "gradient")
@@ -181,26 +129,13 @@ def max_pool_gradient(
 def unpool(
     lowering: Lowering, node: Node, z: Maps, pooled: Maps, g: Maps, window: Window,
     factors: Maps | None,
-) -> Unpooled:  # fmt: skip
-    return Unpooled(z.z, pooled.z, g.values(), window, rows_of(factors))
+) -> Computed:  # fmt: skip
+    """The gradient g of `pooled`, sent back to the winners in z; `factors` are batchnorm's."""
+    dy, rows = g.values(), rows_of(factors)
 
+    def fill(part: Part, out: Floats) -> None:
+        small, mine = pooling.pooled_part(part, window), maps.channels_of(rows, part)
+        strips = z.z[part], pooled.z[small], dy[small]
+        pooling.max_unpool(*strips, mine, out, window=window, add=False)
 
-@lowers
-def average_pool(lowering: Lowering, node: Node, x: Maps, window: Window) -> Maps:
-    y = lowering.new_maps(node)
-    for whole, pooled in pooling_strips(x.shape, window):
-        pooling.average_pool(x.read(whole), y[pooled], window=window, backward=False)
-    return Maps(y)
-
-
-@lowers
-def average_pool_gradient(
-    lowering: Lowering, node: Node, shape: tuple[int, ...], window: Window, dy: Maps
-) -> Stream:
-    def produce(sink: Sink) -> None:
-        for whole, pooled in pooling_strips(in_memory(shape), window):
-            clear(dx := scratch_maps("out", *size_of(whole, in_memory(shape))))
-            pooling.average_pool(dx, dy.read(pooled), window=window, backward=True)
-            sink.take(whole, dx)
-
-    return Stream(node, produce)
+    return Computed(z.shape, fill, [dy, z.z, pooled.z], window.size)

@@ -4,13 +4,12 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from darkpy.engine.kernels import normalisation
+from darkpy.engine.kernels import maps, normalisation
 from darkpy.engine.kernels.convolution import correlate
 from darkpy.engine.kernels.convolution.correlate import Chained
 from darkpy.engine.kernels.convolution.filters import Filters
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue
 from darkpy.engine.kernels.gemm import record_gemm
-from darkpy.engine.kernels.maps import Maps, Part, Sink, Source, channels_of, parallel_strips
+from darkpy.engine.kernels.maps import BENDS, Epilogue, Maps, Part, Sink, Source
 from darkpy.engine.kernels.moves import clear, copy
 from darkpy.engine.kernels.pointwise import activate_and_keep, activate_backward, add_moments
 from darkpy.engine.kernels.pooling import max_pool, pooled_part
@@ -68,11 +67,10 @@ def convolve(
 
     def take(part: Part, strip: Floats) -> None:
         if moments:
-            add_moments(strip, sums[tape.worker(), :, part[3]])
+            add_moments(strip, *normalisation.own_sums(sums, part[3]))
         if pooling:  # the largest z gives the largest y, or the smallest if the scale is negative
-            max_pool(
-                strip, channels_of(signs, part), pooled[pooled_part(part, pool)], 0, window=pool
-            )
+            mine = maps.channels_of(signs, part)
+            max_pool(strip, mine, pooled[pooled_part(part, pool)], 0, window=pool)
 
     sink = Sink(take, row_step=pool.size if pooling else 1)
     filters = _filters(node, weights, None, window, groups)
@@ -126,7 +124,8 @@ def project_backward(
     sums = lowering.notes[lowering.graph.readers[node][0]] = normalisation.make_sums(kept.shape[3])
 
     def take(part: Part, dy: Floats) -> None:
-        activate_backward(dy, None, kept[part], None, None, dy, sums[tape.worker()])
+        mine = normalisation.own_sums(sums, part[3])
+        activate_backward(dy, None, kept[part], None, None, dy, *mine)
 
     filters = replace(_filters(node, weights, d_weights, POINT, 1), backward=True)
     return Chained(dz, filters, POINT, None, Sink(take, [kept]), partner=kept)
@@ -178,30 +177,29 @@ def product(
     if groups > 1:
         return NotImplemented
     lowering.methods[node.label] = "gemm"
-    A, lda = _matrix(a, node.args[0].shape[-1], M if TA else K)
-    B, ldb = _matrix(b, node.args[1].shape[-1], K if TB else N)
+    A, B = _matrix(a, node.args[0], M if TA else K), _matrix(b, node.args[1], K if TB else N)
+    A, B = A[:, :M].T if TA else A[:, :K], B[:, :K].T if TB else B
     store, channels = lowering.graph.sole_reader(node), node.shape[-1]
     if store and store.op == "store" and channels == N:  # the product goes straight to its place
         c, lowering.values[store] = lowering.values[store.args[0]].z, None
     else:
         c = lowering.new_maps(node)
-    if c.shape[3] == channels or (channels == N and not TB and ldb == c.shape[3]):
-        columns = c.shape[3] if channels == N else N  # the padding of B gives that of C
-        record_gemm(TA, TB, M, columns, K, 1.0, A, lda, B, ldb, 0.0, c.ravel(), columns)
+    if c.shape[3] == channels or (channels == N and B.shape[1] == c.shape[3]):
+        C = c.reshape(M, -1, copy=False)  # the padding of B gives that of C
+        record_gemm(A, B[:, : C.shape[1]], C)
         return Maps(c)
     dense = borrow(*c.shape[:3], channels)
-    record_gemm(TA, TB, M, N, K, 1.0, A, lda, B, ldb, 0.0, dense.ravel(), N)
-    for part in parallel_strips(c.shape, whole_pixels=True):
+    record_gemm(A, B[:, :N], dense.reshape(M, N))
+    for part in maps.parallel_strips(c.shape, whole_pixels=True):
         clear(c[part][..., -LANES:])
         copy(dense[part], c[part][..., :channels])
     return Maps(c)
 
 
-def _matrix(x: Maps, channels: int, columns: int) -> tuple[Floats, int]:
-    """The flat values, and the step between their rows. A row of several pixels has no padding."""
+def _matrix(x: Maps, node: Node, columns: int) -> Floats:
+    """The values in rows of so many columns. A row of one pixel keeps its padding."""
+    channels = node.shape[-1]
     if columns == channels or channels == x.shape[3]:
-        return x.values().ravel(), x.shape[3] if columns == channels else columns
-    dense = borrow(*x.shape[:3], channels)
-    for part in parallel_strips(x.shape, whole_pixels=True):
-        copy(x.read(part)[..., :channels], dense[part])
-    return dense.ravel(), columns
+        return x.values().reshape(-1, x.shape[3] if columns == channels else columns)
+    maps.copy_channels(x, slice(channels), dense := borrow(*x.shape[:3], channels))
+    return dense.reshape(-1, columns)

@@ -2,8 +2,8 @@
 
 `@kernel` has numba compile the function as it stands; `@vector_kernel` runs it on the types of
 simd.py. Calling either one does no arithmetic: it adds the call to the tape being recorded. A
-kernel is compiled anew for each mix of argument types, and for each value of its keyword
-arguments, which are constants. Natively all have one form: `void kernel(int64 *arguments)`.
+kernel is compiled anew for each mix of argument types, and for each value of its constants: the
+keyword arguments, and strings. Natively all have one form: `void kernel(int64 *arguments)`.
 """
 
 import ctypes
@@ -14,7 +14,6 @@ import re
 import struct
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -26,16 +25,29 @@ from numba.extending import intrinsic, register_jitable
 from darkpy.engine import sources
 from darkpy.engine.runtime import cache, simd, tape
 from darkpy.engine.runtime.simd import F32, F64, I64, Int, View
-from darkpy.errors import DarkpyError
 
 # No allocation and no exceptions, so the code runs without numba's runtime or the interpreter.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "boundscheck": False}
 _ELEMENTS = {"f": F32, "d": F64, "l": I64, "q": I64}
-_ARRAY_FIELDS = ["meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"]
 ENTRY = ir.FunctionType(ir.VoidType(), [I64.as_pointer()])
 NativeFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # a call releases the interpreter's lock
+_helper_digests: dict[str, set[str]] = {}  # by module, of the sources that its helpers are made of
 
-inline = register_jitable(forceinline=True, **_OPTIONS)  # for helpers that a @kernel calls
+
+def inline(helper: Any) -> Any:
+    """For helpers that a @kernel calls, which may lie in another folder."""
+    _helper_digests[helper.__module__] = {sources.beside(helper).digest, *_helpers_of(helper)}
+    return register_jitable(forceinline=True, **_OPTIONS)(helper)
+
+
+def _helpers_of(function: Any) -> list[str]:
+    """The digests of all helpers that a function's module has imported, by name or by module."""
+    homes = filter(None, map(inspect.getmodule, filter(_is_code, function.__globals__.values())))
+    return sorted({digest for home in homes for digest in _helper_digests.get(home.__name__, ())})
+
+
+def _is_code(value: Any) -> bool:
+    return inspect.isfunction(value) or inspect.iscode(value) or inspect.ismodule(value)
 
 
 class Kernel:
@@ -44,7 +56,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.__doc__ = function.__doc__
-        self._sources = sources.beside(Path(inspect.getfile(function)))
+        self._sources, self._helpers = sources.beside(function), _helpers_of(function)
         self._addresses: dict[Any, int] = {}
 
     def __call__(self, *args: Any, **constants: Any) -> None:
@@ -65,7 +77,7 @@ class Kernel:
             self._addresses[key] = cache.load(
                 re.sub(r"\W", "", self.function.__name__),
                 self._sources,
-                repr((_describe(self.function, set()), key)),
+                repr((_describe(self.function, set()), self._helpers, key)),
                 lambda symbol: cache.optimise(self._build(symbol, kinds, constants)),
             )
         return self._addresses[key], words
@@ -73,19 +85,19 @@ class Kernel:
     def _add(self, arg: Any, words: list[int]) -> Any:
         """Append an argument's words, and return its kind."""
         if isinstance(arg, np.ndarray):
-            return self._add_array(arg, words)
+            words += (arg.ctypes.data, *arg.shape, *arg.strides)
+            has_rows = arg.strides[-1:] == (arg.itemsize,) or arg.shape[-1:] == (1,)
+            is_contiguous = has_rows if isinstance(self, vector_kernel) else arg.flags.c_contiguous
+            return arg.dtype.char, arg.ndim, is_contiguous
         if isinstance(arg, tuple):
             return type(arg), *(self._add(field, words) for field in arg)
         if isinstance(arg, float | np.floating):
             words += struct.unpack("q", struct.pack("d", arg))
-            return "float"
-        if arg is None:
-            return None
+            return float
+        if arg is None or isinstance(arg, str):
+            return arg
         words.append(arg)
-        return "int"
-
-    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
-        raise NotImplementedError
+        return int
 
     def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
         raise NotImplementedError
@@ -95,12 +107,9 @@ class kernel(Kernel):
     """A numba function of arrays, ints, floats and named tuples of those. Its constants are ints,
     and come last."""
 
-    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
-        # numba's array: two owners (none here), size, item size, data, shape, strides
-        words += (0, 0, array.size, array.itemsize, array.ctypes.data, *array.shape, *array.strides)
-        return array.dtype.char, array.ndim, "C" if array.flags.c_contiguous else "A"
-
     def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
+        from numba.np.arrayobj import populate_array  # only compiling needs it, and it loads slowly
+
         signature = (*map(_numba_type, kinds), *map(numba.types.literal, constants.values()))
         options: Any = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         # NUMBA_DISABLE_JIT is for the simple kernels of darkpy.ops. A tape needs machine code.
@@ -112,17 +121,24 @@ class kernel(Kernel):
             settings.DISABLE_JIT = disabled
         module = binding.parse_assembly(jitted.inspect_llvm(signature))
         compiled: Any = jitted.overloads[signature]
-        body = module.get_function(compiled.fndesc.mangled_name)
-        check_convention(signature, body)
+        (builder, next_word), context = _start_entry(symbol), cpu_target.target_context
 
-        # numba's functions take a result slot and an error slot, then their arguments, flattened.
-        known = {"i64": I64, "double": F64}
-        types = [known.get(str(arg.type), I64.as_pointer()) for arg in body.arguments]
-        builder, next_word = _start_entry(symbol)
-        slots = [builder.alloca(I64), builder.alloca(I64)]
-        passed = [next_word(kind) for kind in types[2 : len(types) - len(constants)]]
-        callee = ir.Function(builder.module, ir.FunctionType(ir.IntType(32), types), body.name)
-        builder.call(callee, [*slots, *passed, *map(I64, constants.values())])
+        def argument(kind: Any) -> ir.Value:
+            if isinstance(kind, numba.types.Literal):
+                return I64(kind.literal_value)
+            if isinstance(kind, numba.types.BaseTuple):
+                return context.make_tuple(builder, kind, [argument(x) for x in kind])  # type: ignore[attr-defined]
+            if not isinstance(kind, numba.types.Array):
+                return next_word(context.get_value_type(kind))
+            array = context.make_array(kind)(context, builder)
+            data = next_word(array.data.type)
+            shape, strides = ([next_word(I64) for _ in range(kind.ndim)] for _ in range(2))
+            size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+            populate_array(array, data, shape, strides, size, meminfo=None)
+            return array._getvalue()
+
+        passed = list(map(argument, signature))
+        context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, passed)
         builder.ret_void()
         module.link_in(binding.parse_assembly(str(builder.module)))
         for function in module.functions:
@@ -131,45 +147,18 @@ class kernel(Kernel):
         return module
 
 
-def check_convention(signature: tuple[Any, ...], body: binding.ValueRef) -> None:
-    """Refuse a numba that passes arguments differently from `kernel`, before it corrupts memory."""
-    expected, is_known = ["ptr", "ptr"], True  # the slots for a result and for an error
-    fields = (getattr(kind, "types", [kind]) for kind in signature)  # a tuple goes field by field
-    for kind in itertools.chain(*fields):
-        if isinstance(kind, numba.types.Array):
-            model = cpu_target.target_context.data_model_manager[kind]
-            is_known &= list(model._fields) == _ARRAY_FIELDS
-            expected += ["ptr", "ptr", "i64", "i64", "ptr", *["i64"] * (2 * kind.ndim)]
-        else:
-            expected.append("double" if kind == numba.float64 else "i64")
-    found = ["ptr" if arg.type.is_pointer else str(arg.type) for arg in body.arguments]
-    if not (is_known and found == expected and str(body.global_value_type).startswith("i32 (")):
-        raise DarkpyError(
-            f"numba {numba.__version__} passes arguments in a way that darkpy does not know\n"
-            "help: install darkpy again with pip, which picks a numba that fits"
-        )
-
-
 class vector_kernel(Kernel):
     """A function of Views, Ints and Vecs. None stays None, and constants may be anything."""
-
-    def _add_array(self, array: np.ndarray, words: list[int]) -> tuple[Any, ...]:
-        words += (array.ctypes.data, *array.shape, *array.strides)
-        return (
-            array.dtype.char,
-            array.ndim,
-            array.strides[-1] == array.itemsize or array.shape[-1] == 1,
-        )
 
     def _build(self, symbol: str, kinds: list[Any], constants: dict[str, Any]) -> binding.ModuleRef:
         builder, next_word = _start_entry(symbol)
 
         def argument(kind: Any) -> Any:
-            if kind is None:
-                return None
-            if kind == "int":
+            if kind is None or isinstance(kind, str):
+                return kind
+            if kind is int:
                 return Int(next_word(I64))
-            if kind == "float":
+            if kind is float:
                 return simd.spread(builder.fptrunc(next_word(F64), F32))
             code, ndim, contiguous = kind
             pointer = next_word(_ELEMENTS[code].as_pointer())
@@ -187,11 +176,11 @@ class vector_kernel(Kernel):
 
 
 def _numba_type(kind: Any) -> Any:
-    if isinstance(kind, str):
-        return {"int": numba.int64, "float": numba.float64}[kind]
+    if kind in (int, float):
+        return numba.int64 if kind is int else numba.float64
     if isinstance(kind[0], type):
         return numba.types.BaseTuple.from_types(list(map(_numba_type, kind[1:])), kind[0])
-    return numba.types.Array(numba.from_dtype(np.dtype(kind[0])), *kind[1:])
+    return numba.types.Array(numba.from_dtype(np.dtype(kind[0])), kind[1], "C" if kind[2] else "A")
 
 
 def _describe(value: Any, seen: set[int]) -> object:
@@ -209,9 +198,7 @@ def _describe(value: Any, seen: set[int]) -> object:
     if isinstance(value, tuple | list | dict):
         items = value.items() if isinstance(value, dict) else value
         return [_describe(item, seen) for item in items]
-    if inspect.isfunction(value) or inspect.iscode(value) or inspect.ismodule(value):
-        return type(value).__name__
-    return pickle.dumps(value)
+    return type(value).__name__ if _is_code(value) else pickle.dumps(value)
 
 
 def _start_entry(symbol: str) -> tuple[ir.IRBuilder, Callable[[ir.Type], ir.Value]]:

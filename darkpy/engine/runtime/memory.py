@@ -72,13 +72,3 @@ def staggered(floats: int) -> int:
 
 def scratch_maps(name: str, images: int, height: int, width: int, channels: int) -> Floats:
     return scratch(name, images, height, width, staggered(channels))[..., :channels]
-
-
-def scratch_stack(
-    name: str, count: int, images: int, height: int, width: int, channels: int
-) -> Floats:
-    """So many `scratch_maps`, one after another."""
-    pitch = staggered(channels)
-    size = images * height * width * pitch
-    flat = scratch(name, count, staggered(size))[:, :size]
-    return flat.reshape(count, images, height, width, pitch)[..., :channels]

@@ -137,6 +137,10 @@ class Vec:
         """Pick lanes out of this vector and `other`, numbered as if laid end to end."""
         return Vec(emit().shuffle_vector(self.ir, other.ir, ir.VectorType(I32, LANES)(list(lanes))))
 
+    def lane(self, index: int) -> Vec:
+        """One lane, in every lane."""
+        return self.shuffle(self, [index] * LANES)
+
 
 Value = TypeVar("Value", Int, Vec)
 Index = Int | int
@@ -144,8 +148,8 @@ ZERO = Vec(ir.VectorType(F32, LANES)([0.0] * LANES))
 
 
 def spread(scalar: ir.Value) -> Vec:
-    first = Vec(emit().insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, I32(0)))
-    return first.shuffle(first, [0] * LANES)
+    empty = ir.VectorType(scalar.type, LANES)(None)
+    return Vec(emit().insert_element(empty, scalar, I32(0))).lane(0)
 
 
 def fma(a: Vec, b: Vec | float, c: Vec | float) -> Vec:
@@ -153,11 +157,14 @@ def fma(a: Vec, b: Vec | float, c: Vec | float) -> Vec:
     return a.apply("fmuladd", b, c)
 
 
-def add_lanes(x: Vec, count: int = LANES) -> Vec:
-    """The sum of each run of so many lanes, in every lane of the run."""
-    for gap in (count >> i for i in range(1, count.bit_length())):
-        x += x.shuffle(x, [lane ^ gap for lane in range(LANES)])
-    return x
+def add_lanes(*vectors: Vec, run: int = LANES) -> Vec:
+    """The sum of each run of so many lanes, in every lane of the run. Two or four vectors share
+    the work: then lane i has a sum of vector i % their number."""
+    for gap in (1 << i for i in range(run.bit_length() - 1)):
+        own = [lane + LANES * bool(lane & gap) for lane in range(LANES)]
+        pairs = zip(vectors[::2], vectors[1::2] or vectors)
+        vectors = tuple(a.shuffle(b, own) + a.shuffle(b, [i ^ gap for i in own]) for a, b in pairs)
+    return vectors[0]
 
 
 def where(mask: Mask, yes: Any, no: Any) -> Any:

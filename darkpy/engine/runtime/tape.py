@@ -28,6 +28,7 @@ class Tape:
         self.workers = workers
         self.worker: int | None = None  # whose calls are being recorded, inside a parallel loop
         self.stages: list[list[list[int]]] = []  # [stage][worker]: kernel, word count, words, ...
+        self.is_open = False  # whether independent work may join the last stage
         self.python: dict[int, Callable[[], None]] = {}  # the stages that are Python functions
         self.labels: list[Hashable] = []  # what each stage is for, so that it can be profiled
         self.label: Hashable = None  # of the stages that are recorded next
@@ -70,15 +71,13 @@ class Tape:
     def new_stage(self) -> None:
         self.stages.append([[] for _ in range(self.workers)])
         self.labels.append(self.label)
+        self.is_open = False
 
 
 def current() -> Tape:
-    assert is_recording(), "kernels can be called only inside `record` or `run_now`"
-    return _recording.tape
-
-
-def is_recording() -> bool:
-    return getattr(_recording, "tape", None) is not None
+    tape = getattr(_recording, "tape", None)
+    assert tape, "kernels can be called only inside `record` or `run_now`"
+    return tape
 
 
 def worker() -> int:
@@ -110,13 +109,16 @@ def free_workers() -> int:
     return current().workers if current().worker is None else 1
 
 
-def each_worker() -> Iterator[int]:
-    """Record one stage: the loop's body once for each worker. Inside another, just once."""
+def each_worker(is_independent: bool = False) -> Iterator[int]:
+    """Record one stage: the loop's body once for each worker. Inside another, just once.
+    Loops in a row that are all independent of each other make a single stage."""
     tape = current()
     if tape.worker is not None:
         yield 0
         return
-    tape.new_stage()
+    if not (is_independent and tape.is_open):
+        tape.new_stage()
+    tape.is_open = is_independent
     try:
         for index in range(tape.workers):
             tape.worker = index

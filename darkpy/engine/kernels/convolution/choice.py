@@ -6,7 +6,6 @@ Both follow from estimates in cycles, never from timing, so that a run repeats e
 import math
 from dataclasses import replace
 
-from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution.depthwise import Depthwise
 from darkpy.engine.kernels.convolution.filters import ChannelShare, Filters, Subconvolution, length
 from darkpy.engine.kernels.convolution.method import Direct, Method, Narrow
@@ -47,7 +46,7 @@ def choose_methods(
         for side in (side for side in SIDES if side > piece):
             options.append([Winograd(*p.geometry, side - piece + 1, piece=piece) for p in subconvs])
     is_dense = filters.groups == 1 and filters.sides[0] >= LANES
-    if tape.current().precision == 16 and quantise.IS_FASTER and is_dense:
+    if tape.current().precision == 16 and is_dense:
         options += [[replace(method, is_quantised=True) for method in each] for each in options]
     terms = filters.sides[0] * min(math.prod(subconv.geometry[:2]) for subconv in subconvs)
     for packing in (2, 4):

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from darkpy.engine.kernels import maps
 from darkpy.engine.kernels.convolution.choice import CACHED_FLOATS, choose_methods, choose_teams
 from darkpy.engine.kernels.convolution.filters import (
     ChannelShare,
@@ -23,9 +24,8 @@ from darkpy.engine.kernels.convolution.filters import (
     length,
 )
 from darkpy.engine.kernels.convolution.packing import PackedWeights, find_balance
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue, apply_epilogue
-from darkpy.engine.kernels.maps import ALL, Part, Sink, Source, cut_strips, read_padded, size_of
-from darkpy.engine.kernels.moves import clear, copy
+from darkpy.engine.kernels.maps import ALL, BENDS, Epilogue, Part, Sink, Source, size_of
+from darkpy.engine.kernels.moves import clear, clear_border, copy
 from darkpy.engine.kernels.tile import prefetching
 from darkpy.engine.kernels.window import Window
 from darkpy.engine.runtime import tape
@@ -136,16 +136,15 @@ class Correlation:
         if isinstance(self.source, Chained) and method.rows * self.source.method.rows > 1:
             rows = max(rows, MIN_ROWS // (method.stride_y * self.source.method.stride_y))
         units = tape.share(range(self.units), member, team.members)
-        return list(cut_strips(units, self.rows, self.step, rows))
+        return list(maps.cut_strips(units, self.rows, self.step, rows))
 
     def _memory_of(self, images: slice, rows: slice) -> Iterator[Floats]:
         """Roughly what a strip will read and write."""
-        arrays = [*self.source.arrays(), *(self.partner.arrays() if self.partner else [])]
-        arrays += [self.epilogue.plus] if self.epilogue and self.epilogue.plus is not None else []
-        for maps in (*arrays, *(self.sink.arrays if self.sink else []), self.out):
-            if maps is not None:
-                top, bottom = (y * maps.shape[1] // self.rows for y in (rows.start, rows.stop))
-                yield maps[images, top : bottom + 1]
+        arrays = [x for user in (self.source, self.partner, self.sink) if user for x in user.arrays]
+        for array in (*arrays, self.epilogue.plus if self.epilogue else None, self.out):
+            if array is not None:
+                top, bottom = (y * array.shape[1] // self.rows for y in (rows.start, rows.stop))
+                yield array[images, top : bottom + 1]
 
     def _run_strip(self, team: _Team, member: int, images: slice, rows: slice) -> None:
         parts = dict(self._parts(images, rows, team.channels.outputs))
@@ -184,15 +183,18 @@ class Correlation:
         if not needs:
             return {}
         ys, xs = map(_covering, zip(*needs.values()))
-        strip = read_padded(self.source, images, ys, xs, channels)
+        strip = maps.read_padded(self.source, images, ys, xs, channels)
         return {p: strip[:, _within(ys, y), _within(xs, x)] for p, (y, x) in needs.items()}
 
     def _read_partner(self, partner: Source, part: Part) -> Floats:
         """A method with tiles transforms them into its own scratch, so it needs no copy."""
-        size = self._in_whole_tiles(part)
-        if self.method.tile > 1 and size == size_of(part, self.shape):
+        size, (_, rows, columns, _) = self._in_whole_tiles(part), size_of(part, self.shape)
+        if (rows, columns) != size[1:3]:
+            clear_border(scratch_maps("corner", *size), 0, rows, 0, columns)
+        elif self.method.tile > 1:
             return partner.read(part, "corner")
-        return partner.read_into_corner(part, size)
+        partner.write(part, (out := scratch_maps("corner", *size))[:, :rows, :columns])
+        return out
 
     def _in_whole_tiles(self, part: Part) -> tuple[int, int, int, int]:
         images, rows, columns, channels = size_of(part, self.shape)
@@ -215,7 +217,7 @@ class Correlation:
         _, rows, columns, _ = size_of(part, self.shape)
         values = target[:, :rows, :columns]
         if kept is not None and epilogue and not in_kernel:
-            apply_epilogue(values, epilogue, kept)
+            maps.apply_epilogue(values, epilogue, kept)
         elif kept is not None and kept is not target:
             copy(values, kept)
         return values
@@ -285,6 +287,7 @@ class Chained(Source):
         self.x, self.window, self.epilogue, self.then = x, window, epilogue, then
         self.partner, self.space = partner, "wide" if filters.depthwise else "narrow"
         self.shape = x.shape[0], *window.output(*x.shape[1:3]), whole_vectors(filters.sides[1])
+        self.arrays = [*x.arrays, *(then.arrays if then else [])]
         training, workers = tape.current().setup is None, tape.current().workers
         subconvs, share = forward_subconvolutions(window), filters.share(filters.vectors)
         (self.method,) = choose_methods(subconvs, filters, self.shape[:3], training)  # type: ignore[arg-type]
@@ -298,14 +301,11 @@ class Chained(Source):
             for team, member in _each_member([self.team]):
                 team.pack(member)
 
-    def arrays(self) -> list[Floats]:
-        return [*self.x.arrays(), *(self.then.arrays if self.then else [])]
-
     def write(self, part: Part, out: Floats) -> None:
         (rows, columns), before = self.method.reach(*out.shape[1:3]), self.window.before
         top, member = (part[1].start or 0) * self.window.stride_y - before, tape.worker()
         under = range(top, top + rows), range(-before, columns - before), ALL
-        strip = read_padded(self.x, part[0], *under, self.space)
+        strip = maps.read_padded(self.x, part[0], *under, self.space)
         if self.partner is not None:
             add, gradient = member in self.packed.started, self.packed.gradient(member)
             self.method.accumulate(self.method.load(strip), self.partner[part], gradient, add)
@@ -315,7 +315,7 @@ class Chained(Source):
             loaded = self.method.load(piece)
             self.method.multiply(loaded, self.packed.weights(member), target, in_kernel)
         if self.epilogue and not in_kernel:
-            apply_epilogue(out, self.epilogue, out)
+            maps.apply_epilogue(out, self.epilogue, out)
         if self.then:
             self.then.take(part, out)
 

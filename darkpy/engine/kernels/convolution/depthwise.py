@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from darkpy.engine.kernels.convolution.method import Method, PackedBlock
-from darkpy.engine.kernels.epilogue import BENDS, Epilogue, write_epilogue
+from darkpy.engine.kernels.convolution.method import Direct, PackedBlock
+from darkpy.engine.kernels.maps import BENDS, Epilogue, write_epilogue
 from darkpy.engine.kernels.tile import Prefetcher, prefetch_queue
 from darkpy.engine.runtime import simd, tape
 from darkpy.engine.runtime.jit import vector_kernel
@@ -103,8 +103,11 @@ def _accumulate(
     prefetcher.save()
 
 
-class Depthwise(Method):
-    has_epilogue = True  # but it adds no other maps
+class Depthwise(Direct):
+    """Its epilogue adds no other maps."""
+
+    def load(self, strip: Floats) -> Floats:
+        return strip
 
     def cycles(self, inputs: int, outputs: int, weights: int) -> float:
         return (self.rows * self.columns + 2) * outputs / LANES

@@ -1,8 +1,8 @@
-"""What every way of correlating offers: a window of weights slid over a padded strip of input.
+"""A correlation slides a window of weights over a padded strip of input.
 
-The simplest, `Direct`, is im2col and gemm, except that the column matrix is never written out.
-Its entry for a pixel and a tap lies at (the pixel's offset + the tap's offset) in the strip, so
-the register tile reads it from there.
+The simplest method, `Direct`, is im2col and gemm, except that the column matrix is never written
+out. Its entry for a pixel and a tap lies at (the pixel's offset + the tap's offset) in the strip,
+so the register tile reads it from there. The other methods replace some of its steps.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from darkpy.engine.kernels.epilogue import Epilogue
+from darkpy.engine.kernels.maps import Epilogue
 from darkpy.engine.kernels.moves import copy, gather, windows
 from darkpy.engine.kernels.quantise import quantise_columns, quantise_rows
 from darkpy.engine.kernels.tile import Form, Offsets, as_panels, multiply, panel_runs
@@ -34,7 +34,7 @@ class PackedBlock(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Method:
+class Direct:
     """out[n, y, x, f] = sum over ky, kx, c of strip[n, y*sy + ky, x*sx + kx, c] * w[ky, kx, c, f]
 
     Everything here works on one thread. Weights come and go as (rows, columns, inputs, outputs).
@@ -46,7 +46,7 @@ class Method:
     stride_x: int = 1
     tile: int = 1  # outputs come in squares of this side
     is_quantised: bool = field(default=False, kw_only=True)  # see quantise.py
-    has_epilogue: ClassVar[bool] = False  # whether `multiply` can apply one
+    has_epilogue: ClassVar[bool] = True  # whether `multiply` can apply one
 
     @property
     def name(self) -> str:
@@ -68,7 +68,8 @@ class Method:
 
     def cycles(self, inputs: int, outputs: int, weights: int) -> float:
         """The estimated cost of one output pixel. `weights` is inputs * outputs, but for groups."""
-        raise NotImplementedError
+        taps = self.rows * self.columns
+        return self.product_cycles(taps * inputs, outputs, taps * weights)
 
     def product_cycles(self, depth: int, outputs: int, weights: int) -> float:
         """The estimated cost of one row of a matrix product, at two multiply-adds a cycle."""
@@ -78,7 +79,7 @@ class Method:
 
     def workspace(self, inputs: int, outputs: int) -> float:
         """The floats of scratch that one output pixel needs, beside its input and output."""
-        return 0
+        return self.is_quantised / 2 * self.rows * self.columns * inputs
 
     def panel_runs(self, outputs: int) -> list[tuple[slice, int]]:
         return panel_runs(outputs)
@@ -92,18 +93,21 @@ class Method:
 
     def load(self, strip: Floats) -> Floats:
         """What `multiply` and `accumulate` need of a strip."""
-        return strip
+        return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
 
     def multiply(
         self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
     ) -> None:
-        raise NotImplementedError
+        multiply_columns(loaded, weights, _as_matrix(out), epilogue)
 
     def accumulate(
         self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
     ) -> None:
         """Store, or add, the gradient of the weights, given that of `out`."""
-        raise NotImplementedError
+        accumulate_columns(loaded, _as_matrix(d_out), gradient, add, self.is_quantised)
+
+
+Method = Direct  # or any of its subclasses
 
 
 def quantised_length(count: int) -> int:
@@ -171,17 +175,14 @@ def _tables(columns: Floats) -> tuple[Floats, Offsets, Offsets]:
 
 
 @lru_cache(maxsize=256)
-def _offset_tables(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[np.ndarray]:
-    return [
+def _offsets(
+    shape: tuple[int, ...], strides: tuple[int, ...], as_steps: bool = True
+) -> tuple[Any, Any]:
+    pixels, taps = (
         (np.indices(shape[axes]).reshape(3, -1).T * strides[axes]).sum(axis=1) // 4
         for axes in (slice(1, 4), slice(4, 7))
-    ]
-
-
-@lru_cache(maxsize=256)
-def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Offsets, Offsets]:
-    pixels, taps = _offset_tables(shape, strides)
-    if np.diff(pixels, 2).any() or np.diff(taps, 2).any():
+    )
+    if not as_steps or np.diff(pixels, 2).any() or np.diff(taps, 2).any():
         return pixels, taps
     return int(pixels[:2][-1]), int(taps[:2][-1])  # an ordinary matrix, which is quicker to walk
 
@@ -193,30 +194,6 @@ def _as_matrices(panels: Floats) -> Floats:
 def _taps_as_panels(weights: Floats, panels: Floats) -> Floats:
     taps = weights.reshape((-1, *weights.shape[2:]), copy=False)
     return as_panels(taps, panels.shape[4]).swapaxes(0, 1)
-
-
-class Direct(Method):
-    has_epilogue = True
-
-    def cycles(self, inputs: int, outputs: int, weights: int) -> float:
-        taps = self.rows * self.columns
-        return self.product_cycles(taps * inputs, outputs, taps * weights)
-
-    def workspace(self, inputs: int, outputs: int) -> float:
-        return self.is_quantised / 2 * self.rows * self.columns * inputs
-
-    def load(self, strip: Floats) -> Floats:
-        return windows(strip, (self.rows, self.columns), (self.stride_y, self.stride_x))[None]
-
-    def multiply(
-        self, loaded: Floats, weights: Iterable[PackedBlock], out: Floats, epilogue: Epilogue | None
-    ) -> None:
-        multiply_columns(loaded, weights, _as_matrix(out), epilogue)
-
-    def accumulate(
-        self, loaded: Floats, d_out: Floats, gradient: Iterable[PackedBlock], add: bool
-    ) -> None:
-        accumulate_columns(loaded, _as_matrix(d_out), gradient, add, self.is_quantised)
 
 
 @dataclass(frozen=True)
@@ -255,7 +232,7 @@ class Narrow(Direct):
             copy(sums, block.panels.ravel(), add)
 
     def _lanes(self, columns: Floats) -> tuple[Any, ...]:
-        a, (pixels, taps) = _tables(columns)[0], _offset_tables(columns.shape, columns.strides)
+        a, (pixels, taps) = _tables(columns)[0], _offsets(columns.shape, columns.strides, False)
         return a, pixels, *_pack_lanes(tuple(taps.tolist()), self.packing)
 
 

@@ -16,7 +16,8 @@ interpolating: n multiplications in place of m * k. In two dimensions,
     out = A.T @ ((G @ w @ G.T) * (B.T @ x @ B)) @ A
 """
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -25,16 +26,16 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyvander
 
 from darkpy.engine.kernels.convolution.method import (
-    Method,
+    Direct,
     PackedBlock,
     accumulate_columns,
     multiply_columns,
 )
-from darkpy.engine.kernels.epilogue import Epilogue
+from darkpy.engine.kernels.maps import Epilogue
 from darkpy.engine.kernels.moves import clear, copy, windows
 from darkpy.engine.kernels.tile import as_panels
 from darkpy.engine.runtime.jit import vector_kernel
-from darkpy.engine.runtime.memory import Floats, scratch, scratch_stack
+from darkpy.engine.runtime.memory import Floats, scratch, staggered
 from darkpy.engine.runtime.simd import Vec, View, fma, loop
 from darkpy.engine.runtime.target import LANES, whole_vectors
 
@@ -67,49 +68,25 @@ def matrix(name: str, outputs: int, size: int) -> Matrix:
     return tuple(map(tuple, (result.T if name.endswith("T") else result).tolist()))
 
 
-def apply(weights: Matrix, values: list[Vec]) -> list[Vec]:
-    """Emit weights @ values. Points come in pairs p and -p, and a pair shares half of its work."""
-    rows = np.array(weights)
-    values = list(values)
-    for i in _pairs(rows.T):  # the pair's columns: use the sum and difference of their values
-        values[i], values[i + 1] = values[i] + values[i + 1], values[i] - values[i + 1]
-        rows[:, i], rows[:, i + 1] = _halves(rows[:, i], rows[:, i + 1])
-    pairs = _pairs(rows)
-    for i in pairs:  # the pair's rows: they are the sum and difference of two shorter ones
-        rows[i], rows[i + 1] = _halves(rows[i], rows[i + 1])
-    terms = [_add([(w, v) for w, v in zip(row, values, strict=True) if w]) for row in rows]
-    for i in pairs:
-        even, (weight, odd) = (1.0, _times(*terms[i])), terms[i + 1]
-        terms[i], terms[i + 1] = _add([even, (weight, odd)]), _add([even, (-weight, odd)])
-    return [_times(*term) for term in terms]
-
-
-def _pairs(rows: np.ndarray) -> list[int]:
-    """The rows that differ from the next only in some of their signs."""
-    return [
-        i
-        for i in range(1, len(rows) - 1, 2)
-        if np.allclose(abs(rows[i]), abs(rows[i + 1]))
-        and all(map(np.any, _halves(*rows[i : i + 2])))
-    ]
-
-
-def _halves(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    same = a * b > 0
-    return np.where(same, a, 0), np.where(same, 0, a)
+def apply(weights: Matrix, values: Sequence[Vec]) -> Iterator[Vec]:
+    """Emit weights @ values. The points p and -p share half of their work. So each row is added up
+    in groups that recur in other rows, and the compiler computes those once."""
+    points_are_columns = len(weights) < len(values)
+    for row in weights:
+        groups = defaultdict(list)  # a pair of points; or else the even powers, and the odd
+        for i in np.flatnonzero(row).tolist():
+            groups[(i + 1) // 2 if points_are_columns else i % 2].append((row[i], values[i]))
+        weight, total = _add([_add(terms) for terms in groups.values()])
+        yield total if weight == 1 else total * weight
 
 
 def _add(terms: list[Term]) -> Term:
     """A weighted sum at one instruction per further term: the first weight is left outside."""
-    (outside, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    (outside, total), *rest = sorted(terms, key=lambda term: abs(term[0]) != 1)
     for weight, value in rest:
         ratio = weight / outside
         total = total + value * ratio if abs(ratio) == 1 else fma(value, ratio, total)
     return outside, total
-
-
-def _times(weight: float, value: Vec) -> Vec:
-    return value if weight == 1 else value * weight
 
 
 @vector_kernel
@@ -125,19 +102,19 @@ def _transform(source: View, target: View, *, weights: Matrix, to_maps: bool) ->
             for c in loop(target.shape[2]):
                 for channel in loop(target.shape[5], step=LANES):
                     tile, out = source.at(a, b, c).skip(channel), target.at(a, b, c).skip(channel)
-                    columns = [
-                        apply(weights, [tile[i, j, 0] for i in range(size)]) for j in range(size)
-                    ]
-                    for i, row in enumerate(zip(*columns, strict=True)):
-                        for j, value in enumerate(apply(weights, list(row))):
+                    columns = ([tile[i, j, 0] for i in range(size)] for j in range(size))
+                    halfway = [list(apply(weights, column)) for column in columns]
+                    for i, row in enumerate(zip(*halfway, strict=True)):
+                        for j, value in enumerate(apply(weights, row)):
                             out[i, j, 0] = value
                             if to_maps:  # no CPU foresees these scattered stores
                                 out.skip(2 * target.strides[2]).at(i, j).prefetch_to_write()
 
 
 @dataclass(frozen=True)
-class Winograd(Method):
+class Winograd(Direct):
     piece: int = 3  # the side of a piece of the window
+    has_epilogue = False
 
     @property
     def name(self) -> str:
@@ -230,9 +207,11 @@ class Winograd(Method):
     def _points(self, name: str, tiles: Floats, pieces: int = 1) -> Floats:
         """Scratch for transformed tiles: (side * side, images, down, across, pieces, channels)."""
         images, down, across, _, _, channels = tiles.shape
-        depth = whole_vectors(channels)
-        grid = scratch_stack(name, self.side**2, images, down, across, pieces * depth)
-        return grid.reshape(-1, images, down, across, pieces, depth)
+        pitch = staggered(width := pieces * whole_vectors(channels))
+        size = images * down * across * pitch
+        rows = scratch(name, self.side**2, staggered(size))[:, :size]
+        points = rows.reshape(-1, images, down, across, pitch)[..., :width]
+        return points.reshape(*points.shape[:4], pieces, -1)
 
     def _as_squares(self, points: Floats) -> Floats:
         """(side * side, a, b, c, channels) seen as (a, b, c, side, side, channels)."""
