@@ -122,7 +122,8 @@ def test_an_images_loss_is_its_own():
 def test_it_learns_to_find_a_box(head):
     keys, activation = HEADS[head]
     keys = keys.removesuffix("ignore_thresh=.2") + " ignore_thresh=1"  # no rough box may score high
-    text = detector(keys, "adamw=1 learning_rate=.003 rolling_rate=.2", activation=activation)
+    settling = "policy=poly power=1 max_batches=400"
+    text = detector(keys, f"adamw=1 learning_rate=.003 rolling_rate=.2 {settling}", "3", activation)
     net = build(text.replace("filters=auto", "filters=auto size=3 pad=1"))  # to see the box's edges
     truths = np.float32([[[n % 3, 0.23 + 0.18 * n, 0.55, 0.25, 0.375]] for n in range(4)])
     x = np.zeros((4, 3, 32, 48), np.float32)
@@ -132,7 +133,7 @@ def test_it_learns_to_find_a_box(head):
         net.train_step(x, truths)
     output = net.forward(x)
     best = output[range(4), output[..., 4].argmax(axis=1)]
-    np.testing.assert_allclose(best[:, :4], truths[:, 0, 1:], atol=0.06)
+    np.testing.assert_allclose(best[:, :4], truths[:, 0, 1:], atol=0.02)
     assert best[:, 5:].argmax(axis=1).tolist() == [0, 1, 2, 0]
 
 
