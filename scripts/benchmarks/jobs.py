@@ -70,28 +70,32 @@ def darkpy_forward(threads, cfg, batch, precision=32):
     return lambda: net.forward(x)
 
 
-def darkpy_augment(threads, cfg, data):
-    from darkpy.config import load_config
+def darkpy_batches(data, options, threads):
+    from darkpy.data import formats
     from darkpy.data.batches import Batches
+    from darkpy.data.discover import find_plan, open_source
     from darkpy.data.splits.dataset import open_dataset
 
-    options = load_config(cfg).net
-    dataset = open_dataset(data, options, threads)
-    batches = Batches(dataset.train, options, 0, threads)
+    source = open_source(data)
+    listings = formats.read(source, find_plan(source, options.dataset))
+    return Batches(open_dataset(listings, options, threads).train, options, 0, threads)
+
+
+def darkpy_augment(threads, cfg, data):
+    from darkpy.config import load_config
+
+    batches = darkpy_batches(data, load_config(cfg).net, threads)
     iterations = itertools.count(1)
     return lambda: batches.get(next(iterations))
 
 
 def darkpy_whole_step(threads, cfg, data, precision):
     """A step of `darkpy train`: the augmented batch, and then `train_step`."""
-    from darkpy.data.batches import Batches
-    from darkpy.data.splits.dataset import open_dataset
     from darkpy.training.session import current_team
     from darkpy.training.sgd import take_step
 
     net = darkpy_network(cfg, threads, precision)
-    split = open_dataset(data, net.config.net, threads).train
-    batches, team = Batches(split, net.config.net, 0, threads), current_team()
+    batches, team = darkpy_batches(data, net.config.net, threads), current_team()
     return lambda: take_step(net, batches, team)
 
 
