@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from darkpy.layers import LossLayer
+from darkpy.layers import Layer, LossLayer
 from darkpy.network import Network
 from darkpy.network.loops import running_eagerly
 from darkpy.network.trainer import CompiledTraining, EagerTraining
@@ -68,14 +68,26 @@ def profile(net: Network, seconds: float = 2.0) -> Profile:
     first = next(
         (layer.index for layer in net.layers if layer.params and not layer.frozen), math.inf
     )
+    fused: list[Layer] = []  # A fused layer runs within the next product, and counts there.
     for layer in net.layers:
-        products = 1 + (layer.index >= first) + (layer.index > first)  # for y, d_weights and dx
-        forward, backward = (times[verb, layer.index] for verb in ("forward", "backward"))
         eager = {"convolutional": "im2col", "connected": "gemm"}.get(layer.kind, "")
-        method = methods.get(("forward", layer.index), eager if net.plain else "")
-        both = forward * options.subdivisions, backward * options.subdivisions
-        flops = layer.flops * products * options.batch
-        rows.append(LayerTime(layer.index, layer.kind, method, *both, flops))
+        method, together = (
+            methods.get(("forward", layer.index), eager if net.plain else ""),
+            [layer],
+        )
+        if method.endswith("fused"):
+            together, fused = [], [*fused, layer]
+        elif layer.flops:
+            together, fused = [*fused, layer], []
+        forward, backward = (
+            options.subdivisions * sum(times[verb, each.index] for each in together)
+            for verb in ("forward", "backward")
+        )
+        # There is a product for y, one for d_weights, and one for dx.
+        flops = sum(x.flops * (1 + (x.index >= first) + (x.index > first)) for x in together)
+        rows.append(
+            LayerTime(layer.index, layer.kind, method, forward, backward, flops * options.batch)
+        )
     update = sum(times["update", layer.index] for layer in net.layers)
     return Profile(rows, update, step_seconds, options.batch / step_seconds)
 

@@ -12,6 +12,7 @@ from darkpy.engine.kernels import quantise
 from darkpy.engine.kernels.convolution import correlate
 from darkpy.engine.kernels.convolution.method import Direct
 from darkpy.engine.kernels.convolution.winograd import Winograd
+from darkpy.network.profile import profile
 
 pytestmark = pytest.mark.skipif(not quantise.IS_FASTER, reason="this CPU keeps to float32")
 
@@ -73,6 +74,13 @@ def blocks(first, activation="gelu_exact", stop=0):
 
 def methods_in_training(net):
     return {index: name for (_, index), name in net.trainer.prepare().program.methods.items()}
+
+
+def test_a_profile_counts_a_fused_layer_with_the_product_that_it_runs_in():
+    net = build(blocks("[conv] filters=36"), threads=1)
+    _, wide, narrow, *_ = profile(net, seconds=0).layers
+    assert (wide.flops, wide.forward_seconds, wide.backward_seconds) == (0, 0, 0)
+    assert narrow.flops == 3 * 3 * (net.layers[1].flops + net.layers[2].flops)
 
 
 @pytest.mark.parametrize(
