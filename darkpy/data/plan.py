@@ -42,7 +42,7 @@ class Plan:
     label_folders: dict[str, list[str]] = field(default_factory=dict)
     # For a folder of label files, or for "" if one serves all, the file that names the classes.
     class_lists: dict[str, str] = field(default_factory=dict)
-    masks: list[str] = field(default_factory=list)  # those that lie among the pictures
+    excluded: list[str] = field(default_factory=list)  # images in those folders, such as masks
     mask_of: dict[str, str] = field(default_factory=dict)  # each picture's, if masks are the labels
     legend: Any = None  # what their values mean, as mask_values.Legend has it
     ignores_exif: bool = False  # whether the labelling tool showed the pictures as they are stored
@@ -52,6 +52,4 @@ class Plan:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Plan:
-        if "tables" not in stored and {"picture", "target"} & {*stored.get("columns", ())}:
-            stored = stored | {"format": ""}  # It lacks its tables' layouts, so it is found anew.
         return cls(**{x.name: stored[x.name] for x in fields(cls) if x.name in stored})

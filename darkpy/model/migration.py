@@ -14,13 +14,19 @@ from typing import Any
 import numpy as np
 
 from darkpy.config.parser import COMMENT, read_sections
+from darkpy.data.discover.proposal import AS_BACKGROUNDS
+from darkpy.data.formats.boxes import label_files_of
+from darkpy.data.formats.yolo import open_description
 from darkpy.data.names import name_checksum
 from darkpy.data.plan import Plan
+from darkpy.data.source import Source
+from darkpy.errors import counted
 
 RUN_FORMAT = 4
 DESCRIPTION_KEY, DESCRIPTION_FORMAT = "darkpy_description", 2
 COPY = "copy of a training image: "  # Format 3 put it before such a name in `held_out`.
 UNREAD_KEY = re.compile(r"^spatial=.*\n?", re.M)  # It had no effect, and now asks for masks.
+UNLESS_MOST = "background unless most"  # the `unlabelled` of a detector from before that key
 TABLES = (".csv", ".tsv", ".txt", ".list", ".jsonl")
 
 Fields = dict[str, Any]
@@ -88,10 +94,25 @@ def upgraded_member(name: str, content: bytes) -> bytes:
     return file.getvalue()
 
 
-def possible_plans(plan: Plan) -> list[Plan]:
-    """Before there were plans, a run did not store whether its backgrounds had label files."""
-    is_in_doubt = not plan.format and plan.unlabelled == "background"
-    return [plan, replace(plan, unlabelled="skip")] if is_in_doubt else [plan]
+def as_once_read(source: Source, plan: Plan) -> Plan:
+    """A plan that was found for an old detector, with that release's rule for unlabelled pictures.
+
+    They were backgrounds, unless they were most of a split that no file names.
+    """
+    if plan.unlabelled != UNLESS_MOST:
+        return plan
+    described = (open_description(source, path) for path in plan.class_lists.values())
+    named, skipped = {split for one in described if one for split in one.entries}, []
+    for split, places in plan.splits.items():
+        files = label_files_of(source, plan, split)
+        bare = [picture for picture, file in files.items() if not file]
+        if 2 * len(bare) > len(files) and not (split in named or any(map(source.is_file, places))):
+            skipped += bare
+    notes = [x for x in plan.left_out if not (skipped and x["why"] == AS_BACKGROUNDS)]
+    if skipped:
+        what = f"{counted(len(skipped), 'image')}, such as {skipped[0]}"
+        notes.append({"what": what, "why": "like most of their split, they have no label file"})
+    return replace(plan, excluded=plan.excluded + skipped, left_out=notes)
 
 
 def _net_keys(cfg: str) -> dict[str, str]:
@@ -103,15 +124,15 @@ def _training_data(
 ) -> Fields:
     """Before there were plans, a run's cfg had every key that its data needed.
 
-    A classifier's had no `task`. Pictures without a label file are taken for backgrounds if the run
-    had any. Boxes kept their repeats and were turned otherwise, so their checksums may differ.
+    A classifier's had no `task`. Boxes kept their repeats and were turned otherwise, so their
+    checksums may differ.
     """
     plan: Fields = {
         "task": keys.get("task", "classify"),
         "classes": classes,
         "label": keys.get("label", ""),
         "images": keys.get("images", ""),
-        "unlabelled": "skip",
+        "unlabelled": UNLESS_MOST if keys.get("task") == "detect" else "skip",
     }
     if (data or "").lower().endswith(TABLES):  # Its pictures' folders did not divide a given table.
         plan["columns"] = {"split": []}
@@ -120,7 +141,6 @@ def _training_data(
         if plan["task"] == "detect" and (counts := fingerprint.get(split)):
             fingerprint[f"{split} boxes as once read"] = fingerprint.pop(f"{split} order")
             if "no class" in counts:
-                plan["unlabelled"] = "background"
                 fingerprint[f"{split} backgrounds"] = {"": counts.pop("no class")}
     return {"plan": plan, "fingerprint": fingerprint, "appearance": old.pop("appearance")}
 

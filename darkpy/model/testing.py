@@ -22,7 +22,7 @@ from darkpy.errors import DarkpyError, Progress, listed, log, silent
 from darkpy.layers import build_layers
 from darkpy.model.description import Description
 from darkpy.model.loading import data_source, own_source
-from darkpy.model.migration import possible_plans
+from darkpy.model.migration import as_once_read
 from darkpy.model.model import Model
 from darkpy.model.run import MODEL_CFG, Record, Run
 from darkpy.shell import command
@@ -80,6 +80,7 @@ def images_to_test(
     stored = described.trained_on.plan if described and described.trained_on else None
     is_own = bool(own) and data is None
     plan = find_plan(source, config.net.dataset, stored, [model.task.name], is_own=is_own)
+    plan = as_once_read(source, plan)
     classes = classes or (model.labels if model.has_names or stored else plan.classes)
     if plan.classes:
         build_layers(config, len(classes))  # This refuses another number of outputs.
@@ -180,7 +181,7 @@ def reopen_dataset(
     record: Record, source: Source, net: NetOptions, threads: int, progress: Progress = silent
 ) -> Dataset:
     """A run's data, read and split as it was."""
-    plan = find_plan(source, net.dataset, record.trained_on.plan, is_own=True)
+    plan = as_once_read(source, find_plan(source, net.dataset, record.trained_on.plan, is_own=True))
     return open_dataset(read(source, plan, progress), net, threads, progress, record.division)
 
 
@@ -192,16 +193,12 @@ def unchanged_dataset(
     cfg = record.cfg_path if Path(record.cfg_path).is_file() else run.path / MODEL_CFG
     anew = command("train", cfg, "--data", source.name or "DATA", "--weights", run.path)
     try:
-        faults = []
-        for plan in possible_plans(trained.plan):
-            record.trained_on = replace(trained, plan=plan)
-            dataset = reopen_dataset(record, source, net, threads, progress)
-            if not (changes := dataset.changes_since(trained.fingerprint)):
-                return dataset
-            faults.append("; ".join(changes))
-        raise DarkpyError(
-            f"the data has changed since {run.path} began: {faults[0]}\nhelp: put it back"
-        )
+        dataset = reopen_dataset(record, source, net, threads, progress)
+        if changes := "; ".join(dataset.changes_since(trained.fingerprint)):
+            raise DarkpyError(
+                f"the data has changed since {run.path} began: {changes}\nhelp: put it back"
+            )
+        return dataset
     except DarkpyError as error:
         advice = f"or start a new run from this one with `{anew}`"
         if not trained.plan.format:

@@ -138,7 +138,21 @@ def test_a_run_with_backgrounds_still_skips_what_was_not_labelled(tmp_path, monk
     for number in range(20):
         Image.new("L", (16, 16), number).save(f"mixed/new-{number}.png")
     run = darkpy.resume("runs/mixed", "mixed", overrides={"epochs": 2}, **HOW)
-    assert (len(run.history), run.record.trained_on.plan.unlabelled) == (2, "skip")
+    assert len(run.history) == 2
+
+
+@pytest.mark.parametrize("bare, images", [(2, 5), (4, 3)])
+@pytest.mark.parametrize("name", ["mixed", "repeated"])
+def test_unlabelled_pictures_are_tested_unless_they_are_most(name, bare, images, tmp_path):
+    """So 0.3.0 had it, whether or not the run had learnt from any backgrounds."""
+    shutil.unpack_archive(DOUBTFUL, tmp_path)
+    (new := tmp_path / "new").mkdir()
+    for number in range(3 + bare):
+        pixels = np.random.default_rng(number).integers(0, 256, (16, 16), np.uint8)
+        Image.fromarray(pixels).save(new / f"{number}.png")
+    for number in range(3):
+        (new / f"{number}.txt").write_text("0 0.5 0.5 0.4 0.4")
+    assert darkpy.test(tmp_path / "runs" / name, new, plain=True, **HOW).images == images
 
 
 @pytest.mark.parametrize("case", ["copies"], indirect=True)

@@ -449,8 +449,6 @@ def test_a_table_is_read_by_its_stored_layout_for_as_long_as_that_holds(monkeypa
     with monkeypatch.context() as patch:
         patch.delattr("darkpy.data.discover.tables._find_layout")
         assert read_again(plan.to_dict()) == {"ant": 2, "bee": 2}
-    without_layouts = {key: value for key, value in plan.to_dict().items() if key != "tables"}
-    assert read_again(without_layouts) == {"ant": 2, "bee": 2}
     put("t.csv", "\n".join(["label;file", *rows]).replace(";", ","))
     assert read_again(plan.to_dict()) == {"ant": 2, "bee": 2}
 

@@ -114,7 +114,7 @@ def _finish(source: Source, answers: Answers, proposal: Proposal, files: LabelFi
     plan = proposal.plan
     if plan.format in LABEL_FILES:
         masks = find_masks(source)
-        plan.masks = [picture for picture in files if picture in masks]
+        plan.excluded = [picture for picture in files if picture in masks]
         files = {picture: file for picture, file in files.items() if picture not in masks}
         if not (answers.label or answers.is_own):
             _check_pairs(source, answers, plan, files)

@@ -361,5 +361,5 @@ def _divide(source: Source, classes: Collection[str] = ()) -> tuple[dict[str, Fo
 def _with_masks(source: Source, proposal: Proposal) -> Proposal:
     folders = {place for places in proposal.plan.splits.values() for place in places}
     masks = [mask for mask in find_masks(source) if mask not in proposal.explained]
-    proposal.plan.masks = [mask for mask in masks if folder_of(mask) in folders]
+    proposal.plan.excluded = [mask for mask in masks if folder_of(mask) in folders]
     return proposal

@@ -50,7 +50,7 @@ def propose(source: Source, answers: Answers) -> Proposal | None:
     plan = start_plan(source, answers, "masks")
     plan.mask_of = {picture_of[mask]: mask for mask in masks}
     plan.label_folders = {folder_of(x): [folder_of(mask)] for x, mask in plan.mask_of.items()}
-    plan.masks = [mask for mask in picture_of if folder_of(mask) in plan.label_folders]
+    plan.excluded = [mask for mask in picture_of if folder_of(mask) in plan.label_folders]
     lists = [path for path in source.files if CLASS_LIST.fullmatch(name_of(path).lower())]
     proposal = Proposal(plan, set(lists), Masks, of_its_format=picture_of)
     proposal.summary = f"masks, such as {min(masks)}"

@@ -30,6 +30,7 @@ UNOPENED = {  # These files may hold pictures or labels, and are read only after
     (".dcm", ".nii", ".dng", ".cr2", ".nef", ".arw"): "convert such pictures to PNG or TIFF",
     (".mp4", ".mov", ".avi"): "save the video's frames as pictures, and label those",
 }
+AS_BACKGROUNDS = "their images count as showing nothing"
 NOT_TEXT = (".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy")
 
 
@@ -197,7 +198,7 @@ def decide_unlabelled(
     if (answers.unlabelled or default) == "skip":
         proposal.leave_out(bare, "image", "they have no label file")
     else:
-        proposal.leave_out(bare, "absent label file", "their images count as showing nothing")
+        proposal.leave_out(bare, "absent label file", AS_BACKGROUNDS)
 
 
 # Files that may hold labels

@@ -84,11 +84,11 @@ def _in_order(source: Source, plan: Plan, split: str) -> list[str]:
 
 def pictures_of(source: Source, plan: Plan, split: str) -> dict[str, str]:
     """Each picture of a split, with the folder or the list that has it."""
-    masks, picture_of = set(plan.masks), {mask: x for x, mask in plan.mask_of.items()}
+    excluded, picture_of = set(plan.excluded), {mask: x for x, mask in plan.mask_of.items()}
 
     def pictures_at(place: str, split: str) -> list[str]:
         if not source.is_file(place):
-            return [path for path in source.pictures_in(place) if path not in masks]
+            return [path for path in source.pictures_in(place) if path not in excluded]
         found = {} if place in plan.tables else listed_in(source, place, split, plan.images)
         return [picture_of.get(x, x) for x in found.values() if x]  # An id may lead to a mask.
 
