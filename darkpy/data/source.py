@@ -47,7 +47,7 @@ CLUTTER = {
 }
 LABEL_SUFFIXES = (
     *(".txt", ".list", ".csv", ".tsv", ".xml", ".json", ".jsonl", ".geojson", ".ndjson", ".pts"),
-    *(".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy"),
+    *(".parquet", ".xlsx", ".xls", ".ods", ".mat", ".npy", ".lst", ".cls", ".labels", ".manifest"),
 )
 RUN_FILES = {"model.cfg", "args.yaml"}  # These mark the output of darkpy and of Ultralytics.
 NEAR, DEEPEST = 5, 1000  # levels of folders: those near a given file, and all
@@ -167,41 +167,39 @@ class Source:
     ) -> list[str | None]:
         """The path of each picture that the file `named_in` names, or None where there is none.
 
-        A name is a path from that file's folder, the data's folder, the working directory or the
-        folder above. If most names lead nowhere, they may be ids or another machine's paths, and
-        are matched with the ends of the pictures' paths. `among` gives other things to match with.
+        Names are first taken as paths. If most lead nowhere, they may be ids or another machine's
+        paths, and are matched with the ends of the pictures' paths, or of those `among` gives.
         """
         names = [name.strip('"').replace("\\", "/") for name in names]
-        starts = [folder_of(named_in), ""]
-        if not self.is_archive:
-            # Darknet starts at the working directory, whatever lies beside its lists.
-            starts.insert(0 if self.given.endswith(".data") else 2, self.path_to(os.getcwd()))
-            starts.append("..")
-        if images and not (folder := self.find_folder(images, folder_of(named_in))):
-            raise DarkpyError(f"images={images}: there is no such folder in {self.folder}")
-        starts = [folder[:-1]] if images and folder else starts
-        starts = list(dict.fromkeys(starts))
+        starts = self._starts(named_in, images)
         found: list[str | None] = [None] * len(names)
         if any(self._as_written(name, starts, among) for name in names[:: 1 + len(names) // 100]):
             found = [self._as_written(name, starts, among) for name in names]
         if found.count(None) < len(names) / 2:
             return found
+
         if among or not images:
-            index = among() if among else self.pictures_by_id
+            by_id = among() if among else self.pictures_by_id
         else:
-            index = grouped(self.pictures_in(starts[0], NEAR), id_of)
-        candidates = [path for key in set(map(id_of, names)) for path in index.get(key, ())]
-        shared = posixpath.commonprefix([name.split("/")[:-1] for name in names])
-        for spell in (str, _loosely) if candidates else ():
-            for cut in range(len(shared) + 1):
-                ends = [spell(name.split("/", cut)[-1]) for name in names]
-                is_bound = any(map(split_named, shared[:cut][-2:]))
-                paths = self._by_ends(set(ends), spell, candidates, named_in, split, is_bound)
-                if sum(end not in paths for end in ends) < found.count(None):
-                    found = list(map(paths.get, ends))
-                if None not in found:
-                    return found
+            by_id = grouped(self.pictures_in(starts[0], NEAR), id_of)
+        for attempt in self._by_ends(names, by_id, named_in, split):
+            found = min(found, attempt, key=lambda paths: paths.count(None))
+            if None not in found:
+                break
         return found
+
+    def _starts(self, named_in: str, images: str) -> list[str]:
+        """The folders at which a path in the file `named_in` may start, the likeliest first."""
+        if images:
+            if not (folder := self.find_folder(images, folder_of(named_in))):
+                raise DarkpyError(f"images={images}: there is no such folder in {self.folder}")
+            return [folder[:-1]]
+        starts = [folder_of(named_in), ""]
+        if not self.is_archive:
+            # Darknet starts at the working directory, whatever lies beside its lists.
+            starts.insert(0 if self.given.endswith(".data") else 2, self.path_to(os.getcwd()))
+            starts.append("..")
+        return list(dict.fromkeys(starts))
 
     def _as_written(self, name: str, starts: list[str], allows_folders: object) -> str | None:
         places = [os.path.join(self.folder, start, os.path.expanduser(name)) for start in starts]
@@ -214,23 +212,22 @@ class Source:
         return None
 
     def _by_ends(
-        self,
-        ends: set[str],
-        spell: Callable[[str], str],
-        candidates: list[str],
-        named_in: str,
-        split: str | None,
-        is_bound: bool,
-    ) -> dict[str, str]:
-        """The candidate for each end. With `is_bound`, none of another split will do."""
-        by_start: dict[str, dict[str, str]] = defaultdict(dict)
-        for path in candidates:
-            parts = path.split("/")
-            for cut in range(len(parts)):
-                end = spell("/".join(parts[cut:]))
-                for match in ends.intersection((end, without_suffix(end))):
-                    by_start["/".join(parts[:cut])][match] = path
+        self, names: list[str], by_id: dict[str, list[str]], named_in: str, split: str | None
+    ) -> Iterator[list[str | None]]:
+        """Ever looser matches: without more and more of the names' folders, then spelt alike."""
+        candidates = [path for key in set(map(id_of, names)) for path in by_id.get(key, ())]
+        shared = posixpath.commonprefix([name.split("/")[:-1] for name in names])
+        for spell in (str, _loosely) if candidates else ():
+            for cut in range(len(shared) + 1):
+                ends = [spell(name.split("/", cut)[-1]) for name in names]
+                is_bound = any(map(split_named, shared[:cut][-2:]))
+                by_start = _by_start(set(ends), candidates, spell)
+                yield list(map(self._nearest(by_start, named_in, split, is_bound).get, ends))
 
+    def _nearest(
+        self, by_start: dict[str, dict[str, str]], named_in: str, split: str | None, is_bound: bool
+    ) -> dict[str, str]:
+        """Each end's path in the nearest folder. With `is_bound`, none of another split will do."""
         own_split = self.split_of(named_in)
 
         def distance(start: str) -> tuple[bool, bool, int, bool]:
@@ -354,6 +351,20 @@ def once(function: Function) -> Function:
         return source.remembered[key]
 
     return remembering  # type: ignore[return-value]
+
+
+def _by_start(
+    ends: set[str], paths: list[str], spell: Callable[[str], str]
+) -> dict[str, dict[str, str]]:
+    """For each folder, those of the `ends` that lead from it to one of the `paths`, with that."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in paths:
+        parts = path.split("/")
+        for cut in range(len(parts)):
+            end = spell("/".join(parts[cut:]))
+            for match in ends.intersection((end, without_suffix(end))):
+                found["/".join(parts[:cut])][match] = path
+    return found
 
 
 @once

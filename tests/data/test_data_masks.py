@@ -81,6 +81,12 @@ def test_splits_come_from_folders_or_from_the_lists_for_segmentation():
             'Classes\n"b";"g";"r";"name"\n;;;\n"0";"0";"0";"soil"\n"0";"0";"9.0";"leaf 2"',
             TRUTH[..., None] * [9, 0, 0],
         ),
+        (
+            "class_dict.csv",
+            "name,r,g,b,pixels\nsoil,0,0,0,70\nleaf 2,0,128,0,30\nTotal,0,128,0,100",
+            TRUTH[..., None] * [0, 128, 0],
+        ),
+        ("classes.csv", "color,name\n#000000,soil\n#008000,leaf 2", TRUTH[..., None] * [0, 128, 0]),
         ("label_colors.txt", "0 0 0\tsoil\n0 128 0\tleaf 2", TRUTH[..., None] * [0, 128, 0]),
     ],
 )
@@ -90,6 +96,15 @@ def test_a_file_names_the_classes(name, text, pixels):
     plan, listings = reading()
     assert plan.classes == ["soil", "leaf 2"]
     assert_masks(listings["train"])
+
+
+@pytest.mark.parametrize(
+    "picture, mask",
+    [("{}_sat.jpg", "{}_mask.png"), ("left/ulm_{}_left8bit.png", "fine/ulm_{}_fine_ids.png")],
+)
+def test_names_that_differ_after_their_numbers(picture, mask):
+    pairs(picture, mask)
+    assert_masks(reading()[1]["train"])
 
 
 def test_ignored_values():

@@ -262,6 +262,29 @@ def test_splits_that_a_description_names_oddly_or_not_at_all():
     assert list(reading("d/obj.data")[1]) == ["train", "validation"]
 
 
+@pytest.mark.parametrize(
+    "names, sizes",
+    [
+        (["train_list.txt", "val_list.txt"], {"train": 3, "validation": 1}),
+        (["autosplit_train.txt", "autosplit_test.txt"], {"train": 3, "test": 1}),
+        (["bad_train_images.txt", "val_errors.txt"], {"train": 4}),
+        (["train_1.txt", "val_1.txt", "train_2.txt", "val_2.txt"], {"train": 4}),
+    ],
+)
+def test_lists_with_longer_names_give_splits_only_as_one_set(names, sizes):
+    labelled("images/p{}.jpg", "labels/p{}.txt")
+    for name in names:
+        put(name, "p0.jpg\np1.jpg\np2.jpg" if "train" in name else "p3.jpg")
+    assert {split: len(listing) for split, listing in reading()[1].items()} == sizes
+
+
+def test_a_file_that_only_names_numbered_classes_needs_no_key():
+    for number in "1234":
+        pictures(number + "/p{}.jpg")
+    put("names.json", dict(zip("1234", ["ant", "bee", "fly", "moth"])))
+    assert reading()[0].classes == list("1234")
+
+
 def exif(orientation):
     tags = Image.Exif()
     tags[274] = orientation
@@ -323,6 +346,17 @@ def numbers_beside_the_class():
         "t.csv",
         "file,class,a,b\n" + "\n".join(f"{x},{bug},{i},9" for i, x, bug in pictures("{}.jpg")),
     )
+
+
+def two_formats_that_disagree():
+    labelled("images/p{}.jpg", "labels/p{}.txt", "0 " + YOLO + "\n1 0.7 0.5 0.2 0.2")
+    for i in range(4):
+        put(f"old/p{i}.xml", voc("ant"))
+
+
+def labels_in_a_table(*cells):
+    rows = [f"{x},{cell}" for (_, x, _), cell in zip(pictures("{}.jpg", len(cells)), cells)]
+    put("t.csv", "\n".join(["file,label", *rows]))
 
 
 REFUSED = {  # how the data is made, what the refusal says, and a key that answers it
@@ -397,6 +431,36 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
         ),
         "which column",
         {"label": "6"},
+    ),
+    "formats that disagree": (two_formats_that_disagree, "label=voc", {"label": "yolo"}),
+    "R's gaps": (lambda: labels_in_a_table(*BUGS, "NA", "ant"), r"t\.csv:4", {"task": "classify"}),
+    "boxes in a cell": (
+        lambda: labels_in_a_table(*(f"{i} 5 16 15;{i} 1 9 9" for i in range(8))),
+        "cannot tell what the column",
+        {"task": "multilabel"},
+    ),
+    "masks with other names": (
+        lambda: (pictures("imagesTr/c_{}_0000.png"), masks("labelsTr/c_{}.png")),
+        "look like masks",
+        {"label": "folder"},
+    ),
+    "a manifest": (
+        lambda: (pictures("day_{}.jpg"), pictures("dusk_{}.jpg"), put("a.manifest", "day_0.jpg")),
+        r"a\.manifest",
+        {"label": "name"},
+    ),
+    "COCO without boxes": (
+        lambda: put("a.json", coco(pictures("p{}.jpg")) | {"annotations": []}),
+        r"a\.json has no boxes",
+        None,
+    ),
+    "CVAT without boxes": (
+        lambda: (
+            pictures("p{}.jpg"),
+            put("a.xml", '<annotations><image name="p0.jpg"/></annotations>'),
+        ),
+        r"a\.xml has no boxes",
+        None,
     ),
     "ages": (ages, "task=regress", {"task": "regress"}),
     "ignored numbers": (numbers_beside_the_class, "label=class", {"label": "class"}),
@@ -642,3 +706,14 @@ def test_spoilt_data_gives_the_same_reading_a_stated_omission_or_a_refusal(make,
             found = {x for x in clean if (x[0], "train", *x[2:]) in found}
             assert len({fact[1] for fact in found}) < 2, seed
         assert found == clean or (found < clean and is_stated), seed
+
+
+def test_what_labelme_is_told_to_ignore_is_no_class_of_a_mask():
+    squares = {"ant": [[0, 0], [10, 10]], "__ignore__": [[20, 0], [30, 10]]}
+    shapes = [{"label": x, "points": squares[x], "shape_type": "rectangle"} for x in squares]
+    shapes.append({"label": "ant", "points": [[0, 12], [9, 12], [0, 19]]})
+    for i, *_ in pictures("p{}.jpg"):
+        put(f"p{i}.json", {"shapes": shapes})
+    listing = reading(task="segment")[1]["train"]
+    assert listing.classes == ["background", "ant"]
+    assert listing.labels[0].array()[5, 5::10].tolist() == [1, 0, 255, 0]

@@ -170,7 +170,16 @@ def _adds_nothing(one: Proposal, other: Proposal, answers: Answers) -> bool:
         homes = (one.plan.label_folders.get(folder_of(path), ()) for path in other.pictures)
         lie_beside = any(x in its_labels for x, its_labels in other.plan.label_folders.items())
         return len(set(map(name_of, chain(*homes)))) < 2 or (has_boxes and not lie_beside)
-    return (has_boxes and one.pictures <= other.pictures) or one.files <= other.files
+    is_a_copy = has_boxes and one.pictures <= other.pictures and not _disagree(one, other)
+    return is_a_copy or one.files <= other.files
+
+
+def _disagree(one: Proposal, other: Proposal) -> bool:
+    """A converter drops a box here and there, but does not change their number in most pictures."""
+    if not (one.count_boxes and other.count_boxes):
+        return False
+    sample = sorted(one.pictures)[:: 1 + len(one.pictures) // boxes.SAMPLE]
+    return 2 * sum(one.count_boxes(x) != other.count_boxes(x) for x in sample) > len(sample)
 
 
 def _leftovers(
@@ -188,12 +197,14 @@ def _leftovers(
         return sorted(unread)
     rest = [path for path in source.files if path not in best.explained]
     if best.kind not in (Shapes, Masks):
-        return label_files(source, rest, best.classes)
+        is_by_place = best.plan.format in ("folders", "names")
+        strays = masks.stray_masks(source, best.pictures) if is_by_place else []
+        return label_files(source, rest, best.classes) + strays
     # Boxes and masks say more than any stray file could, so only their bare pictures matter.
     files = label_files(source, rest)
     bare = {*source.pictures_by_id} - {*map(id_of, best.explained)} if files else ()
     strays = [path for path in files if bare and is_about(source, path, bare)]
-    why = "their pictures have other labels, or are not there"
+    why = "their pictures have other labels, or are not there; splits need lists such as val.txt"
     best.leave_out(sorted({*files} - {*strays}), "label file", why)
     return strays
 
@@ -223,9 +234,17 @@ def _refusal(
     has = f"{counted(len(unknown), 'file')} that nothing reads:{listed(unknown, 5)}"
     if not (unknown and source.pictures):
         has = "no pictures with labels" + (f", only {has}" if unknown and not source.given else "")
-    advice = (UNOPENED[x] for path in unknown[:1] for x in UNOPENED if path.lower().endswith(x))
-    lines = [cause, f"{source.name} has {has}", f"help: {next(advice, WHAT_IS_READ)}"]
+    lines = [cause, f"{source.name} has {has}", f"help: {_advice(source, ''.join(unknown[:1]))}"]
     return DarkpyError("\n".join(filter(None, lines)))
+
+
+def _advice(source: Source, unread: str) -> str:
+    if unread in source.pictures:
+        return "these look like masks; give each the name of its picture"
+    for format in CATALOGUES:
+        if catalogues.is_catalogue(source, unread, format):
+            return f"{unread} has no boxes or polygons on its pictures; export it with those"
+    return next((UNOPENED[x] for x in UNOPENED if unread.lower().endswith(x)), WHAT_IS_READ)
 
 
 def _unopened(source: Source) -> list[str]:

@@ -53,7 +53,7 @@ def pair_files(format: str, source: Source, answers: Answers) -> Proposal | None
     telling = (x for file in files if (x := annotation_in(source, plan, file)).shapes or x.faults)
     if not any(map(_may_be_its_format, islice(telling, SAMPLE))):
         return None
-    return divide(source, Proposal(plan), "Main")
+    return divide(source, answers, Proposal(plan), "Main")
 
 
 def _may_be_its_format(annotation: Annotation) -> bool:
@@ -97,6 +97,7 @@ def with_shapes(source: Source, answers: Answers, proposal: Proposal) -> Proposa
     plan, proposal.kind = proposal.plan, Shapes
     proposal.summary = f"boxes, such as those in {next(filter(None, files.values()))}"
     proposal.finish = partial(_finish, source, answers, proposal, files)
+    proposal.count_boxes = lambda x: len(annotations_of(source, plan, {x: files[x]})[x].shapes)
     if answers.kind is Masks:
         proposal.is_wanted = _have_outlines(annotations_of(source, plan, files).values())
     folders = {folder for some in plan.label_folders.values() for folder in some}

@@ -54,15 +54,24 @@ ABOUT_A_BOX = re.compile(r"is_?\w+|.*click.*|confidence|score|area|source|trunca
 
 
 def propose(format: str, source: Source, answers: Answers) -> Proposal | None:
-    paths = [path for path in source.files if path.lower().endswith(CATALOGUES[format][0])]
-    paths = [x for x in paths if source.given or id_of(stem_of(x)) not in source.pictures_by_id]
-    paths = [x for x in paths if re.search(CATALOGUE_WORDS[format], head_of(source, x))]
+    paths = [path for path in source.files if is_catalogue(source, path, format)]
     chosen = [x for x in paths if OTHER_ANNOTATIONS.isdisjoint(words_of(name_of(x)))] or paths
-    if not (chosen := [path for path in chosen if open_catalogue(source, path, format)[1]]):
+    named = {path: open_catalogue(source, path, format)[1].values() for path in chosen}
+    if not any(x.shapes or x.faults for some in named.values() for x in some):
         return None
+    chosen = list(filter(named.get, chosen))
     proposal = _divide(source, start_plan(source, answers, format), chosen)
     proposal.leave_out(paths, "file", "they have no boxes for these pictures")
     return with_shapes(source, answers, proposal)
+
+
+def is_catalogue(source: Source, path: str, format: str) -> bool:
+    """By its suffix and its start. A file with a picture's name is about that picture alone."""
+    return (
+        path.lower().endswith(CATALOGUES[format][0])
+        and bool(source.given or id_of(stem_of(path)) not in source.pictures_by_id)
+        and bool(re.search(CATALOGUE_WORDS[format], head_of(source, path)))
+    )
 
 
 def propose_tables(source: Source, answers: Answers) -> Proposal | None:

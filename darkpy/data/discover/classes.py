@@ -145,10 +145,9 @@ def propose_folders(source: Source, answers: Answers) -> Proposal | None:
         plan.splits[split] = list(homes)
         plan.label_folders |= homes
     _with_masks(source, proposal)
-    is_from_before_plans = answers.is_own and answers.like and not answers.like.format
-    if list(splits) == ["train"] and not (answers.label or is_from_before_plans):
+    if list(splits) == ["train"] and not (answers.label or answers.is_from_before_plans):
         with suppress(DarkpyError):  # Lists that cannot be followed remain to be explained.
-            _divide_by_lists(source, proposal)
+            _divide_by_lists(source, answers, proposal)
     _explain_tables(source, proposal, splits.keys() - plan.splits.keys())
     return proposal
 
@@ -160,10 +159,10 @@ def _empty_classes(source: Source, parent: str) -> list[str]:
     return [x for x in folders if all(y.lower().endswith(unopened) for y in source.entries(x))]
 
 
-def _divide_by_lists(source: Source, proposal: Proposal) -> None:
+def _divide_by_lists(source: Source, answers: Answers, proposal: Proposal) -> None:
     """Lists such as test.txt divide class folders, if they name no other pictures."""
     plan, pictures = proposal.plan, set(proposal.explained)
-    lists = split_lists(source)
+    lists = split_lists(source, answers)
     named = {path: {*listed_in(source, path, lists[path], "").values()} - {None} for path in lists}
     splits = grouped((path for path in lists if named[path] and named[path] <= pictures), lists.get)
     if splits.keys() <= {"train"}:

@@ -11,7 +11,7 @@ import numpy as np
 from darkpy.config.section import suggest
 from darkpy.data.discover.proposal import Answers, format_names
 from darkpy.data.files import IMAGE_SUFFIXES
-from darkpy.data.formats.columns import NUMBER, Column, Place, flags_of, spread
+from darkpy.data.formats.columns import NUMBER, Column, PlaceOfRow, flags_of, spread
 from darkpy.data.formats.tables import Table
 from darkpy.data.words import SPLITS, split_named
 from darkpy.errors import DarkpyError, counted
@@ -23,6 +23,7 @@ TARGET_WORDS = {"label", "labels", "target", *CLASS_WORDS, *TAG_WORDS}
 ID_WORDS = {"id", "index", "idx", "unnamed", "fold", "kfold"}
 FLAG_FILLERS = {"is", "in", "for", "use", "set", "split", "data", "image", "img"}  # is_test_set
 WITH_A_UNIT = re.compile(r"\W{0,2}\d[\d.,'\s]*\D{0,4}")  # $12, 1 200 kg
+MAY_BE_GAPS = {"NA", "null"}  # as R and databases write one
 FEW = 10  # values, which tell nothing by how often they occur
 
 
@@ -157,7 +158,7 @@ def _is_a_quantity(column: Column) -> bool:
     return column.has_fractions or len(column.values) > max(FEW, len(column.cells) / 2)
 
 
-def kind_of_columns(columns: list[Column], answers: Answers, place: Place) -> type[Targets]:
+def kind_of_columns(columns: list[Column], answers: Answers, place: PlaceOfRow) -> type[Targets]:
     """The one kind of label that the columns can hold."""
     if len(columns := spread(columns, None, place)) > 1:
         if all(column.truth for column in columns):
@@ -176,6 +177,10 @@ def kind_of_columns(columns: list[Column], answers: Answers, place: Place) -> ty
         where = place(column.cells.index(odd[0]) if odd else 0)
         choices = {f"--set task={kind.task}": meanings[kind] for kind in kinds}
         answers.ask(f"{where}: cannot tell what the column `{column.heading}` holds", choices)
+    if (marks := MAY_BE_GAPS.intersection(column.values)) and not column.classes:
+        where, choices = place(column.cells.index(min(marks))), {"remove such rows": "no label"}
+        choices[f"--set task={kinds[0].task}"] = "a class"
+        answers.ask(f"{where}: cannot tell what `{min(marks)}` means", choices)
     return kinds[0]
 
 
@@ -203,7 +208,8 @@ def _kinds_of_text(column: Column) -> list[type[Targets]]:
         may_be_slips = several < len(column.cells) / FEW or (
             several < 2 and ";" in column.separator
         )
-        return [Classes, Tags] if may_be_slips else [Tags]
+        seldom_recur = len(uses) > max(FEW, len(column.cells), uses.total() / 2)
+        return [Classes, Tags] if may_be_slips or seldom_recur else [Tags]
     kinds: list[type[Targets]] = [Classes]
     # Tags recombine, but so do the words of names such as `ripe pear` and `raw plum`.
     recombine = len(values) > 2 and sum(count > 1 for count in uses.values()) >= len(uses) / 2

@@ -1,9 +1,10 @@
 """Proposing masks: which is each picture's, what names the classes, and what their values mean."""
 
+import random
 import re
 from collections import Counter
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from os.path import commonprefix
 
@@ -26,7 +27,7 @@ from darkpy.data.formats.columns import NUMBER, Column
 from darkpy.data.formats.mask_values import colour, decode_masks, find_legend
 from darkpy.data.formats.tables import rows_of
 from darkpy.data.names import check_class_names, tidy
-from darkpy.data.source import Source, folder_of, grouped, name_of, once, stem_of
+from darkpy.data.source import Source, below, folder_of, grouped, name_of, once, stem_of
 from darkpy.data.words import LABEL_WORDS, PICTURE_WORDS, is_for_labels, subject_of, words_of
 from darkpy.tasks.masks import BACKGROUND, Masks
 
@@ -39,6 +40,9 @@ PROBES = 20  # pictures of a series, whose namesakes show what other series it m
 SAMPLE = 3  # pairs whose pixels are looked at
 # In a mask most pixels are the same as their neighbours, and in a photo they are not.
 FLAT, TEXTURED = 0.85, 0.6
+CHANNELS = {word: word[0] for word in ("r", "g", "b", "red", "green", "blue")}
+HEX = re.compile(r"#[0-9a-fA-F]{6}")
+AFTER_THE_NUMBER = re.compile(r"(?<=\d)([ ._-]+[^\W\d_][^\W_]*)+$")  # as in 21_manual1
 LAST_WORD = re.compile(r"[ ._-]+[^\W\d_]+$")
 
 
@@ -54,7 +58,7 @@ def propose(source: Source, answers: Answers) -> Proposal | None:
     lists = [path for path in source.files if CLASS_LIST.fullmatch(name_of(path).lower())]
     proposal = Proposal(plan, set(lists), Masks, of_its_format=picture_of)
     proposal.summary = f"masks, such as {min(masks)}"
-    files = keep_labelled_splits(source, divide(source, proposal, "Segmentation"))
+    files = keep_labelled_splits(source, divide(source, answers, proposal, "Segmentation"))
 
     def finish() -> None:
         for picture, rivals in grouped(masks, picture_of.get).items():
@@ -89,26 +93,48 @@ def _class_names(source: Source, answers: Answers, paths: list[str]) -> list[str
 
 def _read_class_names(source: Source, path: str) -> list[str] | dict[int, str]:
     """A name on each line; or lines that each have a name with its value, or with its colour."""
-    lines = [x for x in lines_of(source.file(path)) if x[0] != "#" and x != "__ignore__"]
+    lines = [x for x in lines_of(source.file(path)) if x != "__ignore__"]
+    lines = [line for line in lines if line[0] != "#" or HEX.match(line)]
     rows = [BETWEEN_CELLS.split(line.strip(" :,")) for line in lines]
     if is_csv := path.lower().endswith(".csv"):
         text = "\n".join(lines)
         rows = [cells for _, cells in rows_of(text, path, find_delimiter(text, path))]
-    named, order = {}, [0, 1, 2]
+    named, headings = {}, []
     for cells in rows:
-        values = map(Column("", cells).numbers.get, cells)
-        numbers = [int(x) for x in values if x is not None and 0 <= x < 1 << 16 and x.is_integer()]
-        name = next((cell for cell in cells if cell and not NUMBER.fullmatch(cell)), "")
-        channels = [x[0] for x in map(str.lower, cells) if re.fullmatch("r|g|b|red|green|blue", x)]
-        if sorted(channels) == ["b", "g", "r"]:
-            order = list(map(channels.index, "rgb"))
-        elif name and numbers:
-            value = colour(*np.take(numbers[-3:], order)) if numbers[2:] else numbers[0]
-            named[int(value)] = tidy(name)
+        name = next((x for x in cells if x and not (NUMBER.fullmatch(x) or HEX.fullmatch(x))), "")
+        if {"r", "g", "b"} <= {*(initials := [CHANNELS.get(x.lower(), "") for x in cells])}:
+            headings = initials
+        elif name and name.lower() != "total" and (value := _value_in(cells, headings)) is not None:
+            named[value] = tidy(name)
     is_a_table = named and (is_csv or len(named) >= len(lines) - 1)  # A line may have headings.
     names = [tidy(BACKGROUND if line == "_background_" else line) for line in lines]
     check_class_names([*dict.fromkeys(named.values())] if is_a_table else names, source.place(path))
     return named if is_a_table else names
+
+
+def _value_in(cells: list[str], headings: list[str]) -> int | None:
+    """The colour under the headings r, g and b, or in the last three numbers; or else a number."""
+    if codes := list(filter(HEX.fullmatch, cells)):
+        return int(colour(*(int(codes[0][i : i + 2], 16) for i in (1, 3, 5))))
+    if headings:
+        cells = [cell for x in "rgb" for cell, heading in zip(cells, headings) if heading == x]
+    values = map(Column("", cells).numbers.get, cells)
+    numbers = [int(x) for x in values if x is not None and 0 <= x < 1 << 16 and x.is_integer()]
+    return int(colour(*numbers[-3:])) if numbers[2:] else next(iter(numbers), None)
+
+
+def stray_masks(source: Source, pictures: Collection[str]) -> list[str]:
+    """Of pictures that are to be classified, some that are called masks and look like them."""
+    sample = random.Random(0).sample(sorted(pictures), min(len(pictures), 3 * PROBES))
+    called = [x for x in sample if is_for_labels(below(source.wrapper, x)) and not _is_jpeg(x)]
+    flat = [path for path in called[:PROBES] if _flatness(source, path)[1] >= FLAT]
+    others = (path for path in sample if path not in flat)
+    has_photos = flat and any(_flatness(source, x)[1] < TEXTURED for x in islice(others, PROBES))
+    return sorted(flat) if has_photos and len(flat) > len(called[:PROBES]) / 4 else []
+
+
+def _is_jpeg(path: str) -> bool:
+    return path.lower().endswith((".jpg", ".jpeg"))
 
 
 @once
@@ -124,6 +150,11 @@ def find_masks(source: Source) -> dict[str, str]:
     def subject(path: str) -> tuple:
         return subject_of(f"_/{folder_of(path)}"), subject_of(f"_{stems[path]}")
 
+    def number(path: str) -> tuple:
+        """The same for train/7_sat.jpg and train/gt/7_mask.png."""
+        stem = AFTER_THE_NUMBER.sub("", stems[path])
+        return source.split_of(folder_of(path)), subject_of(f"_{stem}")
+
     def series_of(path: str) -> tuple[str, str, str]:
         """Its folder, its suffix, and its name's mark."""
         return path.rpartition("/")[0], path.rpartition(".")[2], marks.get(stems[path], "")
@@ -131,13 +162,16 @@ def find_masks(source: Source) -> dict[str, str]:
     marks = _marks(by_stem)
     series = grouped(stems, series_of)
     mixed = {x for x, count in Counter(folder for folder, *_ in series).items() if count > 1}
-    by_subject = cache(lambda: grouped(stems, subject))  # It is slow, and seldom needed.
+    by = cache(partial(grouped, stems))  # It is slow, and seldom needed.
 
     def namesakes(path: str) -> list[str]:
         """The likeliest first: those whose folder and name differ only by kinds of file."""
         groups = [by_stem[stems[path]], by_stem.get(LAST_WORD.sub("", stems[path]), [])]
         if is_for_labels(path) or (len(groups[0]) > 1 and folder_of(path) in mixed):
-            groups.insert(0, by_subject()[subject(path)])
+            groups.insert(0, by(subject)[subject(path)])
+        first = series[series_of(path)][0]
+        if len(groups[0]) < 2 and not _is_jpeg(path) and _flatness(source, first)[1] >= FLAT:
+            groups.append(by(number)[number(path)])
         return [other for group in groups if len(group) <= MOST_NAMESAKES for other in group]
 
     masks: dict[str, str] = {}

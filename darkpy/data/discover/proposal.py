@@ -12,7 +12,7 @@ from darkpy.data.formats.folders import joins_splits, listed_in
 from darkpy.data.formats.yolo import YAML_SUFFIXES
 from darkpy.data.plan import Keys, Plan
 from darkpy.data.source import LABEL_SUFFIXES, Source, folder_of, grouped, id_of, name_of, stem_of
-from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named
+from darkpy.data.words import SPLIT_WORDS, SPLITS, is_for_labels, split_named, words_of
 from darkpy.errors import DarkpyError, counted, listed
 from darkpy.tasks import targets_of
 from darkpy.tasks.targets import Classes, Targets
@@ -58,6 +58,10 @@ class Answers(Keys):
     def classes(self) -> list[str]:
         return self.like.classes if self.like else []
 
+    @property
+    def is_from_before_plans(self) -> bool:
+        return bool(self.is_own and self.like and not self.like.format)
+
     def ask(self, question: str, choices: Mapping[str, str]) -> NoReturn:
         """Refuse data that has several readings. `choices` maps each key to its meaning."""
         lines = [f"{meaning}: {how}" for how, meaning in choices.items()]
@@ -74,6 +78,7 @@ class Proposal:
     summary: str = ""  # its labels, in words
     of_its_format: Collection[str] = ()  # files that it knows, whether or not it reads them
     finish: Callable[[], None] = field(default=lambda: None)  # decides the rest, if this is chosen
+    count_boxes: Callable[[str], int] | None = None  # of one of its pictures
     is_wanted: bool = True  # whether the keys and the cfg allow it
     # The rest is filled in once it has been proposed.
     name: str = ""
@@ -116,15 +121,22 @@ class Proposal:
         return pictures
 
 
-def split_lists(source: Source, contest: str = "Main") -> dict[str, str]:
-    """The files that are named like val.txt, with their splits. VOC has some for each `contest`."""
-    lists = {}
-    for path in source.files:
-        match = SPLIT_LIST.fullmatch(name_of(path).lower())
-        is_ours = "ImageSets/" not in path or f"ImageSets/{contest}/" in path
-        if match and is_ours and SPLIT_WORDS.get(match[1]) in SPLITS:
-            lists[path] = SPLIT_WORDS[match[1]]
-    return {path: lists[path] for path in sorted(lists, key=joins_splits)}
+def split_lists(source: Source, answers: Answers, contest: str = "Main") -> dict[str, str]:
+    """The files that are named like val.txt, with their splits. VOC has some for each `contest`.
+
+    Without those, one set like train_list.txt and val_list.txt serves, though not for an old run.
+    """
+    paths = [x for x in source.files if x.lower().endswith((".txt", ".list"))]
+    paths = [x for x in paths if "ImageSets/" not in x or f"ImageSets/{contest}/" in x]
+    plain = (SPLIT_LIST.fullmatch(name_of(path).lower()) for path in paths)
+    lists = [path for path, match in zip(paths, plain) if match and match[1] in SPLIT_WORDS]
+    if not (lists or answers.is_from_before_plans):
+        paths = [x for x in paths if id_of(stem_of(x)) not in source.pictures_by_id]
+        alike = grouped(paths, lambda x: tuple(w for w in words_of(x) if w not in SPLIT_WORDS))
+        sets = [x for x in alike.values() if len({split_named(name_of(y)) for y in x} - {None}) > 1]
+        lists = sets[0] if len(sets) == 1 else []
+    splits = {path: split_named(name_of(path)) or "" for path in sorted(lists, key=joins_splits)}
+    return {path: split for path, split in splits.items() if split in SPLITS}
 
 
 def check_class_list(source: Source, answers: Answers, path: str, names: list[str]) -> None:
@@ -150,10 +162,10 @@ def start_plan(source: Source, answers: Answers, format: str) -> Plan:
     return Plan(format, top=top, images=answers.images)
 
 
-def divide(source: Source, proposal: Proposal, contest: str) -> Proposal:
+def divide(source: Source, answers: Answers, proposal: Proposal, contest: str) -> Proposal:
     """The splits come from lists such as val.txt, and else from the labelled folders."""
     splits = proposal.plan.splits
-    for path, split in split_lists(source, contest).items():
+    for path, split in split_lists(source, answers, contest).items():
         if proposal.follow_list(source, path, split):
             splits.setdefault(split, []).append(path)
     by_split = grouped(proposal.plan.label_folders, source.split_of)
@@ -217,7 +229,8 @@ def label_files(source: Source, paths: Iterable[str], classes: Collection[str] =
         if path.lower().endswith(NOT_TEXT) or is_about(source, path, source.pictures_by_id):
             return True
         words, numbers = tokens_of(source, path)
-        return numbers >= max(4, len(words) / 3) and not (classes and {*words} >= {*classes})
+        numbers_them = numbers <= len(classes) or (classes and {*words} >= {*classes})
+        return numbers >= max(4, len(words) / 3) and not numbers_them
 
     return [x for x in paths if source.pictures and may_hold_labels(x) and holds_labels(x)]
 
@@ -233,7 +246,7 @@ def is_about(source: Source, path: str, ids: Collection[str]) -> bool:
 def tokens_of(source: Source, path: str) -> tuple[list[str], int]:
     """The words at the start of a file, and how many numbers are among them."""
     tokens = re.findall(r"""[^\s,;:=|"'<>/\\()[\]{}]+""", head_of(source, path))
-    words = [token for token in tokens if not re.fullmatch(r"[-+\d.e]+", token)]
+    words = [token for token in tokens if not re.fullmatch(r"[-+.]*\d[-+\d.e]*", token)]
     return words, len(tokens) - len(words)
 
 

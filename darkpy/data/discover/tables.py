@@ -191,7 +191,7 @@ def _propose_columns(source: Source, answers: Answers, table: Table) -> Proposal
         folders = {folder_of(path) for path in paths if path}
         if len({source.split_of(folder) or "train" for folder in folders}) > 1:
             roles["split"] = [FOLDER]
-    proposal = Proposal(Plan("table", columns=roles), kind=kind)
+    proposal = Proposal(Plan("table", columns=roles), kind=kind, summary=f"labels in {table.path}")
     possible = set(candidates(columns))
     unused = [] if table.has_open_ends else [c for c in columns if c.values and c not in targets]
     for is_possible, some in grouped(unused, possible.__contains__).items():

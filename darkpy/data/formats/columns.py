@@ -25,7 +25,7 @@ TRUTHS = (  # the ways to say yes or no, of which a column keeps to one
 LIST_ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|([^,]+))""")
 MAX_FLAGS = 2 << 30  # images times classes, where an image may have several labels
 
-Place = Callable[[int], str]  # from a row to where it is written, such as labels.csv:12
+PlaceOfRow = Callable[[int], str]  # from a row to where it is written, such as labels.csv:12
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ def cells_of(values: Iterable[object]) -> list[str]:
     return list(map(spell, values))
 
 
-def read_targets(columns: list[Column], kind: type[Targets], place: Place) -> Targets:
+def read_targets(columns: list[Column], kind: type[Targets], place: PlaceOfRow) -> Targets:
     if kind is NoTargets:
         return NoTargets.for_images(len(columns[0].cells))
     columns = spread(columns, kind, place)
@@ -135,7 +135,7 @@ def read_targets(columns: list[Column], kind: type[Targets], place: Place) -> Ta
     return class_targets([names[cell] for cell in column.cells], column.classes, place(0))
 
 
-def spread(columns: list[Column], kind: type[Targets] | None, place: Place) -> list[Column]:
+def spread(columns: list[Column], kind: type[Targets] | None, place: PlaceOfRow) -> list[Column]:
     """Lists of one length, such as [0, 1, 0] or [0.2, 0.7], are as many columns, and not tags."""
     if len(columns) > 1 or not (column := columns[0]).lists:
         return columns
@@ -159,7 +159,9 @@ def flags_of(columns: list[Column]) -> np.ndarray:
     return np.array([[c.truth.get(cell, False) for cell in c.cells] for c in columns]).T
 
 
-def from_flags(flags: np.ndarray, classes: list[str], kind: type[Targets], place: Place) -> Targets:
+def from_flags(
+    flags: np.ndarray, classes: list[str], kind: type[Targets], place: PlaceOfRow
+) -> Targets:
     check_class_names(classes, place(0))
     if kind is Tags:
         return Tags(classes, flags)
@@ -171,7 +173,7 @@ def from_flags(flags: np.ndarray, classes: list[str], kind: type[Targets], place
     return Classes(classes, flags.argmax(axis=1))
 
 
-def _from_tags(column: Column, place: Place) -> Targets:
+def _from_tags(column: Column, place: PlaceOfRow) -> Targets:
     """An empty cell has no tags."""
     names = spelt_alike(sorted(column.tag_counts), place(0).rpartition(":")[0])
     classes = column.classes or sorted_classes(names.values())
@@ -185,7 +187,7 @@ def _from_tags(column: Column, place: Place) -> Targets:
     return Tags(classes, flags)
 
 
-def _from_numbers(columns: list[Column], place: Place) -> Targets:
+def _from_numbers(columns: list[Column], place: PlaceOfRow) -> Targets:
     check_class_names([column.heading for column in columns], place(0))
     for column in columns:
         _refuse_gaps(column, place)
@@ -204,7 +206,7 @@ def _from_numbers(columns: list[Column], place: Place) -> Targets:
     return Numbers([column.heading for column in columns], values.T)
 
 
-def _refuse_gaps(column: Column, place: Place) -> None:
+def _refuse_gaps(column: Column, place: PlaceOfRow) -> None:
     if gaps := set(column.cells).difference(column.values):
         row, cell = next((row, cell) for row, cell in enumerate(column.cells) if cell in gaps)
         raise DarkpyError(

@@ -37,7 +37,7 @@ def draw_masks(source: Source, plan: Plan, split: str) -> Listing:
     classes = with_background(checker.classes)
     if len(classes) >= IGNORED:
         raise DarkpyError(f"{source.name} has {len(classes):,} classes; masks hold {IGNORED - 1}")
-    numbers = [classes.index(name) if name in classes else 0 for name in checker.classes]
+    numbers = [classes.index(x) if x in classes else _special(x) or 0 for x in checker.classes]
     drawn, unreadable, counts = [], [], np.zeros(len(numbers), int)
 
     def draw(picture: str, checked: Checked) -> Mask:
@@ -72,7 +72,12 @@ def draw_masks(source: Source, plan: Plan, split: str) -> Listing:
 
 
 def with_background(classes: list[str]) -> list[str]:
-    return [BACKGROUND, *(name for name in classes if name.strip("_").lower() != BACKGROUND)]
+    return [BACKGROUND, *(name for name in classes if _special(name) is None)]
+
+
+def _special(name: str) -> int | None:
+    """The number of a name that is no class of objects, as LabelMe has them."""
+    return IGNORED if name == "__ignore__" else 0 if name.strip("_").lower() == BACKGROUND else None
 
 
 def draw_mask(
