@@ -25,7 +25,9 @@ from darkpy.tasks.targets import Shapes
 from darkpy.tasks.windows import cores_of, place_of, windows_of
 
 SIZE = 240, 160
-KEYS = {"tile": 64, "epochs": 24, "min_visible": 0.25}
+# The widest window must still show a small rectangle, and twenty pictures must teach exact edges.
+KEYS = {"tile": 64, "width": 48, "height": 48, "epochs": 120, "min_visible": 0.25}
+KEYS |= {"shift": 6, "flip": 1, "flip_vertical": 1}
 
 
 def rows_of(rectangles, size):
@@ -55,7 +57,7 @@ def large_scenes(tmp_path_factory):
             Image.fromarray(scene(*rectangles, size=SIZE, seed=number)).save(path)
             np.savetxt(path.with_suffix(".txt"), rows_of(rectangles, SIZE)[:, :5], "%g")
     (root / "data.yaml").write_text(f"train: train\ntest: test\nnames: {NAMES}\n")
-    (root.parent / "windows.cfg").write_text(CFG.replace(HEAD, BLOCK.format(16, 1) + HEAD))
+    (root.parent / "windows.cfg").write_text(CFG.replace(HEAD, 2 * BLOCK.format(16, 1) + HEAD))
     return root
 
 
