@@ -167,6 +167,12 @@ def test_the_frames_after_a_bad_packet_get_their_answers(trained, cli, size):
     assert last["error"] == "1 damaged frame could not be decoded"
 
 
+def test_an_empty_file_is_no_video_and_a_lost_one_is_not_damaged(trained, cli):
+    Path("empty.mp4").touch()
+    assert cli.json("predict", "empty.mp4", status=1)[0]["error"] == "not a video, or damaged"
+    assert "No such file" in cli("predict", "lost.mp4", status=1).stderr
+
+
 @pytest.mark.parametrize("second_start", [0, 1000])
 def test_joined_transport_streams_follow_each_other(project, second_start):
     for name, start in {"a.ts": 0, "b.ts": second_start}.items():

@@ -108,7 +108,9 @@ def read_frames(
         reason = f"nothing came for {PATIENCE} seconds"
     except (av.FFmpegError, OSError) as error:  # Its own text would hold the whole address.
         reason = f"the stream broke off ({error.strerror})" if is_live else error.strerror or ""
-        if not reason or (isinstance(error, av.FFmpegError) and not ADDRESS.match(source)):
+        # Of a file's errors, only those from opening it say something to its owner.
+        is_unopened = not isinstance(error, av.FFmpegError) and error.filename
+        if not (reason and (is_unopened or ADDRESS.match(source))):
             reason = "it is damaged" if count else "not a video, or damaged"
     if count:
         reason += f" after {counted(count, 'frame')}"
