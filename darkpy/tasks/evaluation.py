@@ -106,6 +106,29 @@ class Dispute(NamedTuple):
     reason: str  # It starts with missing, misplaced or misnamed.
 
 
+Confusions = dict[tuple[int, int], Dispute]  # an image's, by the label and the net's answer there
+
+
+def against_the_usual(
+    images: list[Confusions], chances: np.ndarray, least: float, unusual: float
+) -> list[list[Dispute]]:
+    """A confusion that the net makes all the time says little against a label.
+
+    `chances` (labels, answers) counts the images in which each could occur. A dispute comes out at
+    a half if it has `least`, plus `unusual` times its confusion's mean in the other images.
+    """
+    totals = np.zeros(chances.shape)
+    for own in images:
+        for pair, (strength, _) in own.items():
+            totals[pair] += strength
+
+    def weighed(pair: tuple[int, int], strength: float) -> float:
+        usual = (totals[pair] - strength) / max(chances[pair] - 1, 1)
+        return strength / (strength + least + unusual * usual)
+
+    return [[Dispute(weighed(k, x), reason) for k, (x, reason) in own.items()] for own in images]
+
+
 @dataclass(frozen=True, repr=False)
 class Evaluation(ABC):
     """A model's answers on one split. Every field that is an array has one entry per image."""
@@ -220,9 +243,9 @@ class Evaluation(ABC):
         """The mistakes in which the label, and not the net, is likely to be wrong."""
         return {}
 
-    def disputes(self, image: int) -> Iterator[Dispute]:
+    def disputes(self, image: int) -> list[Dispute]:
         """Where labels have places: those in this image at which the net finds something else."""
-        yield from ()
+        return []
 
     def marks(self, image: int) -> Iterable[Mark]:
         """What to draw on one of the mistakes, as the net saw it."""

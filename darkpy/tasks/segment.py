@@ -14,7 +14,16 @@ from darkpy.config.options import InputOptions
 from darkpy.config.yolo import check_keys_for_places
 from darkpy.layers import build_layers
 from darkpy.layers.layer import heads_of
-from darkpy.tasks.evaluation import Dispute, Evaluation, Mark, Score, Table, where_known
+from darkpy.tasks.evaluation import (
+    Confusions,
+    Dispute,
+    Evaluation,
+    Mark,
+    Score,
+    Table,
+    against_the_usual,
+    where_known,
+)
 from darkpy.tasks.mask_kernels import choose_classes
 from darkpy.tasks.masks import BACKGROUND, IGNORED, Mask, Masks
 from darkpy.tasks.sizing import STEP, Budget, windows_to_try, zoom_of_windows
@@ -26,8 +35,7 @@ PIXELS = Score("pixels", "pixels", "{:,}".format)  # true ones
 TRUTH_COLOUR, ANSWER_COLOUR = "#ffd500", "#00e5ff"
 THIN = 4  # input pixels; the usual net scores cells of this size
 GRID = 192  # the most cells along a picture, in which a disputed region must be three thick
-# A dispute has half the full strength if its share is this much, plus so many times the usual one.
-LEAST_SHARE, UNUSUAL = 0.1, 10
+SPECK = 0.01  # of a picture; so little is no large share, even if it is all that a class has
 
 
 @dataclass(frozen=True)
@@ -203,60 +211,41 @@ class MaskEvaluation(Evaluation):
         hits, true, answered = self.pixels[image, :, worst]
         return {f"IoU of {self.names[worst]}": f"{hits / (true + answered - hits):.0%}"}
 
-    def disputes(self, image: int) -> Iterator[Dispute]:
-        """What the net finds under another label, if it seldom confuses those two elsewhere."""
-        own, background = self._confusions[image], self._usual_shares.argmax()
-        totals, chances = self._all_confusions
-        for (was, now), (share, place) in own.items():
-            usual = (totals[was, now] - share) / max(chances[was, now], 1)
-            what = "the {} at ({:.0f}, {:.0f})".format(
-                self.names[was if now == background else now], *place
-            )
-            if background not in (was, now):
-                reason = f"misnamed: {what} is labelled {self.names[was]}"
-            elif now == background or (now, was) in own:
-                reason = f"misplaced: {what} and its mask do not cover each other"
-            else:
-                reason = f"missing: {what} has no mask"
-            yield Dispute(share / (share + LEAST_SHARE + UNUSUAL * usual), reason)
+    def disputes(self, image: int) -> list[Dispute]:
+        return self._disputes[image]
 
     @cached_property
-    def _confusions(self) -> list[dict[tuple[int, int], tuple[float, np.ndarray]]]:
-        return list(map(self._confusions_in, range(self.images)))
+    def _disputes(self) -> list[list[Dispute]]:
+        _, true, answered = self.pixels.transpose(1, 0, 2)
+        background = true.sum(axis=0).argmax()
+        confusions = [self._confusions_in(image, background) for image in range(self.images)]
+        chances = np.sign(true).T @ np.sign(answered)
+        return against_the_usual(confusions, chances, least=0.03, unusual=20)
 
-    def _confusions_in(self, image: int) -> dict[tuple[int, int], tuple[float, np.ndarray]]:
-        """For each label and another answer on it: its share of all that answer, and its place."""
-        truth, answer, confusions = self.labels[image], self.answers[image], {}
+    def _confusions_in(self, image: int, background: int) -> Confusions:
+        """Where the net finds one class under another's label, as a share of the smaller class."""
+        truth, answer, confusions = self.labels[image], self.answers[image], Confusions()
         size = np.ceil(np.multiply(answer.size, min(GRID / max(answer.size), 1))).astype(int)
         true, found = truth.resized(*size), answer.resized(*size)
         is_wrong = (true != found) & (true != IGNORED)
         for _ in range(2):  # Slivers along an outline vanish.
             is_wrong = (is_wrong[:-2] & is_wrong[1:-1] & is_wrong[2:]).T
         y, x = np.add(np.nonzero(is_wrong), 1)
-        pairs = true[y, x] * np.int64(len(self.names)) + found[y, x]
+        pairs, count = true[y, x] * np.int64(len(self.names)) + found[y, x], len(self.names)
         for pair, cells in zip(*np.unique(pairs, return_counts=True)):
-            was, now = divmod(int(pair), len(self.names))
-            # A speck is no large share, even where it is all that the net finds of its class.
-            whole = np.mean(found == now) + self._usual_shares[now] / 10
+            was, now = divmod(int(pair), count)
             middle = np.median([x[pairs == pair], y[pairs == pair]], axis=1) + 0.5
-            confusions[was, now] = cells / true.size / whole, middle / size * truth.size
+            name = self.names[was if now == background else now]
+            what = "the {} at ({:.0f}, {:.0f})".format(name, *middle / size * truth.size)
+            if background not in (was, now):
+                reason = f"misnamed: {what} is labelled {self.names[was]}"
+            elif now == background or now * count + was in pairs:
+                reason = f"misplaced: {what} and its mask do not cover each other"
+            else:
+                reason = f"missing: {what} has no mask"
+            whole = min(np.mean(true == was), np.mean(found == now)) + SPECK
+            confusions[was, now] = Dispute(cells / true.size / whole, reason)
         return confusions
-
-    @cached_property
-    def _all_confusions(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two (labels, answers): the sum of the shares, and how many images have both classes."""
-        totals = np.zeros((len(self.names),) * 2)
-        for own in self._confusions:
-            for pair, (share, _) in own.items():
-                totals[pair] += share
-        _, is_true, is_answered = np.sign(self.pixels).transpose(1, 0, 2)
-        return totals, is_true.T @ is_answered
-
-    @cached_property
-    def _usual_shares(self) -> np.ndarray:
-        """(classes,): how much of a picture each takes, in the pictures that have it."""
-        true = self.pixels[:, 1] / self.pixels[:, 1].sum(axis=1, keepdims=True).clip(1)
-        return true.sum(axis=0) / np.count_nonzero(true, axis=0).clip(1)
 
     def marks(self, image: int) -> Iterator[Mark]:
         truth, answer = self.labels[image], self.answers[image]

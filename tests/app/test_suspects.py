@@ -11,6 +11,8 @@ import segmenters
 from PIL import Image
 
 import darkpy
+from darkpy.config import parse_config
+from darkpy.tasks.detect import Detect
 
 REASONS = ["missing", "misplaced", "misnamed"]
 HOW = {"threads": 1, "quiet": True}
@@ -60,6 +62,22 @@ def test_spoilt_boxes_are_shown_first_and_resuming_finds_the_same(cli, project, 
     page = Path("whole/report.html").read_text("utf-8")
     assert all(page.count(x["reason"]) == 2 for x in suspects)  # in the list, and by its picture
     assert str(project) not in page + json.dumps(darkpy.Run("whole").read_results())
+
+
+def test_a_confusion_that_the_net_often_makes_ranks_below_a_rare_one():
+    """The net is sure that each green is red, and only half sure of the other two faults."""
+    task = Detect(parse_config(detectors.CFG).with_classes(2), 2)
+    here, aside = (0.3, 0.5, 0.4, 0.4), (0.55, 0.5, 0.4, 0.4)
+    labels = [[1, *here, 0]] * 10 + [[0, *here, 0]] * 10
+    slots = [[*here, 0.9, 1, 0]] * 18 + [[*here, 0.5, 0, 1], [*aside, 0.5, 1, 0]]
+    labels = np.fromiter(np.array(labels, np.float32)[:, None], object)
+    result = task.evaluate("train", np.array(slots, np.float32), labels, np.full((20, 2), 100))
+    strengths = [max(result.disputes(image), default=(0,))[0] for image in range(20)]
+    assert min(strengths[18:]) > 2 * max(strengths[:10]) > 0 and not any(strengths[10:18])
+    assert [result.disputes(image)[0].reason for image in (18, 19)] == [
+        "misnamed: the 1 at (30, 50) is labelled 0",
+        "misplaced: the 0 at (55, 50) is off its box",
+    ]
 
 
 def test_right_boxes_are_no_suspects(detector):

@@ -19,7 +19,17 @@ from darkpy.tasks.detect.detections import (
     precision_by_recall,
 )
 from darkpy.tasks.detect.sizing import on_small_boxes
-from darkpy.tasks.evaluation import Chart, Dispute, Evaluation, Mark, Score, Table, where_known
+from darkpy.tasks.evaluation import (
+    Chart,
+    Confusions,
+    Dispute,
+    Evaluation,
+    Mark,
+    Score,
+    Table,
+    against_the_usual,
+    where_known,
+)
 from darkpy.tasks.thresholds import (
     NOT_FLATTERED,
     THRESHOLDS,
@@ -34,6 +44,7 @@ AP50, AP = Score("ap50", "AP50"), Score("ap", "AP50-95")
 USUAL_THRESHOLD = 0.25  # Darknet's, for a model that has none of its own
 FEW_BOXES = 10  # A threshold chosen on fewer would be an accident.
 FAINTEST, NEAR = 0.03, 0.1  # the least score that disputes a label, and the least IoU with it
+NO_BOX = -1  # in the place of a class, in a confusion
 CHARTED_CLASSES, CHART_POINTS = 7, 101
 HIT_COLOUR, MISS_COLOUR, FALSE_COLOUR = "#ffffff", "#ffd500", "#ff4d6d"
 
@@ -256,27 +267,41 @@ class BoxEvaluation(Evaluation):
     def facts(self, image: int) -> dict[str, Any]:
         return dict(zip(("hits", "false", "missed"), map(len, self._outcomes(image))))
 
-    def disputes(self, image: int) -> Iterator[Dispute]:
-        """Each false box, weighed against the net's score for the true box that is nearest."""
-        found, truths = self.detections[image], self.labels[image]
+    def disputes(self, image: int) -> list[Dispute]:
+        return self._disputes[image]
+
+    @cached_property
+    def _disputes(self) -> list[list[Dispute]]:
+        having = np.append(sum(np.sign(self._count(rows)) for rows in self.labels), self.images)
+        chances = np.broadcast_to(having[:, None], 2 * having.shape)
+        confusions = list(map(self._confusions_in, range(self.images)))
+        return against_the_usual(confusions, chances, least=0.5, unusual=3)
+
+    def _confusions_in(self, image: int) -> Confusions:
+        """Each false box, against the net's score for the true box that is nearest."""
+        found, truths, confusions = self.detections[image], self.labels[image], Confusions()
         overlaps = boxes.iou(found[:, None, 1:5], truths[:, 1:5])
-        is_same = found[:, :1] == truths[:, 0]
-        support = (found[:, 5:] * (is_same & (overlaps >= 0.5))).max(axis=0, initial=0)
+        scores = found[:, 5:] * (overlaps >= 0.5)
+        for_place = scores.max(axis=0, initial=0)
+        for_name = (scores * (found[:, :1] == truths[:, 0])).max(axis=0, initial=0)
         for row in np.flatnonzero((self.picks[image][:, 0] == FALSE) & (found[:, 5] >= FAINTEST)):
-            x, y = found[row, 1:3] * self.sizes[image]
-            what = f"the {self.names[int(found[row, 0])]} at ({x:.0f}, {y:.0f})"
+            answer, (x, y) = int(found[row, 0]), found[row, 1:3] * self.sizes[image]
+            what = f"the {self.names[answer]} at ({x:.0f}, {y:.0f})"
             score, overlap = found[row, 5], overlaps[row].max(initial=0)
-            strength, reason = score * (1 - overlap), f"missing: {what} has no box"
+            pair, dispute = (NO_BOX, answer), Dispute(score, f"missing: {what} has no box")
             if overlap >= NEAR:
-                near = overlaps[row].argmax()
-                share = score / (score + support[near])
-                strength *= share
-                if is_same[row, near] and share > 0.5:
-                    reason = f"misplaced: {what} is off its box"
-                elif not is_same[row, near] and overlap >= 0.5:
-                    strength = math.sqrt(score * share)  # A learnt name leaves only a faint rival.
-                    reason = f"misnamed: {what} is labelled {self.names[int(truths[near, 0])]}"
-            yield Dispute(strength, reason)
+                label = int(truths[near := overlaps[row].argmax(), 0])
+                if overlap < 0.5:
+                    pair = label, NO_BOX
+                    dispute = Dispute(score - for_place[near], f"misplaced: {what} is off its box")
+                elif label != answer:  # A learnt name leaves only a faint rival, hence the root.
+                    pair, strength = (label, answer), score / math.sqrt(score + for_name[near])
+                    dispute = Dispute(strength, f"misnamed: {what} is labelled {self.names[label]}")
+                else:
+                    continue
+            if dispute.strength > 0:
+                confusions[pair] = max(dispute, confusions.get(pair, dispute))
+        return confusions
 
     def marks(self, image: int) -> Iterator[Mark]:
         hits, false, missed = self._outcomes(image)
