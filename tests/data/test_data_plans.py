@@ -278,6 +278,24 @@ def test_lists_with_longer_names_give_splits_only_as_one_set(names, sizes):
     assert {split: len(listing) for split, listing in reading()[1].items()} == sizes
 
 
+def test_lists_may_name_label_files_too_and_need_not_name_all():
+    for i, name, bug in pictures("images/p{}.jpg"):
+        put(f"xml/p{i}.xml", voc(bug))
+        put("train.txt" if i else "val.txt", f"./images/{name} ./xml/p{i}.xml")
+    plan, listings = reading()
+    assert [x.names for x in listings.values()] == [["images/p3.jpg"], ["images/p0.jpg"]]
+    assert plan.left_out[0]["what"] == "2 label files, such as xml/p1.xml"
+    old = Plan(task="detect", classes=plan.classes)
+    assert list(find_plan(open_source("d"), Keys(), old, is_own=True).splits) == ["train"]
+
+
+def test_a_question_about_the_chosen_column_is_asked_although_folders_could_be_classes():
+    found = pictures("part1/a{}.jpg") + pictures("part2/b{}.jpg")
+    put("t.csv", "\n".join(["file,age,dx", *(f"{x},{30 + i},{bug}" for i, x, bug in found)]))
+    with pytest.raises(DarkpyError, match="task=regress"):
+        reading(label="age")
+
+
 def test_a_file_that_only_names_numbered_classes_needs_no_key():
     for number in "1234":
         pictures(number + "/p{}.jpg")
@@ -441,6 +459,11 @@ REFUSED = {  # how the data is made, what the refusal says, and a key that answe
     ),
     "masks with other names": (
         lambda: (pictures("imagesTr/c_{}_0000.png"), masks("labelsTr/c_{}.png")),
+        "look like masks",
+        {"label": "folder"},
+    ),
+    "masks that nothing calls so": (
+        lambda: (pictures("rgb/frame{}.png"), masks("semantic/seg{}.png")),
         "look like masks",
         {"label": "folder"},
     ),

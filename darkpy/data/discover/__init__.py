@@ -195,11 +195,14 @@ def _leftovers(
     known = {path for other in others for path in other.files} - best.explained
     if unread := known.intersection(chain(source.files, source.pictures)):
         return sorted(unread)
+    if best.kind is Shapes and all(map(source.is_file, chain(*best.plan.splits.values()))):
+        best.leave_out(sorted(best.files), "label file", "no split's list names their pictures")
     rest = [path for path in source.files if path not in best.explained]
     if best.kind not in (Shapes, Masks):
-        is_by_place = best.plan.format in ("folders", "names")
-        strays = masks.stray_masks(source, best.pictures) if is_by_place else []
-        return label_files(source, rest, best.classes) + strays
+        files = label_files(source, rest, best.classes)
+        if best.plan.format in ("folders", "names"):
+            files += masks.stray_masks(source, best.pictures, len(best.classes) == 2)
+        return files
     # Boxes and masks say more than any stray file could, so only their bare pictures matter.
     files = label_files(source, rest)
     bare = {*source.pictures_by_id} - {*map(id_of, best.explained)} if files else ()
@@ -216,14 +219,15 @@ def _refusal(
     """What the keys rule out, or else the fault; and the files that nobody explains."""
     unknown = [path for path in leftovers if not any(path in x.explained for x in others)]
     cause = ""
-    if ruled_out := [x for x in others if not x.is_wanted and not _gives_way(x, others, answers)]:
+    ruled_out = [x for x in others if not x.is_wanted and not _gives_way(x, others, answers)]
+    if isinstance(fault, Question) and not has_reading and (answers.label or not ruled_out):
+        return fault
+    if ruled_out:
         cause = (
             f"{source.name or 'the data'} has {ruled_out[0]}, for task={ruled_out[0].kind.task}, "
             "which the cfg or the keys rule out\n"
             "help: `darkpy train --data DATA`, without a cfg, learns those"
         )
-    elif isinstance(fault, Question) and not has_reading:
-        return fault
     elif fault and not isinstance(fault, NoLabels):
         cause = str(fault)
         unknown = [path for path in unknown if source.place(path) not in cause]

@@ -123,14 +123,22 @@ def _value_in(cells: list[str], headings: list[str]) -> int | None:
     return int(colour(*numbers[-3:])) if numbers[2:] else next(iter(numbers), None)
 
 
-def stray_masks(source: Source, pictures: Collection[str]) -> list[str]:
-    """Of pictures that are to be classified, some that are called masks and look like them."""
-    sample = random.Random(0).sample(sorted(pictures), min(len(pictures), 3 * PROBES))
-    called = [x for x in sample if is_for_labels(below(source.wrapper, x)) and not _is_jpeg(x)]
-    flat = [path for path in called[:PROBES] if _flatness(source, path)[1] >= FLAT]
-    others = (path for path in sample if path not in flat)
-    has_photos = flat and any(_flatness(source, x)[1] < TEXTURED for x in islice(others, PROBES))
-    return sorted(flat) if has_photos and len(flat) > len(called[:PROBES]) / 4 else []
+def stray_masks(source: Source, pictures: set[str], has_two_classes: bool) -> list[str]:
+    """Among pictures that are to be classified, some that look like masks beside photos.
+
+    They are called masks, or else are the size of the photos in the only other class.
+    """
+    paths = [path for path in source.pictures if path in pictures]
+    sample = random.Random(0).sample(paths, min(len(paths), PROBES))
+    called = {path for path in sample if is_for_labels(below(source.wrapper, path))}
+    lossless = [x for x in sample if not _is_jpeg(x) and (has_two_classes or x in called)]
+    flat = (path for path in lossless[: 2 * SAMPLE] if _flatness(source, path)[1] >= FLAT)
+    if not next(flat, None):
+        return []
+    looks = {path: _flatness(source, path) for path in sample}
+    sizes = {size for size, flatness in looks.values() if flatness < TEXTURED}
+    masks = [x for x in lossless if looks[x][1] >= FLAT and (x in called or looks[x][0] in sizes)]
+    return sorted(masks) if sizes and len(masks) > len(sample) / 5 else []
 
 
 def _is_jpeg(path: str) -> bool:

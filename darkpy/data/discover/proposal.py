@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from darkpy.data.files import IMAGE_SUFFIXES, read_text
 from darkpy.data.formats.boxes import label_files_of
-from darkpy.data.formats.folders import joins_splits, listed_in
+from darkpy.data.formats.folders import ITS_LABEL_FILE, joins_splits, listed_in
 from darkpy.data.formats.yolo import YAML_SUFFIXES
 from darkpy.data.plan import Keys, Plan
 from darkpy.data.source import LABEL_SUFFIXES, Source, folder_of, grouped, id_of, name_of, stem_of
@@ -124,13 +124,16 @@ class Proposal:
 def split_lists(source: Source, answers: Answers, contest: str = "Main") -> dict[str, str]:
     """The files that are named like val.txt, with their splits. VOC has some for each `contest`.
 
-    Without those, one set like train_list.txt and val_list.txt serves, though not for an old run.
+    Without those, one set like train_list.txt and val_list.txt serves. Before there were plans,
+    neither those counted nor lists that have label files too.
     """
     paths = [x for x in source.files if x.lower().endswith((".txt", ".list"))]
     paths = [x for x in paths if "ImageSets/" not in x or f"ImageSets/{contest}/" in x]
     plain = (SPLIT_LIST.fullmatch(name_of(path).lower()) for path in paths)
     lists = [path for path, match in zip(paths, plain) if match and match[1] in SPLIT_WORDS]
-    if not (lists or answers.is_from_before_plans):
+    if answers.is_from_before_plans:
+        lists = [x for x in lists if not ITS_LABEL_FILE.search(head_of(source, x).rstrip())]
+    elif not lists:
         paths = [x for x in paths if id_of(stem_of(x)) not in source.pictures_by_id]
         alike = grouped(paths, lambda x: tuple(w for w in words_of(x) if w not in SPLIT_WORDS))
         sets = [x for x in alike.values() if len({split_named(name_of(y)) for y in x} - {None}) > 1]

@@ -16,6 +16,7 @@ from darkpy.tasks.targets import NoTargets, Targets
 
 NUMBERING = string.digits + " ._-()#"
 COPY = re.compile(r"( -)? copy\b", re.I)  # as file managers add it
+ITS_LABEL_FILE = re.compile(r"(\.(?:jpe?g|png|bmp|tiff?))\s+\S+\.(?:png|xml|txt)$", re.I)
 
 
 def read_folders(source: Source, plan: Plan, split: str) -> Listing:
@@ -118,6 +119,7 @@ def joins_splits(path: str) -> bool:
 
 @once
 def listed_in(source: Source, path: str, split: str, images: str) -> dict[str, str | None]:
-    """Each line of a list, with its picture if that is there."""
+    """Each line of a list, with its picture if that is there. Its label file may follow it."""
     lines = lines_of(source.file(path))
-    return dict(zip(lines, source.find(lines, path, split, images)))
+    names = [ITS_LABEL_FILE.sub(r"\1", line) for line in lines]
+    return dict(zip(lines, source.find(names, path, split, images)))
