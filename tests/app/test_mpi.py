@@ -91,12 +91,11 @@ def test_ranks_match_one_process(project, ranks, keys):
 @pytest.mark.parametrize("task, data", [(detectors, "scenes"), (segmenters, "masked")])
 def test_ranks_learn_from_windows_as_one_process_does(project, request, task, data):
     Path("net.cfg").write_text(task.CFG.replace("batch_normalize=1\n", ""))
-    # Adam would turn the rounding of a gradient near zero into a whole step.
-    keys = {"tile": 48, "epochs": 1, "adam": 0, "adamw": 0, "learning_rate": 0.001}
-    data = request.getfixturevalue(data)
-    halves = keys | {"subdivisions": 2}  # Dice couples the pictures that are taken at once.
-    alone = darkpy.train("net.cfg", data, out="alone", overrides=halves, quiet=True)
-    train(2, "net.cfg", "--data", data, "--out", "together", *settings(**keys))
+    data, keys = request.getfixturevalue(data), {"tile": 48, "epochs": 1}
+    halves = keys | {"subdivisions": 2}  # One thread then adds up as two ranks of one thread do.
+    alone = darkpy.train("net.cfg", data, out="alone", overrides=halves, threads=1, quiet=True)
+    train(2, "net.cfg", "--data", data, "--out", "together", "--threads", 1, *settings(**keys))
+    assert Run("together").best_weights.read_bytes() == alone.best_weights.read_bytes()
     (one,), (other,) = alone.history, Run("together").history
     assert one.iteration == other.iteration
     assert other.loss == pytest.approx(one.loss, rel=1e-5)
