@@ -57,7 +57,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="darkpy %(version)s")
 def main() -> None:
-    """Classify pictures, find objects in them, or learn labels and numbers, on a CPU.
+    """Learn classes, boxes, masks, labels or numbers from pictures, on a CPU.
 
     The networks are Darknet-style cfg files. Each command has its own --help.
 
