@@ -6,6 +6,7 @@ twice early on, and again at the end, when it sees best. Each look costs a third
 
 import json
 from collections.abc import Iterable, Iterator
+from statistics import median
 
 import numpy as np
 
@@ -18,7 +19,7 @@ DOUBTS = "doubts.json"  # inside state.zip: the number of looks, and what they f
 EARLY_LOOKS = 8, 3  # after an eighth of the epochs, and after a third
 FEWEST_EPOCHS = 3  # Before that a net has learnt nothing by heart, and a look would cost too much.
 PIECE = 2000  # images whose answers, or doubts, are held at a time
-LEAST_DOUBT = 0.25  # of a suspect, on average over the looks
+LEAST_DOUBT = 0.25  # of a suspect: the median of the looks, since one alone may be an accident
 
 
 def check_labels(session: Session, epoch: int) -> None:
@@ -38,18 +39,22 @@ def check_labels(session: Session, epoch: int) -> None:
 
     looks, doubts = json.loads(session.members.get(DOUBTS, "[0, {}]"))
     for split, disputes in found.items():
-        for image, (strength, reason) in disputes:
-            total, peak, earlier = doubts.get(key := f"{split} {image}", (0, 0, ""))
-            doubts[key] = total + strength, *max((peak, earlier), (strength, reason))
-    ranked, looks = sorted(doubts.items(), key=lambda item: -item[1][0])[:PIECE], looks + 1
-    session.members[DOUBTS] = json.dumps([looks, dict(ranked)]).encode()
+        for image, dispute in disputes:
+            doubts.setdefault(f"{split} {image}", []).append(list(dispute))
+    looks += 1
+    medians = {
+        key: median([strength for strength, _ in own] + [0] * (looks - len(own)))
+        for key, own in doubts.items()
+    }
+    ranked = sorted(doubts, key=lambda key: -medians[key])[:PIECE]
+    session.members[DOUBTS] = json.dumps([looks, {key: doubts[key] for key in ranked}]).encode()
 
     record.suspects = []
-    for key, (total, _, reason) in ranked[:SUSPECTS]:
-        if total >= LEAST_DOUBT * looks:
+    for key in ranked[:SUSPECTS]:
+        if medians[key] >= LEAST_DOUBT:
             name, number = key.split()
             path = getattr(dataset, name).path(int(number))
-            record.suspects.append({"path": path, "reason": reason})
+            record.suspects.append({"path": path, "reason": max(doubts[key])[1]})
 
 
 def disputed(results: Iterable[Evaluation]) -> Iterator[tuple[int, Dispute]]:
