@@ -273,6 +273,12 @@ class Shapes(Targets):
         rows[:, 0] = table[rows[:, 0].astype(int)]
         return np.fromiter(np.split(rows, np.cumsum(self._lengths())), object, len(self))
 
+    def without(self, name: str) -> Shapes:
+        """These boxes, but for one class."""
+        number = self.classes.index(name)
+        kept = np.fromiter((rows[rows[:, 0] != number] for rows in self.labels), object, len(self))
+        return Shapes(self.classes, kept).renumbered([x for x in self.classes if x != name], "", "")
+
     def checksum(self) -> int:
         of_lengths = zlib.crc32(self._lengths().astype("<i8").tobytes())
         return zlib.crc32(self._boxes().astype("<f4").tobytes(), of_lengths)

@@ -731,7 +731,7 @@ def test_spoilt_data_gives_the_same_reading_a_stated_omission_or_a_refusal(make,
         assert found == clean or (found < clean and is_stated), seed
 
 
-def test_what_labelme_is_told_to_ignore_is_no_class_of_a_mask():
+def test_what_labelme_is_told_to_ignore_is_no_class():
     squares = {"ant": [[0, 0], [10, 10]], "__ignore__": [[20, 0], [30, 10]]}
     shapes = [{"label": x, "points": squares[x], "shape_type": "rectangle"} for x in squares]
     shapes.append({"label": "ant", "points": [[0, 12], [9, 12], [0, 19]]})
@@ -740,3 +740,22 @@ def test_what_labelme_is_told_to_ignore_is_no_class_of_a_mask():
     listing = reading(task="segment")[1]["train"]
     assert listing.classes == ["background", "ant"]
     assert listing.labels[0].array()[5, 5::10].tolist() == [1, 0, 255, 0]
+    plan, listings = reading(task="detect")
+    assert plan.classes == listings["train"].classes == ["ant"]
+    assert listings["train"].labels[0][:, 0].tolist() == [0, 0]
+    assert "__ignore__" in str(plan.left_out)
+
+
+@pytest.mark.parametrize(
+    ("names", "is_a_copy"),
+    [("ant\nbee", True), ("Ant\nBee", True), ("", True), ("bee\nant", False)],
+)
+def test_a_second_format_is_a_copy_only_if_it_names_the_boxes_alike(names, is_a_copy):
+    labelled(names=names)
+    for i in range(4):
+        put(f"p{i}.xml", voc(BUGS[i % 2]))
+    if is_a_copy:
+        assert reading()[0].format == "voc"
+    else:
+        with pytest.raises(DarkpyError, match="(?s)several ways.*label=voc.*label=yolo"):
+            reading()

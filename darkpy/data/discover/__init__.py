@@ -175,11 +175,16 @@ def _adds_nothing(one: Proposal, other: Proposal, answers: Answers) -> bool:
 
 
 def _disagree(one: Proposal, other: Proposal) -> bool:
-    """A converter drops a box here and there, but does not change their number in most pictures."""
-    if not (one.count_boxes and other.count_boxes):
+    """A converter drops a box here and there, but does not change most pictures' classes."""
+    if not (one.name_boxes and other.name_boxes):
         return False
+
+    def differ(own: list[str], others: list[str]) -> bool:
+        are_named = not any(map(str.isdecimal, own + others))  # A bare number could be any class.
+        return own != others if are_named else len(own) != len(others)
+
     sample = sorted(one.pictures)[:: 1 + len(one.pictures) // boxes.SAMPLE]
-    return 2 * sum(one.count_boxes(x) != other.count_boxes(x) for x in sample) > len(sample)
+    return 2 * sum(differ(one.name_boxes(x), other.name_boxes(x)) for x in sample) > len(sample)
 
 
 def _leftovers(

@@ -21,12 +21,13 @@ from darkpy.data.formats.boxes import (
     LABEL_FILES,
     annotation_in,
     annotations_of,
+    class_list_for,
     classes_of,
     label_files_for,
     label_files_in,
 )
 from darkpy.data.formats.masks import with_background
-from darkpy.data.formats.shapes import UNKNOWN, Annotation, header_of, same_shape
+from darkpy.data.formats.shapes import IGNORE, UNKNOWN, Annotation, header_of, same_shape
 from darkpy.data.formats.yolo import usual_places
 from darkpy.data.names import spelt_alike
 from darkpy.data.plan import Plan
@@ -97,13 +98,20 @@ def with_shapes(source: Source, answers: Answers, proposal: Proposal) -> Proposa
     plan, proposal.kind = proposal.plan, Shapes
     proposal.summary = f"boxes, such as those in {next(filter(None, files.values()))}"
     proposal.finish = partial(_finish, source, answers, proposal, files)
-    proposal.count_boxes = lambda x: len(annotations_of(source, plan, {x: files[x]})[x].shapes)
+    proposal.name_boxes = partial(_name_boxes, source, plan, files)
     if answers.kind is Masks:
         proposal.is_wanted = _have_outlines(annotations_of(source, plan, files).values())
     folders = {folder for some in plan.label_folders.values() for folder in some}
     known = (label_files_in(source, folder, LABEL_FILES[plan.format][0]) for folder in folders)
     proposal.of_its_format = {file for some in known for file in some.values()}
     return proposal
+
+
+def _name_boxes(source: Source, plan: Plan, files: LabelFiles, picture: str) -> list[str]:
+    names = dict(enumerate(class_list_for(source, plan, files[picture])))
+    shapes = annotations_of(source, plan, {picture: files[picture]})[picture].shapes
+    labels = (names.get(x.label, x.label) if isinstance(x.label, int) else x.label for x in shapes)
+    return sorted(str(label).casefold() for label in labels)
 
 
 def _have_outlines(annotations: Iterable[Annotation]) -> bool:
@@ -129,7 +137,11 @@ def _finish(source: Source, answers: Answers, proposal: Proposal, files: LabelFi
         spelt_alike(plan.classes, source.name)
     if wants_masks:
         plan.classes = with_background(plan.classes)
-    elif not answers.like and _have_outlines(annotations.values()):
+        return
+    if plan.format == "labelme" and IGNORE in plan.classes:
+        plan.classes.remove(IGNORE)
+        proposal.note(f"the shapes labelled {IGNORE}", "they are no objects")
+    if not answers.like and _have_outlines(annotations.values()):
         why = f"the boxes around them are learnt; task={Masks.task} learns masks"
         proposal.note("the outlines", why)
 

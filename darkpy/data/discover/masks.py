@@ -25,6 +25,7 @@ from darkpy.data.discover.tables import find_delimiter
 from darkpy.data.files import lines_of, open_file, open_image
 from darkpy.data.formats.columns import NUMBER, Column
 from darkpy.data.formats.mask_values import colour, decode_masks, find_legend
+from darkpy.data.formats.shapes import IGNORE
 from darkpy.data.formats.tables import rows_of
 from darkpy.data.names import check_class_names, tidy
 from darkpy.data.source import Source, below, folder_of, grouped, name_of, once, stem_of
@@ -93,7 +94,7 @@ def _class_names(source: Source, answers: Answers, paths: list[str]) -> list[str
 
 def _read_class_names(source: Source, path: str) -> list[str] | dict[int, str]:
     """A name on each line; or lines that each have a name with its value, or with its colour."""
-    lines = [x for x in lines_of(source.file(path)) if x != "__ignore__"]
+    lines = [x for x in lines_of(source.file(path)) if x != IGNORE]
     lines = [line for line in lines if line[0] != "#" or HEX.match(line)]
     rows = [BETWEEN_CELLS.split(line.strip(" :,")) for line in lines]
     if is_csv := path.lower().endswith(".csv"):

@@ -78,7 +78,7 @@ class Proposal:
     summary: str = ""  # its labels, in words
     of_its_format: Collection[str] = ()  # files that it knows, whether or not it reads them
     finish: Callable[[], None] = field(default=lambda: None)  # decides the rest, if this is chosen
-    count_boxes: Callable[[str], int] | None = None  # of one of its pictures
+    name_boxes: Callable[[str], list[str]] | None = None  # the classes of one picture's boxes
     is_wanted: bool = True  # whether the keys and the cfg allow it
     # The rest is filled in once it has been proposed.
     name: str = ""

@@ -10,7 +10,15 @@ from darkpy.boxes import CROWD, DIFFICULT, ORDINARY
 from darkpy.data.files import read_text
 from darkpy.data.formats.coco import read_coco, read_labelme
 from darkpy.data.formats.folders import gather, listing_of, pictures_of
-from darkpy.data.formats.shapes import UNKNOWN, Annotation, Catalogue, Checked, Checker, Shape
+from darkpy.data.formats.shapes import (
+    IGNORE,
+    UNKNOWN,
+    Annotation,
+    Catalogue,
+    Checked,
+    Checker,
+    Shape,
+)
 from darkpy.data.formats.tables import locate, table_of
 from darkpy.data.formats.voc import read_cvat, read_voc
 from darkpy.data.formats.yolo import open_description, read_yolo, read_yolo_boxes
@@ -51,6 +59,8 @@ def read_boxes(source: Source, plan: Plan, split: str) -> Listing:
     checker, pictures = check_shapes(source, plan, split)
     boxes = {picture: checked.boxes() for picture, checked in pictures}
     targets = Shapes(checker.classes, np.fromiter(boxes.values(), object, len(boxes)))
+    if plan.format == "labelme" and IGNORE in checker.classes:
+        targets = targets.without(IGNORE)
     listing = listing_of(source, plan, split, boxes, targets)
     checker.report(listing.origin, targets.counts())
     return listing
@@ -66,8 +76,7 @@ def check_shapes(
 
     def usable() -> Iterator[tuple[str, Checked]]:
         for picture, annotation in annotations.items():
-            own = plan.class_lists.get(folder_of(files[picture])) or plan.class_lists.get("")
-            names = (own and _names_in(source, own)) or checker.classes
+            names = class_list_for(source, plan, files[picture]) or checker.classes
             checked = checker.check(annotation, picture, names)
             if not annotation.is_damaged and (files[picture] or plan.unlabelled != "skip"):
                 yield picture, checked
@@ -143,6 +152,12 @@ def classes_of(source: Source, plan: Plan, annotations: Iterable[Annotation]) ->
     for names in lists:
         check_class_names(names, source.place(plan.top))
     return list(dict.fromkeys(chain(*lists)))
+
+
+def class_list_for(source: Source, plan: Plan, file: str) -> list[str]:
+    """The names that the numbers in a label file stand for, if the data has them."""
+    path = plan.class_lists.get(folder_of(file)) or plan.class_lists.get("")
+    return _names_in(source, path) if path else []
 
 
 def _names_in(source: Source, path: str) -> list[str]:

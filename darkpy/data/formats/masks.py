@@ -10,7 +10,7 @@ from PIL import Image
 from darkpy.data.formats.boxes import check_shapes, label_files_of
 from darkpy.data.formats.folders import listing_of
 from darkpy.data.formats.mask_values import decode_masks, to_targets
-from darkpy.data.formats.shapes import Checked, header_of
+from darkpy.data.formats.shapes import IGNORE, Checked, header_of
 from darkpy.data.listing import Listing, leave_out
 from darkpy.data.pictures.colour import TURNS
 from darkpy.data.plan import Plan
@@ -77,7 +77,7 @@ def with_background(classes: list[str]) -> list[str]:
 
 def _special(name: str) -> int | None:
     """The number of a name that is no class of objects, as LabelMe has them."""
-    return IGNORED if name == "__ignore__" else 0 if name.strip("_").lower() == BACKGROUND else None
+    return IGNORED if name == IGNORE else 0 if name.strip("_").lower() == BACKGROUND else None
 
 
 def draw_mask(

@@ -16,6 +16,7 @@ from darkpy.errors import DarkpyError, counted, listed, log
 Size = tuple[float, float]  # width, height
 
 UNKNOWN: Size = (0, 0)
+IGNORE = "__ignore__"  # LabelMe's label for a region that is not to be learnt
 THINNEST = 1e-6  # of the picture's side; float32 cannot tell the edges of a thinner box apart
 SMALL_EXCESS = 0.02  # of the picture's side; a box that is no further out is clipped unnamed
 # For each EXIF orientation: whether it swaps x and y, and whether it then mirrors x, and y.
