@@ -10,6 +10,7 @@ from oracle import save_weights
 from PIL import Image
 from programs import STOCK, darknet_forward, opencv_forward
 
+import darkpy
 from darkpy.config import load_config, parse_config
 from darkpy.errors import DarkpyError
 from darkpy.layers import build_layers
@@ -123,4 +124,8 @@ def test_darknet_validates_a_model_that_darkpy_trained(size, gap, cli, tmp_path)
     )
     ours, theirs = (float(re.findall(r"top 1: ([\d.]+)", output)[-1]) for output in outputs)
     assert ours > 0.5  # it has learnt: guessing gives 0.25
-    assert ours == pytest.approx(theirs, abs=gap + 1e-6)
+    # The two divide by slightly different roots in batchnorm, so a tie can fall either way.
+    net = darkpy.load(tmp_path / "net.cfg", tmp_path / "bare.weights")
+    results = net.predict([tmp_path / x for x in (tmp_path / "valid.list").read_text().split()])
+    ties = np.mean([result.top[0][1] - result.top[1][1] < 1e-3 for result in results])
+    assert ours == pytest.approx(theirs, abs=gap + ties + 1e-6) and ties < 0.01
