@@ -19,6 +19,15 @@ def chosen(settings: Settings, default: list[str], classes: int = CLASSES) -> li
     return [prepare(settings, find(name), classes) for name in settings.cfgs or default]
 
 
+def trained(settings: Settings) -> list[Path]:
+    """The cfgs on the command line that have their weights beside them.
+
+    What follows `forward` takes time by the box, and an untrained net finds none or thousands.
+    """
+    paths = (Path(name).resolve() for name in settings.cfgs)
+    return [path for path in paths if path.with_suffix(".weights").is_file()]
+
+
 def drawn(settings: Settings) -> list[Config]:
     rng = random.Random(settings.seed)
     names = (f"random-{settings.seed}-{number}.cfg" for number in range(settings.count))

@@ -20,7 +20,6 @@ from benchmarks.steps import darkpy_entry, write_noise
 from benchmarks.tables import Table
 from darkpy.config import Config, bundled_cfgs
 from darkpy.data.pictures.video import Frame, VideoWriter
-from darkpy.model.model import Model
 
 TORCH_SCRIPT = Path(__file__).with_name("torch_folder.py")
 FRAMES = 1000
@@ -151,16 +150,17 @@ def folder_times(settings: Settings, config: Config, folder: Path) -> dict[str, 
 
 
 def predict(settings: Settings) -> None:
-    """Against `forward` at its best. A cfg with weights beside it finds real objects."""
+    """Against `forward` at its best."""
+    trained = cfgs.trained(settings)
+    if not trained:
+        print("\nThe predict suite needs the path of a cfg that has its weights beside it.")
+        return
     columns = "cfg", "source", "predict --csv", "with its start", "forward", "ratio", "with start"
     table = Table(f"`predict` on {FRAMES:,} pictures of 768×432, images/s", *columns)
     sources = write_pan(settings)
-    for config in cfgs.chosen(settings, ["tiny-detector"]):
-        weights = config.path.resolve().with_suffix(".weights")
-        if not weights.is_file():
-            weights = Path(empty_folder(settings), "random.weights")
-            Model(config).save_weights(weights)
-        model = "--model", config.path.resolve(), "--weights", weights
+    for path in trained:
+        config = cfgs.prepare(settings, cfgs.find(str(path)))
+        model = "--model", path, "--weights", path.with_suffix(".weights")
         forward = {"job": "darkpy_forward", "cfg": str(config.path)}
         times = race(settings, {n: forward | {"batch": n} for n in (1, 8)}, 0.15)
         alone = max(batch / seconds for batch, seconds in times.items())

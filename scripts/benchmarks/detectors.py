@@ -19,7 +19,7 @@ def detect(settings: Settings) -> None:
     configs = cfgs.chosen(settings, ["tiny-detector"])
     train(settings, configs)
     forward(settings, configs)
-    trained = [Path(cfg) for cfg in settings.cfgs if Path(cfg).with_suffix(".weights").is_file()]
+    trained = cfgs.trained(settings)
     if trained and PHOTO.is_file():
         decoding(settings, trained)
 
@@ -56,10 +56,9 @@ def forward(settings: Settings, configs: list[Config]) -> None:
 
 
 def decoding(settings: Settings, paths: list[Path]) -> None:
-    """For cfgs with their weights beside them, since an untrained net finds nothing."""
     columns = "cfg", "scores and suppression", "predict", "ratio (lower is better)"
     table = Table("predict on one photo, ms", *columns)
-    for cfg in map(Path.resolve, paths):
+    for cfg in paths:
         files = {"cfg": cfg, "weights": cfg.with_suffix(".weights"), "picture": PHOTO}
         job = {"job": "darkpy_predict"} | {key: str(path) for key, path in files.items()}
         entries = {only: job | {"decoding_only": only} for only in (True, False)}
