@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from PIL import Image
 
 from benchmarks import cfgs
 from benchmarks.detectors import PHOTO
-from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, in_turns, race
+from benchmarks.race import NO_PAGE_FAULTS, Contender, Settings, in_turns
 from benchmarks.steps import darkpy_entry, write_noise
 from benchmarks.tables import Table
 from darkpy.config import Config, bundled_cfgs
@@ -23,6 +23,7 @@ from darkpy.data.pictures.video import Frame, VideoWriter
 
 TORCH_SCRIPT = Path(__file__).with_name("torch_folder.py")
 FRAMES = 1000
+FORWARD_BATCHES = (1, 8)
 TWO_ITERATIONS = ["--set", "max_batches=2"]
 
 
@@ -159,22 +160,28 @@ def predict(settings: Settings) -> None:
     table = Table(f"`predict` on {FRAMES:,} pictures of 768×432, images/s", *columns)
     sources = write_pan(settings)
     for path in trained:
-        config = cfgs.prepare(settings, cfgs.find(str(path)))
-        model = "--model", path, "--weights", path.with_suffix(".weights")
-        forward = {"job": "darkpy_forward", "cfg": str(config.path)}
-        times = race(settings, {n: forward | {"batch": n} for n in (1, 8)}, 0.15)
-        alone = max(batch / seconds for batch, seconds in times.items())
-        seconds = in_turns(
-            settings,
-            {
-                name: lambda a=(source, *model): darkpy(settings, "predict", *a, "--csv")[0]
-                for name, source in sources.items()
-            },
-        )
-        start = seconds.pop("one")
-        for name, whole in seconds.items():
-            rates = FRAMES / (whole - start), FRAMES / whole
-            table.add(cfgs.title(config), name, *rates, alone, ratio=[x / alone for x in rates])
+        seconds = predict_and_forward_times(settings, path, sources)
+        alone = max(batch / seconds[f"forward {batch}"] for batch in FORWARD_BATCHES)
+        for source in ("video", "JPEGs"):
+            rates = FRAMES / (seconds[source] - seconds["one"]), FRAMES / seconds[source]
+            table.add(path.stem, source, *rates, alone, ratio=[rate / alone for rate in rates])
+
+
+def predict_and_forward_times(
+    settings: Settings, path: Path, sources: dict[str, Path]
+) -> dict[str, float]:
+    """Both are timed in the same turns, since the machine's pace drifts."""
+    model = "--model", path, "--weights", path.with_suffix(".weights")
+    measurements = {
+        name: lambda a=(source, *model): darkpy(settings, "predict", *a, "--csv")[0]
+        for name, source in sources.items()
+    }
+    cfg = str(cfgs.prepare(settings, cfgs.find(str(path))).path)
+    with ExitStack() as stack:
+        for batch in FORWARD_BATCHES:
+            net = stack.enter_context(Contender(settings, "darkpy_forward", cfg=cfg, batch=batch))
+            measurements[f"forward {batch}"] = lambda net=net: net.run(1)["seconds"]
+        return in_turns(settings, measurements)
 
 
 def write_pan(settings: Settings) -> dict[str, Path]:
